@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+SOURCE := $(wildcard *.py) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+demo: setup
+	"$(BIN)/wayfold" train --out runs/demo --overwrite
+
+test: lint
+	"$(BIN)/pytest"
+
+# mypy names a package after its folder, so it reads the checkout through a link.
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && cd "$$links" && ln -s "$(CURDIR)" wayfold && \
+		"$(BIN)/mypy" --config-file wayfold/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
+		$(addprefix wayfold/,$(SOURCE))
+	"$(BIN)/lint-imports"

@@ -1,0 +1,1 @@
+"""Acting on the task state: policies and planning."""

@@ -1,0 +1,1 @@
+"""The trajectory encoder, its trainers and its task classifier."""

@@ -1,0 +1,1 @@
+"""Experts, and the similarity batches that they emit."""

@@ -1,0 +1,66 @@
+"""The `wayfold` logger as progress bars on a terminal, and as plain lines in a log."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from ..progress import log
+
+SECONDS_BETWEEN_LINES = 5.0
+
+
+class _Display(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+        )
+        self._bar_of: dict[str, TaskID] = {}
+        self._printed_at: dict[str, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = vars(record)
+        if "stage" not in fields:
+            self.clear_bars()
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            self._console.out(prefix + record.getMessage())
+            return
+        stage = fields["stage"]
+        if self._console.is_terminal:
+            if stage not in self._bar_of:
+                self._bar_of[stage] = self._bars.add_task(stage, detail="")
+                self._bars.start()
+            bar, detail = self._bar_of[stage], fields["detail"]
+            self._bars.update(bar, completed=fields["done"], total=fields["total"], detail=detail)
+        elif time.monotonic() >= self._printed_at.get(stage, 0) + SECONDS_BETWEEN_LINES:
+            self._printed_at[stage] = time.monotonic()
+            self._console.out(record.getMessage())
+
+    def clear_bars(self) -> None:
+        if self._bar_of:
+            self._bars.stop()
+        while self._bar_of:
+            self._bars.remove_task(self._bar_of.popitem()[1])
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    display = _Display()
+    log.addHandler(display)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        display.clear_bars()
+        log.removeHandler(display)

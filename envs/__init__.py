@@ -1,0 +1,1 @@
+"""Gymnasium environments, their example experts, wrappers and simulators."""
