@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,25 +19,44 @@ FORMAT = 1
 CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
 
 
+@dataclass(frozen=True)
+class FinishedRun:
+    """What a job returns. It stands for its folder wherever a path is taken."""
+
+    path: Path
+    figures: dict[str, Any] = field(repr=False)
+    """The contents of `result.json`. `run["name"]` reads one."""
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT
+
+    def __getitem__(self, name: str) -> Any:
+        return self.figures[name]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
 class RunFolder:
     """Where a running job writes. `result.json` comes last, and marks the run as finished."""
 
-    def __init__(self, path: Path, command: str) -> None:
+    def __init__(self, path: Path, out: Path, command: str) -> None:
         self.path = path
+        self._out = out
         self._command = command
 
     def log(self, row: Mapping[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as metrics:
             metrics.write(json.dumps(row, allow_nan=False) + "\n")
 
-    def finish(self, figures: Mapping[str, Any], report: str) -> dict[str, Any]:
-        """Write the report and the result, and return the result."""
+    def finish(self, figures: Mapping[str, Any], report: str) -> FinishedRun:
         write_whole(self.path / REPORT, report)
         files = sorted(file.name for file in self.path.iterdir())
         result = {"format": FORMAT, "command": self._command, **figures, "files": files}
         text = json.dumps(result, indent=2, allow_nan=False)
         write_whole(self.path / RESULT, text + "\n")
-        return json.loads(text)
+        return FinishedRun(self._out, json.loads(text))
 
 
 @contextmanager
@@ -53,7 +73,7 @@ def new_run(
     used = out.is_dir() and any(out.iterdir())
     if used and not overwrite:
         raise WayfoldError(f"{out} is not empty. Choose another --out, or add --overwrite.")
-    run = RunFolder(out / ".replacement" if used else out, command)
+    run = RunFolder(out / ".replacement" if used else out, out, command)
     try:
         if used:
             shutil.rmtree(run.path, ignore_errors=True)

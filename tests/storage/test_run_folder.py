@@ -27,7 +27,7 @@ def contents(folder):
 
 def test_a_run_holds_its_settings_metrics_and_result(tmp_path):
     result = fill(tmp_path / "run")
-    assert read_result(tmp_path / "run") == result
+    assert read_result(result) == result.figures
     assert Example.resolve(tmp_path / "run/config.toml", {}) == Example(seed=3)
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text()) == {"step": 1}
 
