@@ -1,0 +1,1 @@
+"""The partially hidden Markov model: its sampler, its forecasts, and Markov baselines."""
