@@ -1,0 +1,85 @@
+"""Numbers for the cell histories that occur, and for nothing else.
+
+Histories form a tree. History 0 is empty, history 1 + s is "in cell s", and a child adds the cell
+before. The cell before a track's first is `n_cells`. An *event* is a history with an outcome.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .emissions import statistics
+from .moves import LEAVE, move_codes
+from .sequences import UNSEEN, Sequences
+
+ARRIVAL = 2
+"""The length of the history that a state depends on: this cell and the one before."""
+
+
+class Visits(NamedTuple):
+    """What the kernels read, for N visits and order O."""
+
+    history: NDArray[np.int32]  # (N, max(O, 2) + 1) the history of each length
+    event: NDArray[np.int32]  # (N, O + 1) that history with the outcome, or UNSEEN
+    first: NDArray[np.bool_]  # (N,) begins a track
+    statistics: NDArray[np.float32]  # (N, P) of the features
+    history_starts: NDArray[np.int64]  # where the numbers of each length begin, and the total
+    n_events: int
+    n_moves: int
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The training data, with the keys that give its numbers a meaning."""
+
+    visits: Visits
+    sequences: Sequences
+    history_keys: NDArray[np.int64]  # ascending: parent * (n_cells + 1) + the cell before
+    moves: NDArray[np.int64]  # the code of each event of the empty history
+    addresses: NDArray[np.int64] | None
+
+    @property
+    def order(self) -> int:
+        return self.visits.event.shape[1] - 1
+
+
+def index_corpus(
+    sequences: Sequences, order: int, blur: NDArray, addresses: NDArray | None = None
+) -> Corpus:
+    """Number the histories and events of `sequences`, whose features are already scaled."""
+    cells, n_cells = sequences.cells, sequences.n_cells
+    history = np.zeros((len(cells), max(order, ARRIVAL) + 1), dtype=np.int32)
+    history[:, 1] = 1 + cells
+    keys = [np.array([-1]), np.arange(n_cells)]
+    for length in range(2, history.shape[1]):
+        before = np.where(sequences.steps >= length - 1, np.roll(cells, length - 1), n_cells)
+        wanted = history[:, length - 1].astype(np.int64) * (n_cells + 1) + before
+        found, number = np.unique(wanted, return_inverse=True)
+        history[:, length] = sum(map(len, keys)) + number
+        keys.append(found)
+
+    seen = sequences.outcomes != UNSEEN
+    outcomes = sequences.outcomes[seen]
+    codes = move_codes(addresses, cells[seen], outcomes, n_cells)
+    moves = np.union1d(np.arange(n_cells) if addresses is None else codes, [LEAVE])
+    event = np.full((len(cells), order + 1), UNSEEN, dtype=np.int32)
+    event[seen, 0] = np.searchsorted(moves, codes)
+    n_events = len(moves)
+    for length in range(1, order + 1):
+        wanted = history[seen, length].astype(np.int64) * (n_cells + 1) + outcomes
+        found, number = np.unique(wanted, return_inverse=True)
+        event[seen, length] = n_events + number
+        n_events += len(found)
+
+    visits = Visits(
+        history=history,
+        event=event,
+        first=sequences.steps == 0,
+        statistics=statistics(sequences.features, blur).astype(np.float32),
+        history_starts=np.cumsum([0, *map(len, keys)]),
+        n_events=n_events,
+        n_moves=len(moves),
+    )
+    return Corpus(visits, sequences, np.concatenate(keys), moves, addresses)

@@ -1,0 +1,100 @@
+"""One Gibbs chain. Its whole state is a value, so it can be sent, saved and resumed exactly."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import emissions
+from .beam import Caps, allocate_beam, redraw_states
+from .concentrations import LogNormal, redraw_concentrations
+from .histories import Visits
+from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
+from .weights import AFTER_STATE, allocate
+
+MAX_ORDER = 4  # an outcome's route has 16 bits
+MAX_STATES = 255  # a state has 8
+IN_USE = 0.005
+"""A state is in use when it holds this share of the visits. Smaller ones come and go."""
+
+TRACED = ("log_probability", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
+"""What each sweep records. None of it depends on how the states are numbered."""
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    n_states: int = 64
+    emission: emissions.Prior = field(default_factory=emissions.Prior)
+    concentration: LogNormal = field(default_factory=LogNormal)
+    caps: Caps = field(default_factory=Caps)
+
+
+class Draw(NamedTuple):
+    """One sample. The weights and the Gaussians are integrated out."""
+
+    seating: Seating
+    state_concentration: NDArray[np.float64]  # (4,)
+    outcome_concentration: NDArray[np.float64]  # (O + 1, 3)
+
+
+class Chain(NamedTuple):
+    draw: Draw
+    rng: np.random.Generator
+    sweeps: int = 0
+
+
+class Stretch(NamedTuple):
+    """What some sweeps gave."""
+
+    chain: Chain
+    trace: NDArray[np.float64]  # (sweeps, len(TRACED))
+    kept: list[Draw]
+
+
+def new_chain(
+    visits: Visits, states: NDArray, hyper: Hyperparameters, rng: np.random.Generator
+) -> Chain:
+    """Start from the given states, with a table for every visit at every level."""
+    seating = Seating(
+        states.astype(np.uint8),
+        np.full(len(states), np.iinfo(np.uint8).max, dtype=np.uint8),
+        np.full(len(states), np.iinfo(np.uint16).max, dtype=np.uint16),
+    )
+    median, order = hyper.concentration.median, visits.event.shape[1] - 1
+    draw = Draw(seating, np.full(AFTER_STATE + 1, median), np.full((order + 1, 3), median))
+    return Chain(draw, rng)
+
+
+def advance(
+    visits: Visits, chain: Chain, hyper: Hyperparameters, sweeps: int, keep: tuple[int, ...] = ()
+) -> Stretch:
+    """Run more sweeps, and keep the draws whose numbers are in `keep`. `chain` is left as it is."""
+    seating, rng = deepcopy(chain.draw.seating), deepcopy(chain.rng)
+    states, outcomes = allocate(visits, hyper.n_states)
+    states.concentration[:] = chain.draw.state_concentration
+    outcomes.concentration[:] = chain.draw.outcome_concentration
+    draw = Draw(seating, states.concentration, outcomes.concentration)
+    beam = allocate_beam(visits, hyper.n_states)
+    n_visits = len(seating.states)
+    trace, kept = np.empty((sweeps, len(TRACED))), []
+
+    for sweep in range(sweeps):
+        tables = count_states(visits, seating, states), count_outcomes(visits, seating, outcomes)
+        # The starting tables are no draw from the posterior, and would mislead.
+        if chain.sweeps + sweep > 0:
+            redraw_concentrations(visits, states, outcomes, *tables, hyper.concentration, rng)
+        totals = emissions.totals_by_state(visits.statistics, seating.states, hyper.n_states)
+        coefficients = emissions.draw_coefficients(totals, hyper.emission, rng)
+        log_probability = redraw_states(
+            visits, seating.states, states, outcomes, coefficients, beam, hyper.caps, rng
+        )
+        seat_states(visits, seating, states, rng)
+        seat_outcomes(visits, seating, outcomes, rng)
+
+        in_use = np.count_nonzero(totals[:, 0] >= IN_USE * n_visits)
+        trace[sweep] = log_probability / n_visits, in_use, *states.concentration
+        if chain.sweeps + sweep + 1 in keep:
+            kept.append(deepcopy(draw))
+    return Stretch(Chain(draw, rng, chain.sweeps + sweeps), trace, kept)

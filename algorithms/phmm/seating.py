@@ -1,0 +1,137 @@
+"""The Chinese restaurant franchise: which levels of each hierarchy a visit counts toward.
+
+A visit always counts at the deepest level. It also counts at a parent if it opens a new table,
+which it does with probability prior / (prior + earlier visits). The sum of those Bernoulli draws is
+the table count, with no Stirling numbers. Each visit's levels are kept as the bits of a number.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .compiled import inlined, kernel
+from .histories import ARRIVAL, Visits
+from .sequences import UNSEEN
+from .weights import (
+    AFTER_STATE,
+    ANY_SHORTER,
+    LENGTH,
+    POOLED,
+    SHAPE,
+    SHORTER,
+    UNDRAWN,
+    OutcomeWeights,
+    StateWeights,
+    outcome_priors,
+    row_after,
+)
+
+
+class Seating(NamedTuple):
+    """Every discrete unknown of the model, in four bytes a visit."""
+
+    states: NDArray[np.uint8]  # (N,)
+    state_route: NDArray[np.uint8]  # (N,) bit L: opened a table at level L
+    outcome_route: NDArray[np.uint16]  # (N,) bit `outcome_bit`: opened a table toward that parent
+
+
+@inlined
+def outcome_bit(length: int, parent: int) -> int:
+    return 1 << (3 * length + parent)
+
+
+@kernel
+def count_states(visits: Visits, seating: Seating, states: StateWeights) -> NDArray:
+    """Forget the weights and put the counts in their place. Returns the tables of each level."""
+    shared = len(states.row_after)
+    states.weight[:shared] = UNDRAWN
+    states.stick[:shared, LENGTH], states.stick[:shared, SHAPE] = 1.0, 0.0
+    states.row_after[:] = 0
+    states.rows_used[0] = shared
+    tables = np.zeros(AFTER_STATE + 1)
+    for visit in range(len(visits.first)):
+        before = 0 if visits.first[visit] else seating.states[visit - 1]
+        row = row_after(states, visits.history[visit, ARRIVAL], before)
+        for level in range(AFTER_STATE, -1, -1):
+            at = row if level == AFTER_STATE else visits.history[visit, level]
+            states.weight[at, seating.states[visit]] -= 1
+            states.stick[at, SHAPE] += 1
+            if not seating.state_route[visit] & (1 << level):
+                break
+            tables[level] += 1
+    return tables
+
+
+@kernel
+def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights) -> NDArray:
+    """As `count_states`. The tables have the shape of the concentrations."""
+    outcomes.weight[:] = UNDRAWN
+    outcomes.stick[:, :, LENGTH], outcomes.stick[:, :, SHAPE] = 1.0, 0.0
+    tables = np.zeros(outcomes.concentration.shape)
+    any_state = outcomes.weight.shape[1] - 1
+    for visit in range(len(visits.first)):
+        if visits.event[visit, 0] == UNSEEN:
+            continue
+        length, column = visits.event.shape[1] - 1, np.int64(seating.states[visit])
+        route = seating.outcome_route[visit]
+        while length >= 0:
+            outcomes.weight[visits.event[visit, length], column] -= 1
+            outcomes.stick[visits.history[visit, length], column, SHAPE] += 1
+            parent = ANY_SHORTER if column == any_state else SHORTER
+            if route & outcome_bit(length, parent):
+                tables[length, parent] += 1
+                length -= 1
+            elif column != any_state and route & outcome_bit(length, POOLED):
+                tables[length, POOLED] += 1
+                column = any_state
+            else:
+                break
+    return tables
+
+
+@kernel
+def seat_states(
+    visits: Visits, seating: Seating, states: StateWeights, rng: np.random.Generator
+) -> None:
+    """Draw the routes, given the states and the weights that the beam drew for them."""
+    n_states = states.weight.shape[1]
+    seated = np.zeros((states.rows_used[0], n_states), dtype=np.int32)
+    for visit in range(len(visits.first)):
+        state, route = seating.states[visit], 0
+        before = 0 if visits.first[visit] else seating.states[visit - 1]
+        at = states.row_after[visits.history[visit, ARRIVAL], before]
+        for level in range(AFTER_STATE, -1, -1):
+            above = visits.history[visit, max(level - 1, 0)]
+            parent = states.weight[above, state] if level else 1.0 / n_states
+            prior, earlier = states.concentration[level] * parent, seated[at, state]
+            seated[at, state] += 1
+            if rng.random() * (prior + earlier) > prior:
+                break
+            route |= 1 << level
+            at = above
+        seating.state_route[visit] = route
+
+
+@kernel
+def seat_outcomes(
+    visits: Visits, seating: Seating, outcomes: OutcomeWeights, rng: np.random.Generator
+) -> None:
+    seated = np.zeros(outcomes.weight.shape, dtype=np.int32)
+    any_state = outcomes.weight.shape[1] - 1
+    for visit in range(len(visits.first)):
+        length, column, route = visits.event.shape[1] - 1, np.int64(seating.states[visit]), 0
+        while length >= 0 and visits.event[visit, 0] != UNSEEN:
+            event = visits.event[visit, length]
+            shorter, pooled = outcome_priors(visits, outcomes, visit, length, column)
+            choice = rng.random() * (shorter + pooled + seated[event, column])
+            seated[event, column] += 1
+            if choice <= shorter:
+                route |= outcome_bit(length, ANY_SHORTER if column == any_state else SHORTER)
+                length -= 1
+            elif choice <= shorter + pooled:
+                route |= outcome_bit(length, POOLED)
+                column = any_state
+            else:
+                break
+        seating.outcome_route[visit] = route

@@ -1,0 +1,56 @@
+"""Tracks as flat arrays, so that memory follows the number of visits."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNSEEN = -1
+"""The outcome of a visit whose sequel was cut off."""
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """N visits to `n_cells` cells, one track after another. Outcome `n_cells` is leaving."""
+
+    cells: NDArray[np.int32]  # (N,)
+    outcomes: NDArray[np.int32]  # (N,) the next cell, leaving, or UNSEEN
+    steps: NDArray[np.int32]  # (N,) from 0 in each track
+    features: NDArray[np.float64]  # (N, D)
+    n_cells: int
+
+    @classmethod
+    def of_tracks(cls, cells: NDArray, features: NDArray, lengths: NDArray, n_cells: int) -> Self:
+        """Whole tracks, each of which ends by leaving."""
+        ends = np.cumsum(lengths)
+        outcomes = np.roll(cells, -1).astype(np.int32)
+        outcomes[ends - 1] = n_cells
+        steps = (np.arange(len(cells)) - np.repeat(ends - lengths, lengths)).astype(np.int32)
+        features = np.ascontiguousarray(features, dtype=np.float64)
+        return cls(np.asarray(cells, dtype=np.int32), outcomes, steps, features, n_cells)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def tracks(self) -> NDArray[np.int64]:
+        """(N,) each visit's track, from 0."""
+        return np.cumsum(self.steps == 0) - 1
+
+    def select(self, keep: NDArray[np.bool_]) -> Self:
+        """Whole tracks or their beginnings. A track that is cut short loses its last outcome."""
+        cut = np.roll(~keep & (self.steps > 0), -1)
+        outcomes = np.where(cut, UNSEEN, self.outcomes).astype(np.int32)
+        return replace(
+            self,
+            cells=self.cells[keep],
+            outcomes=outcomes[keep],
+            steps=self.steps[keep],
+            features=self.features[keep],
+        )
+
+    def ahead(self, horizon: int) -> NDArray[np.int32]:
+        """(N,) where each track is `horizon` visits later. Who has left stays gone."""
+        last = np.flatnonzero(np.roll(self.steps == 0, -1))[self.tracks]
+        return self.outcomes[np.minimum(np.arange(len(self)) + horizon - 1, last)]
