@@ -9,18 +9,20 @@ slice of that kind thins the states by their fit to the features. Both leave the
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from .compiled import inlined, kernel
+from .compiled import bare, inlined, kernel, vectorised
 from .histories import ARRIVAL, Visits
-from .sequences import UNSEEN
 from .weights import (
+    AFTER_STATE,
     LENGTH,
+    SMALLEST,
     OutcomeWeights,
     StateWeights,
-    draw_outcome_weight,
-    draw_state_weight,
+    outcome_weight,
     row_after,
+    state_weight,
 )
 
 BLOCK = 128  # visits scored at once, so that their scores stay in the processor's cache
@@ -38,15 +40,17 @@ class Beam(NamedTuple):
     belief: NDArray[np.float32]
     end: NDArray[np.int64]  # (longest + 1,) visit i owns end[i] up to end[i + 1]
     threshold: NDArray[np.float64]  # (longest,) the slice u
+    scratch: NDArray[np.float64]  # (K,)
 
 
 def allocate_beam(visits: Visits, n_states: int) -> Beam:
-    longest = np.diff(np.flatnonzero(visits.first), append=len(visits.first)).max()
+    longest = int(visits.step.max()) + 1
     return Beam(
         np.empty(longest * n_states, dtype=np.uint8),
         np.empty(longest * n_states, dtype=np.float32),
         np.zeros(longest + 1, dtype=np.int64),
         np.empty(longest),
+        np.empty(n_states),
     )
 
 
@@ -61,56 +65,69 @@ def redraw_states(
     caps: Caps,
     rng: np.random.Generator,
 ) -> float:
-    """Replace `path` (N,). Returns the log probability of the old path and the data."""
-    n_visits, n_states = len(path), coefficients.shape[1]
+    """Replace `path` (N,). Returns the log fit of the old path's states to the features."""
+    n_states = coefficients.shape[1]
     # Fit is density times overall weight, or every unused state would fit a little.
-    overall = np.empty(n_states)
     scoring = coefficients.astype(np.float32)
     for state in range(n_states):
-        draw_state_weight(visits, states, 0, _row(visits, states, path, 0), state, rng)
-        overall[state] = states.weight[0, state]
-        scoring[0, state] += np.log(overall[state])
-    scores = np.empty((BLOCK, n_states), dtype=np.float32)
-    belief = np.empty(n_states)
-    log_cap, log_probability, start = np.log(caps.fit), 0.0, 0
-    for visit in range(n_visits):
-        line = visit % BLOCK
-        if line == 0:
-            block = visits.statistics[visit : visit + BLOCK]
-            np.dot(block, scoring, scores[: len(block)])
-        if visits.first[visit]:
-            start = visit
-        step, old = visit - start, path[visit]
+        scoring[0, state] += np.log(state_weight(visits, states, 0, 0, 0, state, rng))
+    buffer = np.empty((BLOCK, n_states), dtype=np.float32)
+    log_fit = 0.0
+    for offset in range(0, len(path), BLOCK):
+        block = visits.statistics[offset : offset + BLOCK]
+        scores = np.dot(block, scoring, buffer[: len(block)])
+        log_fit += _filter(visits, path, states, outcomes, scores, offset, beam, caps, rng)
+    return log_fit
 
-        taken = _transition(visits, states, visit, _row(visits, states, path, visit), old, rng)
-        threshold = beam.threshold[step] = rng.random() * min(taken, caps.transition)
-        taken *= _outcome(visits, outcomes, visit, old, rng) / overall[old]
-        log_probability += scores[line, old] + np.log(taken)
 
-        best = _largest(scores, line)
+@bare
+def _filter(
+    visits: Visits,
+    path: NDArray,
+    states: StateWeights,
+    outcomes: OutcomeWeights,
+    scores: NDArray,
+    offset: int,
+    beam: Beam,
+    caps: Caps,
+    rng: np.random.Generator,
+) -> float:
+    """Filter forward through one block, and sample backward wherever a track ends."""
+    overall, belief = states.weight[0], beam.scratch
+    log_cap, log_fit = np.log(caps.fit), 0.0
+    for line in range(len(scores)):
+        visit = offset + line
+        step, old, best = visits.step[visit], path[visit], _largest(scores[line])
+        log_fit += scores[line, old]
         floor = np.float32(min(scores[line, old], best + log_cap) - rng.standard_exponential())
-        begin = end = beam.end[step]
-        for state in range(n_states):
-            beam.state[end] = state
-            end += scores[line, state] >= floor
+        begin = beam.end[step]
+        end = _list_above(scores[line], floor, beam.state, begin)
 
-        total, kept = 0.0, begin
-        for slot in range(begin, end):
-            state = beam.state[slot]
-            reach = _reach(visits, states, beam, visit, step, state, threshold, caps, rng)
-            if reach > 0:
-                fit = np.exp(max(scores[line, state] - best, log_cap)) / overall[state]
-                belief[kept - begin] = reach * fit * _outcome(visits, outcomes, visit, state, rng)
-                total += belief[kept - begin]
-                beam.state[kept] = state
+        if end == begin + 1 and (step == 0 or begin == beam.end[step - 1] + 1):
+            beam.belief[begin], kept = 1.0, end  # no choice here or before, so no weight matters
+        else:
+            row = _row(visits, states, path, visit)
+            taken = state_weight(visits, states, visit, AFTER_STATE, row, old, rng)
+            threshold = beam.threshold[step] = rng.random() * min(taken, caps.transition)
+            total, kept = 0.0, begin
+            for slot in range(begin, end):
+                state = beam.state[slot]
+                weight = _reach(visits, states, beam, visit, step, state, threshold, caps, rng)
+                if weight == 0:
+                    continue
+                if end > begin + 1:
+                    weight *= np.exp(max(scores[line, state] - best, log_cap)) / overall[state]
+                    weight *= outcome_weight(visits, outcomes, visit, state, rng)
+                beam.state[kept], belief[kept - begin] = state, weight
+                total += weight
                 kept += 1
-        for slot in range(begin, kept):
-            beam.belief[slot] = max(belief[slot - begin] / total, 1e-30)
+            for slot in range(begin, kept):
+                beam.belief[slot] = max(belief[slot - begin] / total, SMALLEST)
         beam.end[step + 1] = kept
 
-        if visit + 1 == n_visits or visits.first[visit + 1]:
-            _sample_backward(visits, path, states, beam, start, visit, caps, belief, rng)
-    return log_probability
+        if visit + 1 == len(path) or visits.step[visit + 1] == 0:
+            _sample_backward(visits, path, states, beam, visit - step, visit, caps, belief, rng)
+    return log_fit
 
 
 @inlined
@@ -133,7 +150,7 @@ def _reach(
         weight = states.weight[row, state]
         # A weight cannot exceed what is left of its stick, so it often need not be drawn.
         if weight < 0 and states.stick[row, LENGTH] >= threshold:
-            weight = np.float32(draw_state_weight(visits, states, visit, row, state, rng))
+            weight = np.float32(state_weight(visits, states, visit, AFTER_STATE, row, state, rng))
         if weight >= threshold:
             reach += max(weight, caps.transition) * (beam.belief[slot] if step else 1.0)
     return reach
@@ -173,32 +190,33 @@ def _sample_backward(
 
 @inlined
 def _row(visits: Visits, states: StateWeights, path: NDArray, visit: int) -> int:
-    before = 0 if visits.first[visit] else path[visit - 1]
+    before = path[visit - 1] if visits.step[visit] else 0
     return states.row_after[visits.history[visit, ARRIVAL], before]
 
 
 @inlined
-def _transition(
-    visits: Visits, states: StateWeights, visit: int, row: int, state: int, rng: np.random.Generator
-) -> float:
-    weight = states.weight[row, state]
-    return weight if weight > 0 else draw_state_weight(visits, states, visit, row, state, rng)
+def _list_above(scores: NDArray, floor: float, found: NDArray, end: int) -> int:
+    """Write the states that reach `floor` into `found`, from `end` on. Returns the new end."""
+    for word in range(0, len(scores), 64):
+        bits = _bits_above(scores[word : word + 64], floor)
+        while bits:
+            found[end] = word + trailing_zeros(bits)
+            bits &= bits - 1
+            end += 1
+    return end
 
 
-@inlined
-def _outcome(
-    visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
-) -> float:
-    event = visits.event[visit, -1]
-    if event == UNSEEN:
-        return 1.0
-    weight = outcomes.weight[event, state]
-    return weight if weight > 0 else draw_outcome_weight(visits, outcomes, visit, state, rng)
-
-
-@inlined
-def _largest(scores: NDArray, line: int) -> float:
-    best = scores[line, 0]
-    for state in range(scores.shape[1]):
-        best = max(best, scores[line, state])
+@vectorised
+def _largest(scores: NDArray) -> float:
+    best = scores[0]
+    for state in range(len(scores)):
+        best = scores[state] if scores[state] > best else best
     return best
+
+
+@vectorised
+def _bits_above(scores: NDArray, floor: float) -> int:
+    bits = 0
+    for state in range(len(scores)):
+        bits |= np.int64(scores[state] >= floor) << state
+    return bits

@@ -2,6 +2,10 @@
 
 from numba import njit
 
-# NumPy's error model has no exception paths, which lets numba drop reference counting in loops.
 kernel = njit(cache=True, error_model="numpy")
-inlined = njit(cache=True, error_model="numpy", inline="always")
+
+# For hot loops, which may not allocate: counting references to each array of a tuple at every
+# call would cost more than the arithmetic.
+bare = njit(cache=True, error_model="numpy", _nrt=False)
+inlined = njit(cache=True, error_model="numpy", _nrt=False, forceinline=True)
+vectorised = njit(cache=True, error_model="numpy", _nrt=False, fastmath=True)

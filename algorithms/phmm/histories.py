@@ -23,7 +23,7 @@ class Visits(NamedTuple):
 
     history: NDArray[np.int32]  # (N, max(O, 2) + 1) the history of each length
     event: NDArray[np.int32]  # (N, O + 1) that history with the outcome, or UNSEEN
-    first: NDArray[np.bool_]  # (N,) begins a track
+    step: NDArray[np.int32]  # (N,) from 0 in each track
     statistics: NDArray[np.float32]  # (N, P) of the features
     history_starts: NDArray[np.int64]  # where the numbers of each length begin, and the total
     n_events: int
@@ -76,7 +76,7 @@ def index_corpus(
     visits = Visits(
         history=history,
         event=event,
-        first=sequences.steps == 0,
+        step=sequences.steps,
         statistics=statistics(sequences.features, blur).astype(np.float32),
         history_starts=np.cumsum([0, *map(len, keys)]),
         n_events=n_events,

@@ -19,7 +19,7 @@ MAX_STATES = 255  # a state has 8
 IN_USE = 0.005
 """A state is in use when it holds this share of the visits. Smaller ones come and go."""
 
-TRACED = ("log_probability", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
+TRACED = ("log_fit", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
 """What each sweep records. None of it depends on how the states are numbered."""
 
 
@@ -81,20 +81,23 @@ def advance(
     trace, kept = np.empty((sweeps, len(TRACED))), []
 
     for sweep in range(sweeps):
-        tables = count_states(visits, seating, states), count_outcomes(visits, seating, outcomes)
+        tables = np.zeros_like(states.concentration), np.zeros_like(outcomes.concentration)
+        count_states(visits, seating, states, tables[0])
+        count_outcomes(visits, seating, outcomes, tables[1])
         # The starting tables are no draw from the posterior, and would mislead.
         if chain.sweeps + sweep > 0:
             redraw_concentrations(visits, states, outcomes, *tables, hyper.concentration, rng)
         totals = emissions.totals_by_state(visits.statistics, seating.states, hyper.n_states)
         coefficients = emissions.draw_coefficients(totals, hyper.emission, rng)
-        log_probability = redraw_states(
+        log_fit = redraw_states(
             visits, seating.states, states, outcomes, coefficients, beam, hyper.caps, rng
         )
-        seat_states(visits, seating, states, rng)
-        seat_outcomes(visits, seating, outcomes, rng)
+        seated = np.zeros((states.rows_used[0], hyper.n_states), dtype=np.int32)
+        seat_states(visits, seating, states, seated, rng)
+        seat_outcomes(visits, seating, outcomes, np.zeros(outcomes.weight.shape, np.int32), rng)
 
         in_use = np.count_nonzero(totals[:, 0] >= IN_USE * n_visits)
-        trace[sweep] = log_probability / n_visits, in_use, *states.concentration
+        trace[sweep] = log_fit / n_visits, in_use, *states.concentration
         if chain.sweeps + sweep + 1 in keep:
             kept.append(deepcopy(draw))
     return Stretch(Chain(draw, rng, chain.sweeps + sweeps), trace, kept)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import inlined, kernel
+from .compiled import bare, inlined
 from .histories import ARRIVAL, Visits
 from .sequences import UNSEEN
 from .weights import (
@@ -23,8 +23,10 @@ from .weights import (
     UNDRAWN,
     OutcomeWeights,
     StateWeights,
+    draw_outcome_parents,
     outcome_priors,
     row_after,
+    state_weight,
 )
 
 
@@ -41,17 +43,16 @@ def outcome_bit(length: int, parent: int) -> int:
     return 1 << (3 * length + parent)
 
 
-@kernel
-def count_states(visits: Visits, seating: Seating, states: StateWeights) -> NDArray:
-    """Forget the weights and put the counts in their place. Returns the tables of each level."""
+@bare
+def count_states(visits: Visits, seating: Seating, states: StateWeights, tables: NDArray) -> None:
+    """Forget the weights and put the counts in their place. Add up each level's `tables`."""
     shared = len(states.row_after)
     states.weight[:shared] = UNDRAWN
     states.stick[:shared, LENGTH], states.stick[:shared, SHAPE] = 1.0, 0.0
     states.row_after[:] = 0
     states.rows_used[0] = shared
-    tables = np.zeros(AFTER_STATE + 1)
-    for visit in range(len(visits.first)):
-        before = 0 if visits.first[visit] else seating.states[visit - 1]
+    for visit in range(len(visits.step)):
+        before = seating.states[visit - 1] if visits.step[visit] else 0
         row = row_after(states, visits.history[visit, ARRIVAL], before)
         for level in range(AFTER_STATE, -1, -1):
             at = row if level == AFTER_STATE else visits.history[visit, level]
@@ -60,17 +61,15 @@ def count_states(visits: Visits, seating: Seating, states: StateWeights) -> NDAr
             if not seating.state_route[visit] & (1 << level):
                 break
             tables[level] += 1
-    return tables
 
 
-@kernel
-def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights) -> NDArray:
+@bare
+def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights, tables: NDArray) -> None:
     """As `count_states`. The tables have the shape of the concentrations."""
     outcomes.weight[:] = UNDRAWN
     outcomes.stick[:, :, LENGTH], outcomes.stick[:, :, SHAPE] = 1.0, 0.0
-    tables = np.zeros(outcomes.concentration.shape)
     any_state = outcomes.weight.shape[1] - 1
-    for visit in range(len(visits.first)):
+    for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:
             continue
         length, column = visits.event.shape[1] - 1, np.int64(seating.states[visit])
@@ -87,41 +86,45 @@ def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights) -
                 column = any_state
             else:
                 break
-    return tables
 
 
-@kernel
+@bare
 def seat_states(
-    visits: Visits, seating: Seating, states: StateWeights, rng: np.random.Generator
+    visits: Visits, seating: Seating, states: StateWeights, seated: NDArray, rng: np.random.Generator
 ) -> None:
-    """Draw the routes, given the states and the weights that the beam drew for them."""
+    """Draw the routes, given the states. `seated` is a zero for each weight."""
     n_states = states.weight.shape[1]
-    seated = np.zeros((states.rows_used[0], n_states), dtype=np.int32)
-    for visit in range(len(visits.first)):
+    for visit in range(len(visits.step)):
         state, route = seating.states[visit], 0
-        before = 0 if visits.first[visit] else seating.states[visit - 1]
+        before = seating.states[visit - 1] if visits.step[visit] else 0
         at = states.row_after[visits.history[visit, ARRIVAL], before]
         for level in range(AFTER_STATE, -1, -1):
             above = visits.history[visit, max(level - 1, 0)]
-            parent = states.weight[above, state] if level else 1.0 / n_states
-            prior, earlier = states.concentration[level] * parent, seated[at, state]
+            earlier = seated[at, state]
             seated[at, state] += 1
-            if rng.random() * (prior + earlier) > prior:
-                break
+            if earlier:
+                parent = 1.0 / n_states
+                if level:
+                    parent = state_weight(visits, states, visit, level - 1, above, state, rng)
+                prior = states.concentration[level] * parent
+                if rng.random() * (prior + earlier) > prior:
+                    break
             route |= 1 << level
             at = above
         seating.state_route[visit] = route
 
 
-@kernel
+@bare
 def seat_outcomes(
-    visits: Visits, seating: Seating, outcomes: OutcomeWeights, rng: np.random.Generator
+    visits: Visits, seating: Seating, outcomes: OutcomeWeights, seated: NDArray, rng: np.random.Generator
 ) -> None:
-    seated = np.zeros(outcomes.weight.shape, dtype=np.int32)
     any_state = outcomes.weight.shape[1] - 1
-    for visit in range(len(visits.first)):
+    for visit in range(len(visits.step)):
+        if visits.event[visit, 0] == UNSEEN:
+            continue
         length, column, route = visits.event.shape[1] - 1, np.int64(seating.states[visit]), 0
-        while length >= 0 and visits.event[visit, 0] != UNSEEN:
+        draw_outcome_parents(visits, outcomes, visit, column, rng)
+        while length >= 0:
             event = visits.event[visit, length]
             shorter, pooled = outcome_priors(visits, outcomes, visit, length, column)
             choice = rng.random() * (shorter + pooled + seated[event, column])

@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import inlined, kernel
+from .compiled import bare, inlined
 from .histories import ARRIVAL, Visits
+from .sequences import UNSEEN
 
 UNDRAWN = -1.0
 SMALLEST = 1e-30  # keeps a weight positive in single precision
@@ -29,7 +30,7 @@ AFTER_STATE = ARRIVAL + 1
 SHORTER, POOLED, ANY_SHORTER = range(3)
 """The columns of the outcomes' concentrations: toward the two parents, and toward the one."""
 
-# A row's stick: its length that is left, and the Dirichlet parameters' sum that is left.
+# A row's stick: the length that is left, and its count less the shapes broken off so far.
 LENGTH, SHAPE = range(2)
 
 
@@ -83,48 +84,71 @@ def row_after(states: StateWeights, arrival: int, before: int) -> int:
 
 
 @inlined
-def draw_state_weight(
+def state_weight(
     visits: Visits,
     states: StateWeights,
     visit: int,
+    level: int,
     row: int,
     state: int,
     rng: np.random.Generator,
 ) -> float:
-    """p(state | row), having drawn whichever of it and its ancestors were still undrawn."""
+    """p(state | row), drawing it and its ancestors if need be. The row is one of the visit's."""
+    if states.weight[row, state] > 0:
+        return states.weight[row, state]
     parent = 1.0 / states.weight.shape[1]
-    for level in range(AFTER_STATE + 1):
-        at = row if level == AFTER_STATE else visits.history[visit, level]
+    for depth in range(level + 1):
+        at = row if depth == level else visits.history[visit, depth]
         if states.weight[at, state] < 0:
-            concentration = states.concentration[level]
+            concentration = states.concentration[depth]
             shape = UNDRAWN - states.weight[at, state] + concentration * parent
-            states.stick[at, SHAPE] -= shape
-            rest = states.stick[at, SHAPE] + concentration
-            piece = states.stick[at, LENGTH] * _share(shape, rest, rng)
-            states.stick[at, LENGTH] -= piece
-            states.weight[at, state] = max(piece, SMALLEST)
+            states.weight[at, state] = _break_off(states.stick[at], shape, concentration, rng)
         parent = states.weight[at, state]
     return parent
 
 
 @inlined
-def draw_outcome_weight(
+def outcome_weight(
     visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> float:
     """p(the visit's outcome | its history, state), likewise."""
-    weight, stick, any_state = outcomes.weight, outcomes.stick, outcomes.weight.shape[1] - 1
-    for length in range(visits.event.shape[1]):
-        history, event = visits.history[visit, length], visits.event[visit, length]
-        for column in (any_state, np.int64(state)):
-            if weight[event, column] < 0:
-                shorter, pooled = outcome_priors(visits, outcomes, visit, length, column)
-                shape = UNDRAWN - weight[event, column] + shorter + pooled
-                stick[history, column, SHAPE] -= shape
-                rest = stick[history, column, SHAPE] + total_prior(outcomes, length, column)
-                piece = stick[history, column, LENGTH] * _share(shape, rest, rng)
-                stick[history, column, LENGTH] -= piece
-                weight[event, column] = max(piece, SMALLEST)
-    return weight[visits.event[visit, -1], state]
+    order = visits.event.shape[1] - 1
+    if visits.event[visit, order] == UNSEEN:
+        return 1.0
+    if outcomes.weight[visits.event[visit, order], state] < 0:
+        draw_outcome_parents(visits, outcomes, visit, state, rng)
+        _draw_outcome(visits, outcomes, visit, order, state, rng)
+    return outcomes.weight[visits.event[visit, order], state]
+
+
+@inlined
+def draw_outcome_parents(
+    visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
+) -> None:
+    order, any_state = visits.event.shape[1] - 1, outcomes.weight.shape[1] - 1
+    for column, lengths in ((any_state, order + 1), (np.int64(state), order)):
+        if outcomes.weight[visits.event[visit, lengths - 1], column] < 0:
+            for length in range(lengths):
+                if outcomes.weight[visits.event[visit, length], column] < 0:
+                    _draw_outcome(visits, outcomes, visit, length, column, rng)
+
+
+@inlined
+def _draw_outcome(
+    visits: Visits,
+    outcomes: OutcomeWeights,
+    visit: int,
+    length: int,
+    column: int,
+    rng: np.random.Generator,
+) -> None:
+    event, stick = visits.event[visit, length], outcomes.stick[visits.history[visit, length], column]
+    shorter, pooled = outcome_priors(visits, outcomes, visit, length, column)
+    shape = UNDRAWN - outcomes.weight[event, column] + shorter + pooled
+    prior = outcomes.concentration[length, SHORTER] + outcomes.concentration[length, POOLED]
+    if column == outcomes.weight.shape[1] - 1:
+        prior = outcomes.concentration[length, ANY_SHORTER]
+    outcomes.weight[event, column] = _break_off(stick, shape, prior, rng)
 
 
 @inlined
@@ -146,13 +170,27 @@ def outcome_priors(
 
 
 @inlined
-def total_prior(outcomes: OutcomeWeights, length: int, column: int) -> float:
-    if column == outcomes.weight.shape[1] - 1:
-        return outcomes.concentration[length, ANY_SHORTER]
-    return outcomes.concentration[length, SHORTER] + outcomes.concentration[length, POOLED]
+def _break_off(stick: NDArray, shape: float, prior: float, rng: np.random.Generator) -> float:
+    stick[SHAPE] -= shape
+    piece = stick[LENGTH] * beta_draw(shape, stick[SHAPE] + prior, rng)
+    stick[LENGTH] -= piece
+    return max(piece, SMALLEST)
 
 
-@kernel
-def _share(shape: float, rest: float, rng: np.random.Generator) -> float:
-    # Rounding can leave the last of a row with a rest just below zero.
-    return rng.beta(shape, rest) if rest > 0 else 1.0
+@bare
+def beta_draw(shape: float, rest: float, rng: np.random.Generator) -> float:
+    """Beta(shape, rest). numba's own never returns when both are tiny."""
+    if rest <= 0:  # rounding, at the last weight of a row
+        return 1.0
+    # Gamma(a) is Gamma(a + 1) exp(-Exponential / a), and the exponents never underflow.
+    handicap = 0.0
+    if shape < 1:
+        handicap += rng.standard_exponential() / shape
+        shape += 1
+    if rest < 1:
+        handicap -= rng.standard_exponential() / rest
+        rest += 1
+    if abs(handicap) > 100:
+        return 1.0 if handicap < 0 else 0.0
+    own, others = rng.standard_gamma(shape), rng.standard_gamma(rest)
+    return own / (own + (others * np.exp(handicap) if handicap else others))
