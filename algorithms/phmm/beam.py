@@ -12,7 +12,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from .compiled import bare, inlined, kernel, vectorised
+from ..compiled import bare, inlined, kernel, vectorised
 from .histories import ARRIVAL, Visits
 from .weights import (
     AFTER_STATE,

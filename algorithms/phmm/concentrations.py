@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import kernel
+from ..compiled import kernel
 from .histories import Visits
 from .weights import AFTER_STATE, ANY_SHORTER, SHAPE, OutcomeWeights, StateWeights
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import bare, inlined
+from ..compiled import bare, inlined
 from .histories import ARRIVAL
 from .posterior import Posterior
 from .predictive import extend_history, options_of, outcome_chances, pick, pick_state, propagate

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import inlined
+from ..compiled import inlined
 from .histories import ARRIVAL
 from .posterior import Posterior
 from .weights import AFTER_STATE, ANY_SHORTER, POOLED, SHORTER

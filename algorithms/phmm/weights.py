@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiled import bare, inlined
+from ..compiled import bare, inlined
 from .histories import ARRIVAL, Visits
 from .sequences import UNSEEN
 

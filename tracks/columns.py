@@ -1,0 +1,133 @@
+"""Which column plays which role, and the unit that its name states."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import WayfoldError
+from .settings import ReadSettings
+
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
+
+_SPELLINGS = {
+    "m": "met(?:re|er)s?",
+    "s": "sec(?:ond)?s?",
+    "ms": "milli(?:second)?s",
+    "ft": "feet",
+    "px": "pixels?",
+    "deg": "degrees|°|dd|wgs84",
+    "utc": "gmt",
+}
+_TRACK = "(track|trajectory|traj|trip|path|journey|session)(id|no|number|name)?"
+_MOVER = (
+    "id|uid|mmsi|individuallocalidentifier|(user|person|pedestrian|ped|visitor|customer|shopper"
+    "|subject|agent|object|device|tag|cart|vehicle|taxi|animal|individual)(id|no|number)?"
+)
+# For each role, patterns in order of preference: a later one counts only if no earlier one matches.
+_NAMES = {
+    "time": [
+        "(base|gps|local|utc|unix|epoch)?(date)?time(stamp)?|t|ts|epoch|(track|record)edat",
+        "frame(id|no|nr|number)?",
+        "date",
+    ],
+    "x": ["(pos|position|loc|location|coord)?x|x(pos|position|coord|coordinate)|easting"],
+    "y": ["(pos|position|loc|location|coord)?y|y(pos|position|coord|coordinate)|northing"],
+    "lat": ["(location|gps|position|decimal)?lat(itude)?"],
+    "lon": ["(location|gps|position|decimal)?(lon|lng|long|longitude)"],
+    "floor": ["(floor|storey)(id|no|number|name|level)?", "level"],
+}
+
+
+@dataclass(frozen=True)
+class Columns:
+    track: str | None
+    time: str
+    date: str | None  # a column of its own, beside the time of day
+    east: str
+    north: str
+    floor: str | None
+    geographic: bool
+
+    @property
+    def counts_frames(self) -> bool:
+        return _split(self.time)[0].startswith("frame")
+
+
+def unit_in(name: str) -> str | None:
+    """The unit in a name such as `x/cm`, `x [cm]` or `time_ms`."""
+    return _split(name)[1]
+
+
+def is_header(row: Sequence[str], settings: ReadSettings) -> bool:
+    given = {settings.x_column, settings.y_column, settings.lat_column, settings.lon_column}
+    known = [role for role in ("x", "y", "lat", "lon") if _candidates(row, role)]
+    return len(known) + len(given.intersection(row)) >= 2
+
+
+def find_columns(names: Sequence[str], settings: ReadSettings, source: str) -> Columns:
+    listing = f"Its columns are: {', '.join(names)[:500]}."
+
+    def choose(role: str) -> str | None:
+        if given := getattr(settings, f"{role}_column"):
+            found = [name for name in names if name.casefold() == given.strip().casefold()]
+            if not found:
+                raise WayfoldError(f"{source} has no column {given} for --{role}-column. {listing}")
+            return found[0]
+        found = _id_candidates(names) if role == "id" else _candidates(names, role)
+        if len(found) > 1:
+            raise WayfoldError(
+                f"In {source}, the {role} could be {' or '.join(found)}. "
+                f"Choose with --{role}-column."
+            )
+        return found[0] if found else None
+
+    pairs = [("x", "y"), ("lon", "lat")]
+    flagged = [pair for pair in pairs if any(getattr(settings, f"{role}_column") for role in pair)]
+    found = {pair: (choose(pair[0]), choose(pair[1])) for pair in flagged or pairs}
+    complete = [(pair, east, north) for pair, (east, north) in found.items() if east and north]
+    if not complete:
+        raise WayfoldError(
+            f"{source} has no x and y, and no lat and lon. {listing} "
+            "Name them with --x-column and --y-column, or --lat-column and --lon-column."
+        )
+    if len(complete) > 1:
+        choices = " or ".join(f"{east} and {north}" for _, east, north in complete)
+        raise WayfoldError(
+            f"In {source}, the position could be {choices}. Choose with --x-column or --lat-column."
+        )
+    pair, east, north = complete[0]
+    if (time := choose("time")) is None:
+        raise WayfoldError(f"{source} has no times. {listing} Name them with --time-column.")
+    date = next((name for name in _matching(names, "(local|utc)?date") if name != time), None)
+    return Columns(choose("id"), time, date, east, north, choose("floor"), pair[0] == "lon")
+
+
+def _id_candidates(names: Sequence[str]) -> list[str]:
+    # A person makes many tracks, so beside a track's id a person's is no rival.
+    if _matching(names, _TRACK):
+        return _matching(names, f"{_TRACK}|id")
+    other_ids = [
+        name
+        for name in names
+        if re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name)
+        and not _matching([name], "(event|row|record|point|fix|frame|floor|zone|map|site)id")
+    ]
+    return _matching(names, _MOVER) or _matching(names, "taglocalidentifier") or other_ids
+
+
+def _candidates(names: Sequence[str], role: str) -> list[str]:
+    return next((found for pattern in _NAMES[role] if (found := _matching(names, pattern))), [])
+
+
+def _matching(names: Sequence[str], pattern: str) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, _split(name)[0])]
+
+
+def _split(name: str) -> tuple[str, str | None]:
+    """A name's letters and digits in lower case, and its unit apart."""
+    words = re.findall(r"[^\W_]+|°", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    for unit in {*METRES, *SECONDS, *_SPELLINGS} if len(words) > 1 else ():
+        if re.fullmatch(f"{unit}|{_SPELLINGS.get(unit, unit)}", words[-1]):
+            return "".join(words[:-1]), unit
+    return "".join(words), None

@@ -1,0 +1,55 @@
+"""DuckDB, which reads tables and sorts more fixes than fit in memory."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from ..errors import WayfoldError
+
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
+
+MEMORY = "1200MB"
+THREADS = 4  # each needs buffers of its own within that memory
+
+
+@contextmanager
+def scratch_database() -> Iterator[Connection]:
+    """A database in a private temporary folder, which is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="wayfold-") as folder:
+        config: dict = {
+            "memory_limit": MEMORY,
+            "threads": THREADS,
+            "temp_directory": folder,
+            "autoinstall_known_extensions": False,
+        }
+        with duckdb.connect(config=config) as database:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield database
+
+
+@contextmanager
+def reading(name: str | Path) -> Iterator[None]:
+    """DuckDB reads lazily, so a damaged file can fail in any query."""
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = " ".join(str(error).partition("Possible")[0].split())[:300].rstrip(". ")
+        raise WayfoldError(
+            f"Cannot read {name}: {cause}. Give one table, as Parquet or as CSV in UTF-8."
+        ) from None
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def one_row(rows: Relation, aggregates: str) -> tuple:
+    return rows.aggregate(aggregates).fetchall()[0]

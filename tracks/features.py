@@ -1,0 +1,83 @@
+"""What is kept of a visit: the paper's table 2, or a coarse version that keeps less."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algorithms.compiled import kernel
+from .calibration import Cleaning
+from .fixes import Fixes
+from .segmentation import Cuts
+
+SECONDS, RIGHT, LEFT, UP, DOWN, MEAN_X, MEAN_Y, PAUSES = range(8)
+MOST_PAUSES = 2
+LEAST_HEADING = 0.25  # of a cell's size. A shorter way from entry to exit has no direction.
+
+
+def measure(
+    fixes: Fixes, begins: NDArray, cuts: Cuts, corners: NDArray, cleaning: Cleaning
+) -> NDArray:
+    """(visits, 8) in the order of the constants above. Means are from the cell's corner."""
+    limits = cleaning.max_gap, cleaning.pause_speed, cleaning.pause_seconds
+    measures = _accumulate(fixes, begins, cuts, *limits)
+    seconds = measures[:, SECONDS, None]
+    means = np.column_stack([fixes.x[cuts.start], fixes.y[cuts.start]]) - corners
+    measures[:, MEAN_X:PAUSES] = means + measures[:, MEAN_X:PAUSES] / seconds.clip(min=1e-9)
+    # A cell in which a fix was seen was not left in no time.
+    measures[:, SECONDS] = measures[:, SECONDS].clip(min=cleaning.interval / 10)
+    return measures
+
+
+def paper_features(measures: NDArray) -> dict[str, NDArray]:
+    names = ("right", "left", "up", "down", "mean_x", "mean_y")
+    return {
+        "log_dwell": np.log(measures[:, SECONDS]).round(4),
+        **{name: measures[:, column].round(3) + 0.0 for column, name in enumerate(names, RIGHT)},
+        "pauses": measures[:, PAUSES].astype(np.int32),
+    }
+
+
+def coarse_features(measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
+    """Dwell in doublings, pauses up to two, and one of eight directions or none."""
+    x, y = measures[:, RIGHT] - measures[:, LEFT], measures[:, UP] - measures[:, DOWN]
+    length = np.hypot(x, y)
+    least = np.where(length >= LEAST_HEADING * sizes, length * np.sin(np.pi / 8), np.inf)
+    return {
+        "log_dwell": np.log2(measures[:, SECONDS]).round() * np.log(2) + 0.0,
+        "pauses": measures[:, PAUSES].clip(max=MOST_PAUSES).astype(np.int32),
+        "heading_x": (np.sign(x) * (np.abs(x) > least)).astype(np.int32),
+        "heading_y": (np.sign(y) * (np.abs(y) > least)).astype(np.int32),
+    }
+
+
+@kernel
+def _accumulate(
+    fixes: Fixes, begins: NDArray, cuts: Cuts, max_gap: float, slow: float, pause: float
+) -> NDArray:
+    """Sums over each visit's steps. The means are still integrals, from the visit's first fix."""
+    sums = np.zeros((len(cuts.start), 8))
+    visit, paused = 0, 0.0
+    for at in range(1, len(begins)):
+        crosses = visit + 1 < len(cuts.start) and cuts.start[visit + 1] == at
+        if begins[at]:
+            visit, paused = visit + 1, 0.0
+            continue
+        seconds = fixes.time[at] - fixes.time[at - 1]
+        x, y = fixes.x[at] - fixes.x[at - 1], fixes.y[at] - fixes.y[at - 1]
+        stays = seconds > max_gap
+        is_slow = stays or x * x + y * y < (slow * seconds) ** 2
+        for part in range(1 + crosses):
+            cut = cuts.crossing[visit + 1 - part] if crosses else 1.0
+            low, high = (cut, 1.0) if part else (0.0, cut)
+            if part:
+                visit, paused = visit + 1, 0.0
+            # A gap is spent where the track paused.
+            spent = seconds * (1 - part if stays else high - low)
+            middle, first = 0.0 if stays else (low + high) / 2, cuts.start[visit]
+            sums[visit, SECONDS] += spent
+            sums[visit, RIGHT if x > 0 else LEFT] += abs(x) * (high - low)
+            sums[visit, UP if y > 0 else DOWN] += abs(y) * (high - low)
+            sums[visit, MEAN_X] += spent * (fixes.x[at - 1] + middle * x - fixes.x[first])
+            sums[visit, MEAN_Y] += spent * (fixes.y[at - 1] + middle * y - fixes.y[first])
+            before, paused = paused, paused + spent if is_slow else 0.0
+            sums[visit, PAUSES] += before < pause - 1e-6 <= paused
+    return sums

@@ -1,0 +1,75 @@
+"""Square cells. `x3y-2` is the cell whose corner is at 3 and -2 times the side."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveFloat
+
+from ..errors import WayfoldError
+from ..settings import Settings
+from .window import Box
+
+MAX_CELLS = 2_000_000
+_SPAN = 1 << 32  # a cell's code is its column times this, plus its row
+_LABEL = re.compile(r"x(-?\d{1,9})y(-?\d{1,9})(?:@(.+))?", re.DOTALL)
+
+
+class Grid(Settings):
+    kind: Literal["grid"] = "grid"
+    side: PositiveFloat
+
+    def locate(self, x: NDArray, y: NDArray, floor: NDArray, floors: Sequence[str]) -> NDArray:
+        """Each point's code. A point on a border is in the cell above or to the right."""
+        column, row = np.floor(x / self.side), np.floor(y / self.side)
+        return column.astype(np.int64) * _SPAN + row.astype(np.int64)
+
+    def name(self, code: int) -> str:
+        column, row = divmod(code + _SPAN // 2, _SPAN)
+        return f"x{column}y{row - _SPAN // 2}"
+
+    def frames(self, codes: NDArray) -> NDArray:
+        """(N, 3): the x and y of each cell's corner, and its size."""
+        column, row = np.divmod(codes + _SPAN // 2, _SPAN)
+        return np.column_stack([column, row - _SPAN // 2, np.ones(len(codes))]) * self.side
+
+    @property
+    def scale(self) -> float:
+        return self.side
+
+    def check_suits(self, extent: Box, noise: float) -> None:
+        corners = np.floor(np.array(extent) / self.side)
+        cells = np.prod(corners[2:] - corners[:2] + 1)
+        width, height = extent[2] - extent[0], extent[3] - extent[1]
+        longer = max(width, height)
+        # A huge cell can still have a border that happens to cross the site.
+        dwarfs = 20 * noise < longer < self.side / 4
+        if longer == 0:
+            raise WayfoldError("Every fix is at the same spot. Check the position's columns.")
+        if cells == 1 or dwarfs or cells > MAX_CELLS:
+            gives = f"{cells:,.0f} cells" if cells > MAX_CELLS else "one cell for the whole site"
+            raise WayfoldError(
+                f"--cell {self.side:g} gives {gives}: the tracks cover {width:,.1f} by "
+                f"{height:,.1f} m. Try --cell {float(f'{longer / 10:.1g}'):g}."
+            )
+
+
+def parse_cell(label: object) -> tuple[int, int, str] | None:
+    """The column, row and floor in a cell's name."""
+    found = _LABEL.fullmatch(str(label))
+    return (int(found[1]), int(found[2]), found[3] or "") if found else None
+
+
+def addresses(labels: Sequence[object]) -> NDArray[np.int64] | None:
+    """Numbers that differ by the same amount for the same offset, if the cells are a grid's."""
+    parsed = [cell for label in labels if (cell := parse_cell(label))]
+    if len(parsed) < len(labels):
+        return None
+    columns, rows, floors = zip(*parsed, strict=True)
+    axes = [np.unique(floors, return_inverse=True)[1], np.array(columns), np.array(rows)]
+    address = np.zeros(len(labels), dtype=np.int64)
+    for axis in axes:
+        address = address * (2 * np.ptp(axis) + 1) + axis - axis.min()
+    return address

@@ -1,0 +1,70 @@
+"""Everything that turned tracks into visits, so that new tracks can be treated alike."""
+
+from collections import Counter
+from pathlib import Path
+
+from pydantic import Field
+
+from ..errors import WayfoldError
+from ..settings import Settings
+from .calibration import Cleaning, calibrate
+from .cleaning import keep_inside
+from .fixes import Fixes, FixStore
+from .grid import Grid
+from .projection import choose_crs, project
+from .settings import Features, SummarySettings
+from .window import Box, data_extent, projected_box, widen
+from .zones import Zones, read_zones
+
+SAMPLE = 500_000  # fixes that set the scales of cleaning
+
+
+class Recipe(Settings):
+    places: Grid | Zones = Field(discriminator="kind")
+    crs: str | None
+    """The projection of latitude and longitude. None if the tracks were in metres."""
+    window: Box
+    cleaning: Cleaning
+    features: Features
+
+    def matches(self, other: "Recipe") -> bool:
+        """Whether cells and features mean the same in both."""
+        fields = {"places", "crs", "features"}
+        return self.model_dump(include=fields) == other.model_dump(include=fields)
+
+
+def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
+    crs = choose_crs(store)
+    places: Grid | Zones
+    if settings.zones:
+        places = read_zones(Path(settings.zones), crs)
+    else:
+        places = Grid(side=settings.cell)
+    if settings.window:
+        extent = window = given_window(settings.window, crs)
+    else:
+        extent = covered = data_extent(store, crs, places.scale)
+        if isinstance(places, Zones):
+            west, south, east, north = zip(extent, places.bounds, strict=True)
+            covered = min(west), min(south), max(east), max(north)
+        window = widen(covered, places.scale)
+    stride = max(1, min(int(store.sizes.sum()) // SAMPLE, len(store.sizes)))
+    sample, _ = keep_inside(
+        in_metres(next(store.batches(stride=stride, limit=SAMPLE)), crs), window, Counter()
+    )
+    cleaning = calibrate(sample, settings, places.scale)
+    places.check_suits(extent, cleaning.noise)
+    features = settings.features or "coarse"
+    return Recipe(places=places, crs=crs, window=window, cleaning=cleaning, features=features)
+
+
+def given_window(box: Box, crs: str | None) -> Box:
+    if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):
+        units = "degrees" if crs else "metres"
+        raise WayfoldError(f"--window {box} is no area. Give west south east north, in {units}.")
+    return projected_box(box, crs)
+
+
+def in_metres(fixes: Fixes, crs: str | None) -> Fixes:
+    x, y = project(crs, fixes.x, fixes.y)
+    return fixes._replace(x=x, y=y)

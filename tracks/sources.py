@@ -1,0 +1,112 @@
+"""Every kind of input as rows of one shape: track, millisecond, east, north, floor, fault."""
+
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from ..errors import WayfoldError
+from .columns import METRES, Columns, find_columns, is_header, unit_in
+from .database import Connection, Relation, identifier, literal
+from .delimited import check_file, open_table
+from .gpx import read_gpx
+from .numbers import number_sql
+from .petrack import petrack_comments, read_petrack
+from .settings import ReadSettings
+from .times import seconds_sql
+
+Source: TypeAlias = str | PathLike[str] | pa.Table | Any
+"""A file, an Arrow table, or a pandas or Polars data frame."""
+
+FAULTS = ("no_position", "no_time", "no_id", "no_lock", "not_on_earth")
+"""Why a row is no fix. A row's `fault` is its place here, from 1, or 0."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    rows: Relation
+    raw: Relation
+    columns: Columns
+
+
+def is_path(source: Source) -> bool:
+    return isinstance(source, str | PathLike)
+
+
+def describe(source: Source) -> str:
+    return str(Path(source)) if is_path(source) else "the table"
+
+
+def as_arrow(source: Source) -> pa.Table:
+    try:
+        return pa.table(source)
+    except (TypeError, ValueError) as error:
+        raise WayfoldError(
+            f"Cannot use this {type(source).__name__} as a table: {error}. "
+            "Give a file, an Arrow table or a data frame."
+        ) from None
+
+
+def open_source(
+    database: Connection, source: Source, settings: ReadSettings, name: str, *, alone: bool
+) -> Opened:
+    """`name` is the id of the source's track, if it has no ids."""
+    if not is_path(source):
+        rows = database.from_arrow(as_arrow(source))
+    else:
+        check_file(path := Path(source))
+        if path.suffix.lower() == ".gpx":
+            rows, settings = database.from_arrow(read_gpx(path, name)), ReadSettings(time_unit="s")
+        elif (comments := petrack_comments(path)) is not None:
+            # Each recording numbers its people from 1.
+            prefix = "" if alone else f"{name}:"
+            rows, settings = read_petrack(database, path, comments, settings, prefix)
+        else:
+            rows = open_table(database, path, partial(is_header, settings=settings))
+    columns = find_columns(rows.columns, settings, describe(source))
+    return Opened(_normalise(rows, columns, settings, name, describe(source)), rows, columns)
+
+
+def _normalise(
+    rows: Relation, columns: Columns, settings: ReadSettings, name: str, source: str
+) -> Relation:
+    east, north = (
+        number_sql(rows, column, source, comma_is_decimal=columns.geographic)
+        + ("" if columns.geographic else f" * {_metres(column, settings, source)!r}::DOUBLE")
+        for column in (columns.east, columns.north)
+    )
+    track = _label(rows, columns.track) if columns.track else literal(name)
+    floor = f"coalesce({_label(rows, columns.floor)}, '')" if columns.floor else "''"
+    time = f"try_cast(round(1000 * ({seconds_sql(rows, columns, settings, source)})) AS BIGINT)"
+    faults = [
+        "NOT coalesce(abs(east) < 1e15 AND abs(north) < 1e15, false)",
+        "time IS NULL",
+        "track IS NULL",
+        f"{columns.geographic} AND east = 0 AND north = 0",
+        f"{columns.geographic} AND (abs(north) > 90 OR east < -180 OR east > 360)",
+    ]
+    cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
+    return rows.project(
+        f"{track} AS track, {time} AS time, {east} AS east, {north} AS north, {floor} AS floor"
+    ).project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
+
+
+def _label(rows: Relation, column: str) -> str:
+    text = f"{identifier(column)}::VARCHAR"
+    # A data frame turns a column of whole numbers into floats as soon as one is missing.
+    if str(rows.types[rows.columns.index(column)]) in ("DOUBLE", "FLOAT"):
+        return f"nullif(regexp_replace({text}, '\\.0$', ''), 'nan')"
+    return text
+
+
+def _metres(column: str, settings: ReadSettings, source: str) -> float:
+    unit = settings.unit or unit_in(column) or "m"
+    if unit not in METRES:
+        raise WayfoldError(
+            f"In {source}, {column} is not in a unit of length. Convert it to metres, "
+            "or name degrees with --lat-column and --lon-column."
+        )
+    return METRES[unit]

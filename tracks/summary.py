@@ -1,0 +1,130 @@
+"""Raw tracks to visits. Memory follows the longest track and the visits, not the fixes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ..errors import WayfoldError
+from ..progress import report_progress
+from .cleaning import keep_inside, split_tracks
+from .database import scratch_database
+from .features import SECONDS, coarse_features, measure, paper_features
+from .fixes import Fixes, FixStore, gather
+from .identities import kept_ids, unrevealing_order
+from .recipe import Recipe, in_metres, new_recipe
+from .segmentation import cut_into_visits
+from .settings import SummarySettings
+from .smoothing import denoise
+from .sources import Source
+from .visits import CAUSES, Tally, Visits
+
+PATH_POINTS = 16
+
+
+class _Part(NamedTuple):
+    """One entry per visit."""
+
+    track: NDArray
+    first: NDArray  # of a piece of track
+    code: NDArray
+    floor: NDArray
+    measures: NDArray
+    paths: NDArray
+
+
+def summarise_tracks(
+    sources: Sequence[Source],
+    settings: SummarySettings,
+    recipe: Recipe | None = None,
+    *,
+    with_paths: bool = False,
+) -> Visits:
+    """Follow `recipe`, or make one that suits the tracks."""
+    with scratch_database() as database:
+        store = gather(database, sources, settings)
+        _check_times_advance(store)
+        recipe = recipe or new_recipe(store, settings)
+        if store.geographic != (recipe.crs is not None):
+            now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+            raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
+        parts, dropped, done = [], store.dropped.copy(), 0
+        for batch in store.batches():
+            done += len(batch.time)
+            batch = in_metres(batch, recipe.crs)
+            if part := _summarise_batch(batch, store.floors, recipe, dropped, with_paths):
+                parts.append(part)
+            report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
+    if not parts:
+        causes = "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in (+dropped).items())
+        raise WayfoldError(
+            f"No visit is left of {store.rows_read:,} fixes ({causes}). "
+            "Check --id-column, --window and --max-gap, or that the grid is of this place."
+        )
+    whole = _Part(*map(np.concatenate, zip(*parts, strict=True)))
+    splits = int(whole.first.sum()) - len(np.unique(whole.track))
+    tally = Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
+    table, order = _tabulate(whole, store, recipe, settings.keep_ids)
+    return Visits(table, recipe, tally, whole.paths[order] if with_paths else None)
+
+
+def _check_times_advance(store: FixStore) -> None:
+    (advances,) = store.database.sql(
+        "SELECT count(*) FROM fixes JOIN tracks USING (track) WHERE time > began"
+    ).fetchall()[0]
+    if not advances and store.sizes.max() > 1:
+        raise WayfoldError(
+            "All the fixes of each track have the same time, so no visit has a duration. "
+            "Export the tracks with their real times, or check --time-column and --id-column."
+        )
+
+
+def _summarise_batch(
+    fixes: Fixes, floors: list[str], recipe: Recipe, dropped: Counter[str], with_paths: bool
+) -> _Part | None:
+    places, cleaning = recipe.places, recipe.cleaning
+    fixes, begins = split_tracks(*keep_inside(fixes, recipe.window, dropped), cleaning, dropped)
+    if not len(begins):
+        return None
+    margins = np.minimum(0.7 * denoise(fixes, begins, cleaning, places.scale), places.scale / 4)
+    cuts = cut_into_visits(fixes, begins, margins, partial(places.locate, floors=floors))
+    corners = places.frames(cuts.code)[:, :2]
+    last = np.append(cuts.start[1:], len(begins)) - 1
+    shown = np.linspace(cuts.start, last, PATH_POINTS * with_paths, axis=1).round().astype(int)
+    paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]
+    return _Part(
+        fixes.track[cuts.start],
+        begins[cuts.start],
+        cuts.code,
+        fixes.floor[cuts.start],
+        measure(fixes, begins, cuts, corners, cleaning),
+        paths.astype(np.float32),
+    )
+
+
+def _tabulate(
+    visits: _Part, store: FixStore, recipe: Recipe, keep_ids: bool
+) -> tuple[pa.Table, NDArray]:
+    codes, code_of = np.unique(visits.code, return_inverse=True)
+    cells, cell_of = np.unique(code_of * len(store.floors) + visits.floor, return_inverse=True)
+    names = [
+        recipe.places.name(int(codes[code])) + (f"@{name}" if (name := store.floors[floor]) else "")
+        for code, floor in zip(*np.divmod(cells, len(store.floors)), strict=True)
+    ]
+    coarse = coarse_features(visits.measures, recipe.places.frames(visits.code)[:, 2])
+    features = coarse if recipe.features == "coarse" else paper_features(visits.measures)
+    piece, starts = np.cumsum(visits.first) - 1, np.flatnonzero(visits.first)
+    steps = np.arange(len(piece)) - starts[piece]
+    if keep_ids:
+        ids = pa.array(kept_ids(store.tracks, visits.track[starts])).take(piece)
+        order = np.arange(len(piece))
+    else:
+        shown = [visits.code, visits.floor, *coarse.values()]
+        ids = unrevealing_order(starts, steps, shown, visits.measures[:, SECONDS])[piece]
+        order = np.argsort(ids, kind="stable")
+    keys = {"track_id": ids, "step": steps, "cell": pa.array(names).take(cell_of)}
+    return pa.table(keys | features).take(order), order

@@ -1,0 +1,102 @@
+"""SQL that turns a time column into seconds: timestamps, text, epoch numbers or frames."""
+
+from itertools import product
+
+from ..errors import WayfoldError
+from .columns import SECONDS, Columns, unit_in
+from .database import Relation, identifier, literal, one_row
+from .numbers import SAMPLE, is_text, number_sql
+from .settings import ReadSettings
+
+# Since 1973, no count of seconds is as large as these counts of smaller units.
+_EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
+
+_CLOCKS = [
+    f"{clock}{zone}"
+    for clock in ("%H:%M:%S", "%H:%M:%S.%n", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%n %p", "%I:%M %p")
+    for zone in ("", "%z", " %z")
+]
+_NAMED_MONTHS = [
+    date.replace("%b", month)
+    for date in ("%d %b %y", "%d %b %Y", "%b %d %Y", "%a %d %b %Y", "%a %b %d %Y", "%A %b %d %Y")
+    for month in ("%b", "%B")
+]
+_UNAMBIGUOUS = ["%Y %m %d", *_NAMED_MONTHS]
+_DATES = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
+_WHOLE = ["%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y"]
+
+
+def seconds_sql(rows: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
+    """An expression that is NULL where the time cannot be read."""
+    value = identifier(columns.time)
+    kind = str(rows.types[rows.columns.index(columns.time)])
+    if kind.startswith(("TIMESTAMP", "DATE", "INTERVAL")):
+        return f"epoch({value})"
+    text, sample = f"{value}::VARCHAR", rows.limit(SAMPLE)
+    if is_text(rows, columns.time) or kind.startswith("TIME"):
+        number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
+        if not _mostly(sample, text, number):
+            return _written(rows, text, columns, settings, source)
+    if _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
+        return f"epoch(try_strptime({text}, '%Y%m%d%H%M%S'))"
+    return _counted(rows, columns, settings, source)
+
+
+def _counted(rows: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
+    number = number_sql(rows, columns.time, source)
+    stated = settings.time_unit or unit_in(columns.time)
+    if columns.counts_frames or (settings.frame_rate and settings.time_column and not stated):
+        if settings.frame_rate is None:
+            raise WayfoldError(f"{source} counts frames and gives no rate. Add --frame-rate.")
+        return f"{number} / {settings.frame_rate!r}"
+    if stated not in SECONDS:
+        typical = one_row(rows.limit(SAMPLE), f"median(abs({number}))")[0] or 0
+        stated = next((unit for least, unit in _EPOCH_UNITS if typical >= least), "s")
+    return f"{number} * {SECONDS[stated]!r}::DOUBLE"
+
+
+def _written(
+    rows: Relation, text: str, columns: Columns, settings: ReadSettings, source: str
+) -> str:
+    sample = rows.limit(SAMPLE)
+    if _mostly(sample, text, r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"):
+        if columns.date:
+            day = f"regexp_replace({identifier(columns.date)}::VARCHAR, '[ T]00:00:00.*', '')"
+            text = f"({day} || ' ' || {text})"
+        else:
+            text = f"('1970-01-01 ' || {text})"
+    # DuckDB would read 01/02/24 as a day in the year 1.
+    iso = f"if({text}[5] IN ('-', '/'), epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
+    if one_row(sample, f"count({iso}) = count({text})")[0]:
+        return iso
+
+    tidy = text
+    for pattern, replacement in (
+        (r"(:\d\d),(\d)", r"\1.\2"),
+        (r"^(\w+)[-/.] ?(\w+)[-/.] ?(\d+)T?", r"\1 \2 \3 "),
+        (r"(Z| UTC| GMT)$", ""),
+        (r"[\s,\x{a0}\x{202f}]+", " "),
+    ):
+        tidy = f"regexp_replace({tidy}, '{pattern}', '{replacement}', 'g')"
+    readings = {}
+    for order in [settings.date_order] if settings.date_order else _DATES:
+        formats = [" ".join(parts) for parts in product(_DATES[order] + _UNAMBIGUOUS, _CLOCKS)]
+        listed = ", ".join(map(literal, formats + _WHOLE))
+        readings[order] = f"coalesce({iso}, epoch(try_strptime({tidy}, [{listed}])))"
+    if len(readings) == 1:
+        return readings.popitem()[1]
+    dmy, mdy = readings.values()
+    as_dmy, as_mdy, doubtful = one_row(
+        rows, f"count({dmy}), count({mdy}), min({text}) FILTER ({dmy} != {mdy})"
+    )
+    if doubtful and as_dmy == as_mdy:
+        raise WayfoldError(
+            f"In {source}, the day and the month of {doubtful} cannot be told apart. "
+            "Add --date-order dmy or --date-order mdy."
+        )
+    return dmy if as_dmy >= as_mdy else mdy
+
+
+def _mostly(rows: Relation, text: str, pattern: str) -> bool:
+    matches = f"count(*) FILTER (regexp_full_match({text}, '{pattern}'))"
+    return one_row(rows, f"2 * {matches} > count({text})")[0]
