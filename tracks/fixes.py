@@ -113,9 +113,8 @@ def _check_usable(opened: Opened, faults: Counter[int], source: str) -> None:
     no_position, no_time, no_id, _, not_on_earth = (faults[code + 1] for code in range(len(FAULTS)))
 
     def example(column: str) -> str:
-        first = opened.raw.project(f"{identifier(column)}::VARCHAR AS value")
-        found = first.filter("value IS NOT NULL").limit(1).fetchall()
-        return f" Its first is {found[0][0][:60]!r}." if found else ""
+        found = opened.raw.project(f"{identifier(column)}::VARCHAR").limit(1).fetchall()[0][0]
+        return f" The first is {found[:60]!r}." if found else ""
 
     if not rows:
         log.warning("%s has no rows.", source)

@@ -5,9 +5,6 @@ from .database import Relation, identifier, one_row
 
 SAMPLE = 100_000  # rows that decide a column's style
 
-MISSING = "(?i)|-+|\\?|nan|n/?a|#n/a|null|none"
-"""Ways to write that there is no value."""
-
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+"
 
 
@@ -47,9 +44,3 @@ def number_sql(rows: Relation, column: str, source: str, *, comma_is_decimal: bo
         grouped, plain = f"{commas}(\\.\\d+)?", f"replace({text}, ',', '')"
     tidy = f"if(regexp_full_match({text}, '{grouped}'), {plain}, replace({text}, ',', '.'))"
     return f"coalesce({usual}, try_cast({tidy} AS DOUBLE))"
-
-
-def unreadable_sql(column: str, parsed: str) -> str:
-    """True where there is a value, and `parsed` could make nothing of it."""
-    text = f"{identifier(column)}::VARCHAR"
-    return f"({parsed}) IS NULL AND NOT regexp_full_match({text}, '{MISSING}')"

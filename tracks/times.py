@@ -66,7 +66,7 @@ def _written(
         else:
             text = f"('1970-01-01 ' || {text})"
     # DuckDB would read 01/02/24 as a day in the year 1.
-    iso = f"if({text}[5] IN ('-', '/'), epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
+    iso = f"if(substr({text}, 5, 1) IN ('-', '/'), epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
     if one_row(sample, f"count({iso}) = count({text})")[0]:
         return iso
 

@@ -11,7 +11,7 @@ Box = tuple[float, float, float, float]
 
 MOST_BINS = 500_000
 METRES_PER_DEGREE = 111_320
-REACH = 4  # times the distance that holds nine tenths of the activity
+REACH = 4  # times the distance that holds nearly all fixes
 MOAT = 3  # an empty ring this many times wider than all within it ends the site
 NEAR = 10  # cells: never far away
 
@@ -26,8 +26,9 @@ def data_extent(store: FixStore, crs: str | None, cell: float) -> Box:
     distance, counts = distance[order], counts[order]
     # Square roots, or one long stay would outweigh all the walking.
     activity = np.cumsum(np.sqrt(counts)) / np.sqrt(counts).sum()
-    limit = REACH * distance[np.searchsorted(activity, 0.9)] + NEAR * cell
-    holds_most = (np.cumsum(counts) >= 0.75 * counts.sum()) & (activity >= 0.6)
+    fixes = np.cumsum(counts) / counts.sum()
+    limit = REACH * distance[((fixes >= 0.95) & (activity >= 0.75)).argmax()] + NEAR * cell
+    holds_most = (fixes >= 0.75) & (activity >= 0.6)
     moats = holds_most[:-1] & (distance[1:] > MOAT * distance[:-1] + NEAR * cell)
     if moats.any():
         limit = min(limit, distance[moats.argmax()])

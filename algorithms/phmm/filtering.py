@@ -50,8 +50,8 @@ def new_tracker(model: Posterior) -> Tracker:
 @bare
 def observe(
     model: Posterior, tracker: Tracker, first: bool, cell: int, statistics: NDArray
-) -> None:
-    """Take in one finished visit."""
+) -> float:
+    """Take in one finished visit. Returns its log density given the earlier ones."""
     if first:
         tracker.recent[:] = len(model.popularity) - 1
         tracker.belief[:] = 0.0
@@ -61,6 +61,7 @@ def observe(
     _shift(tracker.recent, cell)
     extend_history(model, tracker.history, tracker.recent)
     prior, score = tracker.scratch[0], tracker.scratch[1]
+    evidence = -np.inf
     for draw in range(len(tracker.belief)):
         belief = tracker.belief[draw]
         propagate(model, draw, tracker.history, belief, prior)
@@ -76,6 +77,8 @@ def observe(
             total += belief[state]
         for state in range(len(score)):
             belief[state] = belief[state] / total if belief[state] > NEGLIGIBLE * total else 0.0
+        evidence = np.logaddexp(evidence, best + np.log(total))
+    return evidence - np.log(len(tracker.belief))
 
 
 @inlined

@@ -61,6 +61,12 @@ def forecast_all(
     return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def log_densities(model: Posterior, sequences: Sequences, blur: NDArray) -> NDArray:
+    """(N,) of each visit's cell and features, given the earlier visits of its track."""
+    moments = statistics(sequences.features, blur)
+    return _filter(model, new_tracker(model), sequences.steps, sequences.cells, moments)
+
+
 def truths(sequences: Sequences, horizons: int) -> NDArray[np.int32]:
     return np.column_stack([sequences.ahead(horizon + 1) for horizon in range(horizons)])
 
@@ -71,6 +77,16 @@ def score(forecasts: Forecasts, truth: NDArray, rng: np.random.Generator) -> Sco
     hits = rng.binomial(PAPER_PARTICLES, chance.clip(max=1)) / PAPER_PARTICLES
     measures = forecasts.likeliest == truth, -np.log(chance), hits
     return Scores(*(np.mean(measure, axis=0, where=known) for measure in measures))
+
+
+@kernel
+def _filter(
+    model: Posterior, tracker: Tracker, steps: NDArray, cells: NDArray, statistics: NDArray
+) -> NDArray:
+    densities = np.empty(len(cells))
+    for at in range(len(cells)):
+        densities[at] = observe(model, tracker, steps[at] == 0, np.int64(cells[at]), statistics[at])
+    return densities
 
 
 @kernel

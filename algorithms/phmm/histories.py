@@ -39,6 +39,7 @@ class Corpus:
     history_keys: NDArray[np.int64]  # ascending: parent * (n_cells + 1) + the cell before
     moves: NDArray[np.int64]  # the code of each event of the empty history
     addresses: NDArray[np.int64] | None
+    blur: NDArray[np.float64]
 
     @property
     def order(self) -> int:
@@ -82,4 +83,4 @@ def index_corpus(
         n_events=n_events,
         n_moves=len(moves),
     )
-    return Corpus(visits, sequences, np.concatenate(keys), moves, addresses)
+    return Corpus(visits, sequences, np.concatenate(keys), moves, addresses, blur)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 UNSEEN = -1
 """The outcome of a visit whose sequel was cut off."""
 
+FEW_TRACKS = 10
+
 
 @dataclass(frozen=True)
 class Sequences:
@@ -49,6 +51,22 @@ class Sequences:
             steps=self.steps[keep],
             features=self.features[keep],
         )
+
+    def held_out(self, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+        """(N,) that share of the tracks or, if they are few, of the end of each track."""
+        tracks = self.tracks
+        lengths = np.bincount(tracks)
+        if len(lengths) < FEW_TRACKS:
+            return self.steps >= np.ceil((1 - share) * lengths)[tracks]
+        return (rng.permutation(len(lengths)) < round(share * len(lengths)))[tracks]
+
+    def sample(self, size: int, rng: np.random.Generator) -> Self:
+        """At most `size` visits: tracks picked at random, the last of them cut short."""
+        tracks = self.tracks
+        order = np.argsort(rng.permutation(tracks[-1] + 1)[tracks], kind="stable")
+        keep = np.zeros(len(self), dtype=bool)
+        keep[order[:size]] = True
+        return self.select(keep)
 
     def ahead(self, horizon: int) -> NDArray[np.int32]:
         """(N,) where each track is `horizon` visits later. Who has left stays gone."""

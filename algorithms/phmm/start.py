@@ -1,0 +1,112 @@
+"""Where a chain begins.
+
+A beam sampler moves one track at a time, so it takes thousands of sweeps to split a state or to
+join two. The start does that work on a sample: it begins with too many K-means clusters, and
+merges those that the sampler confuses for as long as held-out visits are explained no worse.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.cluster import KMeans
+
+from .emissions import expected_coefficients, totals_by_state
+from .forecasts import log_densities
+from .histories import Corpus, index_corpus
+from .posterior import summarise_draws
+from .sampler import Hyperparameters, advance, new_chain
+from .sequences import Sequences
+
+SAMPLE = 8000  # visits
+HELD_OUT = 0.25
+STATES_PER_FEATURE = 12
+VISITS_PER_STATE = 15
+SWEEPS = 30  # after each round of merges
+JUDGED = tuple(range(16, SWEEPS + 1, 2))  # the sweeps whose draws are scored
+PATIENCE = 2  # single merges that may fail
+CHUNK = 100_000
+
+
+class _Trial(NamedTuple):
+    states: NDArray
+    confusion: NDArray  # (K, K) the share of the smaller state's visits that swap with the other
+    fit: NDArray  # of each held-out visit
+
+
+def starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> NDArray:
+    sample = corpus.sequences.sample(SAMPLE, rng)
+    held = sample.held_out(HELD_OUT, rng)
+    training = sample.select(~held)
+    size = min(
+        hyper.n_states,
+        STATES_PER_FEATURE * training.features.shape[1],
+        len(training) // VISITS_PER_STATE,
+        len(np.unique(training.features, axis=0)),
+    )
+    if size <= 1 or held.sum() < 2:
+        return np.zeros(len(corpus.sequences), dtype=np.int64)
+    pilot = index_corpus(training, corpus.order, corpus.blur, corpus.addresses)
+    clusters = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit(training.features)
+    best = current = _try(pilot, clusters.labels_, sample, held, hyper, rng)
+
+    merges, failures = max(1, size // 5), 0
+    while failures < PATIENCE and (left := len(np.unique(current.states))) > 1:
+        merges = min(merges, max(1, left // 5))
+        trial = _try(pilot, _merge(current, merges, failures), sample, held, hyper, rng)
+        loss = best.fit - trial.fit
+        smaller = len(np.unique(trial.states)) < left
+        if smaller and loss.mean() <= TOL * loss.std() / np.sqrt(len(loss)):
+            current, failures = trial, 0
+            best = trial if loss.mean() < 0 else best
+        elif merges > 1:
+            merges //= 2
+        else:
+            failures += 1
+    return _extend(current.states, pilot, corpus, hyper)
+
+TOL=1.0
+
+def _try(
+    pilot: Corpus,
+    states: NDArray,
+    sample: Sequences,
+    held: NDArray,
+    hyper: Hyperparameters,
+    rng: np.random.Generator,
+) -> _Trial:
+    chain = new_chain(pilot.visits, states, hyper, np.random.default_rng(rng.integers(2**63)))
+    draws = advance(pilot.visits, chain, hyper, SWEEPS, JUDGED).kept
+    paths = np.array([draw.seating.states for draw in draws])
+    swaps = np.zeros((hyper.n_states, hyper.n_states))
+    np.add.at(swaps, (paths[:-1], paths[1:]), 1)
+    sizes = swaps.sum(axis=1).clip(min=1)
+    confusion = (swaps + swaps.T) / np.minimum.outer(sizes, sizes)
+    scored = np.isin(sample.tracks, sample.tracks[held])
+    fit = log_densities(summarise_draws(pilot, draws, hyper), sample.select(scored), pilot.blur)
+    return _Trial(paths[-1], confusion, fit[held[scored]])
+
+
+def _merge(trial: _Trial, merges: int, skip: int) -> NDArray:
+    """Join the most confused pairs, after the first `skip`. No state joins twice."""
+    used = np.unique(trial.states)
+    ones, others = (used[index] for index in np.triu_indices(len(used), 1))
+    ranked = np.argsort(-trial.confusion[ones, others], kind="stable")[skip:]
+    target = np.arange(len(trial.confusion))
+    joined: set[int] = set()
+    for pair in zip(ones[ranked], others[ranked], strict=True):
+        if len(joined) < 2 * merges and joined.isdisjoint(pair):
+            joined.update(pair)
+            target[pair[1]] = pair[0]
+    return target[trial.states]
+
+
+def _extend(states: NDArray, pilot: Corpus, corpus: Corpus, hyper: Hyperparameters) -> NDArray:
+    """Give every visit the state that fits its features best."""
+    totals = totals_by_state(pilot.visits.statistics, states, hyper.n_states)
+    totals = totals[totals[:, 0] > 0]
+    coefficients = expected_coefficients(totals, hyper.emission)
+    coefficients[0] += np.log(totals[:, 0])
+    statistics = corpus.visits.statistics
+    chunks = np.split(statistics, range(CHUNK, len(statistics), CHUNK))
+    return np.concatenate([(chunk @ coefficients).argmax(axis=1) for chunk in chunks])
