@@ -1,1 +1,19 @@
-"""Gymnasium environments, their example experts, wrappers and simulators."""
+"""Gymnasium environments with example experts, the wrapper, and simulators.
+
+Importing this package registers the environments, so `gym.make("wayfold.envs:wayfold/Grid-v0")`
+works anywhere.
+"""
+
+from gymnasium import register
+
+REFERENCE_GRID = "wayfold/Grid-v0"
+
+register(REFERENCE_GRID, "wayfold.envs.grid:Grid", max_episode_steps=100)
+register(
+    "wayfold/SparseGrid-v0",
+    "wayfold.envs.grid:Grid",
+    max_episode_steps=100,
+    kwargs={"reward": "sparse"},
+)
+register("wayfold/Workshop-v0", "wayfold.envs.branching:Workshop", max_episode_steps=200)
+register("wayfold/Courier-v0", "wayfold.envs.branching:Courier", max_episode_steps=150)

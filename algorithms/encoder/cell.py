@@ -1,0 +1,37 @@
+"""The gated cell of section 4.1, in torch, for training. `Block` is its NumPy twin."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class GatedCell(nn.Module):
+    """Features of the observation, beside the last state, feed a proposal and a gate."""
+
+    def __init__(self, inputs: int, width: int, dimension: int) -> None:
+        super().__init__()
+        self.features = nn.Linear(inputs, width)
+        # The hidden layers of the paper's two parallel networks, as one product.
+        self.hidden = nn.Linear(width + dimension, 2 * width)
+        self.proposal = nn.Linear(width, dimension)
+        self.gate = nn.Linear(width, 1)
+        # A gate that starts nearly shut remembers by default.
+        nn.init.constant_(self.gate.bias, -2.0)
+
+    def forward(self, features: Tensor, state: Tensor) -> Tensor:
+        """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
+        return self._advance(self.features(features).relu(), state)
+
+    def unroll(self, features: Tensor, state: Tensor) -> Tensor:
+        """(time, batch, inputs), (batch, dimension) -> (time, batch, dimension)."""
+        states = []
+        for seen in self.features(features).relu():
+            states.append(state := self._advance(seen, state))
+        return torch.stack(states)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: value.numpy().copy() for name, value in self.state_dict().items()}
+
+    def _advance(self, seen: Tensor, state: Tensor) -> Tensor:
+        proposing, gating = self.hidden(torch.cat([seen, state], dim=-1)).relu().chunk(2, dim=-1)
+        return torch.lerp(state, self.proposal(proposing).tanh(), self.gate(gating).sigmoid())

@@ -1,0 +1,20 @@
+"""The K-means task classifier of equation 7."""
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+MAX_POINTS_PER_GROUP = 500
+
+
+def task_centroids(states: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One centroid per group of a batch: (groups, dimension).
+
+    Groups weigh alike and seed the search, or K-means would split a common task in two sooner
+    than give a rare one a cluster.
+    """
+    members = [states[groups == group] for group in range(groups.max() + 1)]
+    means = np.array([points.mean(axis=0) for points in members])
+    sample = np.concatenate([rng.choice(points, MAX_POINTS_PER_GROUP) for points in members])
+    if len(np.unique(sample, axis=0)) < len(means):
+        return means
+    return KMeans(len(means), init=means, n_init=1).fit(sample).cluster_centers_

@@ -1,0 +1,18 @@
+"""The lasting vectors that the `match` trainer gives to tasks."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+AMPLITUDE = 0.8
+"""Short of 1, which the cell's tanh could only approach."""
+_CANDIDATES = 256
+
+
+def with_more_codes(codes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Extend (n, dimension) to `count` rows, each as far from the earlier ones as chance finds."""
+    while len(codes) < count:
+        # Mostly corners of the cube. The rest serve when a small dimension runs out of them.
+        candidates = rng.normal(0, 3, (_CANDIDATES, codes.shape[1])).clip(-AMPLITUDE, AMPLITUDE)
+        farthest = cdist(candidates, codes).min(axis=1).argmax()
+        codes = np.vstack([codes, candidates[farthest]], dtype=np.float32)
+    return codes

@@ -1,0 +1,98 @@
+"""A trained trajectory encoder. It needs NumPy alone, and holds no episode's state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ...errors import WayfoldError
+from ..layout import Layout
+from .block import Block
+from .inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """One block per task machine. The embedding is their states side by side."""
+
+    inputs: Inputs
+    blocks: list[Block]
+
+    @property
+    def dimension(self) -> int:
+        return sum(block.dimension for block in self.blocks)
+
+    @property
+    def uses_actions(self) -> bool:
+        return self.inputs.action is not None
+
+    def start(self, observation: Any) -> np.ndarray:
+        """The embedding after a reset: (dimension,)."""
+        return self.step(np.zeros(self.dimension, dtype=np.float32), observation)
+
+    def step(self, embedding: np.ndarray, observation: Any, action: Any = None) -> np.ndarray:
+        """The embedding after `action` has led to `observation`."""
+        return self.read(embedding, observation, action)[1]
+
+    def read(
+        self, embedding: np.ndarray, observation: Any, action: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `step`, after the observation's own features. A policy takes both."""
+        row = self.inputs.observation.layout.row(observation)
+        if channel := self.inputs.action:
+            acted = action is not None
+            done = channel.layout.row(action) if acted else np.zeros(len(channel.layout.sizes))
+            row = self.inputs.rows(row, done, np.array(acted))
+        features = self.inputs(row)
+        states = [block.step(features, embedding[at]) for block, at in self._slices]
+        return features[: self.inputs.observation.features.size], np.concatenate(states)
+
+    def embed(
+        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
+    ) -> np.ndarray:
+        """(T, dimension) for one episode's T observations, from the reset on."""
+        rows = self.inputs.observation.layout.rows(observations)
+        if (channel := self.inputs.action) and len(rows):
+            if actions is None or len(actions) != len(rows) - 1:
+                raise WayfoldError(
+                    "This encoder reads the previous action too. Pass `actions`, one fewer than "
+                    f"the {len(rows)} observations."
+                )
+            done = np.pad(channel.layout.rows(actions), ((1, 0), (0, 0)))
+            rows = self.inputs.rows(rows, done, np.arange(len(rows)) > 0)
+        return self.embed_rows(rows, np.array([len(rows)]))
+
+    def tasks(
+        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
+    ) -> np.ndarray:
+        """(T,) task numbers for one episode."""
+        return self.classify(self.embed(observations, actions))
+
+    def embed_rows(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """As `embed`, for episodes that are laid end to end."""
+        return np.hstack([block.run(self.inputs, rows, lengths) for block in self.blocks])
+
+    def classify(self, embeddings: np.ndarray) -> np.ndarray:
+        """(..., dimension) -> (...,): the number of each combination of the blocks' tasks."""
+        tasks: Any = 0
+        for block, at in self._slices:
+            tasks = tasks * len(block.centroids) + block.classify(embeddings[..., at])
+        return tasks
+
+    def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        channels = (self.inputs.observation, observation_space), (self.inputs.action, action_space)
+        for channel, space in channels:
+            if channel and channel.layout != Layout.of(space):
+                raise WayfoldError(
+                    f"The encoder was trained on another space than this environment's {space}. "
+                    "Use the environment that it was trained on, or train a new encoder."
+                )
+
+    @cached_property
+    def _slices(self) -> list[tuple[Block, slice]]:
+        ends = np.cumsum([block.dimension for block in self.blocks]).tolist()
+        pairs = zip(self.blocks, ends, strict=True)
+        return [(block, slice(end - block.dimension, end)) for block, end in pairs]

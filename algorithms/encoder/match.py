@@ -1,0 +1,137 @@
+"""The default trainer: give each task a lasting code, then learn single steps between codes."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.spatial.distance import pdist
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ..experts.batch import UNJUDGED, SimilarityBatch
+from .block import Block
+from .codes import with_more_codes
+from .linking import START, link
+from .trainer import Trainer
+from .transitions import Transitions
+
+BATCH_SIZE = 256
+MAX_UPDATES = 1_500
+"""For each fit. One stops sooner once every transition is learned."""
+UPDATES_PER_CHECK = 50
+CHECKED_TRANSITIONS = 8_192
+_SHARPNESS = 10.0
+"""The lead in log odds of a code that is hit exactly, over the nearest other."""
+_LEARNED = 0.05
+"""The cross-entropy below which a transition counts as learned."""
+
+
+class MatchTrainer(Trainer):
+    _codes = np.zeros((0, 0), dtype=np.float32)
+    """Row START is the zero state, and each other row is a task."""
+    _sharpness = 1.0
+    _links: tuple[np.ndarray, ...] = ()
+    """The codes of each batch's groups, for the batches seen so far."""
+
+    def fit(self, batches: list[SimilarityBatch]) -> Block:
+        if all((batch.groups[batch.starts] == UNJUDGED).all() for batch in batches):
+            batches = [_with_opening_group(batch) for batch in batches]
+        links = dict(enumerate(self._links))
+        if not links:
+            self._set_codes(np.zeros((1, self.settings.dimension), dtype=np.float32))
+        new = sorted(range(len(links), len(batches)), key=lambda at: -batches[at].group_count)
+        for at in new:
+            known = len(self._codes)
+            links[at] = self._link(batches[at])
+            # The next batch can only be linked to a task whose switches have been learned.
+            if len(self._codes) > known or at == new[-1]:
+                self._train([(batches[at], codes) for at, codes in links.items()])
+        # What later batches taught may show that an early link was wrong.
+        self._links = tuple(self._link(batch) for batch in batches)
+        if any((self._links[at] != codes).any() for at, codes in links.items()):
+            self._drop_unused_codes()
+            self._train(list(zip(batches, self._links, strict=True)))
+        return self._block()
+
+    def _block(self) -> Block:
+        return Block(self.cell.weights(), self._codes[START + 1 :], snaps=True)
+
+    def _link(self, batch: SimilarityBatch) -> np.ndarray:
+        rows, known = self.inputs.batch_rows(batch), len(self._codes)
+        if known == 1:
+            codes = known + np.arange(batch.group_count)
+        else:
+            running = np.full(len(rows), START)
+            if (batch.groups == UNJUDGED).any():
+                block = self._block()
+                running += 1 + block.classify(block.run(self.inputs, rows, batch.lengths))
+            codes = link(batch, partial(self._probabilities, rows), known, running)
+        self._set_codes(with_more_codes(self._codes, codes.max(initial=0) + 1, self.rng))
+        return codes
+
+    def _drop_unused_codes(self) -> None:
+        used = np.union1d([START], np.concatenate(self._links))
+        self._links = tuple(np.searchsorted(used, codes) for codes in self._links)
+        self._set_codes(self._codes[used])
+
+    def _set_codes(self, codes: np.ndarray) -> None:
+        self._codes = codes
+        self._sharpness = _SHARPNESS / pdist(codes[START + 1 :], "sqeuclidean").min(initial=1e3)
+
+    def _train(self, linked: list[tuple[SimilarityBatch, np.ndarray]]) -> None:
+        steps = Transitions.of(linked, self.inputs)
+        switches = _switch_weights(steps)
+        for start in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
+            checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
+            with torch.no_grad():
+                losses = self._losses(steps, checked)[0].numpy().astype(np.float64)
+            if losses.max() < _LEARNED:
+                return
+            # Half uniformly, a quarter from the switches and a quarter from the worst fitted.
+            quarter = UPDATES_PER_CHECK, BATCH_SIZE // 4
+            draws = np.hstack(
+                [
+                    self.rng.integers(len(steps), size=(UPDATES_PER_CHECK, BATCH_SIZE // 2)),
+                    self.rng.choice(len(steps), quarter, p=switches),
+                    self.rng.choice(
+                        checked, quarter, p=losses.clip(0, 2) / losses.clip(0, 2).sum()
+                    ),
+                ]
+            )
+            for update, chosen in enumerate(draws, start):
+                entropies, misses = self._losses(steps, chosen)
+                self.descend((entropies + 0.1 * misses).mean(), update / MAX_UPDATES)
+
+    def _losses(self, steps: Transitions, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The cross-entropy over codes, and the squared distance to the right one."""
+        distances = self._distances(steps.previous[chosen], steps.rows[chosen])
+        right = torch.from_numpy(steps.following[chosen] - 1)
+        entropies = cross_entropy(-self._sharpness * distances, right, reduction="none")
+        return entropies, distances.gather(1, right[:, None])[:, 0]
+
+    def _distances(self, previous: np.ndarray, rows: np.ndarray) -> Tensor:
+        """Squared, from the cell's output to each task's code: (rows, tasks)."""
+        states = self.cell(self.features(rows), torch.from_numpy(self._codes[previous]))
+        codes = torch.from_numpy(self._codes[START + 1 :])
+        return states.square().sum(1, keepdim=True) - 2 * states @ codes.T + codes.square().sum(1)
+
+    @torch.no_grad()
+    def _probabilities(self, rows: np.ndarray, previous: np.ndarray, at: np.ndarray) -> np.ndarray:
+        shares = (-self._sharpness * self._distances(previous, rows[at])).softmax(dim=1)
+        return np.pad(shares.numpy(), ((0, 0), (1, 0)))
+
+
+def _switch_weights(steps: Transitions) -> np.ndarray:
+    """Probabilities that favour each kind of switch alike, however rare."""
+    kinds = steps.previous * (steps.following.max() + 1) + steps.following
+    _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    weights = np.where(steps.previous != steps.following, 1 / counts[kind], 1e-12)
+    return weights / weights.sum()
+
+
+def _with_opening_group(batch: SimilarityBatch) -> SimilarityBatch:
+    """Steps before an episode's first judged one get a group, which joins the rest to START."""
+    judged = np.cumsum(batch.groups != UNJUDGED)
+    opening = judged == np.repeat(judged[batch.starts], batch.lengths)
+    return replace(batch, groups=np.where(opening, batch.group_count, batch.groups))

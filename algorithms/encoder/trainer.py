@@ -1,0 +1,54 @@
+"""The interface that `match`, `triplet` and `em` share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..experts.batch import SimilarityBatch
+from .block import Block
+from .cell import GatedCell
+from .inputs import Inputs
+from .settings import LearnerSettings
+
+Record = Callable[[dict[str, float]], None]
+UPDATES_PER_RECORD = 25
+
+
+class Trainer(ABC):
+    """Trains one cell over several rounds."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int,
+        settings: LearnerSettings,
+        rng: np.random.Generator,
+        record: Record,
+    ) -> None:
+        self.inputs, self.width, self.settings, self.rng = inputs, width, settings, rng
+        self.cell = GatedCell(inputs.size, width, settings.dimension)
+        self._optimiser = torch.optim.Adam(self.cell.parameters(), fused=True)
+        self._record = record
+        self._updates = 0
+
+    @abstractmethod
+    def fit(self, batches: list[SimilarityBatch]) -> Block:
+        """Train on for one round. `batches` are those of the last round, and then new ones."""
+
+    def features(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.inputs(rows))
+
+    def descend(self, loss: Tensor, progress: float, **figures: float) -> None:
+        """One update. The step size falls to a tenth over the last half of a round's `progress`."""
+        slowing = float(np.interp(progress, [0.5, 1], [1, 0.1]))
+        self._optimiser.param_groups[0]["lr"] = self.settings.learning_rate * slowing
+        self._optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.cell.parameters(), 1.0, foreach=True)
+        self._optimiser.step()
+        if self._updates % UPDATES_PER_RECORD == 0:
+            self._record({"loss": loss.item(), **figures})
+        self._updates += 1

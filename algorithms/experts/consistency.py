@@ -1,0 +1,67 @@
+"""What a batch shows about whether any encoder could reproduce its groups."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from .batch import UNJUDGED, SimilarityBatch
+
+_RESET = -2
+_ROWS_FOR_TREE = 10_000
+
+
+def history_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
+    """Steps whose group differs from that of other steps with the very same history."""
+    histories: dict[tuple[int, bytes], int] = {}
+    keys, history = [], _RESET
+    for time, row in zip(batch.times, _rows(batch, with_actions), strict=True):
+        history = histories.setdefault((history if time else _RESET, row), len(histories))
+        keys.append(history)
+    return _outvoted(keys, batch.groups)
+
+
+def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
+    """Steps that break equation 3: the same group and observation led to another group."""
+    previous = batch.before(batch.groups, _RESET)
+    keys = zip(previous.tolist(), _rows(batch, with_actions), strict=True)
+    return _outvoted(keys, np.where(previous == UNJUDGED, UNJUDGED, batch.groups))
+
+
+def depends_on_actions(batch: SimilarityBatch) -> bool:
+    """Whether seeing the action halves a decision tree's mistakes about the next group."""
+    previous = batch.before(batch.groups, _RESET)
+    usable = np.flatnonzero((previous != UNJUDGED) & (batch.groups != UNJUDGED))[:_ROWS_FOR_TREE]
+    blind = seeing = 0
+    # One tree per previous group, since group numbers have no order to split on.
+    for group in np.unique(previous[usable]):
+        rows = usable[previous[usable] == group]
+        observations, groups = batch.observations[rows], batch.groups[rows]
+        if len(rows) >= 20 and np.ptp(groups) > 0:
+            blind += _tree_mistakes(observations, groups)
+            seeing += _tree_mistakes(np.hstack([observations, batch.actions[rows]]), groups)
+    return blind > 2 * seeing + 5
+
+
+def _tree_mistakes(inputs: np.ndarray, groups: np.ndarray) -> int:
+    """Cross-validated over two halves."""
+    first = np.arange(len(groups)) < len(groups) // 2
+    mistakes = 0
+    for half in (first, ~first):
+        tree = DecisionTreeClassifier(random_state=0).fit(inputs[half], groups[half])
+        mistakes += int((tree.predict(inputs[~half]) != groups[~half]).sum())
+    return mistakes
+
+
+def _rows(batch: SimilarityBatch, with_actions: bool) -> Iterator[bytes]:
+    rows = np.hstack([batch.observations, batch.actions]) if with_actions else batch.observations
+    return (row.tobytes() for row in rows)
+
+
+def _outvoted(keys: Iterable[Hashable], groups: np.ndarray) -> int:
+    votes: dict[Hashable, Counter[int]] = defaultdict(Counter)
+    for key, group in zip(keys, groups.tolist(), strict=True):
+        if group != UNJUDGED:
+            votes[key][group] += 1
+    return sum(counts.total() - max(counts.values()) for counts in votes.values())

@@ -1,0 +1,20 @@
+"""Repeatable torch, without lasting changes to the caller's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+
+@contextmanager
+def repeatable_torch(seed: int) -> Iterator[None]:
+    """One thread, because sums then have one order, and networks this small gain nothing by more."""
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[]), threadpool_limits(1):
+            torch.set_num_threads(1)
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,55 @@
+"""The wrapper that makes a problem Markov, for any RL library."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs
+
+from ..algorithms.encoder.encoder import Encoder
+
+
+class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstructorArgs):
+    """Observations become one flat float32 Box: the observation, then the episode's embedding.
+
+    The observation is flattened as Gymnasium does it, so categories are one-hot. With `binned`,
+    it is given as the encoder reads it, with real numbers scaled and spread over soft bins.
+    Each wrapper keeps its own episode, so copies may share one encoder.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], encoder: Encoder, *, binned: bool = False) -> None:
+        RecordConstructorArgs.__init__(self, encoder=encoder, binned=binned, _disable_deepcopy=True)
+        super().__init__(env)
+        encoder.check_spaces(env.observation_space, env.action_space)
+        self._encoder, self._binned = encoder, binned
+        self._embedding = np.zeros(encoder.dimension, dtype=np.float32)
+        flat = spaces.flatten_space(env.observation_space)
+        assert isinstance(flat, spaces.Box)
+        low, high = encoder.inputs.observation.features.bounds if binned else (flat.low, flat.high)
+        ones = np.ones(encoder.dimension)
+        with np.errstate(over="ignore"):  # Bounds past float32 become infinite.
+            low, high = np.float32(np.append(low, -ones)), np.float32(np.append(high, ones))
+        self.observation_space = spaces.Box(low, high)
+
+    @property
+    def task(self) -> int:
+        """The encoder's number for the current task."""
+        return int(self._encoder.classify(self._embedding))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._embedding = np.zeros_like(self._embedding)
+        return self._observe(observation, None), info
+
+    def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._observe(observation, action), reward, terminated, truncated, info
+
+    def _observe(self, observation: Any, action: Any) -> np.ndarray:
+        seen, self._embedding = self._encoder.read(self._embedding, observation, action)
+        if not self._binned:
+            seen = np.asarray(spaces.flatten(self.env.observation_space, observation))
+        return np.concatenate([seen, self._embedding], dtype=np.float32)
