@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -23,15 +24,27 @@ class Route:
 @dataclass(slots=True)
 class _Place:
     episode: Route
+    trail: Sequence[Hashable]
+    """The task and observation before each of the episode's actions."""
     length: int
     visits: int = 0
+
+    def route(self, *, without_loops: bool) -> Route:
+        times: Sequence[int] = range(self.length)
+        if without_loops:
+            last_visit = {place: time for time, place in enumerate(self.trail[: self.length + 1])}
+            times = [last_visit[self.trail[0]]]
+            while times[-1] < self.length:
+                times.append(last_visit[self.trail[times[-1] + 1]])
+            times.pop()
+        return Route(self.episode.seed, [self.episode.actions[time] for time in times])
 
 
 class Routes:
     """The shortest known route to each observation under each task."""
 
     def __init__(self) -> None:
-        self._places: dict[Hashable, dict[bytes, _Place]] = defaultdict(dict)
+        self._places: dict[Hashable, dict[int, _Place]] = defaultdict(dict)
         self._steps: Counter[Hashable] = Counter()
 
     def __len__(self) -> int:
@@ -40,15 +53,16 @@ class Routes:
 
     def add(self, episode: Route, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]) -> None:
         """Note the task and observation before each action. A task of None is passed over."""
-        for length in range(len(episode.actions)):
-            if (task := tasks[length]) is None:
+        trail = [(tasks[time], crc32(rows[time].data)) for time in range(len(episode.actions))]
+        for length, (task, seen) in enumerate(trail):
+            if task is None:
                 continue
             self._steps[task] += 1
             places = self._places[task]
-            place = places.setdefault(rows[length].tobytes(), _Place(episode, length))
+            place = places.setdefault(seen, _Place(episode, trail, length))
             place.visits += 1
             if length < place.length:
-                place.episode, place.length = episode, length
+                place.episode, place.trail, place.length = episode, trail, length
             # Observations that never repeat would otherwise fill the memory.
             if len(places) > PLACES_PER_TASK:
                 nearest = sorted(places.items(), key=lambda item: item[1].length)
@@ -61,7 +75,8 @@ class Routes:
         places = list(self._places[task].values())
         place = places[_favour_rare([place.visits for place in places], rng)]
         place.visits += 1
-        return Route(place.episode.seed, place.episode.actions[: place.length])
+        # Cutting loops may lead astray where chance plays a part, so only half of the draws do.
+        return place.route(without_loops=rng.random() < 0.5)
 
 
 def _favour_rare(counts: list[int], rng: np.random.Generator) -> int:

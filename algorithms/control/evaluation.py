@@ -1,0 +1,71 @@
+"""Greedy episodes on given seeds, and when to stop training on what they show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .explorer import Greedy, View
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: np.ndarray
+    """(episodes,), undiscounted."""
+    switches: np.ndarray
+    """(episodes,): how often the task changed."""
+    steps: int
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float:
+        return float(self.returns.std() / np.sqrt(max(len(self.returns) - 1, 1)))
+
+
+def evaluate(
+    envs: Sequence[View], greedy: Greedy, memory_size: int, seeds: Sequence[int]
+) -> Evaluation:
+    """One episode per seed, as many at a time as there are environments."""
+    returns, switches, steps = np.zeros(len(seeds)), np.zeros(len(seeds)), 0
+    first_action = int(envs[0].action_space.start)
+    for first in range(0, len(seeds), len(envs)):
+        running = list(zip(range(first, len(seeds)), envs, strict=False))
+        rows = [env.reset(seed=seeds[episode])[0] for episode, env in running]
+        tasks = {episode: env.task for episode, env in running}
+        memories = np.zeros((len(running), memory_size), dtype=np.float32)
+        while running:
+            actions, memories = greedy(np.array(rows), memories)
+            steps += len(running)
+            going_on = []
+            for at, (episode, env) in enumerate(running):
+                rows[at], reward, terminated, truncated, _ = env.step(first_action + int(actions[at]))
+                returns[episode] += reward
+                before, tasks[episode] = tasks[episode], env.task
+                switches[episode] += before != tasks[episode]
+                if not (terminated or truncated):
+                    going_on.append(at)
+            running, rows = [running[at] for at in going_on], [rows[at] for at in going_on]
+            memories = memories[going_on]
+    return Evaluation(returns, switches, steps)
+
+
+class Plateau:
+    """Tells when the return has stopped rising. Until it has risen at all, it never has."""
+
+    LEAST_GAIN = 0.005
+    """As a share of the rise so far."""
+
+    def __init__(self, untrained: float, patience: int) -> None:
+        self._untrained = self._bar = untrained
+        self._patience, self._tasks, self._gained_at = patience, 0, 0
+
+    def reached(self, steps: int, mean_return: float, tasks_found: int) -> bool:
+        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self._untrained):
+            self._bar, self._gained_at = mean_return, steps
+        if tasks_found > self._tasks:
+            self._tasks, self._gained_at = tasks_found, steps
+        waited = steps - self._gained_at
+        return self._bar > self._untrained and waited >= max(self._patience, self._gained_at)

@@ -1,0 +1,173 @@
+"""RLlib's DQN, fed from NumPy rings.
+
+The module, the loss, the learner and the target updates are RLlib's. Its env runners and episode
+buffers are not used: they take most of its time, and cannot follow routes or weigh rare steps.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.algorithms.dqn import DQN, DQNConfig
+from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+from ray.rllib.core import DEFAULT_MODULE_ID, Columns
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
+
+from ..algorithms.control.explorer import ENVS, Explorer, View
+from ..algorithms.control.q_policy import QPolicy
+from ..algorithms.control.replay import Replay, Steps
+from ..algorithms.control.settings import DqnSettings
+
+STEPS_PER_ITERATION = 512
+LSTM_SIZE = 64
+SEQUENCE_LENGTH = 16
+
+
+class GapLearner(DQNTorchLearner):
+    """Adds advantage learning (Bellemare et al., 2016) to the DQN loss.
+
+    With a discount near 1, the best action leads by less than a network's error. Charging each
+    action a share of its shortfall widens that lead, and leaves the best action as it is.
+    """
+
+    def compute_loss_for_module(self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any) -> Any:
+        values = fwd_out[QF_PREDS].detach()
+        taken = values.gather(-1, batch[Columns.ACTIONS][..., None])[..., 0]
+        charge = config.learner_config_dict["gap"] * (values.amax(dim=-1) - taken)
+        batch = {**batch, Columns.REWARDS: batch[Columns.REWARDS] - charge}
+        return super().compute_loss_for_module(
+            module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
+        )
+
+    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
+        parameters = self.get_parameters(self.module[module_id])
+        self.register_optimizer(
+            module_id=module_id,
+            optimizer=torch.optim.Adam(parameters, fused=True),
+            params=parameters,
+            lr_or_lr_schedule=config.lr,
+        )
+
+
+class RingDQN(DQN):
+    """Each `train()` explores for STEPS_PER_ITERATION steps, then updates from the replay."""
+
+    def __init__(
+        self, envs: Sequence[View], settings: DqnSettings, rng: np.random.Generator, *, recurrent: bool
+    ) -> None:
+        self.memory_size = 2 * LSTM_SIZE if recurrent else 0
+        self.explorer = Explorer(envs, self.memory_size, rng)
+        self.steps = self._updates = 0
+        self._settings, self._rng, self._first_action = settings, rng, envs[0].action_space.start
+        self._replay: Replay | None = None
+        self._largest_reward = 0.0
+        super().__init__(_config(envs[0], settings, recurrent))
+        self._learner = self.learner_group._learner
+        self._module = self._learner.module[DEFAULT_MODULE_ID]
+
+    def training_step(self) -> None:
+        for _ in range(STEPS_PER_ITERATION // ENVS):
+            steps = self.explorer.step(self.greedy)
+            self._replay = self._replay or Replay(steps)
+            self._replay.add(steps)
+            self._largest_reward = max(self._largest_reward, np.abs(steps.rewards).max())
+        self.steps += STEPS_PER_ITERATION
+        assert self._replay is not None
+        length = SEQUENCE_LENGTH if self.memory_size else 1
+        updates = STEPS_PER_ITERATION // self._settings.steps_per_update
+        shape = updates, self._settings.batch_size // length
+        runs, masks = self._replay.sample(shape, length, self._rng)
+        for *fields, mask in zip(*runs, masks, strict=True):
+            self._updates += 1
+            self._learner.update(
+                self._batch(Steps(*fields), mask),
+                # The learner's clock for target updates.
+                timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._updates},
+                _no_metrics_reduce=True,
+            )
+        self._learner.metrics.reduce()
+
+    @torch.no_grad()
+    def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        batch: dict[str, Any] = {Columns.OBS: torch.from_numpy(inputs)}
+        if self.memory_size:
+            batch = {Columns.OBS: batch[Columns.OBS][:, None], Columns.STATE_IN: _state(memories)}
+        found = self._module.compute_q_values(batch)
+        if self.memory_size:
+            state = found[Columns.STATE_OUT]
+            memories = torch.cat([state["h"], state["c"]], dim=-1)[:, 0].numpy()
+        return found[QF_PREDS].argmax(dim=-1).flatten().numpy(), memories
+
+    def q_policy(self) -> QPolicy:
+        """A copy of the feed-forward policy. The value head does not affect the best action."""
+        parts = [*self._module.encoder.modules(), *self._module.af.modules()]
+        linear = [part for part in parts if isinstance(part, torch.nn.Linear)]
+        layers = [(at.weight.numpy(force=True).copy(), at.bias.numpy(force=True).copy()) for at in linear]
+        return QPolicy(layers, int(self._first_action))
+
+    def restore_env_runners(self, env_runner_group: Any) -> list[int]:
+        return []
+
+    def _setup_logdir(self) -> None:
+        """RLlib would leave an empty folder in ~/ray_results."""
+        self._logdir = tempfile.gettempdir()
+
+    def _batch(self, steps: Steps, mask: np.ndarray) -> MultiAgentBatch:
+        ones = np.ones(mask.shape, dtype=np.float32)
+        columns = {
+            Columns.OBS: steps.observations,
+            Columns.ACTIONS: steps.actions,
+            Columns.REWARDS: np.float32(steps.rewards / (self._largest_reward or 1)),
+            Columns.NEXT_OBS: steps.next_observations,
+            Columns.TERMINATEDS: steps.terminated,
+            "n_step": ones,
+            "weights": ones,
+        }
+        if self.memory_size:
+            batch = {name: torch.from_numpy(values) for name, values in columns.items()} | {
+                Columns.LOSS_MASK: torch.from_numpy(mask),
+                Columns.STATE_IN: _state(steps.memories[:, 0]),
+                Columns.NEXT_STATE_IN: _state(steps.next_memories[:, 0]),
+            }
+        else:
+            batch = {name: torch.from_numpy(values[:, 0]) for name, values in columns.items()}
+        return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(batch)}, env_steps=mask.size)
+
+
+def _state(memories: np.ndarray) -> dict[str, torch.Tensor]:
+    return dict(zip("hc", torch.from_numpy(memories)[:, None].chunk(2, dim=-1), strict=True))
+
+
+def _config(env: View, settings: DqnSettings, recurrent: bool) -> DQNConfig:
+    model = DefaultModelConfig(
+        fcnet_hiddens=[settings.width] * (1 if recurrent else 2),
+        fcnet_activation="relu",
+        head_fcnet_hiddens=[settings.width] if recurrent else [],
+        use_lstm=recurrent,
+        lstm_cell_size=LSTM_SIZE,
+        max_seq_len=SEQUENCE_LENGTH,
+    )
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    config = (
+        DQNConfig()
+        .environment(**spaces)
+        .rl_module(rl_module_spec=RLModuleSpec(**spaces), model_config=model)
+        .learners(learner_class=GapLearner, learner_config_dict={"gap": settings.gap})
+        .training(
+            gamma=settings.gamma,
+            lr=settings.learning_rate,
+            target_network_update_freq=settings.updates_per_target,
+            grad_clip=None,
+            replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 1},
+        )
+        .framework(torch_skip_nan_gradients=True)
+        .reporting(min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0, log_gradients=False)
+    )
+    config._is_online = False  # Builds no env runners.
+    return config
