@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
+from wayfold.envs.branching import Courier
 from wayfold.envs.grid import Grid
 
 EIGHT_TARGETS = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
@@ -166,3 +167,8 @@ class Office(gym.Env):
 
 def office():
     return TimeLimit(Office(), 1_000)
+
+
+def noisy_courier():
+    """Slips and sensor noise together, so that no step repeats and outcomes vary."""
+    return Noisy(TimeLimit(Courier(), 150))

@@ -69,7 +69,7 @@ class RingDQN(DQN):
         self._largest_reward = 0.0
         super().__init__(_config(envs[0], settings, recurrent))
         self._learner = self.learner_group._learner
-        self._module = self._learner.module[DEFAULT_MODULE_ID]
+        self.module = self._learner.module[DEFAULT_MODULE_ID]
 
     def training_step(self) -> None:
         for _ in range(STEPS_PER_ITERATION // ENVS):
@@ -98,7 +98,7 @@ class RingDQN(DQN):
         batch: dict[str, Any] = {Columns.OBS: torch.from_numpy(inputs)}
         if self.memory_size:
             batch = {Columns.OBS: batch[Columns.OBS][:, None], Columns.STATE_IN: _state(memories)}
-        found = self._module.compute_q_values(batch)
+        found = self.module.compute_q_values(batch)
         if self.memory_size:
             state = found[Columns.STATE_OUT]
             memories = torch.cat([state["h"], state["c"]], dim=-1)[:, 0].numpy()
@@ -106,7 +106,7 @@ class RingDQN(DQN):
 
     def q_policy(self) -> QPolicy:
         """A copy of the feed-forward policy. The value head does not affect the best action."""
-        parts = [*self._module.encoder.modules(), *self._module.af.modules()]
+        parts = [*self.module.encoder.modules(), *self.module.af.modules()]
         linear = [part for part in parts if isinstance(part, torch.nn.Linear)]
         layers = [(at.weight.numpy(force=True).copy(), at.bias.numpy(force=True).copy()) for at in linear]
         return QPolicy(layers, int(self._first_action))

@@ -1,17 +1,88 @@
 """Training DQN on a view of an environment, and keeping its best evaluated policy."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..algorithms.control.evaluation import Plateau, evaluate
+from ..algorithms.control.evaluation import Evaluation, Plateau, evaluate
 from ..algorithms.control.explorer import ENVS, View
 from ..algorithms.control.q_policy import QPolicy
 from ..algorithms.control.routes import new_seed
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.seeding import repeatable_torch
-from ..progress import report_progress
 from .dqn import RingDQN
 
 STEPS_PER_EVALUATION = 4_096
+"""Or more where episodes are long, so that evaluating does not take most of the time."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    policy: QPolicy | None
+    """None for a recurrent network, which is only compared."""
+    test: Evaluation
+    """Of the best policy, on episodes that played no part in picking it."""
+    steps: int
+    curve: list[tuple[int, float]]
+    """The steps and the mean return at each evaluation."""
+
+
+@dataclass(frozen=True)
+class PolicyLearning:
+    make_view: Callable[[], View]
+    settings: DqnSettings
+    seed: int
+    recurrent: bool = False
+    budget: int | None = None
+    """Train for just this many steps. Unset, until the return stops rising."""
+    make_scored_view: Callable[[], View] | None = None
+    """A view for evaluating alone, if its task switches are counted in another way."""
+
+    def run(self, on_evaluation: Callable[[int, float], None] = lambda *_: None) -> Learned:
+        with repeatable_torch(self.seed), ExitStack() as stack:
+            exploring, scored = (
+                [stack.enter_context(closing(make())) for _ in range(ENVS)]
+                for make in (self.make_view, self.make_scored_view or self.make_view)
+            )
+            rng = np.random.default_rng(self.seed)
+            test_seeds = [new_seed(rng) for _ in range(self.settings.test_episodes)]
+            seeds = [new_seed(rng) for _ in range(self.settings.evaluation_episodes)]
+            dqn = RingDQN(exploring, self.settings, rng, recurrent=self.recurrent)
+            stack.callback(dqn.stop)
+
+            curve = self._train(
+                dqn, lambda: evaluate(scored, dqn.greedy, dqn.memory_size, seeds), on_evaluation
+            )
+            policy = None if self.recurrent else dqn.q_policy()
+            greedy = policy.greedy if policy else dqn.greedy
+            test = evaluate(scored, greedy, dqn.memory_size, test_seeds)
+            return Learned(policy, test, dqn.steps, curve)
+
+    def _train(
+        self,
+        dqn: RingDQN,
+        score: Callable[[], Evaluation],
+        on_evaluation: Callable[[int, float], None],
+    ) -> list[tuple[int, float]]:
+        """Leaves the best evaluated weights in place."""
+        limit = self.budget or self.settings.max_steps
+        found = score()
+        plateau = Plateau(found.mean, self.settings.patience)
+        curve: list[tuple[int, float]] = []
+        while True:
+            curve.append((dqn.steps, found.mean))
+            on_evaluation(*curve[-1])
+            # A tie goes to the later policy, which has learned more about other episodes.
+            if found.mean >= max(mean for _, mean in curve):
+                best = deepcopy(dqn.module.state_dict())
+            is_flat = plateau.reached(dqn.steps, found.mean, len(dqn.explorer.routes))
+            if dqn.steps >= limit or (is_flat and not self.budget):
+                dqn.module.load_state_dict(best)
+                return curve
+            until = min(limit, dqn.steps + max(STEPS_PER_EVALUATION, found.steps // 2))
+            while dqn.steps < until:
+                dqn.train()
+            found = score()

@@ -1,7 +1,9 @@
 """Exploring environments side by side, to fill the replay."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
+from zlib import crc32
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from .replay import Steps
 from .routes import Route, Routes, new_seed
 
 ENVS = 16
-EPSILONS = np.geomspace(1, 0.02, ENVS)
-"""One for each environment, as in Ape-X (Horgan et al., 2018), so no schedule needs tuning."""
-MAX_REPEATS = 8
+EPSILONS = np.geomspace(0.6, 0.02, ENVS // 2)
+"""One for each player, as in Ape-X (Horgan et al., 2018), so no schedule needs tuning."""
+SCOUTING_STEPS = 32
+"""How far a scout goes past its route's end, or as far as the route is long."""
+_COUNTERS = 2**20
 
 Greedy = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Observations and memories, one row each -> actions counted from 0, and the next memories."""
@@ -31,51 +35,100 @@ class View(Protocol):
 
 
 class Explorer:
-    """Epsilon-greedy episodes, half of which first follow a route to a rarely seen place."""
+    """Half of the environments play epsilon-greedily, and the others scout."""
 
     def __init__(self, envs: Sequence[View], memory_size: int, rng: np.random.Generator) -> None:
         self.routes = Routes()
-        pairs = zip(envs, EPSILONS, strict=True)
-        self._walkers = [_Walker(env, epsilon, self.routes, rng) for env, epsilon in pairs]
+        tries = np.zeros((_COUNTERS // envs[0].action_space.n, envs[0].action_space.n), np.int32)
+        pairs = zip(envs, EPSILONS, strict=False)
+        self._walkers: list[_Walker] = [
+            *(_Player(env, self.routes, rng, epsilon) for env, epsilon in pairs),
+            *(_Scout(env, self.routes, rng, tries) for env in envs[len(EPSILONS) :]),
+        ]
         self._memories = np.zeros((len(envs), memory_size), dtype=np.float32)
 
     def step(self, greedy: Greedy) -> Steps:
         observations = np.array([walker.rows[-1] for walker in self._walkers])
-        tasks = np.array([walker.tasks[-1] for walker in self._walkers])
         best, next_memories = greedy(observations, self._memories)
         taken = map(_Walker.step, self._walkers, best.tolist())
-        actions, rewards, following, terminated, ended = map(np.array, zip(*taken, strict=True))
-        memories, self._memories = self._memories, next_memories * ~ended[:, None]
-        return Steps(
-            observations, actions, rewards, following, terminated, ended, tasks, memories, next_memories
-        )
+        columns = [np.array(column) for column in zip(*taken, strict=True)]
+        steps = Steps._make([*columns, self._memories, next_memories])
+        self._memories = next_memories * ~steps.ended[:, None]
+        return steps
 
 
-class _Walker:
-    def __init__(self, env: View, epsilon: float, routes: Routes, rng: np.random.Generator) -> None:
-        self._env, self._epsilon, self._routes, self._rng = env, epsilon, routes, rng
+class _Walker(ABC):
+    """Some of its episodes first follow a route to a rarely seen place."""
+
+    returning_share: float
+
+    def __init__(self, env: View, routes: Routes, rng: np.random.Generator) -> None:
+        self._env, self._routes, self._rng = env, routes, rng
         self._first_action = int(env.action_space.start)
         self._restart()
 
-    def step(self, best: int) -> tuple[int, float, np.ndarray, bool, bool]:
-        if not self._planned and self._rng.random() < self._epsilon:
-            # Repeats carry a random walk further (Dabney et al., 2021).
-            repeats = min(self._rng.zipf(2.5), MAX_REPEATS)
-            self._planned = [int(self._rng.integers(self._env.action_space.n))] * repeats
-        action = self._planned.pop() if self._planned else best
+    @abstractmethod
+    def choose(self, best: int) -> int: ...
+
+    def gives_up(self) -> bool:
+        return False
+
+    def step(self, best: int) -> tuple[Any, ...]:
+        """One row of `Steps`, up to the memories."""
+        time = len(self._actions)
+        on_route = time < len(self._route.actions)
+        action = self._route.actions[time] if on_route else self.choose(best)
         row, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
         self._actions.append(action)
         self.rows.append(row)
-        self.tasks.append(self._env.task)
-        if terminated or truncated:
-            self._routes.add(Route(self._seed, self._actions), self.tasks, self.rows)
+        self._tasks.append(self._env.task)
+        ended = terminated or truncated or self.gives_up()
+        step = self.rows[-2], action, reward, row, terminated, ended, *self._tasks[-2:]
+        if ended:
+            self._routes.add(Route(self._route.seed, self._actions), self._tasks, self.rows)
             self._restart()
-        return action, reward, row, terminated, terminated or truncated
+        return step
 
     def _restart(self) -> None:
-        returning = len(self._routes) > 0 and self._rng.random() < 0.5
-        route = self._routes.draw(self._rng) if returning else Route(new_seed(self._rng))
-        self._seed, self._planned = route.seed, list(reversed(route.actions))
+        returning = len(self._routes) > 0 and self._rng.random() < self.returning_share
+        self._route = self._routes.draw(self._rng) if returning else Route(new_seed(self._rng))
         self._actions: list[int] = []
-        self.rows = [self._env.reset(seed=route.seed)[0]]
-        self.tasks = [self._env.task]
+        self.rows = [self._env.reset(seed=self._route.seed)[0]]
+        self._tasks = [self._env.task]
+
+
+class _Player(_Walker):
+    returning_share = 0.3
+
+    def __init__(self, env: View, routes: Routes, rng: np.random.Generator, epsilon: float) -> None:
+        super().__init__(env, routes, rng)
+        self._epsilon = epsilon
+
+    def choose(self, best: int) -> int:
+        is_random = self._rng.random() < self._epsilon
+        return int(self._rng.integers(self._env.action_space.n)) if is_random else best
+
+
+class _Scout(_Walker):
+    """Takes the action that scouts have tried least after the same observation."""
+
+    returning_share = 0.9
+
+    def __init__(
+        self, env: View, routes: Routes, rng: np.random.Generator, tries: np.ndarray
+    ) -> None:
+        super().__init__(env, routes, rng)
+        self._tries = tries
+
+    def choose(self, best: int) -> int:
+        tries = self._tries[crc32(self.rows[-1].data) % len(self._tries)]
+        ranks = tries + self._rng.random(len(tries)) / 2
+        # Among equals it tends to keep going, which carries it further than a random walk.
+        ranks[self._actions[-1:]] -= 0.15
+        action = int(ranks.argmin())
+        tries[action] += 1
+        return action
+
+    def gives_up(self) -> bool:
+        followed = len(self._route.actions)
+        return len(self._actions) >= followed + max(SCOUTING_STEPS, followed)

@@ -7,6 +7,8 @@ import numpy as np
 
 MAX_BYTES = 256 * 2**20
 MAX_STEPS = 200_000
+BALANCE = 0.7
+"""At 1 every kind of step would be drawn equally often, and at 0 every distinct step."""
 
 
 class Steps(NamedTuple):
@@ -20,6 +22,7 @@ class Steps(NamedTuple):
     ended: np.ndarray
     """Terminated or truncated."""
     tasks: np.ndarray
+    next_tasks: np.ndarray
     memories: np.ndarray
     """A recurrent policy's state before the observation. Other policies have no columns here."""
     next_memories: np.ndarray
@@ -33,6 +36,8 @@ class Replay:
         self._span = min(MAX_STEPS // self._envs, MAX_BYTES // sum(a.nbytes for a in example))
         self._rings = Steps(*(np.zeros((self._span, *a.shape), a.dtype) for a in example))
         self._keys = np.zeros((self._span, self._envs), dtype=np.uint32)
+        self._kinds = np.zeros_like(self._keys)
+        self._kind_numbers: dict[tuple[int, int, bool], int] = {}
         self._added = 0
 
     def add(self, steps: Steps) -> None:
@@ -42,6 +47,9 @@ class Replay:
             ring[slot] = values
         pairs = zip(steps.observations, steps.actions.tolist(), strict=True)
         self._keys[slot] = [crc32(seen.data, action) for seen, action in pairs]
+        kinds = zip(steps.tasks, steps.next_tasks, steps.terminated, strict=True)
+        numbers = self._kind_numbers
+        self._kinds[slot] = [numbers.setdefault(kind, len(numbers)) for kind in kinds]
         self._added += 1
 
     def sample(
@@ -56,9 +64,16 @@ class Replay:
         return steps, recorded & (steps.ended.cumsum(axis=-1) == steps.ended)
 
     def _weights(self) -> np.ndarray:
-        """Each distinct observation and action weighs alike, and rare tasks somewhat more."""
-        keys, tasks = self._keys[: self._added].ravel(), self._rings.tasks[: self._added].ravel()
+        """Distinct steps weigh alike within a kind: a task, the next one, and whether it ends.
+
+        Rare kinds weigh more. Only the few switches tie one task's values to the next one's, and
+        under uniform replay those values drift apart until the policy collapses.
+        """
+        keys, kinds = self._keys[: self._added].ravel(), self._kinds[: self._added].ravel()
         buckets = keys % (4 * len(keys) + 1)
-        weights = 1 / np.bincount(buckets)[buckets]
-        weights /= np.sqrt(np.bincount(tasks, weights)[tasks])
+        repeats = np.bincount(buckets)[buckets]
+        weights = 1 / repeats
+        weights /= np.bincount(kinds, weights)[kinds] ** BALANCE
+        # Outcomes of one observation and action share a weight, which keeps their true odds.
+        weights = np.bincount(buckets, weights)[buckets] / repeats
         return weights / weights.sum()

@@ -1,5 +1,6 @@
 """A trained trajectory encoder. It needs NumPy alone, and holds no episode's state."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,10 @@ class Encoder:
     @property
     def dimension(self) -> int:
         return sum(block.dimension for block in self.blocks)
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(len(block.centroids) for block in self.blocks)
 
     @property
     def uses_actions(self) -> bool:
@@ -74,6 +79,11 @@ class Encoder:
     def embed_rows(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """As `embed`, for episodes that are laid end to end."""
         return np.hstack([block.run(self.inputs, rows, lengths) for block in self.blocks])
+
+    def unsnapped(self, rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """The cells' own outputs after one step from each of the `previous` embeddings."""
+        features = self.inputs(rows)
+        return np.hstack([block.cell(features, previous[:, at]) for block, at in self._slices])
 
     def classify(self, embeddings: np.ndarray) -> np.ndarray:
         """(..., dimension) -> (...,): the number of each combination of the blocks' tasks."""

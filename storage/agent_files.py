@@ -1,0 +1,79 @@
+"""An agent's encoder and policy on disk. docs/runs.md describes both formats."""
+
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..algorithms.control.agent import Agent
+from ..algorithms.control.q_policy import QPolicy
+from ..algorithms.encoder.block import Block
+from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.features import Features
+from ..algorithms.encoder.inputs import Channel, Inputs
+from ..algorithms.layout import Layout, Part
+from ..errors import WayfoldError
+from .run_folder import read_result
+from .tensors import reading_tensors, write_tensors
+
+ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
+POLICY, POLICY_FORMAT = "policy.safetensors", 1
+
+
+def write_encoder(folder: Path, encoder: Encoder) -> None:
+    channels = {name: channel for name, channel in vars(encoder.inputs).items() if channel}
+    groups = {name: asdict(channel.features) for name, channel in channels.items()}
+    for number, block in enumerate(encoder.blocks):
+        groups[f"block{number}"] = {**block.weights, "centroids": block.centroids}
+    description = {
+        "layouts": {name: asdict(channel.layout)["parts"] for name, channel in channels.items()},
+        "blocks": [{"snaps": block.snaps} for block in encoder.blocks],
+    }
+    arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
+    write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
+
+
+def read_encoder(run: str | PathLike[str]) -> Encoder:
+    result = read_result(run)
+    if ENCODER not in result["files"]:
+        raise WayfoldError(
+            f"{run} is a `{result['command']}` run, with no encoder. Give a `train` run."
+        )
+    with reading_tensors(Path(run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
+        channels = {
+            name: Channel(
+                Layout(tuple(Part(**part) for part in parts)), Features(**_group(arrays, name))
+            )
+            for name, parts in description["layouts"].items()
+        }
+        blocks = []
+        for number, block in enumerate(description["blocks"]):
+            weights = _group(arrays, f"block{number}")
+            blocks.append(Block(weights, weights.pop("centroids"), block["snaps"]))
+        return Encoder(Inputs(**channels), blocks)
+
+
+def write_policy(folder: Path, policy: QPolicy) -> None:
+    arrays = {}
+    for depth, (weight, bias) in enumerate(policy.layers):
+        arrays |= {f"layer{depth}/weight": weight, f"layer{depth}/bias": bias}
+    description = {"kind": "dqn", "layers": len(policy.layers), "first_action": policy.first_action}
+    write_tensors(folder / POLICY, POLICY_FORMAT, description, arrays)
+
+
+def read_agent(run: str | PathLike[str]) -> Agent:
+    encoder = read_encoder(run)
+    if POLICY not in read_result(run)["files"]:
+        return Agent(encoder, None)
+    with reading_tensors(Path(run) / POLICY, POLICY_FORMAT) as (description, arrays):
+        layers = [
+            (arrays[f"layer{depth}/weight"], arrays[f"layer{depth}/bias"])
+            for depth in range(description["layers"])
+        ]
+        return Agent(encoder, QPolicy(layers, description["first_action"]))
+
+
+def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    prefix = f"{group}/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
