@@ -24,6 +24,7 @@ STATES_PER_FEATURE = 12
 VISITS_PER_STATE = 15
 SWEEPS = 30  # after each round of merges
 JUDGED = tuple(range(16, SWEEPS + 1, 2))  # the sweeps whose draws are scored
+TOLERANCE = 0.01  # nats a visit that a simpler start may lose, beyond one standard error
 PATIENCE = 2  # single merges that may fail
 CHUNK = 100_000
 
@@ -56,7 +57,7 @@ def starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Gener
         trial = _try(pilot, _merge(current, merges, failures), sample, held, hyper, rng)
         loss = best.fit - trial.fit
         smaller = len(np.unique(trial.states)) < left
-        if smaller and loss.mean() <= TOL * loss.std() / np.sqrt(len(loss)):
+        if smaller and loss.mean() <= TOLERANCE + loss.std() / np.sqrt(len(loss)):
             current, failures = trial, 0
             best = trial if loss.mean() < 0 else best
         elif merges > 1:
@@ -65,7 +66,6 @@ def starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Gener
             failures += 1
     return _extend(current.states, pilot, corpus, hyper)
 
-TOL=1.0
 
 def _try(
     pilot: Corpus,
