@@ -9,8 +9,12 @@ from .run_folder import read_result
 
 
 def load(run: str | PathLike[str]) -> Any:
-    """The model in a run's folder. For `train` and `compare`, that is an `Agent`."""
+    """A run's model. `train` and `compare` give an `Agent`, `fit` a `MovementModel`."""
     command = read_result(run).get("command")
     if command in ("train", "compare"):
         return read_agent(run)
+    if command == "fit":
+        from .movement_files import read_fit  # loads numba and DuckDB, which an agent does without
+
+        return read_fit(run).model
     raise WayfoldError(f"{run} is a `{command}` run, which holds no model to load.")

@@ -36,6 +36,11 @@ def is_path(source: Source) -> bool:
     return isinstance(source, str | PathLike)
 
 
+def is_track_format(path: Path) -> bool:
+    """Whether the file is of a kind that only ever holds raw tracks."""
+    return path.suffix.lower() == ".gpx" or petrack_comments(path) is not None
+
+
 def describe(source: Source) -> str:
     return str(Path(source)) if is_path(source) else "the table"
 

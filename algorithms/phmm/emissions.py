@@ -21,11 +21,20 @@ class Prior(NamedTuple):
     mean_visits: float = 0.2  # and how many the belief that the mean is 0
 
 
-def statistics(features: NDArray, blur: NDArray) -> NDArray:
+def statistics(features: NDArray, blur: NDArray, dtype: type = np.float64) -> NDArray:
     """(N, D) features and (D,) variances to (N, P): 1, each feature, each product of two."""
-    rows, columns = np.triu_indices(features.shape[1])
-    products = features[:, rows] * features[:, columns] + np.diag(blur)[rows, columns]
-    return np.column_stack([np.ones(len(features)), features, products])
+    size = features.shape[1]
+    found: NDArray = np.ones((len(features), n_statistics(size)), dtype=dtype)
+    found[:, 1 : 1 + size], at = features, 1 + size
+    for row in range(size):
+        found[:, at : at + size - row] = features[:, row, None] * features[:, row:]
+        found[:, at] += blur[row]
+        at += size - row
+    return found
+
+
+def n_statistics(n_features: int) -> int:
+    return (n_features + 1) * (n_features + 2) // 2
 
 
 @kernel

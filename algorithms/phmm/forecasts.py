@@ -1,5 +1,6 @@
 """Forecasts for many visits at once, and their scores."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Scores(NamedTuple):
     particle_share: NDArray[np.float64]
 
 
+@cache
 def particle_uniforms(horizons: int) -> NDArray:
     """(horizons, particles, 2) evenly spread numbers. Asking for more changes none before them."""
     points = qmc.Sobol(2 * MAX_HORIZON, seed=0).random(PARTICLES)

@@ -77,10 +77,13 @@ def index_corpus(
     visits = Visits(
         history=history,
         event=event,
-        step=sequences.steps,
-        statistics=statistics(sequences.features, blur).astype(np.float32),
+        step=sequences.steps.view(),
+        statistics=statistics(sequences.features, blur, np.float32),
         history_starts=np.cumsum([0, *map(len, keys)]),
         n_events=n_events,
         n_moves=len(moves),
     )
+    # Ray's shared arrays are read-only, and numba would compile everything again for those.
+    for array in (visits.history, visits.event, visits.step, visits.statistics, visits.history_starts):
+        array.flags.writeable = False
     return Corpus(visits, sequences, np.concatenate(keys), moves, addresses, blur)

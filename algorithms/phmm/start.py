@@ -15,7 +15,7 @@ from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
 from .histories import Corpus, index_corpus
 from .posterior import summarise_draws
-from .sampler import Hyperparameters, advance, new_chain
+from .sampler import Chain, Hyperparameters, advance, new_chain
 from .sequences import Sequences
 
 SAMPLE = 8000  # visits
@@ -35,7 +35,21 @@ class _Trial(NamedTuple):
     fit: NDArray  # of each held-out visit
 
 
-def starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> NDArray:
+def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> Chain:
+    return new_chain(corpus.visits, _starting_states(corpus, hyper, rng), hyper, rng)
+
+
+def widen_chain(
+    chain: Chain, part: Corpus, whole: Corpus, added: NDArray[np.bool_], hyper: Hyperparameters
+) -> Chain:
+    """Carry a chain on `part` over to `whole`, which also has the `added` visits."""
+    states = _best_fitting(part, chain.draw.seating.states, whole, hyper)
+    states[~added] = chain.draw.seating.states
+    seating = new_chain(whole.visits, states, hyper, chain.rng).draw.seating
+    return Chain(chain.draw._replace(seating=seating), chain.rng)
+
+
+def _starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> NDArray:
     sample = corpus.sequences.sample(SAMPLE, rng)
     held = sample.held_out(HELD_OUT, rng)
     training = sample.select(~held)
@@ -64,7 +78,7 @@ def starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Gener
             merges //= 2
         else:
             failures += 1
-    return _extend(current.states, pilot, corpus, hyper)
+    return _best_fitting(pilot, current.states, corpus, hyper)
 
 
 def _try(
@@ -101,8 +115,8 @@ def _merge(trial: _Trial, merges: int, skip: int) -> NDArray:
     return target[trial.states]
 
 
-def _extend(states: NDArray, pilot: Corpus, corpus: Corpus, hyper: Hyperparameters) -> NDArray:
-    """Give every visit the state that fits its features best."""
+def _best_fitting(pilot: Corpus, states: NDArray, corpus: Corpus, hyper: Hyperparameters) -> NDArray:
+    """For each visit of `corpus`, the pilot's state that fits its features best."""
     totals = totals_by_state(pilot.visits.statistics, states, hyper.n_states)
     totals = totals[totals[:, 0] > 0]
     coefficients = expected_coefficients(totals, hyper.emission)

@@ -1,0 +1,145 @@
+"""`wayfold fit`: movement patterns and a next-cell model, from visits or raw tracks."""
+
+from os import PathLike, fspath
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from ..algorithms.phmm.diagnostics import disagreeing
+from ..algorithms.phmm.findings import Findings
+from ..algorithms.phmm.model import MovementModel
+from ..algorithms.phmm.sequences import Sequences
+from ..errors import WayfoldError
+from ..progress import log
+from ..reports.movement import movement_report
+from ..reports.pattern_words import describe_patterns
+from ..settings import Config
+from ..storage.movement_files import SavedFit, write_fit
+from ..storage.run_folder import FinishedRun, new_run
+from ..storage.tables import write_table
+from ..storage.visit_files import read_all_visits
+from ..tracks.grid import addresses
+from ..tracks.settings import SummarySettings
+from ..tracks.sources import Source, is_path
+from ..tracks.visits import Visits
+from .fit_sampling import sample_posterior
+from .fit_settings import FitSettings
+from .track_input import SummaryOptions, as_arguments, flatten, visits_of_tracks
+
+PATTERNS = "patterns.parquet"
+
+
+def fit(
+    *inputs: Source,
+    out: str | PathLike[str],
+    order: int | None = None,
+    chains: int | None = None,
+    sweeps: int | None = None,
+    examples: bool | None = None,
+    seed: int | None = None,
+    config: Config = None,
+    address: str | None = None,
+    overwrite: bool = False,
+    **options: Unpack[SummaryOptions],
+) -> FinishedRun:
+    """Fit the partially hidden Markov model, and write the run folder `out`.
+
+    Each of `inputs` is a file, an Arrow table or a data frame. They hold visits or, if `cell`,
+    `zones` or `grid` is given, raw tracks. `FitSettings` explains the rest.
+    """
+    sources = flatten(inputs)
+    files = [fspath(source) for source in sources if is_path(source)] if sources else None
+    given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
+    settings = FitSettings.resolve(config, given | as_arguments(options) | {"inputs": files})
+    with new_run(out, "fit", settings, overwrite=overwrite) as run:
+        visits = _read(sources or list(settings.inputs), settings)
+        names, numbers = visits.numbered_cells()
+        features = visits.feature_matrix(visits.features)
+        sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
+        cells = tuple(names.to_pylist())
+        posterior, scaling, findings = sample_posterior(
+            sequences, addresses(cells), settings, address, run
+        )
+        model = MovementModel(cells, tuple(visits.features), scaling, posterior)
+        write_fit(run.path, SavedFit(model, names.type, visits.recipe))
+        write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
+        figures = _figures(visits, sequences, findings, settings)
+        finished = run.finish(figures, movement_report(figures, findings, visits, sequences, cells))
+    _tell(finished)
+    return finished
+
+
+def _read(sources: list[Source], settings: FitSettings) -> Visits:
+    if not sources:
+        raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and --cell.")
+    if settings.cell or settings.zones or settings.grid:
+        # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
+        anonymous = settings.model_copy(update={"keep_ids": False})
+        return visits_of_tracks(sources, anonymous, with_paths=settings.examples)
+    for name in (*SummarySettings.model_fields, "examples"):
+        if getattr(settings, name):
+            flag = "--" + name.replace("_", "-")
+            raise WayfoldError(f"{flag} is for raw tracks. Drop it, or add --cell or --zones.")
+    return read_all_visits(sources)
+
+
+def _patterns_by_cell(names: pa.Array, findings: Findings) -> pa.Table:
+    visits = findings.patterns.visits
+    cell, pattern = np.nonzero(visits)
+    shares = visits[cell, pattern] / visits.sum(axis=1)[cell]
+    return pa.table({"cell": names.take(cell), "pattern": pattern + 1, "share": shares})
+
+
+def _figures(
+    visits: Visits, sequences: Sequences, findings: Findings, settings: FitSettings
+) -> dict[str, Any]:
+    patterns = findings.patterns
+    words = describe_patterns(patterns.means, sequences.features, visits.features, visits.recipe)
+    warnings = []
+    if apart := disagreeing(findings.diagnostics):
+        warnings.append(
+            f"The chains disagree on {', '.join(apart)}. Forecasts average over them and are "
+            "scored as such, but trust only the stable patterns. More --sweeps may help."
+        )
+    if len(words) >= 0.9 * settings.max_states > 1:
+        warnings.append(
+            f"Nearly all {settings.max_states} states are in use. For finer patterns, "
+            "raise max_states in a --config file."
+        )
+    return {
+        "states": len(words),
+        "order": settings.order,
+        "tracks": len(visits.lengths),
+        "visits": len(sequences),
+        "cells": sequences.n_cells,
+        "features": visits.features,
+        "scored_visits": findings.scored,
+        "scores": {
+            name: {measure: values.tolist() for measure, values in scores._asdict().items()}
+            for name, scores in findings.scores.items()
+        },
+        "diagnostics": {name: found._asdict() for name, found in findings.diagnostics.items()},
+        "patterns": [
+            {
+                "pattern": at + 1,
+                "description": description,
+                "share": float(patterns.shares[at]),
+                "stability": float(patterns.stability[at]),
+                "means": dict(zip(visits.features, patterns.means[at].tolist(), strict=True)),
+            }
+            for at, description in enumerate(words)
+        ],
+        "fixes": visits.tally and visits.tally.model_dump(),
+        "warnings": warnings,
+    }
+
+
+def _tell(run: FinishedRun) -> None:
+    log.info(f"Patterns in use: {run['states']}. Features: {', '.join(run['features']) or 'none'}.")
+    if run["scores"]:
+        right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())
+        log.info(f"Next cell right on {run['scored_visits']:,} held-out visits: {right}.")
+    for warning in run["warnings"]:
+        log.warning(warning)
+    log.info(f"Report: {run.report}")

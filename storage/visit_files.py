@@ -1,0 +1,84 @@
+"""Visits files: wayfold's own, whose metadata holds the grid, and those that users bring."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import WayfoldError
+from ..tracks.database import reading, scratch_database
+from ..tracks.delimited import check_file, is_parquet, open_table
+from ..tracks.recipe import Recipe
+from ..tracks.sources import Source, as_arrow, describe, is_path, is_track_format
+from ..tracks.visit_tables import has_keys, tidy_visits, typed_visits
+from ..tracks.visits import Tally, Visits
+from .files import check_format
+
+FORMAT = 1
+_KEY = b"wayfold"
+
+
+def to_table(visits: Visits) -> pa.Table:
+    assert visits.recipe
+    assert visits.tally
+    about = {"format": FORMAT, "grid": visits.recipe.model_dump(), "fixes": visits.tally.model_dump()}
+    return visits.table.replace_schema_metadata({_KEY: json.dumps(about)})
+
+
+def is_visits(source: Source) -> bool:
+    """As opposed to raw tracks."""
+    if not is_path(source):
+        return has_keys(as_arrow(source).column_names)
+    check_file(path := Path(source))
+    if is_track_format(path):
+        return False
+    with scratch_database() as database, reading(path):
+        return has_keys(open_table(database, path, has_keys).columns)
+
+
+def read_visits(source: Source) -> Visits:
+    name = describe(source)
+    if not is_visits(source):
+        raise WayfoldError(
+            f"{name} is no table of visits, which has the columns track_id, step and cell. "
+            "If it holds raw tracks, summarise them with --cell METRES or --zones GEOJSON."
+        )
+    table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
+    stored = (table.schema.metadata or {}).get(_KEY)
+    if stored is None:
+        return Visits(tidy_visits(table, name))
+    try:
+        about = json.loads(stored)
+        check_format(Path(name), about["format"], FORMAT)
+        recipe, tally = Recipe.model_validate(about["grid"]), Tally.model_validate(about["fixes"])
+    except WayfoldError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise WayfoldError(f"The grid in {name} is damaged. Summarise the tracks again.") from None
+    return Visits(tidy_visits(table, name), recipe, tally)
+
+
+def read_all_visits(sources: Sequence[Source]) -> Visits:
+    """Several files as one. The same id in two of them is two tracks."""
+    parts = [read_visits(source) for source in sources]
+    first = parts[0]
+    for source, part in zip(sources, parts, strict=True):
+        same_grid = not (part.recipe and first.recipe) or part.recipe.matches(first.recipe)
+        if not same_grid or set(part.features) != set(first.features):
+            raise WayfoldError(
+                f"{describe(source)} and {describe(sources[0])} differ in their grid or features. "
+                "Summarise one with --grid and the other's name."
+            )
+    return first if len(parts) == 1 else Visits.joined(parts)
+
+
+def _read_table(path: Path) -> pa.Table:
+    if is_parquet(path):
+        try:
+            return pq.ParquetFile(path).read()
+        except (OSError, ValueError) as error:
+            raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
+    with scratch_database() as database, reading(path):
+        return typed_visits(open_table(database, path, has_keys), str(path))
