@@ -6,13 +6,36 @@ from typing import TYPE_CHECKING, Any
 from .errors import WayfoldError
 
 if TYPE_CHECKING:
-    pass
+    from .algorithms.control.agent import Agent
+    from .algorithms.encoder.encoder import Encoder
+    from .algorithms.experts.expert import Episode, Expert
+    from .envs.wrapper import TaskAwareObservation
+    from .jobs.compare import compare
+    from .jobs.train import train
+    from .storage.load import load
 
 # Imported on first use, so that `import wayfold` loads neither Ray nor torch.
-_MODULE_OF: dict[str, str] = {}
+_MODULE_OF = {
+    "Agent": ".algorithms.control.agent",
+    "Encoder": ".algorithms.encoder.encoder",
+    "Episode": ".algorithms.experts.expert",
+    "Expert": ".algorithms.experts.expert",
+    "TaskAwareObservation": ".envs.wrapper",
+    "compare": ".jobs.compare",
+    "load": ".storage.load",
+    "train": ".jobs.train",
+}
 
 __all__ = [
+    "Agent",
+    "Encoder",
+    "Episode",
+    "Expert",
+    "TaskAwareObservation",
     "WayfoldError",
+    "compare",
+    "load",
+    "train",
 ]
 
 

@@ -6,8 +6,16 @@ import typer
 
 from ..errors import WayfoldError
 from .display import showing_progress
+from .problem import problem_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+app.command("train", help="Learn an encoder from private experts, then a policy on it.")(
+    problem_command("train")
+)
+app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
+    problem_command("compare")
+)
 
 
 @app.callback()

@@ -25,26 +25,12 @@ from ..algorithms.control.replay import Replay, Steps
 from ..algorithms.control.settings import DqnSettings
 
 STEPS_PER_ITERATION = 512
+UPDATES_PER_TARGET = 4
 LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
 
 
-class GapLearner(DQNTorchLearner):
-    """Adds advantage learning (Bellemare et al., 2016) to the DQN loss.
-
-    With a discount near 1, the best action leads by less than a network's error. Charging each
-    action a share of its shortfall widens that lead, and leaves the best action as it is.
-    """
-
-    def compute_loss_for_module(self, *, module_id: Any, config: Any, batch: Any, fwd_out: Any) -> Any:
-        values = fwd_out[QF_PREDS].detach()
-        taken = values.gather(-1, batch[Columns.ACTIONS][..., None])[..., 0]
-        charge = config.learner_config_dict["gap"] * (values.amax(dim=-1) - taken)
-        batch = {**batch, Columns.REWARDS: batch[Columns.REWARDS] - charge}
-        return super().compute_loss_for_module(
-            module_id=module_id, config=config, batch=batch, fwd_out=fwd_out
-        )
-
+class FusedLearner(DQNTorchLearner):
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
         parameters = self.get_parameters(self.module[module_id])
         self.register_optimizer(
@@ -59,7 +45,12 @@ class RingDQN(DQN):
     """Each `train()` explores for STEPS_PER_ITERATION steps, then updates from the replay."""
 
     def __init__(
-        self, envs: Sequence[View], settings: DqnSettings, rng: np.random.Generator, *, recurrent: bool
+        self,
+        envs: Sequence[View],
+        settings: DqnSettings,
+        rng: np.random.Generator,
+        *,
+        recurrent: bool,
     ) -> None:
         self.memory_size = 2 * LSTM_SIZE if recurrent else 0
         self.explorer = Explorer(envs, self.memory_size, rng)
@@ -95,10 +86,11 @@ class RingDQN(DQN):
 
     @torch.no_grad()
     def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The target network acts. As a running average, it lacks the trained one's jitter."""
         batch: dict[str, Any] = {Columns.OBS: torch.from_numpy(inputs)}
         if self.memory_size:
             batch = {Columns.OBS: batch[Columns.OBS][:, None], Columns.STATE_IN: _state(memories)}
-        found = self.module.compute_q_values(batch)
+        found = self.module.forward_target(batch)
         if self.memory_size:
             state = found[Columns.STATE_OUT]
             memories = torch.cat([state["h"], state["c"]], dim=-1)[:, 0].numpy()
@@ -106,9 +98,12 @@ class RingDQN(DQN):
 
     def q_policy(self) -> QPolicy:
         """A copy of the feed-forward policy. The value head does not affect the best action."""
-        parts = [*self.module.encoder.modules(), *self.module.af.modules()]
+        (_, encoder), (_, advantages), _ = self.module.get_target_network_pairs()
+        parts = [*encoder.modules(), *advantages.modules()]
         linear = [part for part in parts if isinstance(part, torch.nn.Linear)]
-        layers = [(at.weight.numpy(force=True).copy(), at.bias.numpy(force=True).copy()) for at in linear]
+        layers = [
+            (at.weight.numpy(force=True).copy(), at.bias.numpy(force=True).copy()) for at in linear
+        ]
         return QPolicy(layers, int(self._first_action))
 
     def restore_env_runners(self, env_runner_group: Any) -> list[int]:
@@ -158,16 +153,19 @@ def _config(env: View, settings: DqnSettings, recurrent: bool) -> DQNConfig:
         DQNConfig()
         .environment(**spaces)
         .rl_module(rl_module_spec=RLModuleSpec(**spaces), model_config=model)
-        .learners(learner_class=GapLearner, learner_config_dict={"gap": settings.gap})
+        .learners(learner_class=FusedLearner)
         .training(
             gamma=settings.gamma,
             lr=settings.learning_rate,
-            target_network_update_freq=settings.updates_per_target,
+            tau=settings.tau,
+            target_network_update_freq=UPDATES_PER_TARGET,
             grad_clip=None,
             replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 1},
         )
         .framework(torch_skip_nan_gradients=True)
-        .reporting(min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0, log_gradients=False)
+        .reporting(
+            min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0, log_gradients=False
+        )
     )
     config._is_online = False  # Builds no env runners.
     return config

@@ -31,7 +31,9 @@ class Panel:
 
 
 @contextmanager
-def convened(experts: Mapping[str, Expert | str], source: EnvSource, seed: list[int]) -> Iterator[Panel]:
+def convened(
+    experts: Mapping[str, Expert | str], source: EnvSource, seed: list[int]
+) -> Iterator[Panel]:
     """An actor for each expert, given as an object or as `module:name[@RESOURCE]`."""
     panel = Panel()
     try:

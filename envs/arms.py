@@ -13,7 +13,12 @@ from .source import EnvSource
 from .wrapper import TaskAwareObservation
 
 ArmName = Literal["state", "embedding", "true_task", "recurrent"]
-ARM_NAMES: tuple[ArmName, ...] = ("state", "embedding", "true_task", "recurrent")
+ARM_LABELS: dict[ArmName, str] = {
+    "state": "State only",
+    "embedding": "State and embedding",
+    "true_task": "State and true task",
+    "recurrent": "Recurrent, with past rewards",
+}
 
 
 class TrueTasks:
@@ -34,7 +39,11 @@ class TrueTasks:
                 "Mend the environment, or leave it out to skip the true-task arm."
             )
         task = info["task"]
-        key = task if isinstance(task, int | float | np.generic | str | tuple | frozenset) else repr(task)
+        key = (
+            task
+            if isinstance(task, int | float | np.generic | str | tuple | frozenset)
+            else repr(task)
+        )
         number = self._numbers.setdefault(key, len(self._numbers) + 1)
         self.codes = with_more_codes(self.codes, number + 1, self._rng)
         return number
@@ -48,7 +57,12 @@ class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
     """
 
     def __init__(
-        self, source: EnvSource, encoder: Encoder, name: ArmName, true_tasks: TrueTasks, scored: bool
+        self,
+        source: EnvSource,
+        encoder: Encoder,
+        name: ArmName,
+        true_tasks: TrueTasks,
+        scored: bool,
     ) -> None:
         self._aware = TaskAwareObservation(source.make(), encoder, binned=True)
         super().__init__(self._aware)

@@ -50,6 +50,11 @@ class RunFolder:
         with (self.path / METRICS).open("a", encoding="utf-8") as metrics:
             metrics.write(json.dumps(row, allow_nan=False) + "\n")
 
+    def logged(self, stage: str) -> list[dict[str, Any]]:
+        """The rows of one stage so far."""
+        rows = map(json.loads, (self.path / METRICS).read_bytes().splitlines())
+        return [row for row in rows if row.get("stage") == stage]
+
     def finish(self, figures: Mapping[str, Any], report: str) -> FinishedRun:
         write_whole(self.path / REPORT, report)
         files = sorted(file.name for file in self.path.iterdir())

@@ -41,7 +41,9 @@ def evaluate(
             steps += len(running)
             going_on = []
             for at, (episode, env) in enumerate(running):
-                rows[at], reward, terminated, truncated, _ = env.step(first_action + int(actions[at]))
+                rows[at], reward, terminated, truncated, _ = env.step(
+                    first_action + int(actions[at])
+                )
                 returns[episode] += reward
                 before, tasks[episode] = tasks[episode], env.task
                 switches[episode] += before != tasks[episode]

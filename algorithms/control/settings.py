@@ -12,18 +12,16 @@ class DqnSettings(Settings):
     """Steps without a gain before `train` stops. It waits longer if the last gain came late."""
     gamma: float = Field(0.98, ge=0, lt=1)
     """The discount. Returns are reported without it."""
-    gap: float = Field(0.7, ge=0, lt=1)
-    """Advantage learning widens each worse action's shortfall by 1 / (1 - gap). 0 is plain DQN."""
     learning_rate: float = Field(2e-3, gt=0, le=1)
     """Adam's step size."""
     width: int = Field(128, ge=1, le=4_096)
     """Units in each of the Q network's two hidden layers."""
     batch_size: int = Field(256, ge=16, le=65_536)
     """Steps in each update."""
-    steps_per_update: int = Field(8, ge=1, le=256)
+    steps_per_update: int = Field(16, ge=1, le=256)
     """New environment steps for each update."""
-    updates_per_target: int = Field(8, ge=1)
-    """Updates between copies to the target network."""
+    tau: float = Field(0.15, gt=0, le=1)
+    """How far the target network moves toward the trained one, every four updates."""
     evaluation_episodes: int = Field(48, ge=1, le=10_000)
     """Greedy episodes, always on the same seeds, by which the best policy is picked."""
     test_episodes: int = Field(200, ge=1, le=100_000)

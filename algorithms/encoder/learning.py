@@ -1,6 +1,7 @@
 """The central learner's loop: ask for batches, train, and test on the next ones."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 
 import numpy as np
 
@@ -28,6 +29,7 @@ PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
 LEAST_GAIN = 0.001
+UPDATES_PER_RECORD = 20
 
 Ask = Callable[[int], Mapping[str, SimilarityBatch]]
 """A number of steps -> a fresh batch from each expert, by name."""
@@ -47,6 +49,12 @@ def learn_encoder(
     `layouts` are those of the observations and the actions.
     """
     rng = np.random.default_rng(seed)
+    updates = count()
+
+    def on_update(figures: dict[str, float]) -> None:
+        if (update := next(updates)) % UPDATES_PER_RECORD == 0:
+            record({"update": update, **figures})
+
     batches = _first_batches(ask, settings.batch_steps)
     fresh, trainer, best = batches, None, None
     stale = flawless = 0
@@ -54,7 +62,7 @@ def learn_encoder(
         for done in range(1, settings.max_rounds + 1):
             if trainer is None or _is_outgrown(trainer, fresh):
                 inputs, width = _fit_inputs(batches, layouts, settings), _width(batches, settings)
-                trainer = TRAINERS[trainer_name](inputs, width, settings, rng, record)
+                trainer = TRAINERS[trainer_name](inputs, width, settings, rng, on_update)
             encoder = Encoder(trainer.inputs, [trainer.fit(batches)])
 
             steps = settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS)

@@ -14,7 +14,6 @@ from .inputs import Inputs
 from .settings import LearnerSettings
 
 Record = Callable[[dict[str, float]], None]
-UPDATES_PER_RECORD = 25
 
 
 class Trainer(ABC):
@@ -32,7 +31,6 @@ class Trainer(ABC):
         self.cell = GatedCell(inputs.size, width, settings.dimension)
         self._optimiser = torch.optim.Adam(self.cell.parameters(), fused=True)
         self._record = record
-        self._updates = 0
 
     @abstractmethod
     def fit(self, batches: list[SimilarityBatch]) -> Block:
@@ -49,6 +47,4 @@ class Trainer(ABC):
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.cell.parameters(), 1.0, foreach=True)
         self._optimiser.step()
-        if self._updates % UPDATES_PER_RECORD == 0:
-            self._record({"loss": loss.item(), **figures})
-        self._updates += 1
+        self._record({"loss": loss.item(), **figures})

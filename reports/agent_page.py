@@ -1,0 +1,36 @@
+"""The reports of `train` and `compare`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.experts.batch import SimilarityBatch
+from .embedding_plot import embedding_plot
+from .page import render
+from .training_plots import Rows, encoder_plot, return_plot
+
+
+def agent_page(
+    figures: Mapping[str, Any],
+    encoder: Encoder,
+    held_out: SimilarityBatch | None,
+    encoder_rows: Rows,
+    policy_rows: Rows,
+) -> str:
+    """`figures` are those of `result.json`. With `arms` among them, it is a comparison."""
+    trainings: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in policy_rows:
+        label = figures["arms"][row["arm"]]["label"] if "arm" in row else "DQN"
+        trainings[label][row.get("seed", 0)].append(row)
+    arms = {label: list(by_seed.values()) for label, by_seed in trainings.items()}
+    return render(
+        "compare.html" if "arms" in figures else "train.html",
+        {
+            "run": figures,
+            "snaps": any(block.snaps for block in encoder.blocks),
+            "embeddings": held_out and embedding_plot(encoder, held_out),
+            "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
+            "returns": arms and return_plot(arms, figures["optimum"]),
+        },
+    )
