@@ -13,6 +13,8 @@ setup: .venv/installed
 
 demo: setup
 	"$(BIN)/wayfold" train --out runs/demo --overwrite
+	"$(BIN)/python" examples/simulate_store.py runs/store-tracks.parquet
+	"$(BIN)/wayfold" fit runs/store-tracks.parquet --cell 5 --examples --out runs/store --overwrite
 
 test: lint
 	"$(BIN)/pytest"

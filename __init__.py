@@ -9,8 +9,12 @@ if TYPE_CHECKING:
     from .algorithms.control.agent import Agent
     from .algorithms.encoder.encoder import Encoder
     from .algorithms.experts.expert import Episode, Expert
+    from .algorithms.phmm.model import MovementModel
     from .envs.wrapper import TaskAwareObservation
     from .jobs.compare import compare
+    from .jobs.fit import fit
+    from .jobs.predict import predict
+    from .jobs.summarise import summarise
     from .jobs.train import train
     from .storage.load import load
 
@@ -20,9 +24,13 @@ _MODULE_OF = {
     "Encoder": ".algorithms.encoder.encoder",
     "Episode": ".algorithms.experts.expert",
     "Expert": ".algorithms.experts.expert",
+    "MovementModel": ".algorithms.phmm.model",
     "TaskAwareObservation": ".envs.wrapper",
     "compare": ".jobs.compare",
+    "fit": ".jobs.fit",
     "load": ".storage.load",
+    "predict": ".jobs.predict",
+    "summarise": ".jobs.summarise",
     "train": ".jobs.train",
 }
 
@@ -31,10 +39,14 @@ __all__ = [
     "Encoder",
     "Episode",
     "Expert",
+    "MovementModel",
     "TaskAwareObservation",
     "WayfoldError",
     "compare",
+    "fit",
     "load",
+    "predict",
+    "summarise",
     "train",
 ]
 

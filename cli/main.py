@@ -6,7 +6,10 @@ import typer
 
 from ..errors import WayfoldError
 from .display import showing_progress
+from .fit import fit
+from .predict import predict
 from .problem import problem_command
+from .summarise import summarise
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -16,6 +19,8 @@ app.command("train", help="Learn an encoder from private experts, then a policy 
 app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
     problem_command("compare")
 )
+for command in (summarise, fit, predict):
+    app.command()(command)
 
 
 @app.callback()

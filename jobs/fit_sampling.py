@@ -64,7 +64,7 @@ def sample_posterior(
         runner = Chains(part, hyper, settings.at_once)
         chains = runner.start(seeds)
         if early:
-            runs = _run(runner, chains, range(0, early), early // 2, settings, run)
+            runs = _run(runner, chains, range(early), early // 2, settings, run)
             traces.append([np.concatenate(done.traces) for done in runs])
             report_progress("Scoring", 0, 1, "on held-out visits")
             scores, scored = evaluate(_pool(part, runs, hyper), part, sequences, held, rng)

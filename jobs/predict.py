@@ -77,9 +77,7 @@ def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:
     if unknown := np.count_nonzero(cells == UNKNOWN):
         log.warning(f"{unknown:,} of {len(cells):,} visits are to cells that the run never saw.")
     features = model._scaling.apply(visits.feature_matrix(model.features))
-    sequences = Sequences.of_tracks(
-        cells, features, visits.lengths, len(model.cells)
-    )
+    sequences = Sequences.of_tracks(cells, features, visits.lengths, len(model.cells))
     forecasts = forecast_all(model._posterior, sequences, model._scaling.blur, horizon)
     rows = visits.table.select(["track_id", "step"]).take(np.arange(len(cells)).repeat(horizon))
     values = [

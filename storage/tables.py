@@ -31,7 +31,9 @@ def claim_table(
     if any(is_path(given) and Path(given).exists() and path.samefile(given) for given in inputs):
         raise WayfoldError(f"{path} is also an input. Choose another --out.")
     if not overwrite and path.stat().st_size and _names(path)[: len(columns)] != list(columns):
-        raise WayfoldError(f"{path} holds something else. Choose another --out, or add --overwrite.")
+        raise WayfoldError(
+            f"{path} holds something else. Choose another --out, or add --overwrite."
+        )
     return path
 
 

@@ -23,7 +23,11 @@ _KEY = b"wayfold"
 def to_table(visits: Visits) -> pa.Table:
     assert visits.recipe
     assert visits.tally
-    about = {"format": FORMAT, "grid": visits.recipe.model_dump(), "fixes": visits.tally.model_dump()}
+    about = {
+        "format": FORMAT,
+        "grid": visits.recipe.model_dump(),
+        "fixes": visits.tally.model_dump(),
+    }
     return visits.table.replace_schema_metadata({_KEY: json.dumps(about)})
 
 

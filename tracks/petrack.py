@@ -15,7 +15,9 @@ _ROW = re.compile(r"\s*\d+\s+-?\d+(\s+[-+.\deE]+){2}(\s.*)?\s*")
 def petrack_comments(path: Path) -> str | None:
     """The # lines, if this is such a file: one whose first other line is already data."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line for line in islice(iter(lambda: file.readline(4096), ""), 200) if line.strip()]
+        lines = [
+            line for line in islice(iter(lambda: file.readline(4096), ""), 200) if line.strip()
+        ]
     comments = list(takewhile(lambda line: line.lstrip().startswith("#"), lines))
     is_data = len(lines) > len(comments) and _ROW.fullmatch(lines[len(comments)])
     return "".join(comments) if is_data and (comments or path.suffix.lower() == ".txt") else None

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from ..settings import Settings
 

@@ -104,6 +104,8 @@ def read_zones(path: Path, crs: str | None) -> Zones:
 
 def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | None]:
     given = {"id": feature.get("id"), **(feature.get("properties") or {})}
-    properties = {key.lower(): str(value) for key, value in given.items() if value not in (None, "")}
+    properties = {
+        key.lower(): str(value) for key, value in given.items() if value not in (None, "")
+    }
     name = next((properties[key] for key in _NAME_KEYS if key in properties), f"zone {number}")
     return name, properties.get("floor")

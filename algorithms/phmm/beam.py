@@ -30,7 +30,7 @@ BLOCK = 128  # visits scored at once, so that their scores stay in the processor
 
 class Caps(NamedTuple):
     transition: float = 0.1  # 1 is the paper's sampler
-    fit: float = 0.03  # as a share of the best state's fit
+    fit: float = 0.2  # as a share of the best state's fit
 
 
 class Beam(NamedTuple):

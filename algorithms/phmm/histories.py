@@ -84,6 +84,12 @@ def index_corpus(
         n_moves=len(moves),
     )
     # Ray's shared arrays are read-only, and numba would compile everything again for those.
-    for array in (visits.history, visits.event, visits.step, visits.statistics, visits.history_starts):
+    for array in (
+        visits.history,
+        visits.event,
+        visits.step,
+        visits.statistics,
+        visits.history_starts,
+    ):
         array.flags.writeable = False
     return Corpus(visits, sequences, np.concatenate(keys), moves, addresses, blur)

@@ -1,6 +1,5 @@
 """One draw's predictive distributions, read from its sparse counts. Unseen histories back off."""
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..compiled import inlined

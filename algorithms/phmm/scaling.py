@@ -26,7 +26,9 @@ class Scaling(NamedTuple):
         bent = _bend(features, knee)
         deviation = np.where(np.ptp(bent, axis=0) > 0, bent.std(axis=0), np.inf)
         steps = np.array([_step(column) for column in bent.T]) / deviation
-        return cls(knee, bent.mean(axis=0), deviation, np.maximum(STEP_BLUR * steps, LEAST_BLUR) ** 2)
+        return cls(
+            knee, bent.mean(axis=0), deviation, np.maximum(STEP_BLUR * steps, LEAST_BLUR) ** 2
+        )
 
     def apply(self, features: NDArray) -> NDArray:
         """A feature that was constant in training becomes 0."""

@@ -64,7 +64,9 @@ def count_states(visits: Visits, seating: Seating, states: StateWeights, tables:
 
 
 @bare
-def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights, tables: NDArray) -> None:
+def count_outcomes(
+    visits: Visits, seating: Seating, outcomes: OutcomeWeights, tables: NDArray
+) -> None:
     """As `count_states`. The tables have the shape of the concentrations."""
     outcomes.weight[:] = UNDRAWN
     outcomes.stick[:, :, LENGTH], outcomes.stick[:, :, SHAPE] = 1.0, 0.0
@@ -90,7 +92,11 @@ def count_outcomes(visits: Visits, seating: Seating, outcomes: OutcomeWeights, t
 
 @bare
 def seat_states(
-    visits: Visits, seating: Seating, states: StateWeights, seated: NDArray, rng: np.random.Generator
+    visits: Visits,
+    seating: Seating,
+    states: StateWeights,
+    seated: NDArray,
+    rng: np.random.Generator,
 ) -> None:
     """Draw the routes, given the states. `seated` is a zero for each weight."""
     n_states = states.weight.shape[1]
@@ -116,7 +122,11 @@ def seat_states(
 
 @bare
 def seat_outcomes(
-    visits: Visits, seating: Seating, outcomes: OutcomeWeights, seated: NDArray, rng: np.random.Generator
+    visits: Visits,
+    seating: Seating,
+    outcomes: OutcomeWeights,
+    seated: NDArray,
+    rng: np.random.Generator,
 ) -> None:
     any_state = outcomes.weight.shape[1] - 1
     for visit in range(len(visits.step)):

@@ -115,7 +115,9 @@ def _merge(trial: _Trial, merges: int, skip: int) -> NDArray:
     return target[trial.states]
 
 
-def _best_fitting(pilot: Corpus, states: NDArray, corpus: Corpus, hyper: Hyperparameters) -> NDArray:
+def _best_fitting(
+    pilot: Corpus, states: NDArray, corpus: Corpus, hyper: Hyperparameters
+) -> NDArray:
     """For each visit of `corpus`, the pilot's state that fits its features best."""
     totals = totals_by_state(pilot.visits.statistics, states, hyper.n_states)
     totals = totals[totals[:, 0] > 0]

@@ -142,7 +142,10 @@ def _draw_outcome(
     column: int,
     rng: np.random.Generator,
 ) -> None:
-    event, stick = visits.event[visit, length], outcomes.stick[visits.history[visit, length], column]
+    event, stick = (
+        visits.event[visit, length],
+        outcomes.stick[visits.history[visit, length], column],
+    )
     shorter, pooled = outcome_priors(visits, outcomes, visit, length, column)
     shape = UNDRAWN - outcomes.weight[event, column] + shorter + pooled
     prior = outcomes.concentration[length, SHORTER] + outcomes.concentration[length, POOLED]

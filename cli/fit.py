@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from .options import Address, ConfigFile, Out, Overwrite, Seed
+from .track_options import SUMMARISING, with_flags
+
+
+@with_flags(SUMMARISING)
+def fit(
+    out: Out,
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="FILE...", help="Visits or, with --cell, --zones or --grid, raw tracks."),
+    ] = None,
+    order: Annotated[int | None, Option(help="Cells of history. Default: 2.")] = None,
+    chains: Annotated[int | None, Option(help="Independent chains. Default: 4.")] = None,
+    sweeps: Annotated[int | None, Option(help="Of each chain. Default: 500.")] = None,
+    examples: Annotated[
+        bool | None, Option("--examples", help="Draw pieces of real paths in the report.")
+    ] = None,
+    seed: Seed = None,
+    config: ConfigFile = None,
+    address: Address = None,
+    overwrite: Overwrite = False,
+    **options: Any,
+) -> None:
+    """Find movement patterns, and learn to forecast the next cell."""
+    from ..jobs.fit import fit
+
+    fit(
+        *files or (),
+        out=out,
+        order=order,
+        chains=chains,
+        sweeps=sweeps,
+        examples=examples,
+        seed=seed,
+        config=config,
+        address=address,
+        overwrite=overwrite,
+        **options,
+    )

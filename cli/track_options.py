@@ -1,0 +1,71 @@
+"""The flags of every command that reads raw tracks."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+TableOverwrite = Annotated[
+    bool, Option("--overwrite", help="Replace --out even if it is another kind of file.")
+]
+
+
+def _flags(panel: str, **flags: tuple[Any, str, str]) -> dict[str, Any]:
+    return {
+        name: Annotated[kind | None, Option(metavar=metavar, help=text, rich_help_panel=panel)]
+        for name, (kind, metavar, text) in flags.items()
+    }
+
+
+READING = _flags(
+    "Reading tracks (only where the file does not say)",
+    id_column=(str, "NAME", "The column of track ids."),
+    time_column=(str, "NAME", "The column of times or frames."),
+    x_column=(str, "NAME", "The column of x."),
+    y_column=(str, "NAME", "The column of y."),
+    lat_column=(str, "NAME", "The column of latitudes."),
+    lon_column=(str, "NAME", "The column of longitudes."),
+    floor_column=(str, "NAME", "The column of floors."),
+    date_order=(str, "dmy|mdy", "How to read 01/02/2024."),
+    time_unit=(str, "UNIT", "Of numeric times: s, ms, us, ns, min, h or days."),
+    frame_rate=(float, "FPS", "For times that count frames."),
+    unit=(str, "UNIT", "Of x and y: m, cm, mm, km or ft."),
+)
+
+SUMMARISING = {
+    **_flags(
+        "Visits",
+        cell=(float, "METRES", "Square cells of this side."),
+        zones=(Path, "GEOJSON", "Named polygons. The smallest wins an overlap."),
+        grid=(Path, "VISITS|RUN", "The cells and cleaning saved in this file or run."),
+        features=(str, "coarse|paper", "Default: coarse. The paper's give positions away."),
+    ),
+    "keep_ids": Annotated[
+        bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")
+    ],
+    **_flags(
+        "Cleaning (measured on the data by default)",
+        window=(tuple[float, float, float, float], "W S E N", "Drop fixes outside."),
+        noise=(float, "METRES", "The sensor's standard deviation. 0: no smoothing."),
+        max_speed=(float, "M/S", "Anything faster is a fault."),
+        max_gap=(float, "SECONDS", "A longer gap is a stay or a split."),
+    ),
+    **READING,
+}
+
+
+def with_flags(flags: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """Show Typer these flags in place of a command's `**options`."""
+
+    def decorate(command: Any) -> Any:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in flags.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])
+        return command
+
+    return decorate

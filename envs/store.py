@@ -1,0 +1,103 @@
+"""A simulated store: shoppers with habits walk its aisles, and a noisy sensor follows them.
+
+The floor is 60 by 40 m. Twelve aisles run from front to back and three corridors cross them.
+Everyone enters at the front left, works through the list of their habit, and queues at a till.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+CORRIDORS = np.array([2.5, 18.5, 37.5])  # y
+ENTRANCE = (2.5, 0.5)
+TILLS = (42.5, 47.5, 52.5)  # x, at the front wall
+
+# Each shelf's aisle (x), the middle of its stretch (y), and a usual stop in seconds.
+SHELVES = {
+    "fruit": (2.5, 11, 20),
+    "vegetables": (7.5, 27, 25),
+    "bread": (12.5, 32, 10),
+    "clothes": (12.5, 9, 60),
+    "cereal": (17.5, 26, 8),
+    "toys": (22.5, 11, 45),
+    "pasta": (27.5, 27, 8),
+    "meat": (32.5, 33, 25),
+    "cleaning": (32.5, 9, 10),
+    "dairy": (42.5, 32, 10),
+    "snacks": (42.5, 12, 10),
+    "frozen": (52.5, 27, 15),
+    "drinks": (57.5, 12, 12),
+}
+
+
+class Habit(NamedTuple):
+    share: float
+    speed: float  # metres a second
+    shelves: tuple[str, ...]
+
+
+# The lists cross, so where someone goes next depends on where they have been.
+HABITS = {
+    "weekly shop": Habit(
+        0.3, 0.8, ("fruit", "vegetables", "bread", "pasta", "meat", "dairy", "frozen", "drinks")
+    ),
+    "breakfast": Habit(0.25, 1.2, ("bread", "cereal", "dairy", "snacks")),
+    "dinner": Habit(0.25, 1.0, ("vegetables", "meat", "pasta", "cleaning")),
+    "browsing": Habit(0.2, 0.6, ("clothes", "toys", "cereal", "toys", "snacks", "drinks")),
+}
+SKIPS = 0.1  # of the shelves on a list
+
+
+def simulate_store(
+    shoppers: int = 300, *, noise: float = 0.3, rate: float = 5.0, seed: int = 0
+) -> pa.Table:
+    """`track_id`, `time`, `x`, `y` and `habit`, at `rate` fixes a second.
+
+    `noise` is the sensor's standard deviation in metres. It does not change the true paths.
+    """
+    walking, sensor = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
+    names = list(HABITS)
+    habits = walking.choice(len(names), shoppers, p=[habit.share for habit in HABITS.values()])
+    trips = []
+    for shopper, habit in enumerate(habits):
+        seconds, x, y = _trip(HABITS[names[habit]], walking)
+        time = np.arange(0, seconds[-1], 1 / rate)
+        errors = sensor.normal(0, noise, (2, len(time)))
+        columns = {
+            "track_id": np.full(len(time), shopper),
+            "time": 60 * shopper + time,
+            "x": np.interp(time, seconds, x) + errors[0],
+            "y": np.interp(time, seconds, y) + errors[1],
+            "habit": pa.DictionaryArray.from_arrays(np.full(len(time), habit, np.int8), names),
+        }
+        trips.append(pa.table(columns))
+    return pa.concat_tables(trips)
+
+
+def _trip(habit: Habit, rng: np.random.Generator) -> NDArray:
+    """The times, x and y of every corner and stop."""
+    speed = habit.speed * rng.lognormal(0, 0.15)
+    stops = []
+    for shelf in habit.shelves:
+        aisle, middle, usual = SHELVES[shelf]
+        for _ in range(0 if rng.random() < SKIPS else 1 + rng.poisson(usual / 30)):
+            place = aisle + rng.uniform(-1, 1), middle + rng.uniform(-3, 3)
+            stops.append((place, usual * rng.lognormal(-0.3, 0.5)))
+    till = rng.choice(TILLS)
+    stops += [((till, 4.0), rng.lognormal(3.4, 0.5)), ((till, 0.5), 0.0)]
+
+    knots = [(0.0, *ENTRANCE)]
+    for (x, y), wait in stops:
+        _, from_x, from_y = knots[-1]
+        corners = [(x, y)]
+        if x // 5 != from_x // 5:  # another aisle
+            lengths = np.abs(CORRIDORS - from_y) + np.abs(CORRIDORS - y) + rng.gumbel(0, 3, 3)
+            lane = CORRIDORS[lengths.argmin()] + rng.uniform(-1, 1)
+            corners = [(from_x, lane), (x, lane), (x, y)]
+        for corner in corners:
+            metres = np.hypot(corner[0] - knots[-1][1], corner[1] - knots[-1][2])
+            knots.append((knots[-1][0] + metres / speed, *corner))
+        knots.append((knots[-1][0] + wait, x, y))
+    return np.array(knots).T

@@ -1,0 +1,107 @@
+"""Values drawn on the cells of a grid or on zones, one panel for each floor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.path import Path
+from numpy.typing import NDArray
+from shapely.plotting import patch_from_polygon
+
+from ..tracks.grid import Grid, parse_cell
+from ..tracks.recipe import Recipe
+from .page import new_figure
+
+MOST_FLOORS = 4
+MOST_NAMES = 30
+
+
+@dataclass(frozen=True)
+class FloorPlan:
+    """The cells that can be drawn, the largest first so that none hides another."""
+
+    cells: NDArray[np.int64]  # their numbers in the model
+    outlines: list[Path]
+    centres: NDArray[np.float64]  # (cells, 2)
+    floors: NDArray[np.str_]
+    names: list[str]  # of zones. A grid's cells go by the axes.
+    side: float | None
+
+    @classmethod
+    def of(cls, labels: Sequence[object], recipe: Recipe) -> Self | None:
+        places, found = recipe.places, []
+        if isinstance(places, Grid):
+            for cell, parsed in enumerate(map(parse_cell, labels)):
+                if parsed:
+                    x, y, floor = parsed
+                    found.append((cell, shapely.box(x, y, x + 1, y + 1), floor, ""))
+        else:
+            for zone, shape in zip(places.zones[::-1], places.shapes[::-1], strict=True):
+                for cell, label in enumerate(map(str, labels)):
+                    floor = label.removeprefix(f"{zone.name}@")
+                    if label == zone.name or (floor != label and zone.floor in (None, floor)):
+                        found.append((cell, shape, "" if label == zone.name else floor, zone.name))
+        if not found:
+            return None
+        cells, shapes, floors, names = zip(*found, strict=True)
+        side = places.side if isinstance(places, Grid) else None
+        centres = shapely.get_coordinates(shapely.point_on_surface(shapes))
+        outlines = [_outline(shape) for shape in shapes]
+        return cls(np.array(cells), outlines, centres, np.array(floors), list(names), side)
+
+    def heat_map(
+        self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
+    ) -> tuple[Figure, dict[str, Axes], PathCollection]:
+        """`values` has one entry for each of the model's cells."""
+        floors, sizes = np.unique(self.floors, return_counts=True)
+        floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
+        corners = np.concatenate([outline.vertices for outline in self.outlines])
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        width = 2.6 if small else 8.5
+        aspect = np.clip((high - low)[1] / (high - low)[0], 0.3, 0.85)
+        figure = new_figure(width, 0.8 * width * aspect * len(floors) + (0.2 if small else 0.6))
+        panels = dict(zip(floors, figure.subplots(len(floors), squeeze=False)[:, 0], strict=True))
+        for floor, axes in panels.items():
+            here = np.flatnonzero(self.floors == floor)
+            shapes = PathCollection(
+                [self.outlines[at] for at in here],
+                array=values[self.cells[here]],
+                cmap=colours,
+                norm=scale,
+                edgecolors="#c5ccd6",
+                linewidths=0.4 if len(here) < 1000 else 0,
+            )
+            shapes.set_transform(axes.transData)
+            axes.add_collection(shapes, autolim=False)
+            axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+            if floor:
+                axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
+            if small:
+                axes.set_axis_off()
+            else:
+                self._label(axes, here)
+        return figure, panels, shapes
+
+    def _label(self, axes: Axes, here: NDArray) -> None:
+        axes.ticklabel_format(useOffset=False, style="plain")
+        if self.side:
+            axes.locator_params(integer=True)
+            axes.set(xlabel=f"column x, each {self.side:g} m wide", ylabel="row y")
+            return
+        axes.set(xlabel="metres east", ylabel="metres north")
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+        for at in here if len(here) <= MOST_NAMES else ():
+            x, y = self.centres[at]
+            name = self.names[at][:24]
+            axes.text(x, y, name, fontsize=8, ha="center", va="top", bbox=box, parse_math=False)
+
+
+def _outline(shape: shapely.Geometry) -> Path:
+    parts = [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area]
+    return patch_from_polygon(shapely.MultiPolygon(parts).normalize()).get_path()
