@@ -101,7 +101,7 @@ def _split(
     return kept - (kept > 0 and begins[kept - 1]), spikes
 
 
-@kernel
+@inlined
 def _way_back(fixes: Fixes, last: int, jump: int, slack: float, speed: float) -> int:
     """The fix at which the track jumps back toward `last`, or `jump` if it does not."""
     for back in range(jump + 1, min(jump + LONGEST_SPIKE + 1, len(fixes.time))):

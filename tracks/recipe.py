@@ -35,11 +35,7 @@ class Recipe(Settings):
 
 def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
     crs = choose_crs(store)
-    places: Grid | Zones
-    if settings.zones:
-        places = read_zones(Path(settings.zones), crs)
-    else:
-        places = Grid(side=settings.cell)
+    places = Grid(side=settings.cell) if settings.cell else read_zones(Path(str(settings.zones)), crs)
     if settings.window:
         extent = window = given_window(settings.window, crs)
     else:

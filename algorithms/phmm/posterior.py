@@ -1,6 +1,7 @@
 """What a fit keeps: each draw's counts, as sparse tables. They hold no track."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def summarise_draws(corpus: Corpus, draws: Sequence[Draw], hyper: Hyperparameter
 
     states, outcomes = allocate(visits, n_states)
     coefficients, overall, move_weights, state_rows, outcome_rows = [], [], [], [], []
-    for seating, state_concentration, outcome_concentration in draws:
+    for seating, state_concentration, outcome_concentration in map(deepcopy, draws):  # writable
         count_states(visits, seating, states, np.zeros_like(state_concentration))
         count_outcomes(visits, seating, outcomes, np.zeros_like(outcome_concentration))
         totals = emissions.totals_by_state(visits.statistics, seating.states, n_states)

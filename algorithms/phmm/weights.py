@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiled import bare, inlined
+from ..compiled import inlined
 from .histories import ARRIVAL, Visits
 from .sequences import UNSEEN
 
@@ -180,7 +180,7 @@ def _break_off(stick: NDArray, shape: float, prior: float, rng: np.random.Genera
     return max(piece, SMALLEST)
 
 
-@bare
+@inlined
 def beta_draw(shape: float, rest: float, rng: np.random.Generator) -> float:
     """Beta(shape, rest). numba's own never returns when both are tiny."""
     if rest <= 0:  # rounding, at the last weight of a row

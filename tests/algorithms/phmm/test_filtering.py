@@ -1,0 +1,87 @@
+"""The forward pass and the forecasts, against the enumeration of every path."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from wayfold.algorithms.phmm.emissions import statistics
+from wayfold.algorithms.phmm.filtering import UNKNOWN, forecast, new_tracker, observe
+from wayfold.algorithms.phmm.forecasts import particle_uniforms
+from wayfold.algorithms.phmm.histories import index_corpus
+from wayfold.algorithms.phmm.posterior import summarise_draws
+from wayfold.algorithms.phmm.sampler import Hyperparameters, advance, new_chain
+from wayfold.algorithms.phmm.sequences import Sequences
+
+CELLS, STATES, BLUR = 3, 3, np.zeros(2)
+
+
+def small_fit(order, rng):
+    """So few visits that many histories are unseen."""
+    data = Sequences.of_tracks(
+        rng.integers(CELLS, size=30), rng.normal(size=(30, 2)), np.array([12, 1, 9, 8]), CELLS
+    )
+    corpus, hyper = index_corpus(data, order, BLUR), Hyperparameters(n_states=STATES)
+    chain = new_chain(corpus.visits, rng.integers(STATES, size=30), hyper, rng)
+    draw = advance(corpus.visits, chain, hyper, 2).chain.draw
+    return data, draw, summarise_draws(corpus, [draw], hyper)
+
+
+def joint(model, weights, cells, densities):
+    """p(cells after the first, the features given, last state), summed over every state path."""
+    totals = np.zeros(STATES)
+    for path in product(range(STATES), repeat=len(cells)):
+        chance = 1.0
+        for step, state in enumerate(path):
+            before = path[step - 1] if step else 0
+            if step:
+                chance *= weights(model.outcome_node(cells[:step], before))[cells[step]]
+            chance *= weights(model.state_node(cells[: step + 1], before))[state]
+            chance *= densities[step, state] if step < len(densities) else 1
+        totals[path[-1]] += chance
+    return totals
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+@pytest.mark.parametrize("seed", range(2))
+def test_beliefs_and_forecasts_equal_the_sum_over_all_paths(plain_model, order, seed):
+    rng = np.random.default_rng([order, seed])
+    data, draw, posterior = small_fit(order, rng)
+    model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
+    model.count(data, draw.seating)
+    weights = model.weights(lambda shapes: shapes / shapes.sum())
+    cells = [*data.cells[:3].tolist(), int(rng.integers(CELLS))]
+    moments = statistics(rng.normal(size=(4, 2)), BLUR)
+    densities = np.exp(moments @ posterior.coefficients[0])
+
+    tracker, log_density = new_tracker(posterior), 0.0
+    for step, cell in enumerate(cells):
+        log_density += observe(posterior, tracker, step == 0, cell, moments[step])
+        exact = joint(model, weights, cells[: step + 1], densities)
+        np.testing.assert_allclose(tracker.belief[0], exact / exact.sum(), atol=1e-9)
+        assert log_density == pytest.approx(np.log(exact.sum()), abs=1e-9)
+
+    expected = np.zeros((3, CELLS + 1))
+    for ahead in range(3):
+        expected[ahead, CELLS] = expected[ahead - 1, CELLS]  # who has left stays gone
+        for between in product(range(CELLS), repeat=ahead):
+            route = [*cells, *between]
+            for state, chance in enumerate(joint(model, weights, route, densities) / exact.sum()):
+                expected[ahead] += chance * weights(model.outcome_node(route, state))
+    found = np.empty_like(expected)
+    forecast(posterior, tracker, particle_uniforms(3), found)
+    np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
+    np.testing.assert_allclose(found, expected, atol=0.03)
+    forecast(posterior, tracker, rng.random((3, 200_000, 2)), found)
+    np.testing.assert_allclose(found, expected, atol=0.005)
+
+
+def test_unknown_cells_and_wild_features_leave_a_distribution():
+    rng = np.random.default_rng(0)
+    _, _, posterior = small_fit(3, rng)
+    tracker, found = new_tracker(posterior), np.empty((4, CELLS + 1))
+    for step, cell in enumerate([UNKNOWN, 0, UNKNOWN, UNKNOWN, 2, 2]):
+        observe(posterior, tracker, step == 0, cell, statistics(np.full((1, 2), 1e3), BLUR)[0])
+        forecast(posterior, tracker, particle_uniforms(4), found)
+        assert (found > 0).all()
+        np.testing.assert_allclose(found.sum(axis=1), 1)
