@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import WayfoldError
-from ..tracks.database import reading, scratch_database
+from ..tracks.database import reading, sample_of, scratch_database
 from ..tracks.delimited import check_file, is_parquet, open_table
 from ..tracks.recipe import Recipe
 from ..tracks.sources import Source, as_arrow, describe, is_path, is_track_format
@@ -85,4 +85,5 @@ def _read_table(path: Path) -> pa.Table:
         except (OSError, ValueError) as error:
             raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
     with scratch_database() as database, reading(path):
-        return typed_visits(open_table(database, path, has_keys), str(path))
+        rows = open_table(database, path, has_keys)
+        return typed_visits(rows, sample_of(database, rows), str(path))

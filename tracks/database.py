@@ -13,6 +13,7 @@ Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
 MEMORY = "1200MB"
+SAMPLE = 30_000  # rows
 THREADS = 4  # each needs buffers of its own within that memory
 
 
@@ -41,6 +42,11 @@ def reading(name: str | Path) -> Iterator[None]:
         raise WayfoldError(
             f"Cannot read {name}: {cause}. Give one table, as Parquet or as CSV in UTF-8."
         ) from None
+
+
+def sample_of(database: Connection, rows: Relation) -> Relation:
+    """The first rows, read once. They decide how a column spells its values."""
+    return database.from_arrow(rows.limit(SAMPLE).to_arrow_table())
 
 
 def identifier(name: str) -> str:

@@ -65,8 +65,8 @@ def _accumulate(
         x, y = fixes.x[at] - fixes.x[at - 1], fixes.y[at] - fixes.y[at - 1]
         stays = seconds > max_gap
         is_slow = stays or x * x + y * y < (slow * seconds) ** 2
+        cut = cuts.crossing[visit + 1] if crosses else 1.0
         for part in range(1 + crosses):
-            cut = cuts.crossing[visit + 1 - part] if crosses else 1.0
             low, high = (cut, 1.0) if part else (0.0, cut)
             if part:
                 visit, paused = visit + 1, 0.0

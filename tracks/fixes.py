@@ -43,8 +43,12 @@ class FixStore:
     rows_read: int
     dropped: Counter[str]
 
+    def sample(self, size: int) -> Fixes:
+        """Evenly spaced tracks, up to `size` fixes in all."""
+        stride = max(1, min(int(self.sizes.sum()) // size, len(self.sizes)))
+        return _join(list(self.batches(stride=stride, limit=size)))
+
     def batches(self, *, stride: int = 1, limit: int | None = None) -> Iterator[Fixes]:
-        """Every `stride`-th track, up to `limit` fixes in all."""
         reader = self.database.sql(
             f"""SELECT tracks.number AS track, (time - began) / 1000 AS time, east, north,
                        floors.number AS floor
@@ -113,7 +117,7 @@ def _check_usable(opened: Opened, faults: Counter[int], source: str) -> None:
     no_position, no_time, no_id, _, not_on_earth = (faults[code + 1] for code in range(len(FAULTS)))
 
     def example(column: str) -> str:
-        found = opened.raw.project(f"{identifier(column)}::VARCHAR").limit(1).fetchall()[0][0]
+        found = opened.sample.project(f"{identifier(column)}::VARCHAR").limit(1).fetchall()[0][0]
         return f" The first is {found[:60]!r}." if found else ""
 
     if not rows:

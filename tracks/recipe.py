@@ -35,7 +35,9 @@ class Recipe(Settings):
 
 def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
     crs = choose_crs(store)
-    places = Grid(side=settings.cell) if settings.cell else read_zones(Path(str(settings.zones)), crs)
+    places = (
+        Grid(side=settings.cell) if settings.cell else read_zones(Path(str(settings.zones)), crs)
+    )
     if settings.window:
         extent = window = given_window(settings.window, crs)
     else:
@@ -44,10 +46,7 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
             west, south, east, north = zip(extent, places.bounds, strict=True)
             covered = min(west), min(south), max(east), max(north)
         window = widen(covered, places.scale)
-    stride = max(1, min(int(store.sizes.sum()) // SAMPLE, len(store.sizes)))
-    sample, _ = keep_inside(
-        in_metres(next(store.batches(stride=stride, limit=SAMPLE)), crs), window, Counter()
-    )
+    sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
     cleaning = calibrate(sample, settings, places.scale)
     places.check_suits(extent, cleaning.noise)
     features = settings.features or "coarse"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import WayfoldError
 from .columns import METRES, Columns, find_columns, is_header, unit_in
-from .database import Connection, Relation, identifier, literal
+from .database import Connection, Relation, identifier, literal, sample_of
 from .delimited import check_file, open_table
 from .gpx import read_gpx
 from .numbers import number_sql
@@ -28,7 +28,7 @@ FAULTS = ("no_position", "no_time", "no_id", "no_lock", "not_on_earth")
 @dataclass(frozen=True)
 class Opened:
     rows: Relation
-    raw: Relation
+    sample: Relation  # of the source as it is
     columns: Columns
 
 
@@ -72,20 +72,28 @@ def open_source(
         else:
             rows = open_table(database, path, partial(is_header, settings=settings))
     columns = find_columns(rows.columns, settings, describe(source))
-    return Opened(_normalise(rows, columns, settings, name, describe(source)), rows, columns)
+    sample = sample_of(database, rows)
+    fixes = _normalise(rows, sample, columns, settings, name, describe(source))
+    return Opened(fixes, sample, columns)
 
 
 def _normalise(
-    rows: Relation, columns: Columns, settings: ReadSettings, name: str, source: str
+    rows: Relation,
+    sample: Relation,
+    columns: Columns,
+    settings: ReadSettings,
+    name: str,
+    source: str,
 ) -> Relation:
     east, north = (
-        number_sql(rows, column, source, comma_is_decimal=columns.geographic)
+        number_sql(sample, column, source, comma_is_decimal=columns.geographic)
         + ("" if columns.geographic else f" * {_metres(column, settings, source)!r}::DOUBLE")
         for column in (columns.east, columns.north)
     )
     track = _label(rows, columns.track) if columns.track else literal(name)
     floor = f"coalesce({_label(rows, columns.floor)}, '')" if columns.floor else "''"
-    time = f"try_cast(round(1000 * ({seconds_sql(rows, columns, settings, source)})) AS BIGINT)"
+    seconds = seconds_sql(rows, sample, columns, settings, source)
+    time = f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
     faults = [
         "NOT coalesce(abs(east) < 1e15 AND abs(north) < 1e15, false)",
         "time IS NULL",

@@ -5,7 +5,7 @@ from itertools import product
 from ..errors import WayfoldError
 from .columns import SECONDS, Columns, unit_in
 from .database import Relation, identifier, literal, one_row
-from .numbers import SAMPLE, is_text, number_sql
+from .numbers import is_text, number_sql
 from .settings import ReadSettings
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
@@ -26,39 +26,45 @@ _DATES = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
 _WHOLE = ["%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y"]
 
 
-def seconds_sql(rows: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
+def seconds_sql(
+    rows: Relation, sample: Relation, columns: Columns, settings: ReadSettings, source: str
+) -> str:
     """An expression that is NULL where the time cannot be read."""
     value = identifier(columns.time)
     kind = str(rows.types[rows.columns.index(columns.time)])
     if kind.startswith(("TIMESTAMP", "DATE", "INTERVAL")):
         return f"epoch({value})"
-    text, sample = f"{value}::VARCHAR", rows.limit(SAMPLE)
+    text = f"{value}::VARCHAR"
     if is_text(rows, columns.time) or kind.startswith("TIME"):
         number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
         if not _mostly(sample, text, number):
-            return _written(rows, text, columns, settings, source)
+            return _written(rows, sample, text, columns, settings, source)
     if _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
         return f"epoch(try_strptime({text}, '%Y%m%d%H%M%S'))"
-    return _counted(rows, columns, settings, source)
+    return _counted(sample, columns, settings, source)
 
 
-def _counted(rows: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
-    number = number_sql(rows, columns.time, source)
+def _counted(sample: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
+    number = number_sql(sample, columns.time, source)
     stated = settings.time_unit or unit_in(columns.time)
     if columns.counts_frames or (settings.frame_rate and settings.time_column and not stated):
         if settings.frame_rate is None:
             raise WayfoldError(f"{source} counts frames and gives no rate. Add --frame-rate.")
         return f"{number} / {settings.frame_rate!r}"
     if stated not in SECONDS:
-        typical = one_row(rows.limit(SAMPLE), f"median(abs({number}))")[0] or 0
+        typical = one_row(sample, f"median(abs({number}))")[0] or 0
         stated = next((unit for least, unit in _EPOCH_UNITS if typical >= least), "s")
     return f"{number} * {SECONDS[stated]!r}::DOUBLE"
 
 
 def _written(
-    rows: Relation, text: str, columns: Columns, settings: ReadSettings, source: str
+    rows: Relation,
+    sample: Relation,
+    text: str,
+    columns: Columns,
+    settings: ReadSettings,
+    source: str,
 ) -> str:
-    sample = rows.limit(SAMPLE)
     if _mostly(sample, text, r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"):
         if columns.date:
             day = f"regexp_replace({identifier(columns.date)}::VARCHAR, '[ T]00:00:00.*', '')"

@@ -20,7 +20,7 @@ def has_keys(names: Sequence[str]) -> bool:
     return set(KEYS) <= set(map(_canonical, names))
 
 
-def typed_visits(rows: Relation, source: str) -> pa.Table:
+def typed_visits(rows: Relation, sample: Relation, source: str) -> pa.Table:
     """Give a CSV's text its types. Ids and cells are numbers only if that loses nothing."""
     chosen = []
     for name in rows.columns:
@@ -31,7 +31,7 @@ def typed_visits(rows: Relation, source: str) -> pa.Table:
             chosen.append(f"{whole if one_row(rows, exact)[0] else text} AS {text}")
             continue
         truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        number = f"coalesce({number_sql(rows, name, source)}, {truth})"
+        number = f"coalesce({number_sql(sample, name, source)}, {truth})"
         if _canonical(name) == "step" or one_row(rows, f"2 * count({number}) > count({text})")[0]:
             chosen.append(f"{number} AS {text}")
     return rows.project(", ".join(chosen)).to_arrow_table()

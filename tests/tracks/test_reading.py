@@ -135,7 +135,9 @@ def test_frames_and_centimetres_are_never_guessed(path, clean):
 
 
 def test_petrack(tmp_path, clean):
-    rows = "".join(f"{n}\t{16 * (t - BEGAN).seconds} {100 * x} {100 * y} 170\n" for n, t, x, y in ROWS)
+    rows = "".join(
+        f"{n}\t{16 * (t - BEGAN).seconds} {100 * x} {100 * y} 170\n" for n, t, x, y in ROWS
+    )
     path = tmp_path / "run.txt"
     path.write_text("# framerate: 16 fps\n# id frame x/cm y/cm z/cm\n\n" + rows)
     assert visits(path).equals(clean)

@@ -57,7 +57,9 @@ def test_coarse_features_describe_the_same_visits():
 
 def test_bad_rows_are_dropped_and_counted():
     twin = EAST.iloc[[5, 5]].assign(y=[4.5, 5.5])
-    blank = pd.DataFrame({"track_id": "a", "time": [6.5, 7.5, None], "x": [None, np.inf, 1], "y": 5})
+    blank = pd.DataFrame(
+        {"track_id": "a", "time": [6.5, 7.5, None], "x": [None, np.inf, 1], "y": 5}
+    )
     lone = pd.DataFrame({"track_id": ["b"], "time": 0, "x": 5, "y": 5})
     visits, dropped = summarise(pd.concat([EAST, twin, blank, lone]))
     assert visits.equals(summarise(EAST)[0])
@@ -83,7 +85,7 @@ def test_a_jump_changes_no_visit(y, cause):
 
 def test_time_spent_outside_the_window_is_no_stay():
     away = walk((0, 5, 5), (20, 25, 5), (120, 125, 5), (220, 25, 5), (240, 5, 5))
-    visits, _ = summarise(away, window=(0, 0, 30, 10))
+    visits, _ = summarise(away, window=(0, 0, 29.5, 10))
     assert list(visits.track_id) == ["a"] * 3 + ["a#2"] * 3
     assert visits.seconds.max() < 11
 
@@ -140,7 +142,9 @@ def test_the_smallest_zone_wins_and_no_zone_is_elsewhere(tmp_path):
         return {"type": "Feature", "properties": {"name": name}, "geometry": geometry}
 
     path = tmp_path / "zones.geojson"
-    path.write_text(json.dumps({"features": [zone("007", 0, 20), zone("<b>", 5, 9), zone("=1+1", 30, 50)]}))
+    path.write_text(
+        json.dumps({"features": [zone("007", 0, 20), zone("<b>", 5, 9), zone("=1+1", 30, 50)]})
+    )
     visits, _ = summarise(EAST, zones=path)
     assert list(visits.cell) == ["007", "<b>", "007", "elsewhere", "=1+1"]
     np.testing.assert_allclose(visits.seconds, [4.5, 4, 11, 10, 9.5], rtol=1e-3)
@@ -165,7 +169,9 @@ def test_a_saved_grid_treats_new_tracks_alike(tmp_path):
 
 def test_replaced_ids_and_row_order_tell_neither_tag_nor_time():
     store = simulate_store(12).to_pandas()
-    others = store.assign(track_id=(store.track_id * 5 + 3) % 12, time=store.time - 120 * store.track_id)
+    others = store.assign(
+        track_id=(store.track_id * 5 + 3) % 12, time=store.time - 120 * store.track_id
+    )
     visits = wayfold.summarise(store, cell=5)
     assert visits.equals(wayfold.summarise(others, cell=5))
     assert visits["track_id"].unique().to_pylist() == list(range(12))

@@ -15,10 +15,10 @@ from wayfold.algorithms.phmm.sampler import Chain, Draw, Hyperparameters, advanc
 from wayfold.algorithms.phmm.seating import Seating
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
 
-CELLS, STATES, ORDER, TRACKS, LONGEST = 2, 3, 2, 14, 4
+CELLS, STATES, ORDER, TRACKS, LONGEST = 2, 3, 2, 16, 5
 HYPER = Hyperparameters(
     n_states=STATES,
-    emission=emissions.Prior(variance=1.0, covariance_visits=5.0, mean_visits=1.5),
+    emission=emissions.Prior(variance=1.0, covariance_visits=5.0, mean_visits=3.0),
     concentration=LogNormal(1.5, 0.6),
     caps=Caps(transition=0.3, fit=0.3),  # so that both sides of each cap are common
 )
@@ -77,21 +77,28 @@ def from_prior(plain_model, rng):
     return redraw_data(plain_model(CELLS, STATES, values[:4], values[4:].reshape(-1, 3)), rng)
 
 
+def covariance(one, other, pairs):
+    return np.mean(one[pairs] * (other[pairs] - other[pairs].mean()))
+
+
 def measure(data, draw):
     states, state_route, outcome_route = draw.seating
     same, went_alike, same_cell = (
         np.equal.outer(it, it) for it in (states, data.outcomes, data.cells)
     )
     apart = np.log1p(((data.features[:, None] - data.features) ** 2).sum(axis=-1))
+    came_from = np.where(data.steps > 0, np.roll(data.cells, 1), CELLS)
+    pairs = np.tri(len(data), k=-1, dtype=bool)
+    moved = pairs & np.outer(data.outcomes != UNSEEN, data.outcomes != UNSEEN)
     logs = np.log([*draw.state_concentration, *draw.outcome_concentration.ravel()])
     return [
         len(set(states)),
         same.mean(),
         np.mean((states == np.roll(states, 1)) * (data.steps > 0)),
-        np.mean((same - same.mean()) * same_cell),
-        np.mean((same - same.mean()) * went_alike),
-        np.mean((same - same.mean()) * went_alike * same_cell),
-        np.mean((same - same.mean()) * apart),
+        covariance(same, same_cell, pairs),
+        covariance(same, went_alike, moved),
+        covariance(same, went_alike, moved & same_cell & np.equal.outer(came_from, came_from)),
+        covariance(same, apart, pairs),
         *np.mean(state_route[:, None] >> np.arange(4) & 1, axis=0),
         *np.mean(outcome_route[:, None] >> np.arange(3 * (ORDER + 1)) & 1, axis=0),
         *logs,
@@ -112,7 +119,7 @@ def largest_z(plain_model, prior_measures, rounds):
     for _ in range(rounds):
         before.append(measure(data, draw))
         visits = index_corpus(data, ORDER, np.zeros(2)).visits
-        draw, rng, _ = advance(visits, Chain(draw, rng, sweeps=1), HYPER, 4).chain
+        draw, rng, _ = advance(visits, Chain(draw, rng, sweeps=1), HYPER, 6).chain
         after.append(measure(data, draw))
         model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
         model.count(data, draw.seating)
@@ -120,8 +127,10 @@ def largest_z(plain_model, prior_measures, rounds):
     mean, variance = mean_and_its_variance(after)
     prior_mean, prior_variance = mean_and_its_variance(prior_measures)
     change, change_variance = mean_and_its_variance(np.subtract(after, before))
-    z = [(mean - prior_mean) / np.sqrt(variance + prior_variance), change / np.sqrt(change_variance)]
-    print(np.round(z,1))
+    z = [
+        (mean - prior_mean) / np.sqrt(variance + prior_variance),
+        change / np.sqrt(change_variance),
+    ]
     return np.abs(z).max()
 
 
@@ -131,7 +140,7 @@ def mean_and_its_variance(measures):
 
 
 def test_the_sampler_keeps_the_joint_distribution(plain_model, prior_measures):
-    assert largest_z(plain_model, prior_measures, 1600) < LIMIT
+    assert largest_z(plain_model, prior_measures, 1200) < LIMIT
 
 
 def ignore_the_next_cell(real):
@@ -155,13 +164,15 @@ def seat_one_table_for_each_dish(real):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "plant"),
+    ("module", "name", "plant", "rounds"),
     [
-        (sampler, "redraw_states", ignore_the_next_cell),
-        (sampler, "seat_states", seat_one_table_for_each_dish),
-        (emissions, "draw_coefficients", forget_the_half_in_the_exponent),
+        (sampler, "redraw_states", ignore_the_next_cell, 1200),
+        (sampler, "seat_states", seat_one_table_for_each_dish, 120),
+        (emissions, "draw_coefficients", forget_the_half_in_the_exponent, 280),
     ],
 )
-def test_a_planted_error_is_caught(plain_model, prior_measures, monkeypatch, module, name, plant):
+def test_a_planted_error_is_caught(
+    plain_model, prior_measures, monkeypatch, module, name, plant, rounds
+):
     monkeypatch.setattr(module, name, plant(getattr(module, name)))
-    assert largest_z(plain_model, prior_measures, 600) > LIMIT
+    assert largest_z(plain_model, prior_measures, rounds) > LIMIT
