@@ -12,12 +12,15 @@ from .beam import Caps, allocate_beam, redraw_states
 from .concentrations import LogNormal, redraw_concentrations
 from .histories import Visits
 from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
-from .weights import AFTER_STATE, allocate
+from .weights import AFTER_STATE, SHORTER, allocate
 
 MAX_ORDER = 4  # an outcome's route has 16 bits
 MAX_STATES = 255  # a state has 8
 IN_USE = 0.005
 """A state is in use when it holds this share of the visits. Smaller ones come and go."""
+
+START = 20.0
+"""The first concentrations. Small ones would pin each visit to its starting state."""
 
 TRACED = ("log_fit", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
 """What each sweep records. None of it depends on how the states are numbered."""
@@ -57,13 +60,14 @@ def new_chain(
     visits: Visits, states: NDArray, hyper: Hyperparameters, rng: np.random.Generator
 ) -> Chain:
     """Start from the given states, with a table for every visit at every level."""
-    seating = Seating(
-        states.astype(np.uint8),
-        np.full(len(states), np.iinfo(np.uint8).max, dtype=np.uint8),
-        np.full(len(states), np.iinfo(np.uint16).max, dtype=np.uint16),
-    )
-    median, order = hyper.concentration.median, visits.event.shape[1] - 1
-    draw = Draw(seating, np.full(AFTER_STATE + 1, median), np.full((order + 1, 3), median))
+    order = visits.event.shape[1] - 1
+    every = np.full(len(states), np.iinfo(np.uint16).max, dtype=np.uint16)
+    # Each visit turns to "any state" at a random length. A parent that begins with no visits
+    # knows nothing, so that none choose it, and it never recovers.
+    turn = rng.integers(order + 1, size=len(states))
+    routes = every - (1 << (3 * turn + SHORTER)).astype(np.uint16)
+    seating = Seating(states.astype(np.uint8), every.astype(np.uint8), routes)
+    draw = Draw(seating, np.full(AFTER_STATE + 1, START), np.full((order + 1, 3), START))
     return Chain(draw, rng)
 
 

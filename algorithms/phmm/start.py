@@ -15,7 +15,7 @@ from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
 from .histories import Corpus, index_corpus
 from .posterior import summarise_draws
-from .sampler import Chain, Hyperparameters, advance, new_chain
+from .sampler import IN_USE, Chain, Hyperparameters, advance, new_chain
 from .sequences import Sequences
 
 SAMPLE = 8000  # visits
@@ -25,12 +25,14 @@ VISITS_PER_STATE = 15
 SWEEPS = 30  # after each round of merges
 JUDGED = tuple(range(16, SWEEPS + 1, 2))  # the sweeps whose draws are scored
 TOLERANCE = 0.01  # nats a visit that a simpler start may lose, beyond one standard error
-PATIENCE = 2  # single merges that may fail
+DISTINCT = 0.02  # states that are confused less than this are never merged
+PATIENCE = 3  # single merges that may fail
 CHUNK = 100_000
 
 
 class _Trial(NamedTuple):
     states: NDArray
+    used: NDArray
     confusion: NDArray  # (K, K) the share of the smaller state's visits that swap with the other
     fit: NDArray  # of each held-out visit
 
@@ -65,15 +67,19 @@ def _starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Gene
     clusters = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit(training.features)
     best = current = _try(pilot, clusters.labels_, sample, held, hyper, rng)
 
-    merges, failures = max(1, size // 5), 0
-    while failures < PATIENCE and (left := len(np.unique(current.states))) > 1:
-        merges = min(merges, max(1, left // 5))
-        trial = _try(pilot, _merge(current, merges, failures), sample, held, hyper, rng)
+    merges, failures = size, 0
+    while failures < PATIENCE and (pairs := _confused_pairs(current, skip=failures)):
+        merges = min(merges, len(pairs), max(1, len(current.used) // 4))
+        target = np.arange(hyper.n_states)
+        for one, other in pairs[:merges]:
+            target[other] = one
+        trial = _try(pilot, target[current.states], sample, held, hyper, rng)
         loss = best.fit - trial.fit
-        smaller = len(np.unique(trial.states)) < left
-        if smaller and loss.mean() <= TOLERANCE + loss.std() / np.sqrt(len(loss)):
+        as_good = loss.mean() <= TOLERANCE + loss.std() / np.sqrt(len(loss))
+        if as_good and len(trial.used) < len(current.used):
             current, failures = trial, 0
             best = trial if loss.mean() < 0 else best
+            merges *= 2
         elif merges > 1:
             merges //= 2
         else:
@@ -98,21 +104,22 @@ def _try(
     confusion = (swaps + swaps.T) / np.minimum.outer(sizes, sizes)
     scored = np.isin(sample.tracks, sample.tracks[held])
     fit = log_densities(summarise_draws(pilot, draws, hyper), sample.select(scored), pilot.blur)
-    return _Trial(paths[-1], confusion, fit[held[scored]])
+    used = np.flatnonzero(np.bincount(paths[-1]) >= IN_USE * paths.shape[1])
+    return _Trial(paths[-1], used, confusion, fit[held[scored]])
 
 
-def _merge(trial: _Trial, merges: int, skip: int) -> NDArray:
-    """Join the most confused pairs, after the first `skip`. No state joins twice."""
-    used = np.unique(trial.states)
-    ones, others = (used[index] for index in np.triu_indices(len(used), 1))
-    ranked = np.argsort(-trial.confusion[ones, others], kind="stable")[skip:]
-    target = np.arange(len(trial.confusion))
-    joined: set[int] = set()
-    for pair in zip(ones[ranked], others[ranked], strict=True):
-        if len(joined) < 2 * merges and joined.isdisjoint(pair):
-            joined.update(pair)
-            target[pair[1]] = pair[0]
-    return target[trial.states]
+def _confused_pairs(trial: _Trial, skip: int) -> list[tuple[int, int]]:
+    """Disjoint pairs, the most confused first, and none far less so than that one."""
+    ones, others = (trial.used[index] for index in np.triu_indices(len(trial.used), 1))
+    confusion = trial.confusion[ones, others]
+    ranked = np.argsort(-confusion, kind="stable")[skip:]
+    pairs: list[tuple[int, int]] = []
+    for at in ranked:
+        if confusion[at] < max(DISTINCT, confusion[ranked[0]] / 2):
+            break
+        if not any({ones[at], others[at]}.intersection(pair) for pair in pairs):
+            pairs.append((ones[at], others[at]))
+    return pairs
 
 
 def _best_fitting(
