@@ -1,0 +1,67 @@
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+import wayfold
+from wayfold import WayfoldError
+from wayfold.envs.store import simulate_store
+from wayfold.storage.visit_files import read_all_visits, read_visits
+
+TRACKS = simulate_store(3)
+
+
+def test_csv_and_parquet_hold_the_same_visits(tmp_path):
+    for name in ("visits.csv", "visits.parquet"):
+        wayfold.summarise(TRACKS, cell=5, out=tmp_path / name)
+    text, binary = (read_visits(tmp_path / name) for name in ("visits.csv", "visits.parquet"))
+    assert text.table.equals(binary.table)
+    assert (text.recipe, binary.recipe.places.side) == (None, 5)
+
+
+def test_a_spreadsheets_visits_keep_their_text(tmp_path):
+    path = tmp_path / "visits.csv"
+    path.write_text(
+        "My visits\nTrack ID;Step;Cell;wait\n007;1;=1+1;2,5\n007;0;01;1\n\n7;0;1;0,25\n"
+    )
+    assert read_visits(path).table.to_pydict() == {
+        "track_id": ["007", "007", "7"],
+        "step": [0, 1, 0],
+        "cell": ["01", "=1+1", "1"],
+        "wait": [1, 2.5, 0.25],
+    }
+
+
+def test_several_files_keep_their_ids_apart_and_must_share_a_grid():
+    visits = wayfold.summarise(TRACKS, cell=5)
+    both = read_all_visits([visits, visits])
+    assert list(both.lengths) == 2 * list(read_visits(visits).lengths)
+    assert both.tally.fixes == 2 * len(TRACKS)
+    with pytest.raises(WayfoldError, match="differ in their grid"):
+        read_all_visits([visits, wayfold.summarise(TRACKS, cell=10)])
+
+
+def test_a_newer_format_is_refused():
+    visits = wayfold.summarise(TRACKS, cell=5)
+    with pytest.raises(WayfoldError, match="has format 2"):
+        read_visits(visits.replace_schema_metadata({"wayfold": json.dumps({"format": 2})}))
+
+
+def test_out_replaces_old_visits_but_never_tracks(tmp_path):
+    raw, out = tmp_path / "raw.parquet", tmp_path / "visits.parquet"
+    pq.write_table(TRACKS, raw)
+    with pytest.raises(WayfoldError, match="also an input"):
+        wayfold.summarise(raw, cell=5, out=raw, overwrite=True)
+    with pytest.raises(WayfoldError, match="--overwrite"):
+        wayfold.summarise(TRACKS, cell=5, out=raw)
+    assert pq.read_table(raw).num_rows == len(TRACKS)
+    for cell in (5, 10):
+        wayfold.summarise(raw, cell=cell, out=out)
+    assert read_visits(out).recipe.places.side == 10
+
+
+def test_a_csv_with_formulas_comes_with_a_warning(tmp_path, caplog):
+    tracks = TRACKS.to_pandas().assign(track_id=lambda it: "=1+" + it.track_id.astype(str))
+    wayfold.summarise(tracks, cell=5, keep_ids=True, out=tmp_path / "visits.csv")
+    assert read_visits(tmp_path / "visits.csv").table["track_id"][0].as_py() == "=1+0"
+    assert "run as a formula" in caplog.text
