@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..algorithms.phmm.diagnostics import diagnose
 from ..algorithms.phmm.emissions import n_statistics
-from ..algorithms.phmm.evaluation import evaluate
+from ..algorithms.phmm.evaluation import MARKOV_ORDERS, Exam
 from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.forecasts import Scores
 from ..algorithms.phmm.histories import Corpus, index_corpus
@@ -57,17 +57,22 @@ def sample_posterior(
     early = max(1, int(SCORING_SWEEPS * settings.sweeps)) if held.any() else 0
     warm_up = settings.sweeps // 2
     scores: dict[str, Scores] = {}
-    scored, traces = 0, []
+    traces = []
+
+    # The baselines share the chains' kernels, which are so compiled once and not in every worker.
+    log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
+    if exam := Exam(part, sequences, held, rng) if early else None:
+        scores = {f"MM-{order}": exam.score_markov(order) for order in MARKOV_ORDERS}
 
     with ray_running(address):
-        log.info("Starting the chains. The first fit on a machine also compiles them.")
+        log.info("Choosing where the chains start.")
         runner = Chains(part, hyper, settings.at_once)
         chains = runner.start(seeds)
-        if early:
+        if exam:
             runs = _run(runner, chains, range(early), early // 2, settings, run)
             traces.append([np.concatenate(done.traces) for done in runs])
             report_progress("Scoring", 0, 1, "on held-out visits")
-            scores, scored = evaluate(_pool(part, runs, hyper), part, sequences, held, rng)
+            scores = {f"PHMM-{settings.order}": exam.score(_pool(part, runs, hyper)), **scores}
             chains = [widen_chain(done.chain, part, whole, held, hyper) for done in runs]
             runner = Chains(whole, hyper, settings.at_once)
         runs = _run(runner, chains, range(early, settings.sweeps), warm_up, settings, run)
@@ -76,7 +81,7 @@ def sample_posterior(
     paths = np.array([draw.seating.states for done in runs for draw in done.kept])
     patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
     diagnostics = diagnose(trace[:, warm_up:])
-    findings = Findings(patterns, scores, scored, trace, early, warm_up, diagnostics)
+    findings = Findings(patterns, scores, len(exam) if exam else 0, trace, early, warm_up, diagnostics)
     return _pool(whole, runs, hyper), scaling, findings
 
 

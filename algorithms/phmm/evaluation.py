@@ -1,7 +1,5 @@
 """Scores on held-out visits, beside Markov models that were given the same training data."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,25 +14,33 @@ MARKOV_ORDERS = (1, 2, 3)
 MOST_SCORED = 5000  # visits, which measure an accuracy to within a point
 
 
-def evaluate(
-    posterior: Posterior,
-    training: Corpus,
-    sequences: Sequences,
-    held: NDArray[np.bool_],
-    rng: np.random.Generator,
-    markov_orders: Sequence[int] = MARKOV_ORDERS,
-) -> tuple[dict[str, Scores], int]:
-    """Each model's scores from the `held` visits of `sequences`, and how many were scored."""
-    wanted = np.zeros(len(held), dtype=bool)
-    wanted[rng.permutation(np.flatnonzero(held))[:MOST_SCORED]] = True
-    needed = np.isin(sequences.tracks, sequences.tracks[wanted])
-    tested, wanted = sequences.select(needed), wanted[needed]
-    truth = truths(tested, HORIZONS)[wanted]
+class Exam:
+    """The same held-out visits for every model."""
 
-    forecasts = forecast_all(posterior, tested, training.blur, HORIZONS, wanted)
-    scores = {f"PHMM-{training.order}": score(forecasts, truth, rng)}
-    for order in markov_orders:
-        markov = fit_markov(training.sequences, order, training.addresses, rng)
-        forecasts = forecast_all(markov, without_features(tested), NO_BLUR, HORIZONS, wanted)
-        scores[f"MM-{order}"] = score(forecasts, truth, rng)
-    return scores, len(truth)
+    def __init__(
+        self,
+        training: Corpus,
+        sequences: Sequences,
+        held: NDArray[np.bool_],
+        rng: np.random.Generator,
+    ) -> None:
+        wanted = np.zeros(len(held), dtype=bool)
+        wanted[rng.permutation(np.flatnonzero(held))[:MOST_SCORED]] = True
+        needed = np.isin(sequences.tracks, sequences.tracks[wanted])
+        self._training, self._rng = training, rng
+        self._tracks, self._wanted = sequences.select(needed), wanted[needed]
+        self._truth = truths(self._tracks, HORIZONS)[self._wanted]
+
+    def __len__(self) -> int:
+        return len(self._truth)
+
+    def score(self, model: Posterior) -> Scores:
+        return self._score(model, self._tracks, self._training.blur)
+
+    def score_markov(self, order: int) -> Scores:
+        model = fit_markov(self._training.sequences, order, self._training.addresses, self._rng)
+        return self._score(model, without_features(self._tracks), NO_BLUR)
+
+    def _score(self, model: Posterior, tracks: Sequences, blur: NDArray) -> Scores:
+        forecasts = forecast_all(model, tracks, blur, HORIZONS, self._wanted)
+        return score(forecasts, self._truth, self._rng)

@@ -15,16 +15,17 @@ from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
 from .histories import Corpus, index_corpus
 from .posterior import summarise_draws
-from .sampler import IN_USE, Chain, Hyperparameters, advance, new_chain
+from .sampler import Chain, Hyperparameters, advance, new_chain
 from .sequences import Sequences
 
-SAMPLE = 8000  # visits
+SAMPLE = 20_000  # visits
 HELD_OUT = 0.25
 STATES_PER_FEATURE = 12
 VISITS_PER_STATE = 15
 SWEEPS = 30  # after each round of merges
 JUDGED = tuple(range(16, SWEEPS + 1, 2))  # the sweeps whose draws are scored
 TOLERANCE = 0.01  # nats a visit that a simpler start may lose, beyond one standard error
+FLEETING = 8  # visits. Smaller states come and go by themselves.
 DISTINCT = 0.02  # states that are confused less than this are never merged
 PATIENCE = 3  # single merges that may fail
 CHUNK = 100_000
@@ -104,7 +105,7 @@ def _try(
     confusion = (swaps + swaps.T) / np.minimum.outer(sizes, sizes)
     scored = np.isin(sample.tracks, sample.tracks[held])
     fit = log_densities(summarise_draws(pilot, draws, hyper), sample.select(scored), pilot.blur)
-    used = np.flatnonzero(np.bincount(paths[-1]) >= IN_USE * paths.shape[1])
+    used = np.flatnonzero(np.bincount(paths[-1]) >= FLEETING)
     return _Trial(paths[-1], used, confusion, fit[held[scored]])
 
 

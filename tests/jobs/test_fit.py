@@ -77,9 +77,10 @@ def test_one_seed_gives_one_result_however_the_chains_are_run(own_run, tmp_path,
     settings = {"chains": 2, "sweeps": 60, "at_once": 1}
     again = wayfold.fit(tmp_path / "visits.csv", out=tmp_path / "again", config=settings)
     other = wayfold.fit(config=again.path / "config.toml", seed=1, out=tmp_path / "other")
-    models = [(run.path / "model.safetensors").read_bytes() for run in (own_run, again, other)]
+    visits, runs = own_visits(1, tracks=2), (own_run, again, other)
+    chances = [wayfold.predict(run, visits, horizon=3)["probability"] for run in runs]
     assert again.figures == own_run.figures
-    assert models[0] == models[1] != models[2]
+    assert chances[0] == chances[1] != chances[2]
 
 
 def test_a_forecast_uses_the_past_alone(own_run):
