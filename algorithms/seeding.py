@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def repeatable_torch(seed: int) -> Iterator[None]:
-    """One thread, because sums then have one order, and networks this small gain nothing by more."""
+    """One thread: sums then have one order, and networks this small gain nothing by more."""
     threads = torch.get_num_threads()
     try:
         with torch.random.fork_rng(devices=[]), threadpool_limits(1):

@@ -4,6 +4,7 @@ The module, the loss, the learner and the target updates are RLlib's. Its env ru
 buffers are not used: they take most of its time, and cannot follow routes or weigh rare steps.
 """
 
+import logging
 import tempfile
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +29,9 @@ STEPS_PER_ITERATION = 512
 UPDATES_PER_TARGET = 4
 LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
+
+# RLlib warns of its own defaults and deprecations, none of which a user of wayfold can act on.
+logging.getLogger("ray.rllib").setLevel(logging.ERROR)
 
 
 class FusedLearner(DQNTorchLearner):
@@ -59,8 +63,9 @@ class RingDQN(DQN):
         self._replay: Replay | None = None
         self._largest_reward = 0.0
         super().__init__(_config(envs[0], settings, recurrent))
-        self._learner = self.learner_group._learner
-        self.module = self._learner.module[DEFAULT_MODULE_ID]
+        assert self.learner_group is not None
+        self._learner: Any = self.learner_group._learner
+        self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
 
     def training_step(self) -> None:
         for _ in range(STEPS_PER_ITERATION // ENVS):
@@ -111,14 +116,14 @@ class RingDQN(DQN):
 
     def _setup_logdir(self) -> None:
         """RLlib would leave an empty folder in ~/ray_results."""
-        self._logdir = tempfile.gettempdir()
+        self._logdir = tempfile.gettempdir()  # type: ignore[assignment]
 
     def _batch(self, steps: Steps, mask: np.ndarray) -> MultiAgentBatch:
         ones = np.ones(mask.shape, dtype=np.float32)
         columns = {
             Columns.OBS: steps.observations,
             Columns.ACTIONS: steps.actions,
-            Columns.REWARDS: np.float32(steps.rewards / (self._largest_reward or 1)),
+            Columns.REWARDS: (steps.rewards / (self._largest_reward or 1)).astype(np.float32),
             Columns.NEXT_OBS: steps.next_observations,
             Columns.TERMINATEDS: steps.terminated,
             "n_step": ones,
@@ -162,10 +167,12 @@ def _config(env: View, settings: DqnSettings, recurrent: bool) -> DQNConfig:
             grad_clip=None,
             replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 1},
         )
+        .debugging(log_level="ERROR")
         .framework(torch_skip_nan_gradients=True)
         .reporting(
             min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0, log_gradients=False
         )
     )
+    config.log_sys_usage = False  # Starts no monitoring thread.
     config._is_online = False  # Builds no env runners.
     return config

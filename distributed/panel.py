@@ -44,8 +44,10 @@ def convened(
                 expert, _, resource = expert.partition("@")
             # No CPU is reserved, or more experts than cores would wait for ever.
             options = {"num_cpus": 0, "resources": _placement(name, resource)}
-            actor = panel.actors[name] = ray.remote(ExpertActor).options(**options).remote()
-            opening[name] = actor.open.remote(Parcel((expert, source)), [*seed, number])
+            panel.actors[name] = ray.remote(ExpertActor).options(**options).remote()
+            opening[name] = panel.actors[name].open.remote(
+                Parcel((expert, source)), [*seed, number]
+            )
         for name, reference in opening.items():
             _reply(name, reference)
         yield panel

@@ -25,7 +25,7 @@ class TaskGrid(gym.Env[np.ndarray, int]):
         self._successor, self._pay, self._slip = successor, pay, slip
         _, self._width, self._height = successor.shape
         self.observation_space = spaces.MultiDiscrete([self._width, self._height])
-        self.action_space = spaces.Discrete(len(MOVES))  # type: ignore[assignment]
+        self.action_space = spaces.Discrete(len(MOVES))
         self._task = self._x = self._y = 0
 
     def reset(

@@ -29,7 +29,7 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         low, high = encoder.inputs.observation.features.bounds if binned else (flat.low, flat.high)
         ones = np.ones(encoder.dimension)
         with np.errstate(over="ignore"):  # Bounds past float32 become infinite.
-            low, high = np.float32(np.append(low, -ones)), np.float32(np.append(high, ones))
+            low, high = np.append(low, -ones).astype("f4"), np.append(high, ones).astype("f4")
         self.observation_space = spaces.Box(low, high)
 
     @property

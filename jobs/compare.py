@@ -27,9 +27,9 @@ from .problem import Experts, Problem, ProblemSettings, pose
 
 
 class ArmSettings(Settings):
-    seeds: int = Field(5, ge=1, le=100)
+    seeds: int = Field(default=5, ge=1, le=100)
     """Trainings of each arm. They share one encoder."""
-    steps: int | None = Field(None, ge=1, le=100_000_000)
+    steps: int | None = Field(default=None, ge=1, le=100_000_000)
     """Every training's budget. Unset, the steps that `train` takes on this environment."""
 
 

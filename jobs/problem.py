@@ -29,19 +29,19 @@ MAX_EXPERTS = 256
 class ProblemSettings(Settings):
     env: str = REFERENCE_GRID
     """A Gymnasium id, `module:id` or `module:factory`."""
-    expert: list[str] = Field([], max_length=MAX_EXPERTS)
+    expert: list[str] = Field(default=[], max_length=MAX_EXPERTS)
     """Each is `module:name`. wayfold's own environments bring theirs."""
     trainer: TrainerName = "match"
     """How the encoder learns."""
     encoder: str | None = None
     """A run whose encoder is used as it is."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """One seed gives one result."""
-    max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
+    max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
     """Where episodes are cut. Unset, at the environment's own limit, else at 1,000 steps."""
     optimum: float | None = None
     """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
-    env_options: dict[str, JsonValue] = Field({})
+    env_options: dict[str, JsonValue] = Field(default={})
     """Keyword arguments for the environment."""
     learner: LearnerSettings = LearnerSettings()
     dqn: DqnSettings = DqnSettings()

@@ -51,7 +51,7 @@ def train(
     optimum = problem.optimum()
     with new_run(out, "train", problem.settings, overwrite=overwrite) as run, ray_running(address):
         encoding = encode(problem, run)
-        figures = encoding.figures | {"policy": problem.settings.policy, "optimum": optimum}
+        figures = {**encoding.figures, "policy": problem.settings.policy, "optimum": optimum}
         if wants_policy:
             figures |= _learn_policy(problem, encoding.encoder, optimum, run)
             if not figures["improved"]:

@@ -55,7 +55,7 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
 
 
 def write_policy(folder: Path, policy: QPolicy) -> None:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for depth, (weight, bias) in enumerate(policy.layers):
         arrays |= {f"layer{depth}/weight": weight, f"layer{depth}/bias": bias}
     description = {"kind": "dqn", "layers": len(policy.layers), "first_action": policy.first_action}

@@ -6,23 +6,23 @@ from ...settings import Settings
 
 
 class DqnSettings(Settings):
-    max_steps: int = Field(500_000, ge=1, le=100_000_000)
+    max_steps: int = Field(default=500_000, ge=1, le=100_000_000)
     """The budget of environment steps. `train` stops sooner once the return stops rising."""
-    patience: int = Field(24_000, ge=1)
+    patience: int = Field(default=24_000, ge=1)
     """Steps without a gain before `train` stops. It waits longer if the last gain came late."""
-    gamma: float = Field(0.98, ge=0, lt=1)
+    gamma: float = Field(default=0.98, ge=0, lt=1)
     """The discount. Returns are reported without it."""
-    learning_rate: float = Field(2e-3, gt=0, le=1)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
     """Adam's step size."""
-    width: int = Field(128, ge=1, le=4_096)
+    width: int = Field(default=128, ge=1, le=4_096)
     """Units in each of the Q network's two hidden layers."""
-    batch_size: int = Field(256, ge=16, le=65_536)
+    batch_size: int = Field(default=256, ge=16, le=65_536)
     """Steps in each update."""
-    steps_per_update: int = Field(16, ge=1, le=256)
+    steps_per_update: int = Field(default=16, ge=1, le=256)
     """New environment steps for each update."""
-    tau: float = Field(0.15, gt=0, le=1)
+    tau: float = Field(default=0.15, gt=0, le=1)
     """How far the target network moves toward the trained one, every four updates."""
-    evaluation_episodes: int = Field(48, ge=1, le=10_000)
+    evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
     """Greedy episodes, always on the same seeds, by which the best policy is picked."""
-    test_episodes: int = Field(200, ge=1, le=100_000)
+    test_episodes: int = Field(default=200, ge=1, le=100_000)
     """Fresh episodes on which the return of that policy is reported."""

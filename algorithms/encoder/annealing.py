@@ -12,7 +12,10 @@ class Annealing:
         self._means: deque[tuple[float, float]] = deque(maxlen=window)
 
     def observe(self, positive: float, negative: float) -> None:
-        """Take one batch's mean distances."""
+        """Take one batch's mean distances to the hardest positive and the hardest negative.
+
+        Means over random pairs pass long before hard triplets help, which then undo the learning.
+        """
         self._means.append((positive, negative))
         positives, negatives = zip(*self._means, strict=True)
         if len(self._means) == self._means.maxlen and max(positives) < min(negatives):

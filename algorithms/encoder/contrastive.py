@@ -8,34 +8,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..experts.batch import UNJUDGED, SimilarityBatch
+from ...errors import WayfoldError
+from ..experts.batch import SimilarityBatch
+from .agreement import batch_agreement
 from .annealing import Annealing
 from .block import Block
 from .classifier import task_centroids
+from .encoder import Encoder
 from .loss import triplet_loss
-from .pk import draw_episodes, draw_pk
+from .pk import Pool
 from .trainer import Trainer
 
 
 class ContrastiveTrainer(Trainer):
-    updates_per_round: int
+    draws_per_round: int
     episodes_per_draw: int
 
     def fit(self, batches: list[SimilarityBatch]) -> Block:
-        usable = [batch for batch in batches if batch.group_count > 1]
-        sizes = np.array([len(batch.groups) for batch in usable])
-        update = 0
-        while update < self.updates_per_round:
-            batch = usable[self.rng.choice(len(usable), p=sizes / sizes.sum())]
-            for embeddings in self.embed(draw_episodes(batch, self.episodes_per_draw, self.rng)):
-                self._update(embeddings, update / self.updates_per_round)
-                update += 1
-        richest = max(usable, key=lambda batch: (batch.group_count, len(batch.groups)))
-        centroids = task_centroids(self.states(richest), richest.groups, self.rng)
-        return Block(self.cell.weights(), centroids, snaps=False)
+        pools = [Pool.of(batch) for batch in batches if batch.group_count > 1]
+        sizes = np.array([len(pool.weights) for pool in pools])
+        trained = False
+        for draw in range(self.draws_per_round):
+            pool = pools[self.rng.choice(len(pools), p=sizes / sizes.sum())]
+            for embeddings in self.embed(pool.draw_episodes(self.episodes_per_draw, self.rng)):
+                if len(embeddings) > 1:
+                    self._update(embeddings, draw / self.draws_per_round)
+                    trained = True
+        if not trained:
+            raise WayfoldError("No PK batch held two groups. Judge more steps of each episode.")
+        return self._classified(max(batches, key=lambda one: (one.group_count, len(one.groups))))
 
     @abstractmethod
-    def embed(self, episodes: SimilarityBatch) -> Iterator[Tensor]:
+    def embed(self, pool: Pool) -> Iterator[Tensor]:
         """PK batches of embeddings, (P, K, dimension). The cell is updated after each."""
 
     def states(self, episodes: SimilarityBatch) -> np.ndarray:
@@ -44,9 +48,9 @@ class ContrastiveTrainer(Trainer):
         block = Block(self.cell.weights(), unclassified, snaps=False)
         return block.run(self.inputs, self.inputs.batch_rows(episodes), episodes.lengths)
 
-    def draw_pk(self, groups: np.ndarray, favoured: np.ndarray) -> np.ndarray:
+    def draw_pk(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
         shape = self.settings.groups_per_batch, self.settings.prefixes_per_group
-        return draw_pk(groups, favoured, shape, self.rng)
+        return pool.draw_pk(rows, shape, self.rng)
 
     @cached_property
     def _annealing(self) -> Annealing:
@@ -55,47 +59,55 @@ class ContrastiveTrainer(Trainer):
     def _update(self, embeddings: Tensor, progress: float) -> None:
         p_hard = self._annealing.p_hard
         found = triplet_loss(embeddings, margin=self.settings.margin, p_hard=p_hard, rng=self.rng)
-        self._annealing.observe(found.positive, found.negative)
+        self._annealing.observe(*found.hardest)
         self.descend(
             found.loss, progress, positive=found.positive, negative=found.negative, p_hard=p_hard
+        )
+
+    def _classified(self, batch: SimilarityBatch) -> Block:
+        """Snapping stops drift, so it is used unless the state holds more than the task."""
+        centroids = task_centroids(self.states(batch), batch.groups, self.rng)
+        blocks = [Block(self.cell.weights(), centroids, snaps) for snaps in (True, False)]
+        return max(
+            blocks, key=lambda one: batch_agreement(Encoder(self.inputs, [one]), batch).balanced
         )
 
 
 class EmTrainer(ContrastiveTrainer):
     """Equation 10: gradients pass through the last step alone."""
 
-    updates_per_round = 1_500
+    draws_per_round = 200
     episodes_per_draw = 64
     M_STEPS = 5
 
-    def embed(self, episodes: SimilarityBatch) -> Iterator[Tensor]:
-        rows = self.inputs.batch_rows(episodes)
-        previous = torch.from_numpy(episodes.before(self.states(episodes), 0))
+    def embed(self, pool: Pool) -> Iterator[Tensor]:
+        rows = self.inputs.batch_rows(pool.episodes)
+        previous = torch.from_numpy(pool.episodes.before(self.states(pool.episodes), 0))
         for _ in range(self.M_STEPS):
-            chosen = self.draw_pk(episodes.groups, episodes.switches)
+            chosen = self.draw_pk(pool, np.arange(len(rows)))
             yield self.cell(self.features(rows[chosen]), previous[chosen])
 
 
 class TripletTrainer(ContrastiveTrainer):
     """Equation 9: gradients pass through time."""
 
-    updates_per_round = 200
+    draws_per_round = 200
     episodes_per_draw = 32
     MAX_UNROLL = 128
     """A longer episode gives a window, which starts from the state that the cell reaches there."""
 
-    def embed(self, episodes: SimilarityBatch) -> Iterator[Tensor]:
+    def embed(self, pool: Pool) -> Iterator[Tensor]:
+        episodes = pool.episodes
         span = min(int(episodes.lengths.max()), self.MAX_UNROLL)
         times = self._window_starts(episodes, span) + np.arange(span)[:, None]
         at = episodes.starts + np.minimum(times, episodes.lengths - 1)
-        groups = np.where(times < episodes.lengths, episodes.groups[at], UNJUDGED).ravel()
         state = np.zeros((len(episodes.lengths), self.settings.dimension), dtype=np.float32)
         if times[0].any():
             state = episodes.before(self.states(episodes), 0)[at[0]]
         features = self.features(self.inputs.batch_rows(episodes)[at])
-        if len(np.setdiff1d(groups, UNJUDGED)) > 1:
-            states = self.cell.unroll(features, torch.from_numpy(state)).flatten(0, 1)
-            yield states[self.draw_pk(groups, episodes.switches[at].ravel())]
+        inside = times < episodes.lengths
+        states = self.cell.unroll(features, torch.from_numpy(state))[torch.from_numpy(inside)]
+        yield states[torch.from_numpy(self.draw_pk(pool, at[inside]))]
 
     def _window_starts(self, episodes: SimilarityBatch, span: int) -> np.ndarray:
         """Windows that hold a switch, since little is learned elsewhere."""

@@ -34,7 +34,7 @@ class Features:
     def fit(cls, layout: Layout, rows: np.ndarray) -> "Features":
         """Scale the bins of the real columns from sample rows, (steps, columns)."""
         budget = BINS_IN_ALL // max(1, int((layout.sizes == 0).sum()))
-        tents = []
+        tents: list[tuple[float, ...]] = []
         for column, size in enumerate(layout.sizes):
             knots = np.arange(size) if size else _knots(rows[:, column], budget)
             slopes = 1 / np.diff(knots.astype(np.float64))

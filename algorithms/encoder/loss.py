@@ -15,6 +15,8 @@ class TripletLoss:
     """The mean distance from an anchor to its positive."""
     negative: float
     """The mean distance from an anchor to its negative."""
+    hardest: tuple[float, float]
+    """Those two means as they would be if every anchor took its hardest pair."""
 
 
 def triplet_loss(
@@ -33,10 +35,13 @@ def triplet_loss(
     with torch.no_grad():
         hard = torch.from_numpy(rng.random((len(points), 1)) < p_hard)
         chance = torch.from_numpy(rng.random(same.shape, dtype=np.float32))
-        ranks = torch.where(hard, torch.cdist(points, points), chance).fill_diagonal_(-1)
+        distances = torch.cdist(points, points)
+        farthest = distances.masked_fill(~same, 0).amax(dim=1).mean().item()
+        nearest = distances.masked_fill(same, torch.inf).amin(dim=1).mean().item()
+        ranks = torch.where(hard, distances, chance).fill_diagonal_(-1)
         positives = ranks.masked_fill(~same, -torch.inf).argmax(dim=1)
         negatives = ranks.masked_fill(same, torch.inf).argmin(dim=1)
     positive = torch.linalg.vector_norm(points - points[positives], dim=1)
     negative = torch.linalg.vector_norm(points - points[negatives], dim=1)
     loss = softplus(margin + positive - negative).mean()
-    return TripletLoss(loss, positive.mean().item(), negative.mean().item())
+    return TripletLoss(loss, positive.mean().item(), negative.mean().item(), (farthest, nearest))
