@@ -81,6 +81,7 @@ def advance(
     outcomes.concentration[:] = chain.draw.outcome_concentration
     draw = Draw(seating, states.concentration, outcomes.concentration)
     beam = allocate_beam(visits, hyper.n_states)
+    seated = [np.empty(it.weight.shape, dtype=np.int32) for it in (states, outcomes)]
     n_visits = len(seating.states)
     trace, kept = np.empty((sweeps, len(TRACED))), []
 
@@ -96,9 +97,8 @@ def advance(
         log_fit = redraw_states(
             visits, seating.states, states, outcomes, coefficients, beam, hyper.caps, rng
         )
-        seated = np.zeros((states.rows_used[0], hyper.n_states), dtype=np.int32)
-        seat_states(visits, seating, states, seated, rng)
-        seat_outcomes(visits, seating, outcomes, np.zeros(outcomes.weight.shape, np.int32), rng)
+        seat_states(visits, seating, states, seated[0], rng)
+        seat_outcomes(visits, seating, outcomes, seated[1], rng)
 
         in_use = np.count_nonzero(totals[:, 0] >= IN_USE * n_visits)
         trace[sweep] = log_fit / n_visits, in_use, *states.concentration

@@ -98,7 +98,8 @@ def seat_states(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
-    """Draw the routes, given the states. `seated` is a zero for each weight."""
+    """Draw the routes, given the states. `seated` is room for a count per weight."""
+    seated[: states.rows_used[0]] = 0
     n_states = states.weight.shape[1]
     for visit in range(len(visits.step)):
         state, route = seating.states[visit], 0
@@ -128,6 +129,7 @@ def seat_outcomes(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
+    seated[:] = 0
     any_state = outcomes.weight.shape[1] - 1
     for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:
