@@ -4,6 +4,8 @@ Compiled code is cached between runs. numba notices a change to a kernel's own f
 editing a function that a kernel in another file calls, delete the `*.nbi` files.
 """
 
+from typing import Any
+
 from numba import njit
 from numba.extending import register_jitable
 
@@ -11,8 +13,9 @@ kernel = njit(cache=True, error_model="numpy")
 
 # For hot loops, which may not allocate: counting references to each array of a tuple at every
 # call would cost more than the arithmetic.
-bare = njit(cache=True, error_model="numpy", _nrt=False)
+_BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+bare = njit(cache=True, **_BARE)
 
 # Compiled into the kernels that call them.
-inlined = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
-vectorised = register_jitable(error_model="numpy", _nrt=False, fastmath=True)
+inlined = register_jitable(forceinline=True, **_BARE)
+vectorised = register_jitable(fastmath=True, **_BARE)

@@ -1,6 +1,7 @@
 """CSV and Parquet files as DuckDB relations. A CSV's values stay text, so that 007 stays 007."""
 
 import glob
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ..errors import WayfoldError
 from .database import Connection, Relation, identifier, literal
 
 HEADER_WITHIN = 50  # rows
+_SCALED = ("cm", "mm", "km", "ft", "px", "ms", "us", "ns", "min", "h")
 
 
 def check_file(path: Path) -> None:
@@ -32,30 +34,43 @@ def open_table(
     if is_parquet(path):
         return database.read_parquet(pattern, hive_partitioning=False)
     rows = database.read_csv(
-        pattern, header=False, all_varchar=True, null_padding=True, hive_partitioning=False
+        pattern,
+        header=False,
+        all_varchar=True,
+        null_padding=True,  # for titles
+        parallel=False,  # which padding needs, where a quoted value has a line break
+        strict_mode=False,  # for mixed line ends
+        hive_partitioning=False,
     )
     top = [[(value or "").strip() for value in row] for row in rows.limit(HEADER_WITHIN).fetchall()]
     if not top:
         raise WayfoldError(f"{path} is empty. Export it again.")
     at = next((index for index, row in enumerate(top) if is_header(row)), 0)
-    named = {column: name for column, name in zip(rows.columns, top[at], strict=True) if name}
-    names = [name.casefold() for name in named.values()]
-    if repeated := [name for name in named.values() if names.count(name.casefold()) > 1]:
-        if is_header(top[at]):
-            raise WayfoldError(f"{path} has two columns named {repeated[0]}. Rename one.")
-        named = {}
-    named = named or {column: column for column in rows.columns}
-    values = [f"nullif(trim({column}), '')" for column in named]
-    # Empty rows, and the header where it is repeated, are no data.
-    again = " AND ".join(
-        f"{value} IS NOT DISTINCT FROM {literal(name)}"
-        for value, name in zip(values, named.values(), strict=True)
-    )
-    body = rows.limit(2**60, offset=at + 1)
-    body = body.filter(f"coalesce({', '.join(values)}) IS NOT NULL AND NOT ({again})")
-    return body.project(
-        ", ".join(
-            f"{value} AS {identifier(name)}"
-            for value, name in zip(values, named.values(), strict=True)
+    names, skip = top[at], at + 1
+    if skip < len(top) and _are_units(top[skip]):
+        units = (unit.strip("[]()") for unit in top[skip])
+        names = [
+            f"{it} [{u}]" if it and u in _SCALED else it for it, u in zip(names, units, strict=True)
+        ]
+        skip += 1
+    folded = [name.casefold() for name in names]
+    if repeated := [name for name in names if name and folded.count(name.casefold()) > 1]:
+        raise WayfoldError(
+            f"{path} has two columns named {repeated[0]}. Give it a header with distinct names."
         )
+    values = [f"nullif(trim(replace({column}, chr(160), ' ')), '')" for column in rows.columns]
+    named = {name: value for name, value in zip(names, values, strict=True) if name}
+    if not named:
+        raise WayfoldError(f"{path} has no header. Name its columns in the first row.")
+    # Empty rows, and the header where it is repeated, are no data.
+    again = " AND ".join(f"{it} IS NOT DISTINCT FROM {literal(name)}" for name, it in named.items())
+    return (
+        rows.limit(2**60, offset=skip)
+        .filter(f"coalesce({', '.join(named.values())}) IS NOT NULL AND NOT ({again})")
+        .project(", ".join(f"{value} AS {identifier(name)}" for name, value in named.items()))
     )
+
+
+def _are_units(row: Sequence[str]) -> bool:
+    units = {value.strip("[]()") for value in row}
+    return bool(units & {"m", "s", *_SCALED}) and not re.search(r"\d", "".join(row))

@@ -28,7 +28,7 @@ class Fixes(NamedTuple):
     floor: NDArray[np.int32]
 
     def select(self, index: NDArray | slice) -> "Fixes":
-        return Fixes(*(column[index] for column in self))
+        return Fixes._make(column[index] for column in self)
 
 
 @dataclass(frozen=True)

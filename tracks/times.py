@@ -52,7 +52,17 @@ def _counted(sample: Relation, columns: Columns, settings: ReadSettings, source:
             raise WayfoldError(f"{source} counts frames and gives no rate. Add --frame-rate.")
         return f"{number} / {settings.frame_rate!r}"
     if stated not in SECONDS:
-        typical = one_row(sample, f"median(abs({number}))")[0] or 0
+        typical, spacing = one_row(
+            sample,
+            f"coalesce(median(abs({number})), 0), "
+            f"(max({number}) - min({number})) / count(DISTINCT {number})",
+        )
+        # Days since 1900, as spreadsheets count them, look like seconds that pass too slowly.
+        if 30_000 < typical < 60_000 and 0 < spacing < 0.002:
+            raise WayfoldError(
+                f"In {source}, times such as {typical:.5f} could be a spreadsheet's days. "
+                "Add --time-unit days, or --time-unit s."
+            )
         stated = next((unit for least, unit in _EPOCH_UNITS if typical >= least), "s")
     return f"{number} * {SECONDS[stated]!r}::DOUBLE"
 

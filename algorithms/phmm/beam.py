@@ -195,12 +195,12 @@ def _row(visits: Visits, states: StateWeights, path: NDArray, visit: int) -> int
 
 
 @inlined
-def _list_above(scores: NDArray, floor: float, found: NDArray, end: int) -> int:
+def _list_above(scores: NDArray, floor: np.float32, found: NDArray, end: int) -> int:
     """Write the states that reach `floor` into `found`, from `end` on. Returns the new end."""
     for word in range(0, len(scores), 64):
         bits = _bits_above(scores[word : word + 64], floor)
         while bits:
-            found[end] = word + trailing_zeros(bits)
+            found[end] = word + trailing_zeros(bits)  # type: ignore[call-arg]
             bits &= bits - 1
             end += 1
     return end
@@ -215,8 +215,8 @@ def _largest(scores: NDArray) -> float:
 
 
 @vectorised
-def _bits_above(scores: NDArray, floor: float) -> int:
+def _bits_above(scores: NDArray, floor: np.float32) -> int:
     bits = 0
     for state in range(len(scores)):
-        bits |= np.int64(scores[state] >= floor) << state
+        bits |= int(scores[state] >= floor) << state
     return bits

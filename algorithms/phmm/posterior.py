@@ -119,7 +119,7 @@ def _shares(weights: NDArray) -> NDArray:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def _sparse(draws: list[tuple[NDArray, ...]], n_histories: int) -> tuple[NDArray, NDArray]:
+def _sparse(draws: Sequence[tuple[NDArray, ...]], n_histories: int) -> tuple[NDArray, NDArray]:
     """Sort each draw's columns by history and the rest, and stack the draws."""
     starts, tables, offset = [], [], 0
     for history, *columns in draws:

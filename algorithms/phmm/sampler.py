@@ -101,7 +101,7 @@ def advance(
         seat_outcomes(visits, seating, outcomes, seated[1], rng)
 
         in_use = np.count_nonzero(totals[:, 0] >= IN_USE * n_visits)
-        trace[sweep] = log_fit / n_visits, in_use, *states.concentration
+        trace[sweep] = np.append([log_fit / n_visits, in_use], states.concentration)
         if chain.sweeps + sweep + 1 in keep:
             kept.append(deepcopy(draw))
     return Stretch(Chain(draw, rng, chain.sweeps + sweeps), trace, kept)

@@ -74,7 +74,7 @@ def count_outcomes(
     for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:
             continue
-        length, column = visits.event.shape[1] - 1, np.int64(seating.states[visit])
+        length, column = visits.event.shape[1] - 1, int(seating.states[visit])
         route = seating.outcome_route[visit]
         while length >= 0:
             outcomes.weight[visits.event[visit, length], column] -= 1
@@ -134,7 +134,7 @@ def seat_outcomes(
     for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:
             continue
-        length, column, route = visits.event.shape[1] - 1, np.int64(seating.states[visit]), 0
+        length, column, route = visits.event.shape[1] - 1, int(seating.states[visit]), 0
         draw_outcome_parents(visits, outcomes, visit, column, rng)
         while length >= 0:
             event = visits.event[visit, length]

@@ -126,7 +126,8 @@ def draw_outcome_parents(
     visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> None:
     order, any_state = visits.event.shape[1] - 1, outcomes.weight.shape[1] - 1
-    for column, lengths in ((any_state, order + 1), (np.int64(state), order)):
+    for pooled in (1, 0):
+        column, lengths = any_state if pooled else state, order + pooled
         if outcomes.weight[visits.event[visit, lengths - 1], column] < 0:
             for length in range(lengths):
                 if outcomes.weight[visits.event[visit, length], column] < 0:

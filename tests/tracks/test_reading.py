@@ -75,6 +75,7 @@ def test_separators_with_decimal_commas(path, clean, separator):
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\r\n", 30),
         lambda text: "Carts of store 12\n\n" + text,
         lambda text: "Carts of store 12,,,\n,,,\n" + text,
         lambda text: "Carts; exported 13.03.2024, by hand\n" + text.replace(",", ";"),
@@ -132,6 +133,15 @@ def test_frames_and_centimetres_are_never_guessed(path, clean):
     assert visits(path, frame_rate=25).equals(clean)
     write(path, header=("id", "frame", "x", "y"), **spelling)
     assert visits(path, frame_rate=25, unit="cm").equals(clean)
+    path.write_text(path.read_text().replace("\n", "\n,,[cm],[cm]\n", 1))
+    assert visits(path, frame_rate=25).equals(clean)
+
+
+def test_a_spreadsheets_serial_dates(path, clean):
+    write(path, time=lambda at: str(25569 + at.timestamp() / 86400))
+    with pytest.raises(WayfoldError, match="--time-unit days"):
+        visits(path)
+    assert visits(path, time_unit="days").equals(clean)
 
 
 def test_petrack(tmp_path, clean):
