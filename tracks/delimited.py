@@ -43,9 +43,10 @@ def open_table(
         hive_partitioning=False,
     )
     top = [[(value or "").strip() for value in row] for row in rows.limit(HEADER_WITHIN).fetchall()]
-    if not top:
+    filled = [index for index, row in enumerate(top) if any(row)]
+    if not filled:
         raise WayfoldError(f"{path} is empty. Export it again.")
-    at = next((index for index, row in enumerate(top) if is_header(row)), 0)
+    at = next((index for index in filled if is_header(top[index])), filled[0])
     names, skip = top[at], at + 1
     if skip < len(top) and _are_units(top[skip]):
         units = (unit.strip("[]()") for unit in top[skip])
@@ -60,8 +61,6 @@ def open_table(
         )
     values = [f"nullif(trim(replace({column}, chr(160), ' ')), '')" for column in rows.columns]
     named = {name: value for name, value in zip(names, values, strict=True) if name}
-    if not named:
-        raise WayfoldError(f"{path} has no header. Name its columns in the first row.")
     # Empty rows, and the header where it is repeated, are no data.
     again = " AND ".join(f"{it} IS NOT DISTINCT FROM {literal(name)}" for name, it in named.items())
     return (
