@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -32,13 +34,19 @@ def summarise(path):
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
 
 
+def write_tracks(path, days):
+    tracks = simulate_store(300)[:DAY].to_pandas()
+    if path.name.startswith("one"):
+        tracks["time"] = tracks.index / 5.8
+    query = f"SELECT {LAYOUTS[path.name]} FROM tracks, range({days}) d(day)"
+    duckdb.sql(f"COPY ({query}) TO '{path}'")
+
+
 if __name__ == "__main__":
-    store = simulate_store(300)[:DAY].to_pandas()
-    for name, columns in LAYOUTS.items():
-        tracks = store.assign(time=store.index / 5.8) if name.startswith("one") else store
-        for days in (4, 40):
+    # Another process writes the files, since a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as writer:
+        for name, days in product(LAYOUTS, (4, 40)):
             with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, name)
-                duckdb.sql(f"COPY (SELECT {columns} FROM tracks, range({days}) d(day)) TO '{path}'")
-                seconds, gigabytes = summarise(path)
+                writer.submit(write_tracks, Path(folder, name), days).result()
+                seconds, gigabytes = summarise(Path(folder, name))
             print(f"{name}: {days * DAY:,} fixes, {seconds:.0f} s, {gigabytes:.2f} GB")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LIMIT = 8.0  # standard deviations. A wilder value would get a state to itself.
-LEAST_BLUR = 0.1  # in standard deviations
+LEAST_BLUR = 0.05  # in standard deviations
 STEP_BLUR = 0.25  # of the step between the values of a rounded feature
 FEW_VALUES = 24
 SKEWED = 1.5
