@@ -1,6 +1,6 @@
 """`wayfold fit`: movement patterns and a next-cell model, from visits or raw tracks."""
 
-from os import PathLike, fspath
+from os import PathLike
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,7 +21,7 @@ from ..storage.tables import write_table
 from ..storage.visit_files import read_all_visits
 from ..tracks.grid import addresses
 from ..tracks.settings import SummarySettings
-from ..tracks.sources import Source, is_path
+from ..tracks.sources import Source, describe, is_path
 from ..tracks.visits import Visits
 from .fit_sampling import sample_posterior
 from .fit_settings import FitSettings
@@ -49,9 +49,11 @@ def fit(
     `zones` or `grid` is given, raw tracks. `FitSettings` explains the rest.
     """
     sources = flatten(inputs)
-    files = [fspath(source) for source in sources if is_path(source)] if sources else None
+    files = list(map(describe, sources)) if all(map(is_path, sources)) else []
     given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
-    settings = FitSettings.resolve(config, given | as_arguments(options) | {"inputs": files})
+    settings = FitSettings.resolve(
+        config, given | as_arguments(options) | {"inputs": files if sources else None}
+    )
     with new_run(out, "fit", settings, overwrite=overwrite) as run:
         visits = _read(sources or list(settings.inputs), settings)
         names, numbers = visits.numbered_cells()

@@ -37,6 +37,8 @@ def open_table(
         pattern,
         header=False,
         all_varchar=True,
+        quotechar='"',  # the first rows may have none
+        comment="",  # an id may begin with #
         null_padding=True,  # for titles
         parallel=False,  # which padding needs, where a quoted value has a line break
         strict_mode=False,  # for mixed line ends

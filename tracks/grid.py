@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from math import prod
 from typing import Literal
 
 import numpy as np
@@ -41,7 +42,7 @@ class Grid(Settings):
 
     def check_suits(self, extent: Box, noise: float) -> None:
         corners = np.floor(np.array(extent) / self.side)
-        cells = np.prod(corners[2:] - corners[:2] + 1)
+        cells = prod((corners[2:] - corners[:2] + 1).tolist())
         width, height = extent[2] - extent[0], extent[3] - extent[1]
         longer = max(width, height)
         # A huge cell can still have a border that happens to cross the site.

@@ -83,7 +83,9 @@ def read_zones(path: Path, crs: str | None) -> Zones:
     try:
         document = json.loads(path.read_bytes())
         for number, feature in enumerate(document.get("features", [document]), start=1):
-            shape = shapely.from_geojson(json.dumps(feature.get("geometry") or feature))
+            if (geometry := feature.get("geometry", feature)) is None:
+                continue
+            shape = shapely.from_geojson(json.dumps(geometry))
             if shape.area > 0 or "Polygon" in shape.geom_type:  # not a map's markers and lines
                 parts.setdefault(_name_and_floor(feature, number), []).append(shape)
     except (ValueError, TypeError, AttributeError, ShapelyError) as error:

@@ -152,6 +152,21 @@ def test_the_smallest_zone_wins_and_no_zone_is_elsewhere(tmp_path):
         summarise(EAST.assign(y=500), zones=path)
 
 
+def test_zones_in_degrees_skip_what_has_no_area(tmp_path):
+    ring = [[8, 46.9], [8.0002, 46.9], [8.0002, 47.1], [8, 47.1], [8, 46.9]]
+    shapes = [
+        {"type": "Polygon", "coordinates": [ring]},
+        {"type": "Point", "coordinates": [8, 47]},
+        None,
+    ]
+    path = tmp_path / "zones.geojson"
+    path.write_text(json.dumps({"features": [{"geometry": shape} for shape in shapes]}))
+    track = EAST.assign(lon=8 + EAST.x / 1e5, lat=47.0).drop(columns=["x", "y"])
+    visits, _ = summarise(track, zones=path)
+    assert list(visits.cell) == ["zone 1", "elsewhere"]
+    np.testing.assert_allclose(visits.seconds, [19.5, 19.5], rtol=0.01)
+
+
 @pytest.mark.parametrize(("cell", "gives"), [(1000, "one cell"), (0.001, r"[\d,]{9,} cells")])
 def test_a_useless_cell_size_gets_one_that_works(cell, gives):
     with pytest.raises(WayfoldError, match=gives) as caught:
