@@ -64,7 +64,8 @@ class RingDQN(DQN):
         self._largest_reward = 0.0
         super().__init__(_config(envs[0], settings, recurrent))
         assert self.learner_group is not None
-        self._learner: Any = self.learner_group._learner
+        assert self.learner_group._learner is not None
+        self._learner = self.learner_group._learner
         self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
 
     def training_step(self) -> None:

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 
@@ -28,3 +30,63 @@ def run_wayfold(wayfold_command, tmp_path):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def learn():
+    """Learn an encoder without Ray. Gives it with a function that scores it on fresh walks."""
+    from wayfold.algorithms.encoder.agreement import batch_agreement
+    from wayfold.algorithms.encoder.learning import learn_encoder
+    from wayfold.algorithms.encoder.settings import LearnerSettings
+    from wayfold.algorithms.experts.desk import Desk
+    from wayfold.algorithms.layout import Layout
+    from wayfold.envs.experts import numbering
+
+    def run(make_env, expert=numbering, trainer="match", **settings):
+        env = make_env()
+        desk = Desk(expert, env, np.random.default_rng(0))
+        encoder = learn_encoder(
+            lambda steps: {"expert": desk.judge(desk.collect(steps, explore=True))},
+            (Layout.of(env.observation_space), Layout.of(env.action_space)),
+            trainer,
+            LearnerSettings(**settings),
+            seed=0,
+            record=lambda row: None,
+        )
+
+        def accuracy(env=env, expert=expert):
+            tester = Desk(expert, env, np.random.default_rng(1))
+            return batch_agreement(encoder, tester.judge(tester.collect(10_000))).accuracy
+
+        return encoder, accuracy
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def grid_encoder(learn):
+    return learn(lambda: gym.make("wayfold.envs:wayfold/Grid-v0"))[0]
+
+
+@pytest.fixture(scope="session")
+def random_episode():
+    """The observations, actions and infos of one random walk."""
+
+    def walk(env, seed=0):
+        env.action_space.seed(seed)
+        observation, info = env.reset(seed=seed)
+        observations, actions, infos, ended = [observation], [], [info], False
+        while not ended:
+            actions.append(env.action_space.sample())
+            observation, _, terminated, truncated, info = env.step(actions[-1])
+            observations.append(observation)
+            infos.append(info)
+            ended = terminated or truncated
+        return observations, actions, infos
+
+    return walk

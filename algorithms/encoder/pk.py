@@ -29,7 +29,7 @@ class Pool:
     def draw_episodes(self, count: int, rng: np.random.Generator) -> "Pool":
         batch = self.episodes
         weights = np.add.reduceat(self.weights, batch.starts)
-        count = min(count, np.count_nonzero(weights))
+        count = min(count, int(np.count_nonzero(weights)))
         chosen = np.zeros(len(weights), dtype=bool)
         chosen[rng.choice(len(weights), count, replace=False, p=weights / weights.sum())] = True
         kept = np.repeat(chosen, batch.lengths)

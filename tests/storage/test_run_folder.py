@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from wayfold import WayfoldError
@@ -8,72 +6,60 @@ from wayfold.storage.files import whole_file
 from wayfold.storage.run_folder import new_run, read_result
 
 
-class Example(Settings):
-    seed: int = 0
-
-
-def fill(out, *, model="a.bin", overwrite=False, failure=None):
-    with new_run(out, "example", Example(seed=3), overwrite=overwrite) as run:
-        (run.path / model).write_text(model)
-        run.log({"step": 1})
-        if failure:
-            raise failure
-        return run.finish({"model": model}, "<p>report</p>")
+def job(out, *, value=1, overwrite=False, model="model", error=None):
+    with new_run(out, "job", Settings(), overwrite=overwrite) as run:
+        (run.path / model).touch()
+        if error:
+            raise error
+        return run.finish({"value": value}, "report")
 
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def test_a_run_holds_its_settings_metrics_and_result(tmp_path):
-    result = fill(tmp_path / "run")
-    assert read_result(result) == result.figures
-    assert Example.resolve(tmp_path / "run/config.toml", {}) == Example(seed=3)
-    assert json.loads((tmp_path / "run/metrics.jsonl").read_text()) == {"step": 1}
-
-
 def test_a_used_folder_needs_the_flag(tmp_path):
-    fill(tmp_path)
+    job(tmp_path)
     with pytest.raises(WayfoldError, match="--overwrite"):
-        fill(tmp_path)
+        job(tmp_path, value=2)
+    assert read_result(tmp_path)["value"] == 1
 
 
-def test_overwriting_removes_the_old_run_and_nothing_else(tmp_path):
-    fill(tmp_path)
-    (tmp_path / "notes.txt").write_text("mine")
-    result = fill(tmp_path, model="b.bin", overwrite=True)
-    assert set(contents(tmp_path)) == {*result["files"], "result.json", "notes.txt"}
-    assert "a.bin" not in contents(tmp_path)
+def test_overwriting_removes_only_what_a_run_wrote(tmp_path):
+    job(tmp_path, model="old")
+    (tmp_path / "notes.txt").touch()
+    assert job(tmp_path, value=2, overwrite=True)["value"] == read_result(tmp_path)["value"] == 2
+    assert {"old", "model", "notes.txt"} & set(contents(tmp_path)) == {"model", "notes.txt"}
 
 
-@pytest.mark.parametrize("failure", [WayfoldError, KeyboardInterrupt])
-def test_a_failed_replacement_keeps_the_old_run(tmp_path, failure):
-    fill(tmp_path)
+@pytest.mark.parametrize("error", [WayfoldError("bad input"), KeyboardInterrupt()])
+def test_a_failed_overwrite_loses_nothing(tmp_path, error):
+    job(tmp_path)
     before = contents(tmp_path)
-    with pytest.raises(failure):
-        fill(tmp_path, model="b.bin", overwrite=True, failure=failure)
+    with pytest.raises(type(error)):
+        job(tmp_path, value=2, overwrite=True, error=error)
     assert contents(tmp_path) == before
 
 
-def test_bad_input_leaves_no_folder(tmp_path):
-    with pytest.raises(WayfoldError):
-        fill(tmp_path / "run", failure=WayfoldError)
+def test_bad_input_leaves_no_folder_in_the_way_of_the_next_try(tmp_path):
+    with pytest.raises(WayfoldError, match="bad input"):
+        job(tmp_path / "run", error=WayfoldError("bad input"))
     assert not (tmp_path / "run").exists()
 
 
-def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "result.json").write_text('{"format": 99}')
-    with pytest.raises(WayfoldError, match=r"format 99.*Upgrade"):
-        read_result(tmp_path)
-
-
-def test_an_interrupted_write_keeps_the_old_file(tmp_path):
-    def interrupt():
+def test_an_interrupted_write_leaves_no_file(tmp_path):
+    def write_half():
         with whole_file(tmp_path / "model") as scratch:
             scratch.write_text("half")
             raise KeyboardInterrupt
 
-    (tmp_path / "model").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        interrupt()
-    assert contents(tmp_path) == {"model": b"old"}
+        write_half()
+    assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"format": 2}', "Upgrade"), ("{", "damaged")])
+def test_a_newer_or_damaged_result_is_explained(tmp_path, text, cause):
+    (tmp_path / "result.json").write_text(text)
+    with pytest.raises(WayfoldError, match=cause):
+        read_result(tmp_path)

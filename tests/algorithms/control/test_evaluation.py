@@ -1,0 +1,28 @@
+import gymnasium as gym
+import numpy as np
+
+from wayfold import TaskAwareObservation
+from wayfold.algorithms.control.evaluation import Plateau, evaluate
+
+
+def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
+    def make(steps):
+        return gym.make("wayfold/Grid-v0", max_episode_steps=steps)
+
+    def stay(rows, memories):
+        return np.full(len(rows), 4), memories
+
+    limits, seeds = [3, 9, 5], range(40)
+    views = [TaskAwareObservation(make(steps), grid_encoder) for steps in limits]
+    found = evaluate(views, stay, 0, seeds)
+    for seed in seeds:
+        env = make(steps := limits[seed % 3])
+        start, _ = env.reset(seed=seed)
+        assert found.returns[seed] == sum(env.step(4)[1] for _ in range(steps))
+        assert found.switches[seed] == (start.tolist() == [1, 1])
+
+
+def test_a_plateau_needs_a_rise_and_then_as_long_again_without_one():
+    plateau = Plateau(untrained=0, patience=10)
+    evaluations = [(50, 0, 1), (60, 5, 1), (119, 5.01, 1), (120, 5, 1), (121, 5, 2)]
+    assert [plateau.reached(*one) for one in evaluations] == [False, False, False, True, False]

@@ -1,0 +1,27 @@
+import numpy as np
+from gymnasium import spaces
+
+from wayfold.algorithms.encoder.features import Features
+from wayfold.algorithms.layout import Layout
+
+LINE = Layout.of(spaces.Box(-np.inf, np.inf, (1,)))
+
+
+def test_categories_are_one_hot_as_in_gymnasium():
+    space = spaces.MultiDiscrete([3, 1, 4], seed=0)
+    layout, samples = Layout.of(space), [space.sample() for _ in range(20)]
+    found = Features.fit(layout, layout.rows(samples[:1]))(layout.rows(samples))
+    np.testing.assert_array_equal(found, [spaces.flatten(space, sample) for sample in samples])
+
+
+def test_a_real_number_is_shared_between_its_nearest_bins():
+    features = Features.fit(LINE, np.float32([[0], [10], [40]]))
+    np.testing.assert_allclose(features(np.float32([25])), [0, 0.5, 0.5, 0.25], atol=1e-6)
+    np.testing.assert_allclose(features(np.float32([-1e9])), [1, 0, 0, -4])
+
+
+def test_units_do_not_matter():
+    metres = np.float32(np.random.default_rng(0).normal(size=(500, 1)))
+    shifted = metres * 1_000 + 5_000
+    found = [Features.fit(LINE, rows)(rows) for rows in (metres, shifted)]
+    np.testing.assert_allclose(*found, atol=1e-4)

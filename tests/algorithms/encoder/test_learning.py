@@ -1,0 +1,78 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit, TransformObservation
+
+from wayfold import Expert, WayfoldError
+from wayfold.envs.experts import numbering
+from wayfold.envs.grid import Grid
+
+
+def reference_grid(steps=100):
+    return TimeLimit(Grid(), steps)
+
+
+def three_tasks():
+    return TimeLimit(Grid(size=4, targets=[(0, 0), (3, 3), (0, 3)]), 40)
+
+
+def test_match_holds_at_ten_times_the_length(learn):
+    encoder, accuracy = learn(reference_grid)
+    assert (encoder.task_count, encoder.uses_actions) == (5, False)
+    assert min(accuracy(), accuracy(reference_grid(1_000))) >= 0.99
+
+
+@pytest.mark.parametrize("trainer", ["em", "triplet"])
+def test_the_papers_trainers_learn_three_tasks(learn, trainer):
+    assert learn(three_tasks, trainer=trainer)[1]() >= 0.99
+
+
+def test_exploring_finds_tasks_that_random_walks_miss(learn):
+    targets = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
+    encoder, _ = learn(lambda: TimeLimit(Grid(size=10, targets=targets), 200))
+    tasks = encoder.tasks([(0, 0), *targets]).tolist()
+    assert len(set(tasks)) == 8
+    assert tasks[-1] == tasks[0]
+
+
+def test_observations_that_never_repeat(learn):
+    rng = np.random.default_rng(0)
+    space = spaces.Dict(at=spaces.Box(-np.inf, np.inf, (2,)), weather=spaces.Discrete(3))
+
+    def blur(cell):
+        return {"at": 1_000 * (cell + rng.normal(0, 0.05, 2)), "weather": rng.integers(3)}
+
+    assert learn(lambda: TransformObservation(three_tasks(), blur, space))[1]() >= 0.99
+
+
+def test_a_judge_that_passes_over_some_steps(learn):
+    rng = np.random.default_rng(0)
+    patchy = Expert.from_task(
+        lambda episode: [None if rng.random() < 0.3 else info["task"] for info in episode.infos]
+    )
+    assert learn(reference_grid, patchy)[1](expert=numbering) >= 0.99
+
+
+def test_the_action_is_read_when_only_it_shows_the_task(learn):
+    stays = Expert.from_task(lambda episode: np.cumsum([0, *np.equal(episode.actions, 4)]) % 2)
+    encoder, accuracy = learn(three_tasks, stays)
+    assert encoder.uses_actions
+    assert accuracy() >= 0.99
+    assert len(set(encoder.tasks([(0, 0)] * 2, actions=[4]))) == 2
+    with pytest.raises(WayfoldError, match="Pass `actions`"):
+        encoder.tasks([(0, 0)] * 2)
+
+
+def test_continuous_actions_do_not_hinder_the_encoder(learn):
+    def steered():
+        space = spaces.Box(0, 4.99, (1,))
+        return gym.wrappers.TransformAction(three_tasks(), lambda push: int(push[0]), space)
+
+    assert learn(steered)[1]() >= 0.99
+
+
+def test_a_single_group_is_refused(learn):
+    alike = Expert.from_task(lambda episode: ["same"] * len(episode.observations))
+    with pytest.raises(WayfoldError, match="single group"):
+        learn(three_tasks, alike, batch_steps=100)

@@ -1,0 +1,86 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
+import pytest
+
+QUICK = "[dqn]\nmax_steps = 512\ntest_episodes = 2\n"
+
+
+def test_help_loads_neither_ray_nor_torch(wayfold_command):
+    command = [sys.executable, "-X", "importtime", wayfold_command, "train", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "--expert" in done.stdout
+    assert imported & {"typer", "ray", "torch"} == {"typer"}
+
+
+def test_a_mistake_on_an_experts_side_gives_one_message(run_wayfold, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import wayfold\nbob = wayfold.Expert.from_task(lambda e: [0])"
+    )
+    done = run_wayfold("train", "--expert", "mine:bob", "--out", "run")
+    assert done.returncode == 2
+    assert re.fullmatch(r"wayfold: Expert mine:bob: .*wrong length.*\n", done.stderr)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_path):
+    home, scratch = tmp_path / "home", tmp_path / "trace"
+    home.mkdir()
+    (tmp_path / "quick.toml").write_text(QUICK)
+    calls = "connect,bind,sendto,sendmsg,sendmmsg,openat,mkdir,mkdirat"
+    subprocess.run(
+        f"strace -f --seccomp-bpf -qq -e trace={calls} -o trace".split()
+        + [wayfold_command, *"train --config quick.toml --out run".split()],
+        cwd=tmp_path,
+        # Nothing else is inherited, since the test's own surroundings may already silence Ray.
+        env={"HOME": str(home), "PATH": os.environ["PATH"], "PYTHONDONTWRITEBYTECODE": "1"},
+        check=True,
+    )
+    trace = scratch.read_text()
+    found = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace)
+    addresses = {ip_address(address.removeprefix("::ffff:")) for address in found}
+    assert {address.is_loopback for address in addresses} == {True}, addresses
+
+    written = re.findall(r'"([^"]+)", O_(?:WRONLY|RDWR)', trace)
+    written += re.findall(r'mkdir(?:at)?\([^"]*"([^"]+)".* = 0', trace)
+    paths = {tmp_path / path for path in written}
+    assert tmp_path / "run" / "metrics.jsonl" in paths
+    allowed = [tmp_path / "run", home / ".cache", Path("/dev"), Path("/proc")]
+    temporary = {
+        path for path in paths if path.is_relative_to("/tmp") and not path.is_relative_to(tmp_path)
+    }
+    assert not {path for path in paths - temporary if not any(map(path.is_relative_to, allowed))}
+
+
+@pytest.mark.parametrize("stage", ["encoder", "policy"])
+def test_ctrl_c_leaves_no_process_and_no_half_written_file(wayfold_command, tmp_path, stage):
+    metrics = tmp_path / "run" / "metrics.jsonl"
+    job = subprocess.Popen(
+        [wayfold_command, "train", "--out", metrics.parent],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (metrics.exists() and stage in metrics.read_text()):
+        assert job.poll() is None
+        time.sleep(0.05)
+    children = psutil.Process(job.pid).children(recursive=True)
+    os.killpg(job.pid, signal.SIGINT)
+    _, errors = job.communicate(timeout=60)
+    assert job.returncode == 130
+    assert "Traceback" not in errors
+    assert len(children) > 2
+    _, left = psutil.wait_procs(children, timeout=5)
+    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
+    whole = {"config.toml", "metrics.jsonl", "encoder.safetensors"}
+    assert {file.name for file in metrics.parent.iterdir()} <= whole
+    assert metrics.read_text().endswith("}\n")

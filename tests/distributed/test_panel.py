@@ -1,0 +1,99 @@
+import os
+import pickle
+import sys
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import ray
+from gymnasium.wrappers import TransformReward
+
+from wayfold import Expert, WayfoldError
+from wayfold.distributed.panel import convened
+from wayfold.envs.experts import numbering
+from wayfold.envs.grid import Grid
+from wayfold.envs.source import EnvSource
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+GRID = EnvSource.of("wayfold/Grid-v0", {})
+SECRET_EXPERT = """
+import sys, wayfold
+def judge(episode):
+    assert "torch" not in sys.modules
+    return [f"SECRET-{4 - info['task']}" for info in episode.infos]
+expert = wayfold.Expert.from_task(judge)
+"""
+
+
+@pytest.fixture
+def messages(monkeypatch):
+    """Everything that reaches the learner's process from a real actor."""
+    received, get = [], ray.get
+
+    def listen(reference):
+        received.append(get(reference))
+        return received[-1]
+
+    monkeypatch.setattr(ray, "get", listen)
+    return received
+
+
+def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
+    (tmp_path / "secret_expert.py").write_text(SECRET_EXPERT)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def conversation(expert, reward):
+        source = EnvSource.of(lambda: TransformReward(Grid(), reward), {}, 100)
+        messages.clear()
+        with convened({"alice": expert}, source, [0]) as panel:
+            for explore in (True, True, False):
+                panel.ask(2_000, explore=explore)
+        return list(messages)
+
+    secret = conversation("secret_expert:expert", lambda reward: reward * 1234.5)
+    assert "secret_expert" not in sys.modules
+    batches = [message for message in secret if message is not None]
+    assert (len(secret), len(batches)) == (7, 3)
+    for batch in batches:
+        assert list(vars(batch)) == ["observations", "actions", "groups", "lengths"]
+        for field in fields(batch)[:3]:
+            assert set(getattr(batch, field.name).ravel()) <= set(range(5))
+    assert b"SECRET" not in pickle.dumps(secret)
+    # Other labels and other rewards change no byte, so no message can encode either.
+    assert pickle.dumps(conversation(numbering, lambda reward: 0)) == pickle.dumps(secret)
+
+
+def test_group_numbers_mean_nothing_across_batches():
+    with convened({"alice": numbering}, GRID, [0]) as panel:
+        batches = [panel.ask(1, explore=False)["alice"] for _ in range(60)]
+    first_task = np.array([batch.groups[0] for batch in batches if batch.group_count == 5])
+    assert set(first_task) == set(range(5))
+    assert np.mean(first_task[1:] == first_task[:-1]) < 0.4
+
+
+def test_more_experts_than_cores_walk_on_their_own():
+    experts = dict.fromkeys(map(str, range(int(ray.cluster_resources()["CPU"]) + 1)), numbering)
+    with convened(experts, GRID, [0]) as panel:
+        walks = {batch.observations.tobytes() for batch in panel.ask(1).values()}
+    assert len(walks) == len(experts)
+    with pytest.raises(WayfoldError, match="process ended"):
+        panel.ask(1)
+
+
+@pytest.mark.parametrize(
+    ("expert", "cause"),
+    [
+        (Expert.from_task(lambda episode: episode.rewards), "Its judge raised AttributeError"),
+        (Expert.from_task(lambda episode: os._exit(1)), "its process ended"),
+        ("no_such_module:expert", "Importing it raised ModuleNotFoundError"),
+        ("json:loads", "loads in json is a function"),
+        ("json:loads@vault", "no node has the Ray resource vault"),
+    ],
+)
+def test_a_failing_expert_is_named(expert, cause):
+    with (
+        pytest.raises(WayfoldError, match=f"^Expert bob: {cause}"),
+        convened({"bob": expert}, GRID, [0]) as panel,
+    ):
+        panel.ask(1)
