@@ -15,8 +15,8 @@ class GatedCell(nn.Module):
         self.hidden = nn.Linear(width + dimension, 2 * width)
         self.proposal = nn.Linear(width, dimension)
         self.gate = nn.Linear(width, 1)
-        # A gate that starts nearly shut remembers by default.
-        nn.init.constant_(self.gate.bias, -2.0)
+        # A gate that starts mostly shut remembers by default.
+        nn.init.constant_(self.gate.bias, -1.0)
 
     def forward(self, features: Tensor, state: Tensor) -> Tensor:
         """(batch, inputs), (batch, dimension) -> (batch, dimension)."""

@@ -21,6 +21,8 @@ from .trainer import Trainer
 
 
 class ContrastiveTrainer(Trainer):
+    # A cell that first learns only the early switches seldom makes room for the later ones.
+    extra_first_batches = 3
     draws_per_round: int
     episodes_per_draw: int
 

@@ -56,6 +56,8 @@ def learn_encoder(
             record({"update": update, **figures})
 
     batches = _first_batches(ask, settings.batch_steps)
+    for _ in range(TRAINERS[trainer_name].extra_first_batches):
+        batches += _judged(ask(2 * settings.batch_steps))
     fresh, trainer, best = batches, None, None
     stale = flawless = 0
     with repeatable_torch(seed):
@@ -66,7 +68,7 @@ def learn_encoder(
             encoder = Encoder(trainer.inputs, [trainer.fit(batches)])
 
             steps = settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS)
-            fresh = [batch for batch in ask(steps).values() if batch.group_count] or fresh
+            fresh = _judged(ask(steps)) or fresh
             score = _score(encoder, fresh)
             # Measured again, since exploring makes later batches harder.
             best_score = _score(best, fresh) if best else -1.0
@@ -90,13 +92,17 @@ def _first_batches(ask: Ask, steps: int) -> list[SimilarityBatch]:
     for doubling in range(MAX_DOUBLINGS + 2):
         found = ask(steps * 2**doubling)
         if _most_groups(list(found.values())) > 1:
-            return [batch for batch in found.values() if batch.group_count]
+            return _judged(found)
     raise WayfoldError(
         f"Every batch from {', '.join(found)} has a single group or none, even over "
         f"{steps * 2**doubling:,} steps, so there is nothing to tell apart. Check that the judge "
         "gives different tasks different labels. If random walks seldom finish the first task, "
         "raise learner.batch_steps."
     )
+
+
+def _judged(found: Mapping[str, SimilarityBatch]) -> list[SimilarityBatch]:
+    return [batch for batch in found.values() if batch.group_count]
 
 
 def _score(encoder: Encoder, batches: list[SimilarityBatch]) -> float:

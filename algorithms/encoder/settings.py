@@ -16,7 +16,7 @@ class LearnerSettings(Settings):
     """Units in each of the cell's hidden layers. Unset, 64 to 512, by the number of groups."""
     previous_action: bool | None = None
     """Whether the encoder reads the previous action. Unset, it does if the groups depend on it."""
-    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    learning_rate: float = Field(default=6e-3, gt=0, le=1)
     """Adam's step size."""
     max_rounds: int = Field(default=20, ge=1, le=1_000)
     """Each round adds a batch from every expert. Learning stops sooner once it stops gaining."""
@@ -26,9 +26,9 @@ class LearnerSettings(Settings):
     """Random-walk steps in the batch on which each expert's agreement is reported."""
     margin: float = Field(default=1.0, ge=0)
     """`em` and `triplet`: the margin m of the loss."""
-    groups_per_batch: int = Field(default=8, ge=2, le=64)
+    groups_per_batch: int = Field(default=8, ge=2, le=32)
     """`em` and `triplet`: P, the most groups in a PK batch."""
-    prefixes_per_group: int = Field(default=32, ge=2, le=128)
+    prefixes_per_group: int = Field(default=128, ge=2, le=256)
     """`em` and `triplet`: K, the prefixes drawn from each group."""
     p_hard: float = Field(default=0.0, ge=0, le=1)
     """`em` and `triplet`: the share of hardest triplets at the start. Annealing raises it."""

@@ -19,6 +19,9 @@ Record = Callable[[dict[str, float]], None]
 class Trainer(ABC):
     """Trains one cell over several rounds."""
 
+    extra_first_batches = 0
+    """How many more to ask of each expert before the first round."""
+
     def __init__(
         self,
         inputs: Inputs,
