@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Learned:
     steps: int
     curve: list[tuple[int, float]]
     """The steps and the mean return at each evaluation."""
+    improved: bool
+    """Whether any policy beat the worse of random play and the untrained network."""
 
 
 @dataclass(frozen=True)
@@ -53,24 +56,30 @@ class PolicyLearning:
             dqn = RingDQN(exploring, self.settings, rng, recurrent=self.recurrent)
             stack.callback(dqn.stop)
 
-            curve = self._train(
-                dqn, lambda: evaluate(scored, dqn.greedy, dqn.memory_size, seeds), on_evaluation
-            )
+            def at_random(rows: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                return rng.integers(scored[0].action_space.n, size=len(rows)), memories
+
+            score = partial(evaluate, scored, dqn.greedy, dqn.memory_size, seeds)
+            untrained = score()
+            # An untrained network can be right by luck, and then nothing would ever beat it.
+            floor = min(untrained.mean, evaluate(scored, at_random, 0, seeds).mean)
+            plateau = Plateau(floor, self.settings.patience)
+            curve = self._train(dqn, untrained, score, plateau, on_evaluation)
             policy = None if self.recurrent else dqn.q_policy()
             greedy = policy.greedy if policy else dqn.greedy
             test = evaluate(scored, greedy, dqn.memory_size, test_seeds)
-            return Learned(policy, test, dqn.steps, curve)
+            return Learned(policy, test, dqn.steps, curve, plateau.has_risen)
 
     def _train(
         self,
         dqn: RingDQN,
+        found: Evaluation,
         score: Callable[[], Evaluation],
+        plateau: Plateau,
         on_evaluation: Callable[[int, float], None],
     ) -> list[tuple[int, float]]:
         """Leaves the best evaluated weights in place."""
         limit = self.budget or self.settings.max_steps
-        found = score()
-        plateau = Plateau(found.mean, self.settings.patience)
         curve: list[tuple[int, float]] = []
         while True:
             curve.append((dqn.steps, found.mean))
@@ -78,7 +87,10 @@ class PolicyLearning:
             # A tie goes to the later policy, which has learned more about other episodes.
             if found.mean >= max(mean for _, mean in curve):
                 best = deepcopy(dqn.module.state_dict())
-            is_flat = plateau.reached(dqn.steps, found.mean, len(dqn.explorer.routes))
+            routes = dqn.explorer.routes
+            is_flat = plateau.reached(
+                dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
+            )
             if dqn.steps >= limit or (is_flat and not self.budget):
                 dqn.module.load_state_dict(best)
                 return curve

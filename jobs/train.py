@@ -56,7 +56,7 @@ def train(
             figures |= _learn_policy(problem, encoding.encoder, optimum, run)
             if not figures["improved"]:
                 figures["warnings"].append(
-                    "DQN never beat its untrained policy. It may have found no reward: check the "
+                    "DQN did no better than before its training. It may have found no reward: check the "
                     "environment's rewards, or raise dqn.max_steps."
                 )
                 log.warning("%s", figures["warnings"][-1])
@@ -87,10 +87,10 @@ def _learn_policy(
     ).run(on_evaluation)
     assert learned.policy is not None
     write_policy(run.path, learned.policy)
-    test, (untrained, *trained) = learned.test, [mean for _, mean in learned.curve]
+    test = learned.test
     return policy_figures(test.mean, float(test.switches.mean()), optimum) | {
         "return_standard_error": test.standard_error,
         "test_episodes": len(test.returns),
         "policy_steps": learned.steps,
-        "improved": max(trained) > untrained,
+        "improved": learned.improved,
     }

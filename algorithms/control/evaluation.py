@@ -55,19 +55,27 @@ def evaluate(
 
 
 class Plateau:
-    """Tells when the return has stopped rising. Until it has risen at all, it never has."""
+    """Tells when training gains nothing more, in return or in places found.
+
+    While no policy has beaten the `floor`, a reward may still be waiting to be found.
+    """
 
     LEAST_GAIN = 0.005
     """As a share of the rise so far."""
+    LEAST_GROWTH = 1.1
 
-    def __init__(self, untrained: float, patience: int) -> None:
-        self._untrained = self._bar = untrained
-        self._patience, self._tasks, self._gained_at = patience, 0, 0
+    def __init__(self, floor: float, patience: int) -> None:
+        self._floor = self._bar = floor
+        self._patience, self._gained_at = patience, 0
+        self._tasks = self._places = 0
 
-    def reached(self, steps: int, mean_return: float, tasks_found: int) -> bool:
-        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self._untrained):
+    @property
+    def has_risen(self) -> bool:
+        return self._bar > self._floor
+
+    def reached(self, steps: int, mean_return: float, *, tasks: int, places: int) -> bool:
+        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self._floor):
             self._bar, self._gained_at = mean_return, steps
-        if tasks_found > self._tasks:
-            self._tasks, self._gained_at = tasks_found, steps
-        waited = steps - self._gained_at
-        return self._bar > self._untrained and waited >= max(self._patience, self._gained_at)
+        if tasks > self._tasks or places > self.LEAST_GROWTH * self._places:
+            self._tasks, self._places, self._gained_at = tasks, max(places, self._places), steps
+        return self.has_risen and steps - self._gained_at >= max(self._patience, self._gained_at)

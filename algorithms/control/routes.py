@@ -51,6 +51,10 @@ class Routes:
         """The number of tasks that a route leads to."""
         return len(self._places)
 
+    @property
+    def place_count(self) -> int:
+        return sum(map(len, self._places.values()))
+
     def add(self, episode: Route, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]) -> None:
         """Note the task and observation before each action. A task of None is passed over."""
         trail = [(tasks[time], crc32(rows[time].data)) for time in range(len(episode.actions))]

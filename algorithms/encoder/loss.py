@@ -30,18 +30,22 @@ def triplet_loss(
     if group_count < 2 or per_group < 2:
         raise ValueError(f"A {group_count} x {per_group} batch holds no triplet.")
     points = embeddings.flatten(0, 1)
-    groups = torch.arange(group_count).repeat_interleave(per_group)
-    same = groups[:, None] == groups
+    anchors = np.arange(len(points))
+    group_starts = anchors - anchors % per_group
+    # Steps around the anchor's own group, and around the rest of the batch.
+    any_positive = group_starts + (anchors + rng.integers(1, per_group, len(points))) % per_group
+    any_negative = (group_starts + rng.integers(per_group, len(points), len(points))) % len(points)
     with torch.no_grad():
-        hard = torch.from_numpy(rng.random((len(points), 1)) < p_hard)
-        chance = torch.from_numpy(rng.random(same.shape, dtype=np.float32))
+        farthest = torch.cdist(embeddings, embeddings).flatten(0, 1).max(dim=1)
         distances = torch.cdist(points, points)
-        farthest = distances.masked_fill(~same, 0).amax(dim=1).mean().item()
-        nearest = distances.masked_fill(same, torch.inf).amin(dim=1).mean().item()
-        ranks = torch.where(hard, distances, chance).fill_diagonal_(-1)
-        positives = ranks.masked_fill(~same, -torch.inf).argmax(dim=1)
-        negatives = ranks.masked_fill(same, torch.inf).argmin(dim=1)
+        own_group = distances.view(group_count, per_group, group_count, per_group).diagonal(0, 0, 2)
+        own_group.fill_(torch.inf)
+        nearest = distances.min(dim=1)
+    hard = rng.random(len(points)) < p_hard
+    positives = np.where(hard, group_starts + farthest.indices.numpy(), any_positive)
+    negatives = np.where(hard, nearest.indices.numpy(), any_negative)
     positive = torch.linalg.vector_norm(points - points[positives], dim=1)
     negative = torch.linalg.vector_norm(points - points[negatives], dim=1)
     loss = softplus(margin + positive - negative).mean()
-    return TripletLoss(loss, positive.mean().item(), negative.mean().item(), (farthest, nearest))
+    hardest = farthest.values.mean().item(), nearest.values.mean().item()
+    return TripletLoss(loss, positive.mean().item(), negative.mean().item(), hardest)

@@ -11,7 +11,8 @@ def test_knowing_the_task_beats_the_state_alone(tmp_path):
     def corridor():
         return TimeLimit(Grid(size=(5, 1), targets=[(0, 0), (4, 0)], reward="sparse"), 30)
 
-    run = wayfold.compare(corridor, config={"compare": {"seeds": 1, "steps": 8_192}}, out=tmp_path)
+    config = {"compare": {"seeds": 1, "steps": 8_192}, "dqn": {"width": 32, "batch_size": 128}}
+    run = wayfold.compare(corridor, config=config, out=tmp_path)
     returns = {name: arm["return"] for name, arm in run["arms"].items()}
     assert returns["embedding"] == pytest.approx(returns["true_task"], rel=0.02)
     assert returns["embedding"] >= 0.95 * run["optimum"]

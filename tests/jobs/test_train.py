@@ -13,7 +13,10 @@ from wayfold.envs.grid import Grid
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
-QUICK = {"learner": {"held_out_steps": 3_000}, "dqn": {"max_steps": 2_048, "test_episodes": 8}}
+QUICK = {
+    "learner": {"held_out_steps": 3_000},
+    "dqn": {"max_steps": 2_048, "test_episodes": 8, "evaluation_episodes": 8},
+}
 
 
 @pytest.fixture(scope="module")

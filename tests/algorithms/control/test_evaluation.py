@@ -22,7 +22,16 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
         assert found.switches[seed] == (start.tolist() == [1, 1])
 
 
-def test_a_plateau_needs_a_rise_and_then_as_long_again_without_one():
-    plateau = Plateau(untrained=0, patience=10)
-    evaluations = [(50, 0, 1), (60, 5, 1), (119, 5.01, 1), (120, 5, 1), (121, 5, 2)]
-    assert [plateau.reached(*one) for one in evaluations] == [False, False, False, True, False]
+def test_a_plateau_needs_a_rise_and_then_as_long_again_without_a_gain():
+    plateau = Plateau(floor=0, patience=10)
+    for steps, mean_return, tasks, places, expected in [
+        (10, 0, 1, 100, False),
+        (50, 0, 1, 100, False),
+        (60, 5, 1, 100, False),
+        (119, 5.01, 1, 100, False),
+        (120, 5, 1, 105, True),
+        (121, 5, 2, 105, False),
+        (300, 5, 2, 150, False),
+        (600, 5, 2, 150, True),
+    ]:
+        assert plateau.reached(steps, mean_return, tasks=tasks, places=places) == expected
