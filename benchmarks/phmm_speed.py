@@ -15,7 +15,7 @@ from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 
 VISITS, REPEATS = 60_000, 2
-FEW, MANY = 100, 900  # sweeps
+FEW, MANY = 50, 650  # sweeps
 
 
 def store_visits():
@@ -65,11 +65,11 @@ if __name__ == "__main__":
                     f"hmmlearn {1000 * peer:.0f} ms, ratio {sweep / peer:.3f}"
                 )
         times = [
-            [time_fit(clustered_visits(size), sweeps)[0] for sweeps in (20, 200)]
+            [time_fit(clustered_visits(size), sweeps)[0] for sweeps in (20, 120)]
             for size in (VISITS, 10 * VISITS)
         ]
         (short, long), (big_short, big_long) = times
         print(
-            f"ten times the visits: a fit of 200 sweeps {long:.0f} s to {big_long:.0f} s, "
+            f"ten times the visits: a fit of 120 sweeps {long:.0f} s to {big_long:.0f} s, "
             f"a sweep {(big_long - big_short) / (long - short):.1f} times"
         )

@@ -37,9 +37,9 @@ def one_draw(order, n_states, seed):
         forecast_all(fit_markov(bare_train, history, None, rng), bare_test, NO_BLUR, 1).likeliest
         for history in (1, 2)
     ]
-    for history in (1, 2):
+    for history in (1, 2):  # and as many chains, which keeps the benchmark to minutes
         with tempfile.TemporaryDirectory() as out:
-            run = wayfold.fit(tables[0], order=history, out=out)
+            run = wayfold.fit(tables[0], order=history, chains=history, out=out)
             guesses.append(wayfold.predict(run, tables[1])["next_cell"].to_numpy())
     guesses.append(model.forecast(test[0], test[2]).argmax(axis=1))
     accuracies = [100 * np.mean(guess.ravel()[:-1] == test[0][1:]) for guess in guesses]
