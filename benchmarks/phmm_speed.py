@@ -1,6 +1,8 @@
 """A sweep of `wayfold fit` against an iteration of hmmlearn, and how a fit's time grows.
 
-OMP_NUM_THREADS=1 python benchmarks/phmm_speed.py
+Ray runs its workers at a low priority, which on a busy machine would slow our side alone.
+
+OMP_NUM_THREADS=1 RAY_worker_niceness=0 python benchmarks/phmm_speed.py
 """
 
 import tempfile
@@ -14,7 +16,7 @@ import wayfold
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 
-VISITS, REPEATS = 60_000, 2
+VISITS = 60_000
 FEW, MANY = 50, 650  # sweeps
 
 
@@ -57,19 +59,13 @@ if __name__ == "__main__":
     with ray_running():
         time_fit(clustered_visits(600), 2)  # compiles
         for name, visits in (("store", store_visits()), ("clusters", clustered_visits(VISITS))):
-            for _ in range(REPEATS):
-                (short, _), (long, states) = time_fit(visits, FEW), time_fit(visits, MANY)
-                sweep, peer = (long - short) / (MANY - FEW), time_hmmlearn(visits, states)
-                print(
-                    f"{name}: {states} states, sweep {1000 * sweep:.1f} ms, "
-                    f"hmmlearn {1000 * peer:.0f} ms, ratio {sweep / peer:.3f}"
-                )
-        times = [
-            [time_fit(clustered_visits(size), sweeps)[0] for sweeps in (20, 120)]
-            for size in (VISITS, 10 * VISITS)
-        ]
-        (short, long), (big_short, big_long) = times
-        print(
-            f"ten times the visits: a fit of 120 sweeps {long:.0f} s to {big_long:.0f} s, "
-            f"a sweep {(big_long - big_short) / (long - short):.1f} times"
+            (short, _), (long, states) = time_fit(visits, FEW), time_fit(visits, MANY)
+            sweep, peer = (long - short) / (MANY - FEW), time_hmmlearn(visits, states)
+            print(
+                f"{name}: {states} states, sweep {1000 * sweep:.1f} ms, "
+                f"hmmlearn {1000 * peer:.0f} ms, ratio {sweep / peer:.3f}"
+            )
+        small, large = (
+            time_fit(clustered_visits(size), 200)[0] for size in (VISITS // 2, 5 * VISITS)
         )
+        print(f"ten times the visits: {small:.0f} s to {large:.0f} s for 200 sweeps")
