@@ -32,9 +32,10 @@ class FloorPlan:
     floors: NDArray[np.str_]
     names: list[str]  # of zones. A grid's cells go by the axes.
     side: float | None
+    view: NDArray[np.float64]  # its lower and upper corner
 
     @classmethod
-    def of(cls, labels: Sequence[object], recipe: Recipe) -> Self | None:
+    def of(cls, labels: Sequence[object], visits: NDArray, recipe: Recipe) -> Self | None:
         places, found = recipe.places, []
         if isinstance(places, Grid):
             for cell, parsed in enumerate(map(parse_cell, labels)):
@@ -53,7 +54,13 @@ class FloorPlan:
         side = places.side if isinstance(places, Grid) else None
         centres = shapely.get_coordinates(shapely.point_on_surface(shapes))
         outlines = [_outline(shape) for shape in shapes]
-        return cls(np.array(cells), outlines, centres, np.array(floors), list(names), side)
+        view = np.reshape(shapely.total_bounds(shapes), (2, 2))
+        if side:  # a few stray cells would shrink all the others to dots
+            weights = visits[list(cells)]
+            busy = np.quantile(centres, [0.01, 0.99], 0, weights=weights, method="inverted_cdf")
+            room = 3.5 + np.ptp(busy, axis=0) // 4
+            view = view.clip(busy[0] - room, busy[1] + room)
+        return cls(np.array(cells), outlines, centres, np.array(floors), list(names), side, view)
 
     def heat_map(
         self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
@@ -61,8 +68,7 @@ class FloorPlan:
         """`values` has one entry for each of the model's cells."""
         floors, sizes = np.unique(self.floors, return_counts=True)
         floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
-        corners = np.concatenate([outline.vertices for outline in self.outlines])
-        low, high = corners.min(axis=0), corners.max(axis=0)
+        low, high = self.view
         width = 2.6 if small else 8.5
         aspect = np.clip((high - low)[1] / (high - low)[0], 0.3, 0.85)
         figure = new_figure(width, 0.8 * width * aspect * len(floors) + (0.2 if small else 0.6))

@@ -30,8 +30,8 @@ def movement_report(
     sequences: Sequences,
     names: Sequence[object],
 ) -> str:
-    plan = FloorPlan.of(names, visits.recipe) if visits.recipe else None
     counts = np.bincount(sequences.cells, minlength=len(names))
+    plan = FloorPlan.of(names, counts, visits.recipe) if visits.recipe else None
     flows, seconds = _flows(sequences), _usual_stays(sequences, visits.features)
     patterns = findings.patterns
     context = {

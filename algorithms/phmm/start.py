@@ -128,9 +128,10 @@ def _best_fitting(
 ) -> NDArray:
     """For each visit of `corpus`, the pilot's state that fits its features best."""
     totals = totals_by_state(pilot.visits.statistics, states, hyper.n_states)
-    totals = totals[totals[:, 0] > 0]
+    used = np.flatnonzero(totals[:, 0])
+    totals = totals[used]
     coefficients = expected_coefficients(totals, hyper.emission)
     coefficients[0] += np.log(totals[:, 0])
     statistics = corpus.visits.statistics
     chunks = np.split(statistics, range(CHUNK, len(statistics), CHUNK))
-    return np.concatenate([(chunk @ coefficients).argmax(axis=1) for chunk in chunks])
+    return used[np.concatenate([(chunk @ coefficients).argmax(axis=1) for chunk in chunks])]

@@ -14,7 +14,7 @@ from wayfold.algorithms.phmm.patterns import find_patterns
 from wayfold.algorithms.phmm.posterior import summarise_draws
 from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, advance, new_chain
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
-from wayfold.algorithms.phmm.start import start_chain
+from wayfold.algorithms.phmm.start import start_chain, widen_chain
 from wayfold.algorithms.phmm.weights import allocate, beta_draw
 from wayfold.envs.artificial import ArtificialModel
 
@@ -47,6 +47,15 @@ def test_a_chain_resumes_exactly_from_its_state():
     rest = advance(visits, pickle.loads(pickle.dumps(first.chain)), hyper, 5)
     np.testing.assert_array_equal(whole.trace, np.vstack([first.trace, rest.trace]))
     np.testing.assert_array_equal(whole.chain.draw.seating, rest.chain.draw.seating)
+
+
+def test_visits_that_join_a_chain_get_the_states_that_fit_them():
+    rng, hyper, true = np.random.default_rng(0), Hyperparameters(), np.tile([9, 4], 50)
+    data = Sequences.of_tracks(np.zeros(100), np.sign(true - 5.0)[:, None], np.full(10, 10), 1)
+    added = data.tracks > 6
+    part, whole = index_corpus(data.select(~added), 2, BLUR), index_corpus(data, 2, BLUR)
+    chain = widen_chain(new_chain(part.visits, true[~added], hyper, rng), part, whole, added, hyper)
+    np.testing.assert_array_equal(chain.draw.seating.states, true)
 
 
 def test_thousands_of_cells_at_order_3_cost_only_the_histories_that_occur():
