@@ -1,6 +1,8 @@
 """The `wayfold` command. Each command imports its job only when it runs, to keep --help quick."""
 
+import os
 import sys
+from pathlib import Path
 
 import typer
 
@@ -24,6 +26,9 @@ def describe() -> None:
 
 
 def main() -> None:
+    # Or Matplotlib would make a folder in ~/.config.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
     try:
         with showing_progress():
             app()

@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.control.evaluation import Evaluation, Plateau, evaluate
+from ..algorithms.control.evaluation import Evaluation, Learned, Plateau, evaluate
 from ..algorithms.control.explorer import ENVS, View
-from ..algorithms.control.q_policy import QPolicy
 from ..algorithms.control.routes import new_seed
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.seeding import repeatable_torch
@@ -18,19 +17,6 @@ from .dqn import RingDQN
 
 STEPS_PER_EVALUATION = 4_096
 """Or more where episodes are long, so that evaluating does not take most of the time."""
-
-
-@dataclass(frozen=True)
-class Learned:
-    policy: QPolicy | None
-    """None for a recurrent network, which is only compared."""
-    test: Evaluation
-    """Of the best policy, on episodes that played no part in picking it."""
-    steps: int
-    curve: list[tuple[int, float]]
-    """The steps and the mean return at each evaluation."""
-    improved: bool
-    """Whether any policy beat the worse of random play and the untrained network."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import ray
 
+from ..algorithms.control.evaluation import Learned
 from .parcel import Parcel, fetch
-from .policy_learning import Learned, PolicyLearning
+from .policy_learning import PolicyLearning
 
 
 def learn_side_by_side(

@@ -10,19 +10,17 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from ..algorithms.control.evaluation import Learned
 from ..algorithms.encoder.encoder import Encoder
-from ..distributed.policy_learning import Learned, PolicyLearning
 from ..distributed.runtime import ray_running
-from ..distributed.side_by_side import learn_side_by_side
 from ..envs.arms import ARM_LABELS, Arm, ArmName, TrueTasks, reports_true_task
 from ..envs.source import EnvFactory
 from ..progress import log, report_progress
-from ..reports.agent_page import agent_page
 from ..settings import Config, Settings
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, new_run
-from .encoding import encode
-from .figures import encoder_summary, policy_figures, policy_summary
+from .agent_steps import encode, finish
+from .figures import encode, policy_figures, policy_summary
 from .problem import Experts, Problem, ProblemSettings, pose
 
 
@@ -81,10 +79,7 @@ def compare(
             "arms": {name: _arm_figures(name, runs, optimum) for name, runs in arms.items()},
             "notes": notes,
         }
-        curves = run.logged("encoder"), run.logged("policy")
-        return run.finish(
-            figures, agent_page(figures, encoding.encoder, encoding.held_out, *curves)
-        )
+        return finish(run, encoding, figures)
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
@@ -96,6 +91,9 @@ def summary(figures: Mapping[str, Any]) -> list[str]:
 def _train_arms(
     problem: Problem[CompareSettings], encoder: Encoder, names: list[ArmName], run: RunFolder
 ) -> dict[ArmName, list[Learned]]:
+    from ..distributed.policy_learning import PolicyLearning
+    from ..distributed.side_by_side import learn_side_by_side
+
     settings = problem.settings
 
     def learning(name: ArmName, seed: int) -> PolicyLearning:

@@ -5,17 +5,15 @@ from os import PathLike
 from typing import Any, Literal
 
 from ..algorithms.encoder.encoder import Encoder
-from ..distributed.policy_learning import PolicyLearning
 from ..distributed.runtime import ray_running
 from ..envs.source import EnvFactory
 from ..envs.wrapper import TaskAwareObservation
 from ..progress import log, report_progress
-from ..reports.agent_page import agent_page
 from ..settings import Config
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, new_run
-from .encoding import encode
-from .figures import encoder_summary, policy_figures, policy_summary
+from .agent_steps import encode, finish
+from .figures import encode, policy_figures, policy_summary
 from .problem import Experts, Problem, ProblemSettings, pose
 
 
@@ -60,10 +58,7 @@ def train(
                     "environment's rewards, or raise dqn.max_steps."
                 )
                 log.warning("%s", figures["warnings"][-1])
-        curves = run.logged("encoder"), run.logged("policy")
-        return run.finish(
-            figures, agent_page(figures, encoding.encoder, encoding.held_out, *curves)
-        )
+        return finish(run, encoding, figures)
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
@@ -74,6 +69,8 @@ def summary(figures: Mapping[str, Any]) -> list[str]:
 def _learn_policy(
     problem: Problem[TrainSettings], encoder: Encoder, optimum: float | None, run: RunFolder
 ) -> dict[str, Any]:
+    from ..distributed.policy_learning import PolicyLearning
+
     settings = problem.settings
 
     def on_evaluation(steps: int, mean: float) -> None:

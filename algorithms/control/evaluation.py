@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .explorer import Greedy, View
+from .q_policy import QPolicy
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,19 @@ class Evaluation:
     @property
     def standard_error(self) -> float:
         return float(self.returns.std() / np.sqrt(max(len(self.returns) - 1, 1)))
+
+
+@dataclass(frozen=True)
+class Learned:
+    policy: QPolicy | None
+    """None for a recurrent network, which is only compared."""
+    test: Evaluation
+    """Of the best policy, on episodes that played no part in picking it."""
+    steps: int
+    curve: list[tuple[int, float]]
+    """The steps and the mean return at each evaluation."""
+    improved: bool
+    """Whether any policy beat the worse of random play and the untrained network."""
 
 
 def evaluate(

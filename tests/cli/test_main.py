@@ -38,7 +38,7 @@ def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_p
     calls = "connect,bind,sendto,sendmsg,sendmmsg,openat,mkdir,mkdirat"
     subprocess.run(
         f"strace -f --seccomp-bpf -qq -e trace={calls} -o trace".split()
-        + [wayfold_command, *"train --config quick.toml --out run".split()],
+        + [wayfold_command, *["train", "--config", "quick.toml", "--out", "run"]],
         cwd=tmp_path,
         # Nothing else is inherited, since the test's own surroundings may already silence Ray.
         env={"HOME": str(home), "PATH": os.environ["PATH"], "PYTHONDONTWRITEBYTECODE": "1"},

@@ -1,16 +1,18 @@
-"""The first stage of `train` and `compare`: learn or reuse the encoder, then test it."""
+"""Steps of both `train` and `compare`: learn or reuse the encoder, test it, and report.
+
+These jobs import torch, RLlib and Matplotlib where they first need them. That takes seconds,
+and a mistake in the input should be reported before.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.findings import Finding, warnings
-from ..algorithms.encoder.learning import learn_encoder
 from ..algorithms.experts.batch import SimilarityBatch
 from ..distributed.panel import convened
 from ..progress import log
 from ..storage.agent_files import write_encoder
-from ..storage.run_folder import RunFolder
+from ..storage.run_folder import FinishedRun, RunFolder
 from .problem import Problem
 
 
@@ -28,6 +30,9 @@ def encode(problem: Problem[Any], run: RunFolder) -> Encoding:
     # A reused encoder must not be tested on the very walks that trained it under this seed.
     seed = [settings.seed, int(problem.reused is not None)]
     with convened(problem.experts, problem.source, seed) as panel:
+        from ..algorithms.encoder.findings import Finding, warnings
+        from ..algorithms.encoder.learning import learn_encoder
+
         encoder = problem.reused or learn_encoder(
             panel.ask,
             problem.layouts,
@@ -57,3 +62,10 @@ def encode(problem: Problem[Any], run: RunFolder) -> Encoding:
         log.warning("%s", warning)
     richest = max(held_out.values(), key=lambda batch: batch.group_count) if tested else None
     return Encoding(encoder, figures, richest)
+
+
+def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> FinishedRun:
+    from ..reports.agent_page import agent_page
+
+    curves = run.logged("encoder"), run.logged("policy")
+    return run.finish(figures, agent_page(figures, encoding.encoder, encoding.held_out, *curves))
