@@ -14,7 +14,10 @@ def repeatable_torch(seed: int) -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]), threadpool_limits(1):
             torch.set_num_threads(1)
+            # The tails of a sharp softmax are denormal, which slows a CPU several times over.
+            torch.set_flush_denormal(True)
             torch.manual_seed(seed)
             yield
     finally:
+        torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

@@ -20,7 +20,7 @@ from ..settings import Config, Settings
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, new_run
 from .agent_steps import encode, finish
-from .figures import encode, policy_figures, policy_summary
+from .figures import encoder_summary, policy_figures, policy_summary
 from .problem import Experts, Problem, ProblemSettings, pose
 
 

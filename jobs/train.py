@@ -13,7 +13,7 @@ from ..settings import Config
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, new_run
 from .agent_steps import encode, finish
-from .figures import encode, policy_figures, policy_summary
+from .figures import encoder_summary, policy_figures, policy_summary
 from .problem import Experts, Problem, ProblemSettings, pose
 
 
@@ -54,8 +54,8 @@ def train(
             figures |= _learn_policy(problem, encoding.encoder, optimum, run)
             if not figures["improved"]:
                 figures["warnings"].append(
-                    "DQN did no better than before its training. It may have found no reward: check the "
-                    "environment's rewards, or raise dqn.max_steps."
+                    "DQN did no better than before its training. It may have found no reward: "
+                    "check the environment's rewards, or raise dqn.max_steps."
                 )
                 log.warning("%s", figures["warnings"][-1])
         return finish(run, encoding, figures)

@@ -36,9 +36,9 @@ def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_p
     home.mkdir()
     (tmp_path / "quick.toml").write_text(QUICK)
     calls = "connect,bind,sendto,sendmsg,sendmmsg,openat,mkdir,mkdirat"
+    tracer = "strace", "-f", "--seccomp-bpf", "-qq", "-e", f"trace={calls}", "-o", scratch
     subprocess.run(
-        f"strace -f --seccomp-bpf -qq -e trace={calls} -o trace".split()
-        + [wayfold_command, *["train", "--config", "quick.toml", "--out", "run"]],
+        [*tracer, wayfold_command, "train", "--config", "quick.toml", "--out", "run"],
         cwd=tmp_path,
         # Nothing else is inherited, since the test's own surroundings may already silence Ray.
         env={"HOME": str(home), "PATH": os.environ["PATH"], "PYTHONDONTWRITEBYTECODE": "1"},
