@@ -115,7 +115,7 @@ def _most_groups(batches: list[SimilarityBatch]) -> int:
 
 def _width(batches: list[SimilarityBatch], settings: LearnerSettings) -> int:
     groups = _most_groups(batches)
-    return settings.width or (64 if groups <= 16 else 128 if groups <= 64 else 512)
+    return settings.width or (64 if groups <= 16 else 128 if groups <= 64 else 256)
 
 
 def _needs_actions(batches: list[SimilarityBatch], settings: LearnerSettings) -> bool:

@@ -13,7 +13,7 @@ class LearnerSettings(Settings):
     dimension: int = Field(default=16, ge=1, le=1_024)
     """The size of the embedding."""
     width: int | None = Field(default=None, ge=1, le=4_096)
-    """Units in each of the cell's hidden layers. Unset, 64 to 512, by the number of groups."""
+    """Units in each of the cell's hidden layers. Unset, 64 to 256, by the number of groups."""
     previous_action: bool | None = None
     """Whether the encoder reads the previous action. Unset, it does if the groups depend on it."""
     learning_rate: float = Field(default=6e-3, gt=0, le=1)
