@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import envs as envs  # Registers the environments with Gymnasium.
 from .errors import WayfoldError
 
 if TYPE_CHECKING:

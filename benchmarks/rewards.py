@@ -22,10 +22,10 @@ FIRST_CARD = wayfold.Expert.from_task(
     lambda episode: [episode.observations[0]] * len(episode.observations)
 )
 REGISTERED = {
-    "grid": "wayfold.envs:wayfold/Grid-v0",
-    "sparse": "wayfold.envs:wayfold/SparseGrid-v0",
-    "workshop": "wayfold.envs:wayfold/Workshop-v0",
-    "courier": "wayfold.envs:wayfold/Courier-v0",
+    "grid": "wayfold/Grid-v0",
+    "sparse": "wayfold/SparseGrid-v0",
+    "workshop": "wayfold/Workshop-v0",
+    "courier": "wayfold/Courier-v0",
     "repeat_first": "popgym.envs:popgym-RepeatFirstEasy-v0",
 }
 FIRST_SEED = 10**10

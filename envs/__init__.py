@@ -1,7 +1,6 @@
 """Gymnasium environments with example experts, the wrapper, and simulators.
 
-Importing this package registers the environments, so `gym.make("wayfold.envs:wayfold/Grid-v0")`
-works anywhere.
+Importing wayfold registers the environments.
 """
 
 from gymnasium import register

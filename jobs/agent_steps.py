@@ -15,6 +15,8 @@ from ..storage.agent_files import write_encoder
 from ..storage.run_folder import FinishedRun, RunFolder
 from .problem import Problem
 
+EXPERTS_AT_FULL_SIZE = 4
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -34,7 +36,7 @@ def encode(problem: Problem[Any], run: RunFolder) -> Encoding:
         from ..algorithms.encoder.learning import learn_encoder
 
         encoder = problem.reused or learn_encoder(
-            panel.ask,
+            lambda steps: panel.ask(min(steps, steps * EXPERTS_AT_FULL_SIZE // len(panel.actors))),
             problem.layouts,
             settings.trainer,
             settings.learner,

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import tomli_w
 from gymnasium import spaces
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, field_validator
 
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.encoder.encoder import Encoder
@@ -41,7 +42,7 @@ class ProblemSettings(Settings):
     """Where episodes are cut. Unset, at the environment's own limit, else at 1,000 steps."""
     optimum: float | None = None
     """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
-    env_options: dict[str, JsonValue] = Field(default={})
+    env_options: dict[str, Any] = Field(default={})
     """Keyword arguments for the environment."""
     learner: LearnerSettings = LearnerSettings()
     dqn: DqnSettings = DqnSettings()
@@ -50,6 +51,15 @@ class ProblemSettings(Settings):
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
+
+    @field_validator("env_options")
+    @classmethod
+    def _fits_config_toml(cls, options: dict[str, Any]) -> dict[str, Any]:
+        try:
+            tomli_w.dumps(options)
+        except TypeError:
+            raise ValueError("they must fit in TOML, or else be set by a factory") from None
+        return options
 
 
 JobSettings = TypeVar("JobSettings", bound=ProblemSettings)

@@ -70,7 +70,7 @@ def learn():
 
 @pytest.fixture(scope="session")
 def grid_encoder(learn):
-    return learn(lambda: gym.make("wayfold.envs:wayfold/Grid-v0"))[0]
+    return learn(lambda: gym.make("wayfold/Grid-v0"))[0]
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ import numpy as np
 from .explorer import Greedy, View
 from .q_policy import QPolicy
 
+STEPS_PER_SEED = 300
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -42,10 +44,15 @@ class Learned:
 def evaluate(
     envs: Sequence[View], greedy: Greedy, memory_size: int, seeds: Sequence[int]
 ) -> Evaluation:
-    """One episode per seed, as many at a time as there are environments."""
+    """One episode per seed, as many at a time as there are environments.
+
+    Where episodes are long, the later seeds are left out.
+    """
     returns, switches, steps = np.zeros(len(seeds)), np.zeros(len(seeds)), 0
     first_action = int(envs[0].action_space.start)
     for first in range(0, len(seeds), len(envs)):
+        if steps >= STEPS_PER_SEED * len(seeds):
+            return Evaluation(returns[:first], switches[:first], steps)
         running = list(zip(range(first, len(seeds)), envs, strict=False))
         rows = [env.reset(seed=seeds[episode])[0] for episode, env in running]
         tasks = {episode: env.task for episode, env in running}

@@ -23,6 +23,6 @@ class DqnSettings(Settings):
     tau: float = Field(default=0.15, gt=0, le=1)
     """How far the target network moves toward the trained one, every four updates."""
     evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
-    """Greedy episodes, always on the same seeds, by which the best policy is picked."""
+    """Greedy episodes, on fixed seeds, that pick the best policy. Long ones make it fewer."""
     test_episodes: int = Field(default=200, ge=1, le=100_000)
-    """Fresh episodes on which the return of that policy is reported."""
+    """Fresh episodes on which the return of that policy is reported. Long ones make it fewer."""

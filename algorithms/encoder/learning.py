@@ -25,6 +25,8 @@ TRAINERS: dict[TrainerName, type[Trainer]] = {
     "em": EmTrainer,
 }
 MAX_DOUBLINGS = 3
+NUMBERS_PER_BATCH = 4_000_000
+"""Batches of wide observations stop doubling here, since all of them are kept."""
 PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
@@ -60,6 +62,7 @@ def learn_encoder(
         batches += _judged(ask(2 * settings.batch_steps))
     fresh, trainer, best = batches, None, None
     stale = flawless = 0
+    most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
     with repeatable_torch(seed):
         for done in range(1, settings.max_rounds + 1):
             if trainer is None or _is_outgrown(trainer, fresh):
@@ -67,7 +70,7 @@ def learn_encoder(
                 trainer = TRAINERS[trainer_name](inputs, width, settings, rng, on_update)
             encoder = Encoder(trainer.inputs, [trainer.fit(batches)])
 
-            steps = settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS)
+            steps = min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps)
             fresh = _judged(ask(steps)) or fresh
             score = _score(encoder, fresh)
             # Measured again, since exploring makes later batches harder.

@@ -21,7 +21,10 @@ class LearnerSettings(Settings):
     max_rounds: int = Field(default=20, ge=1, le=1_000)
     """Each round adds a batch from every expert. Learning stops sooner once it stops gaining."""
     batch_steps: int = Field(default=4_000, ge=1, le=100_000)
-    """Steps in each expert's first batch. Later ones double, up to eight times this."""
+    """Steps in each expert's first batch. Later ones double, up to eight times this.
+
+    More than four experts share the work of four.
+    """
     held_out_steps: int = Field(default=20_000, ge=1, le=1_000_000)
     """Random-walk steps in the batch on which each expert's agreement is reported."""
     margin: float = Field(default=1.0, ge=0)

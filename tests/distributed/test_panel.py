@@ -81,6 +81,17 @@ def test_more_experts_than_cores_walk_on_their_own():
         panel.ask(1)
 
 
+def test_an_expert_is_placed_by_a_resource():
+    node = "node:__internal_head__"
+    with convened({"alice": f"wayfold.envs.experts:naming@{node}"}, GRID, [0]) as panel:
+        held = panel.call(
+            lambda actor: actor.__ray_call__.remote(
+                lambda _: ray.get_runtime_context().get_assigned_resources()
+            )
+        )
+    assert list(held["alice"]) == [node]
+
+
 @pytest.mark.parametrize(
     ("expert", "cause"),
     [

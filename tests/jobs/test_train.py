@@ -117,6 +117,7 @@ def with_nan():
         ({"trainer": "best"}, "'match', 'triplet' or 'em'"),
         ({"config": {"dimension": 4}}, "Did you mean learner.dimension"),
         ({"config": {"env_options": {"colour": 1}}}, "unexpected keyword argument 'colour'"),
+        ({"config": {"env_options": {"size": None}}}, "must fit in TOML"),
         ({"encoder": "nowhere"}, "not a finished run"),
     ],
 )

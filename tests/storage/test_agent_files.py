@@ -29,6 +29,17 @@ def test_a_saved_agent_acts_as_before(tmp_path, grid_encoder, random_episode):
     np.testing.assert_array_equal(after.embed(observations), before.embed(observations))
 
 
+def test_a_run_stored_in_format_1_still_plays(repository):
+    """Never regenerate this run: it stands for those that users keep."""
+    agent = wayfold.load(repository / "tests" / "storage" / "format_1")
+    env = gym.make("wayfold/SparseGrid-v0", size=(5, 1), targets=[(0, 0), (4, 0)])
+    (observation, _), total = env.reset(seed=0), 0
+    for _ in range(100):
+        observation, reward, *_ = env.step(agent.act(observation))
+        total += reward
+    assert total == 25
+
+
 def test_a_run_without_a_policy_embeds_but_does_not_act(tmp_path, grid_encoder):
     agent = wayfold.load(saved(tmp_path, grid_encoder))
     assert len(set(agent.tasks([(0, 1), (1, 1)]))) == 2

@@ -22,6 +22,12 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
         assert found.switches[seed] == (start.tolist() == [1, 1])
 
 
+def test_long_episodes_are_fewer(grid_encoder):
+    view = TaskAwareObservation(gym.make("wayfold/Grid-v0", max_episode_steps=1_000), grid_encoder)
+    found = evaluate([view], lambda rows, memories: ([0], memories), 0, range(10))
+    assert (len(found.returns), found.steps) == (3, 3_000)
+
+
 def test_a_plateau_needs_a_rise_and_then_as_long_again_without_a_gain():
     plateau = Plateau(floor=0, patience=10)
     for steps, mean_return, tasks, places, expected in [
