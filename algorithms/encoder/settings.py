@@ -13,7 +13,7 @@ class LearnerSettings(Settings):
     dimension: int = Field(default=16, ge=1, le=1_024)
     """The size of the embedding."""
     width: int | None = Field(default=None, ge=1, le=4_096)
-    """Units in each of the cell's hidden layers. Unset, 64 to 512, by the number of groups."""
+    """Units in each of the cell's hidden layers. Unset, 64 to 256, by the number of groups."""
     previous_action: bool | None = None
     """Whether the encoder reads the previous action. Unset, it does if the groups depend on it."""
     learning_rate: float = Field(default=6e-3, gt=0, le=1)
@@ -21,7 +21,10 @@ class LearnerSettings(Settings):
     max_rounds: int = Field(default=20, ge=1, le=1_000)
     """Each round adds a batch from every expert. Learning stops sooner once it stops gaining."""
     batch_steps: int = Field(default=4_000, ge=1, le=100_000)
-    """Steps in each expert's first batch. Later ones double, up to eight times this."""
+    """Steps in each expert's first batch. Later ones double, up to eight times this.
+
+    More than four experts share the work of four.
+    """
     held_out_steps: int = Field(default=20_000, ge=1, le=1_000_000)
     """Random-walk steps in the batch on which each expert's agreement is reported."""
     margin: float = Field(default=1.0, ge=0)
