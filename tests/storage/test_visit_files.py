@@ -65,3 +65,12 @@ def test_a_csv_with_formulas_comes_with_a_warning(tmp_path, caplog):
     wayfold.summarise(tracks, cell=5, keep_ids=True, out=tmp_path / "visits.csv")
     assert read_visits(tmp_path / "visits.csv").table["track_id"][0].as_py() == "=1+0"
     assert "run as a formula" in caplog.text
+
+
+def test_visits_and_a_fit_stored_in_format_1_still_forecast(repository):
+    """Never regenerate these files: they stand for those that users keep."""
+    run = repository / "tests" / "storage" / "fit_format_1"
+    first = wayfold.predict(run, run / "visits.parquet")[:3].to_pydict()
+    assert first["next_cell"] == ["x0y1", "x1y1", "x1y0"]
+    assert first["probability"] == pytest.approx([0.637434, 0.438542, 0.400522], abs=1e-6)
+    assert wayfold.summarise(TRACKS, grid=run / "visits.parquet")["cell"][0].as_py() == "x0y0"
