@@ -45,14 +45,14 @@ def time_fit(visits, sweeps):
         return time.perf_counter() - began, run["states"]
 
 
-def time_hmmlearn(visits, states):
+def time_hmmlearn(visits, states, clock=time.perf_counter):
     """One iteration, on one long sequence, with diagonal covariances: its quickest setting."""
     features = np.column_stack([column.to_numpy() for column in visits.columns[3:]])
     peer = GaussianHMM(states, implementation="scaling", n_iter=1, tol=-np.inf, random_state=0)
     peer.fit(features).set_params(init_params="", n_iter=10)
-    began = time.perf_counter()
+    began = clock()
     peer.fit(features)
-    return (time.perf_counter() - began) / peer.monitor_.iter
+    return (clock() - began) / peer.monitor_.iter
 
 
 if __name__ == "__main__":
