@@ -24,7 +24,10 @@ class Block:
     def cell(self, features: np.ndarray, state: np.ndarray) -> np.ndarray:
         """(..., features), (..., dimension) -> the next state, before any snapping."""
         seen = np.maximum(self._linear("features", features), 0)
-        hidden = np.maximum(self._linear("hidden", np.concatenate([seen, state], axis=-1)), 0)
+        hidden = self._linear("hidden", np.concatenate([seen, state], axis=-1))
+        if "start" in self.weights:
+            hidden += self.weights["start"] * ~state.any(axis=-1, keepdims=True)
+        hidden = np.maximum(hidden, 0)
         half = hidden.shape[-1] // 2
         proposal = np.tanh(self._linear("proposal", hidden[..., :half]))
         gate = 0.5 + 0.5 * np.tanh(0.5 * self._linear("gate", hidden[..., half:]))  # A sigmoid.

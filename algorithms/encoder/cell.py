@@ -8,7 +8,7 @@ from torch import Tensor, nn
 class GatedCell(nn.Module):
     """Features of the observation, beside the last state, feed a proposal and a gate."""
 
-    def __init__(self, inputs: int, width: int, dimension: int) -> None:
+    def __init__(self, inputs: int, width: int, dimension: int, *, marks_start: bool) -> None:
         super().__init__()
         self.features = nn.Linear(inputs, width)
         # The hidden layers of the paper's two parallel networks, as one product.
@@ -17,6 +17,9 @@ class GatedCell(nn.Module):
         self.gate = nn.Linear(width, 1)
         # A gate that starts mostly shut remembers by default.
         nn.init.constant_(self.gate.bias, -1.0)
+        # Added to the hidden layer at the zero state. The first task may settle close to zero, and
+        # an observation at the reset would then look like the same one later.
+        self.start = nn.Parameter(torch.randn(2 * width) / 2) if marks_start else None
 
     def forward(self, features: Tensor, state: Tensor) -> Tensor:
         """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
@@ -33,5 +36,8 @@ class GatedCell(nn.Module):
         return {name: value.numpy().copy() for name, value in self.state_dict().items()}
 
     def _advance(self, seen: Tensor, state: Tensor) -> Tensor:
-        proposing, gating = self.hidden(torch.cat([seen, state], dim=-1)).relu().chunk(2, dim=-1)
+        hidden = self.hidden(torch.cat([seen, state], dim=-1))
+        if self.start is not None:
+            hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
+        proposing, gating = hidden.relu().chunk(2, dim=-1)
         return torch.lerp(state, self.proposal(proposing).tanh(), self.gate(gating).sigmoid())

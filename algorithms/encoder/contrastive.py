@@ -23,6 +23,7 @@ from .trainer import Trainer
 class ContrastiveTrainer(Trainer):
     # A cell that first learns only the early switches seldom makes room for the later ones.
     extra_first_batches = 3
+    marks_start = True
     draws_per_round: int
     episodes_per_draw: int
 

@@ -21,6 +21,8 @@ class Trainer(ABC):
 
     extra_first_batches = 0
     """How many more to ask of each expert before the first round."""
+    marks_start = False
+    """Whether the cell needs help to tell the zero state from the tasks' states."""
 
     def __init__(
         self,
@@ -31,7 +33,7 @@ class Trainer(ABC):
         record: Record,
     ) -> None:
         self.inputs, self.width, self.settings, self.rng = inputs, width, settings, rng
-        self.cell = GatedCell(inputs.size, width, settings.dimension)
+        self.cell = GatedCell(inputs.size, width, settings.dimension, marks_start=self.marks_start)
         self._optimiser = torch.optim.Adam(self.cell.parameters(), fused=True)
         self._record = record
 

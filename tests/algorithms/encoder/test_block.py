@@ -10,7 +10,7 @@ from wayfold.algorithms.encoder.cell import GatedCell
 def test_numpy_equals_torch_on_episodes_of_any_length(seed):
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    cell = GatedCell(5, 8, 3)
+    cell = GatedCell(5, 8, 3, marks_start=seed > 0)
     lengths = rng.integers(1, 30, 6)
     episodes = [torch.randn(length, 1, 5) * 3 for length in lengths]
     expected = torch.cat([cell.unroll(episode, torch.zeros(1, 3)) for episode in episodes])
