@@ -17,7 +17,7 @@ demo: setup
 	"$(BIN)/wayfold" fit runs/store-tracks.parquet --cell 5 --examples --out runs/store --overwrite
 
 test: lint
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 # mypy names a package after its folder, so it reads the checkout through a link.
 lint: setup
