@@ -31,7 +31,8 @@ LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
 
 # RLlib warns of its own defaults and deprecations, none of which a user of wayfold can act on.
-logging.getLogger("ray.rllib").setLevel(logging.ERROR)
+for _logger in ("ray.rllib", "ray._common.deprecation"):
+    logging.getLogger(_logger).setLevel(logging.ERROR)
 
 
 class FusedLearner(DQNTorchLearner):
