@@ -11,10 +11,6 @@ class QPolicy:
     """Weights (outputs, inputs) and biases, with a ReLU between each and the next."""
     first_action: int
 
-    @property
-    def action_count(self) -> int:
-        return len(self.layers[-1][1])
-
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """(..., inputs) -> (...,): the best actions, counted from 0."""
         for depth, (weight, bias) in enumerate(self.layers):
