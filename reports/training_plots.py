@@ -36,6 +36,7 @@ def encoder_plot(rows: Rows) -> Figure:
         draw(others[0], "Mean distance from the anchor", "positive", "negative")
         others[0].legend(frameon=False)
         draw(others[1], "Share of hardest triplets (p_hard)", "p_hard")
+        others[1].set_ylim(-0.02, 1.02)
     return figure
 
 
