@@ -49,6 +49,11 @@ class Layout:
     def sizes(self) -> np.ndarray:
         return np.array([size for part in self.parts for size in part.sizes], dtype=np.int64)
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """What to add to a row to get the space's own numbers back."""
+        return np.array([start for part in self.parts for start in part.starts], dtype=np.int64)
+
     def row(self, value: Any) -> np.ndarray:
         """(columns,) float32."""
         numbers: list[float] = []
@@ -75,6 +80,11 @@ class Layout:
         """(len(values), columns) float32."""
         rows = [self.row(value) for value in values]
         return np.array(rows, dtype=np.float32).reshape(len(rows), len(self.sizes))
+
+
+def row_keys(rows: np.ndarray) -> np.ndarray:
+    """Each row as one opaque value, which sorts far faster than `unique(axis=0)`."""
+    return np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
 
 
 def _outside(value: Any) -> WayfoldError:

@@ -16,3 +16,11 @@ register(
 )
 register("wayfold/Workshop-v0", "wayfold.envs.branching:Workshop", max_episode_steps=200)
 register("wayfold/Courier-v0", "wayfold.envs.branching:Courier", max_episode_steps=150)
+register("wayfold/Arena-v0", "wayfold.envs.arena:Arena", max_episode_steps=150)
+for _task in range(5):
+    register(
+        f"wayfold/Office{_task or ''}-v0",
+        "wayfold.envs.office:Office",
+        max_episode_steps=1_000,
+        kwargs={"task": _task},
+    )

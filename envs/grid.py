@@ -1,11 +1,13 @@
 """The grid of the paper's section 5.1."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import WayfoldError
+from .sensor import Sensor
 from .task_grid import TaskGrid, unchanging_tasks
 
 REFERENCE_TARGETS = ((1, 1), (3, 3), (1, 3), (3, 1), (2, 2))
@@ -18,6 +20,7 @@ class Grid(TaskGrid):
     `size` is one side, or the width and the height. By default the targets form a cycle.
     Reward: `dense` pays exp(-distance) to the target that was current before the move, and
         `sparse` pays 1 on reaching it.
+    With `floats`, `jitter` or `distractors`, the observation is a `Sensor`'s Box.
     Everything else is as in `TaskGrid`.
     """
 
@@ -29,6 +32,9 @@ class Grid(TaskGrid):
         successors: Sequence[int] | Mapping[int, int] | None = None,
         reward: Literal["dense", "sparse"] = "dense",
         slip: float = 0.0,
+        floats: bool = False,
+        jitter: float = 0.0,
+        distractors: int = 0,
     ) -> None:
         width, height = np.broadcast_to(size, 2).tolist()
         tasks = range(len(targets))
@@ -50,4 +56,13 @@ class Grid(TaskGrid):
         x, y = np.indices((width, height))
         distance = np.array([np.hypot(x - to_x, y - to_y) for to_x, to_y in targets])
         pay = np.exp(-distance) if reward == "dense" else 1.0 * (distance == 0)
-        super().__init__(successor=successor, pay=pay, slip=slip)
+        sensor = Sensor(jitter, distractors) if floats or jitter or distractors else None
+        super().__init__(successor=successor, pay=pay, slip=slip, sensor=sensor)
+
+
+def reference_distance(observations: Sequence[Any]) -> float:
+    """On the reference grid, from the last observation to the target that was current before it."""
+    task = 0
+    for cell in np.asarray(observations)[1:-1].tolist():
+        task = (task + (tuple(cell) == REFERENCE_TARGETS[task])) % len(REFERENCE_TARGETS)
+    return math.dist(observations[-1], REFERENCE_TARGETS[task])

@@ -3,19 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
-from zlib import crc32
 
 import numpy as np
 
 from .replay import Steps
 from .routes import Route, Routes, new_seed
+from .scouting import LeastTried
 
 ENVS = 16
 EPSILONS = np.geomspace(0.6, 0.02, ENVS // 2)
 """One for each player, as in Ape-X (Horgan et al., 2018), so no schedule needs tuning."""
 SCOUTING_STEPS = 32
 """How far a scout goes past its route's end, or as far as the route is long."""
-_COUNTERS = 2**20
 
 Greedy = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Observations and memories, one row each -> actions counted from 0, and the next memories."""
@@ -39,7 +38,7 @@ class Explorer:
 
     def __init__(self, envs: Sequence[View], memory_size: int, rng: np.random.Generator) -> None:
         self.routes = Routes()
-        tries = np.zeros((_COUNTERS // envs[0].action_space.n, envs[0].action_space.n), np.int32)
+        tries = LeastTried(int(envs[0].action_space.n), rng)
         pairs = zip(envs, EPSILONS, strict=False)
         self._walkers: list[_Walker] = [
             *(_Player(env, self.routes, rng, epsilon) for env, epsilon in pairs),
@@ -115,19 +114,13 @@ class _Scout(_Walker):
     returning_share = 0.9
 
     def __init__(
-        self, env: View, routes: Routes, rng: np.random.Generator, tries: np.ndarray
+        self, env: View, routes: Routes, rng: np.random.Generator, tries: LeastTried
     ) -> None:
         super().__init__(env, routes, rng)
         self._tries = tries
 
     def choose(self, best: int) -> int:
-        tries = self._tries[crc32(self.rows[-1].data) % len(self._tries)]
-        ranks = tries + self._rng.random(len(tries)) / 2
-        # Among equals it tends to keep going, which carries it further than a random walk.
-        ranks[self._actions[-1:]] -= 0.15
-        action = int(ranks.argmin())
-        tries[action] += 1
-        return action
+        return self._tries.choose(self.rows[-1], self._actions[-1:])
 
     def gives_up(self) -> bool:
         followed = len(self._route.actions)

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import binary_opening
 from scipy.optimize import linear_sum_assignment
 
 from ..experts.batch import UNJUDGED, SimilarityBatch
 from .encoder import Encoder
+
+LEAST_SKILL = 0.4
+_LASTING_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,18 @@ class Agreement:
     """The share of judged steps that are right under the best one-to-one matching."""
     balanced: float
     """The same with every group weighing alike, so that a missed rare task shows."""
+    predicted: float
+    """The share that is right if each task names its commonest group, so that tasks may merge."""
+    skill: float
+    """`predicted`, on a scale from 0 for always naming the commonest group to 1."""
+    steady: float
+    """`predicted` in the worst group, counting only runs of wrong steps. A lost machine stays
+    wrong, and a mistaken judge does not."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether what is left looks like the judge's own slips."""
+        return self.skill >= LEAST_SKILL and self.steady >= 0.9
 
 
 def agreement(tasks: np.ndarray, groups: np.ndarray) -> Agreement:
@@ -23,13 +39,25 @@ def agreement(tasks: np.ndarray, groups: np.ndarray) -> Agreement:
     _, task_index = np.unique(tasks[judged], return_inverse=True)
     counts = np.zeros((group_index.max() + 1, task_index.max() + 1))
     np.add.at(counts, (group_index, task_index), 1)
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    return Agreement(_best_matching(counts), _best_matching(shares))
+    sizes = counts.sum(axis=1)
+    wrong = counts.argmax(axis=0)[task_index] != group_index
+    lost = np.bincount(group_index, binary_opening(wrong, np.ones(_LASTING_STEPS))) / sizes
+    return Agreement(
+        _best_matching(counts),
+        _best_matching(counts / sizes[:, None]),
+        float(1 - wrong.mean()),
+        float(1 - wrong.sum() / max(sizes.sum() - sizes.max(), 1)),
+        float(1 - lost.max()),
+    )
+
+
+def block_agreements(encoder: Encoder, batch: SimilarityBatch) -> list[Agreement]:
+    return [agreement(tasks, batch.groups) for tasks in encoder.block_tasks(batch)]
 
 
 def batch_agreement(encoder: Encoder, batch: SimilarityBatch) -> Agreement:
-    embeddings = encoder.embed_rows(encoder.inputs.batch_rows(batch), batch.lengths)
-    return agreement(encoder.classify(embeddings), batch.groups)
+    """That of the block which suits the batch best."""
+    return max(block_agreements(encoder, batch), key=lambda one: one.predicted + one.balanced)
 
 
 def _best_matching(weights: np.ndarray) -> float:

@@ -16,6 +16,8 @@ class Block:
     """(tasks, dimension). A state's task is the nearest one."""
     snaps: bool
     """Whether each state is replaced by its centroid, which stops drift in long episodes."""
+    experts: tuple[str, ...] = ()
+    """The names of those whose tasks these are."""
 
     @property
     def dimension(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from ...errors import WayfoldError
+from ..experts.batch import SimilarityBatch
 from ..layout import Layout
 from .block import Block
 from .inputs import Inputs
@@ -52,7 +53,7 @@ class Encoder:
             done = channel.layout.row(action) if acted else np.zeros(len(channel.layout.sizes))
             row = self.inputs.rows(row, done, np.array(acted))
         features = self.inputs(row)
-        states = [block.step(features, embedding[at]) for block, at in self._slices]
+        states = [block.step(features, embedding[at]) for block, at in self.slices]
         return features[: self.inputs.observation.features.size], np.concatenate(states)
 
     def embed(
@@ -80,15 +81,38 @@ class Encoder:
         """As `embed`, for episodes that are laid end to end."""
         return np.hstack([block.run(self.inputs, rows, lengths) for block in self.blocks])
 
+    def batch_tasks(self, batch: SimilarityBatch) -> np.ndarray:
+        return self.classify(self.embed_rows(self.inputs.batch_rows(batch), batch.lengths))
+
+    def block_tasks(self, batch: SimilarityBatch) -> list[np.ndarray]:
+        """Each block's own task numbers."""
+        return [self.only(at).batch_tasks(batch) for at in range(len(self.blocks))]
+
+    def only(self, block: int) -> "Encoder":
+        return Encoder(self.inputs, [self.blocks[block]])
+
+    def block_of(self, expert: str) -> int | None:
+        """The newest block that holds this expert's tasks."""
+        return max((at for at, b in enumerate(self.blocks) if expert in b.experts), default=None)
+
+    def reading(self, inputs: Inputs) -> "Encoder":
+        """The same function on `inputs`, which may add the action. The blocks then ignore it."""
+        padding = (0, 0), (0, inputs.size - self.inputs.size)
+        blocks = []
+        for block in self.blocks:
+            widened = {"features.weight": np.pad(block.weights["features.weight"], padding)}
+            blocks.append(replace(block, weights={**block.weights, **widened}))
+        return Encoder(inputs, blocks)
+
     def unsnapped(self, rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """The cells' own outputs after one step from each of the `previous` embeddings."""
         features = self.inputs(rows)
-        return np.hstack([block.cell(features, previous[:, at]) for block, at in self._slices])
+        return np.hstack([block.cell(features, previous[:, at]) for block, at in self.slices])
 
     def classify(self, embeddings: np.ndarray) -> np.ndarray:
         """(..., dimension) -> (...,): the number of each combination of the blocks' tasks."""
         tasks: Any = 0
-        for block, at in self._slices:
+        for block, at in self.slices:
             tasks = tasks * len(block.centroids) + block.classify(embeddings[..., at])
         return tasks
 
@@ -102,7 +126,8 @@ class Encoder:
                 )
 
     @cached_property
-    def _slices(self) -> list[tuple[Block, slice]]:
+    def slices(self) -> list[tuple[Block, slice]]:
+        """Each block with its columns of the embedding."""
         ends = np.cumsum([block.dimension for block in self.blocks]).tolist()
         pairs = zip(self.blocks, ends, strict=True)
         return [(block, slice(end - block.dimension, end)) for block, end in pairs]

@@ -1,6 +1,7 @@
 """The central learner's loop: ask for batches, train, and test on the next ones."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -8,22 +9,16 @@ import numpy as np
 from ...errors import WayfoldError
 from ...progress import report_progress
 from ..experts.batch import SimilarityBatch
-from ..experts.consistency import depends_on_actions
+from ..experts.consistency import skips_in_runs
 from ..layout import Layout
+from ..pooling.teams import History, Team, form_teams
 from ..seeding import repeatable_torch
-from .agreement import batch_agreement
-from .contrastive import EmTrainer, TripletTrainer
+from .agreement import batch_agreement, block_agreements
+from .blocks import TRAINERS, BlockTraining
 from .encoder import Encoder
-from .inputs import Channel, Inputs
-from .match import MatchTrainer
 from .settings import LearnerSettings, TrainerName
-from .trainer import Record, Trainer
+from .trainer import Record
 
-TRAINERS: dict[TrainerName, type[Trainer]] = {
-    "match": MatchTrainer,
-    "triplet": TripletTrainer,
-    "em": EmTrainer,
-}
 MAX_DOUBLINGS = 3
 NUMBERS_PER_BATCH = 4_000_000
 """Batches of wide observations stop doubling here, since all of them are kept."""
@@ -32,9 +27,11 @@ PATIENCE = 4
 FLAWLESS_ROUNDS = 2
 LEAST_GAIN = 0.001
 UPDATES_PER_RECORD = 20
+TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
+"""If the encoder agrees less than this with an expert by then, the experts are doubted."""
 
 Ask = Callable[[int], Mapping[str, SimilarityBatch]]
-"""A number of steps -> a fresh batch from each expert, by name."""
+"""A number of steps -> a fresh batch from each live expert, by name."""
 
 
 def learn_encoder(
@@ -45,102 +42,127 @@ def learn_encoder(
     *,
     seed: int,
     record: Record,
+    stored: History = (),
+    kept: Encoder | None = None,
+    guide: Callable[[Encoder], None] = lambda _: None,
 ) -> Encoder:
     """Each round's batches first test the encoder, and only then train it.
 
-    `layouts` are those of the observations and the actions.
+    `layouts` are those of the observations and the actions. `stored` batches are there from the
+    start. Experts that the `kept` encoder does not predict get blocks after its own. Experts whose
+    own judgement would mislead their exploring are sent the encoder as a `guide`.
     """
-    rng = np.random.default_rng(seed)
+    history = _first_batches(ask, settings.batch_steps, stored, needed=kept is None)
+    for _ in range(TRAINERS[trainer_name].extra_first_batches):
+        history += _judged(ask(2 * settings.batch_steps))
+    training = BlockTraining(
+        layouts, trainer_name, settings, np.random.default_rng(seed), thinned(record), kept
+    )
+    best, doubted, stale, flawless = kept, False, 0, 0
+    most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
+
+    def teams_now() -> list[Team]:
+        new = unserved(history, kept)
+        # The paper's trainers can remember more than one expert's groups show, unaided.
+        if new and trainer_name != "match" and len(dict(new)) == 1:
+            return [Team.as_judged(new)]
+        return form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
+
+    teams = teams_now()
+    with repeatable_torch(seed):
+        for done in range(1, settings.max_rounds + 1):
+            encoder = training.fit(teams)
+            if any(team.is_pooled for team in teams):
+                guide(encoder)
+
+            groups = _groups_in_all(history)
+            fresh = _judged(ask(min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps)))
+            history += fresh
+            if done >= TRUSTING_ROUNDS and not doubted:
+                newest = [one for one in dict(history).values() if one.group_count > 1]
+                doubted = any(batch_agreement(encoder, one).skill < LEAST_TRUSTED for one in newest)
+            teams = teams_now() if fresh or done == TRUSTING_ROUNDS else teams
+            score = _score(encoder, teams)
+            # Measured again, since exploring makes later batches harder.
+            best_score = _score(best, teams) if best else -1.0
+            if score >= best_score:
+                best = encoder
+            more_groups = _groups_in_all(history) > groups
+            stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
+            flawless = flawless + 1 if max(score, best_score) > 1 - 1e-9 else 0
+
+            groups = max((batch.group_count for _, batch in history), default=0)
+            record({"round": done, "agreement": score, "groups": groups})
+            report_progress("Encoder rounds", done, settings.max_rounds, f"agreement {score:.1%}")
+            if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
+                break
+    assert best is not None
+    return with_all_experts(best, history)
+
+
+def thinned(record: Record) -> Record:
+    """Numbers the updates, and records a few of them."""
     updates = count()
 
     def on_update(figures: dict[str, float]) -> None:
         if (update := next(updates)) % UPDATES_PER_RECORD == 0:
             record({"update": update, **figures})
 
-    batches = _first_batches(ask, settings.batch_steps)
-    for _ in range(TRAINERS[trainer_name].extra_first_batches):
-        batches += _judged(ask(2 * settings.batch_steps))
-    fresh, trainer, best = batches, None, None
-    stale = flawless = 0
-    most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
-    with repeatable_torch(seed):
-        for done in range(1, settings.max_rounds + 1):
-            if trainer is None or _is_outgrown(trainer, fresh):
-                inputs, width = _fit_inputs(batches, layouts, settings), _width(batches, settings)
-                trainer = TRAINERS[trainer_name](inputs, width, settings, rng, on_update)
-            encoder = Encoder(trainer.inputs, [trainer.fit(batches)])
-
-            steps = min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps)
-            fresh = _judged(ask(steps)) or fresh
-            score = _score(encoder, fresh)
-            # Measured again, since exploring makes later batches harder.
-            best_score = _score(best, fresh) if best else -1.0
-            if score >= best_score:
-                best = encoder
-            more_groups = _most_groups(fresh) > _most_groups(batches)
-            stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
-            flawless = flawless + 1 if max(score, best_score) > 1 - 1e-9 else 0
-            batches = batches + fresh
-
-            record({"round": done, "agreement": score, "groups": _most_groups(batches)})
-            report_progress("Encoder rounds", done, settings.max_rounds, f"agreement {score:.1%}")
-            if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
-                break
-    assert best is not None
-    return best
+    return on_update
 
 
-def _first_batches(ask: Ask, steps: int) -> list[SimilarityBatch]:
-    """Ever larger batches, until one shows two groups."""
+def unserved(history: History, kept: Encoder | None) -> History:
+    """The batches of the experts that tell tasks apart which `kept` does not."""
+    telling = {
+        name
+        for name, batch in history
+        if (batch.group_count > 1 or skips_in_runs(batch))
+        and not (kept and (batch.group_count < 2 or batch_agreement(kept, batch).is_settled))
+    }
+    return [(name, batch) for name, batch in history if name in telling]
+
+
+def with_all_experts(encoder: Encoder, history: History) -> Encoder:
+    """An expert that trained no block is named on the one that predicts it, if any does."""
+    blocks = encoder.blocks[:]
+    for name, batch in dict(history).items():
+        if batch.group_count > 1 and encoder.block_of(name) is None:
+            found = block_agreements(encoder, batch)
+            at = int(np.argmax([one.predicted + one.balanced for one in found]))
+            if found[at].is_settled:
+                blocks[at] = replace(blocks[at], experts=(*blocks[at].experts, name))
+    return Encoder(encoder.inputs, blocks)
+
+
+def _first_batches(
+    ask: Ask, steps: int, stored: History, *, needed: bool
+) -> list[tuple[str, SimilarityBatch]]:
+    """Ever larger batches, until one tells two tasks apart."""
     for doubling in range(MAX_DOUBLINGS + 2):
         found = ask(steps * 2**doubling)
-        if _most_groups(list(found.values())) > 1:
-            return _judged(found)
+        history = [*((name, batch) for name, batch in stored if batch.group_count), *_judged(found)]
+        if not needed or unserved(history, None):
+            return history
     raise WayfoldError(
-        f"Every batch from {', '.join(found)} has a single group or none, even over "
-        f"{steps * 2**doubling:,} steps, so there is nothing to tell apart. Check that the judge "
-        "gives different tasks different labels. If random walks seldom finish the first task, "
-        "raise learner.batch_steps."
+        f"Every batch from {', '.join([*dict(stored), *found])} has a single group or none, so "
+        "there is nothing to tell apart. Check that the judge gives different tasks different "
+        "labels, or that the reward depends on more than the last observation. If walks seldom "
+        "finish the first task, raise learner.batch_steps."
     )
 
 
-def _judged(found: Mapping[str, SimilarityBatch]) -> list[SimilarityBatch]:
-    return [batch for batch in found.values() if batch.group_count]
+def _judged(found: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityBatch]]:
+    return [(name, batch) for name, batch in found.items() if batch.group_count]
 
 
-def _score(encoder: Encoder, batches: list[SimilarityBatch]) -> float:
-    return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches]))
+def _score(encoder: Encoder, teams: list[Team]) -> float:
+    batches = [batch for team in teams for batch in team.latest]
+    return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
 
 
-def _most_groups(batches: list[SimilarityBatch]) -> int:
-    return max(batch.group_count for batch in batches)
-
-
-def _width(batches: list[SimilarityBatch], settings: LearnerSettings) -> int:
-    groups = _most_groups(batches)
-    return settings.width or (64 if groups <= 16 else 128 if groups <= 64 else 256)
-
-
-def _needs_actions(batches: list[SimilarityBatch], settings: LearnerSettings) -> bool:
-    if settings.previous_action is None:
-        return any(map(depends_on_actions, batches))
-    return settings.previous_action
-
-
-def _fit_inputs(
-    batches: list[SimilarityBatch], layouts: tuple[Layout, Layout], settings: LearnerSettings
-) -> Inputs:
-    observations = np.concatenate([batch.observations for batch in batches])
-    actions = np.concatenate([batch.actions[batch.times > 0] for batch in batches])
-    action = Channel.fit(layouts[1], actions) if _needs_actions(batches, settings) else None
-    return Inputs(Channel.fit(layouts[0], observations), action)
-
-
-def _is_outgrown(trainer: Trainer, fresh: list[SimilarityBatch]) -> bool:
-    """Whether exploring has found more than the cell's inputs or size can hold."""
-    features = trainer.inputs.observation.features
-    return (
-        _width(fresh, trainer.settings) > trainer.width
-        or any(features.share_outside(batch.observations) > 0.005 for batch in fresh)
-        or (trainer.inputs.action is None and _needs_actions(fresh, trainer.settings))
-    )
+def _groups_in_all(history: History) -> int:
+    """The most that each expert has shown in one batch, summed."""
+    most: dict[str, int] = {}
+    for name, batch in history:
+        most[name] = max(most.get(name, 0), batch.group_count)
+    return sum(most.values())

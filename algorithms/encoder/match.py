@@ -31,17 +31,21 @@ class MatchTrainer(Trainer):
     _codes = np.zeros((0, 0), dtype=np.float32)
     """Row START is the zero state, and each other row is a task."""
     _sharpness = 1.0
+    _batches: tuple[SimilarityBatch, ...] = ()
     _links: tuple[np.ndarray, ...] = ()
-    """The codes of each batch's groups, for the batches seen so far."""
+    """The codes of each batch's groups, for the batches of the last round."""
 
     def fit(self, batches: list[SimilarityBatch]) -> Block:
+        earlier = dict(zip(map(id, self._batches), self._links, strict=True))
+        links = {at: earlier[id(batch)] for at, batch in enumerate(batches) if id(batch) in earlier}
+        self._batches = tuple(batches)
         if all((batch.groups[batch.starts] == UNJUDGED).all() for batch in batches):
             batches = [_with_opening_group(batch) for batch in batches]
-        links = dict(enumerate(self._links))
-        if not links:
+        if not earlier:
             self._set_codes(np.zeros((1, self.settings.dimension), dtype=np.float32))
-        new = sorted(range(len(links), len(batches)), key=lambda at: -batches[at].group_count)
-        for at in new:
+        new = sorted({*range(len(batches))} - {*links}, key=lambda at: (-batches[at].group_count, at))
+        # With nothing new, the last batch stands in, so that training goes on.
+        for at in (new := new or [len(batches) - 1]):
             known = len(self._codes)
             links[at] = self._link(batches[at])
             # The next batch can only be linked to a task whose switches have been learned.
@@ -49,8 +53,8 @@ class MatchTrainer(Trainer):
                 self._train([(batches[at], codes) for at, codes in links.items()])
         # What later batches taught may show that an early link was wrong.
         self._links = tuple(self._link(batch) for batch in batches)
-        if any((self._links[at] != codes).any() for at, codes in links.items()):
-            self._drop_unused_codes()
+        is_changed = any(not np.array_equal(self._links[at], codes) for at, codes in links.items())
+        if self._drop_unused_codes() or is_changed:
             self._train(list(zip(batches, self._links, strict=True)))
         return self._block()
 
@@ -70,10 +74,11 @@ class MatchTrainer(Trainer):
         self._set_codes(with_more_codes(self._codes, codes.max(initial=0) + 1, self.rng))
         return codes
 
-    def _drop_unused_codes(self) -> None:
-        used = np.union1d([START], np.concatenate(self._links))
+    def _drop_unused_codes(self) -> bool:
+        known, used = len(self._codes), np.union1d([START], np.concatenate(self._links))
         self._links = tuple(np.searchsorted(used, codes) for codes in self._links)
         self._set_codes(self._codes[used])
+        return len(used) < known
 
     def _set_codes(self, codes: np.ndarray) -> None:
         self._codes = codes

@@ -39,7 +39,7 @@ class Trainer(ABC):
 
     @abstractmethod
     def fit(self, batches: list[SimilarityBatch]) -> Block:
-        """Train on for one round. `batches` are those of the last round, and then new ones."""
+        """Train on for one round. Most of the `batches` are those of the last round."""
 
     def features(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(self.inputs(rows))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import WayfoldError
 from ..experts.batch import UNJUDGED, SimilarityBatch
+from ..layout import row_keys
 from .inputs import Inputs
 from .linking import START
 
@@ -33,16 +34,11 @@ class Transitions:
                 "No two steps in a row were judged, and the match trainer learns from such pairs. "
                 "Judge more steps, or use --trainer triplet."
             )
-        _, first, counts = np.unique(_keys(table), return_index=True, return_counts=True)
+        _, first, counts = np.unique(row_keys(table), return_index=True, return_counts=True)
         commonest_first = table[first[np.argsort(-counts, kind="stable")]]
-        _, first = np.unique(_keys(commonest_first[:, :-1]), return_index=True)
+        _, first = np.unique(row_keys(commonest_first[:, :-1]), return_index=True)
         table = commonest_first[first]
         return cls(table[:, 0].astype(int), table[:, 1:-1], table[:, -1].astype(int))
 
     def __len__(self) -> int:
         return len(self.rows)
-
-
-def _keys(table: np.ndarray) -> np.ndarray:
-    """Each row as one opaque value, which sorts far faster than `unique(axis=0)`."""
-    return np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}").ravel()

@@ -29,6 +29,28 @@ def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
     return _outvoted(keys, np.where(previous == UNJUDGED, UNJUDGED, batch.groups))
 
 
+def skips_in_runs(batch: SimilarityBatch) -> bool:
+    """Whether unjudged steps come in stretches, and not one here and there."""
+    skipped = batch.groups == UNJUDGED
+    return 2 * _skips_missed(batch.before(skipped.astype(int), 2), skipped) < _skips_missed(
+        np.zeros(len(skipped), int), skipped
+    )
+
+
+def skips_by_task(batch: SimilarityBatch, symbols: np.ndarray) -> bool:
+    """Whether those stretches follow the history, and not just the observation or the clock."""
+    skipped = batch.groups == UNJUDGED
+    by_last = _skips_missed(batch.before(skipped.astype(int), 2), skipped)
+    others = (_skips_missed(keys, skipped) for keys in (symbols, batch.times))
+    return skips_in_runs(batch) and 2 * by_last < min(others)
+
+
+def _skips_missed(keys: np.ndarray, skipped: np.ndarray) -> int:
+    """By a guess that knows only each step's key."""
+    skips = np.bincount(keys, skipped)
+    return int(np.minimum(skips, np.bincount(keys) - skips).sum())
+
+
 def depends_on_actions(batch: SimilarityBatch) -> bool:
     """Whether seeing the action halves a decision tree's mistakes about the next group."""
     previous = batch.before(batch.groups, _RESET)
@@ -55,8 +77,7 @@ def _tree_mistakes(inputs: np.ndarray, groups: np.ndarray) -> int:
 
 
 def _rows(batch: SimilarityBatch, with_actions: bool) -> Iterator[bytes]:
-    rows = np.hstack([batch.observations, batch.actions]) if with_actions else batch.observations
-    return (row.tobytes() for row in rows)
+    return (row.tobytes() for row in batch.steps(with_actions))
 
 
 def _outvoted(keys: Iterable[Hashable], groups: np.ndarray) -> int:

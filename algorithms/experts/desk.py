@@ -1,77 +1,129 @@
 """An expert at work on its own copy of the environment: collect episodes, then judge them."""
 
-from collections.abc import Hashable
-from copy import deepcopy
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ..control.agent import Agent
 from ..control.routes import Route, Routes, new_seed
+from ..control.scouting import LeastTried
 from ..layout import Layout
 from .batch import SimilarityBatch
-from .expert import Episode, Expert, shuffled_groups
+from .episode import Walk
+from .expert import Expert, shuffled_groups
+from .probing import Prober
 
 MIN_EPISODES = 16
 """A task that is set at the reset shows only between episodes."""
-
-
-@dataclass(frozen=True)
-class Walk:
-    """A collected episode, with the seed that repeats it and its values as rows."""
-
-    seed: int
-    episode: Episode
-    observations: np.ndarray
-    actions: np.ndarray
+SCOUTING_STEPS = 100
+"""How far a walk goes past its route's end, or as far as the route is long."""
+STEPS_PER_STUDY = 2_500
+GUIDED_EPISODES = 4
 
 
 class Desk:
     def __init__(self, expert: Expert, env: gym.Env[Any, Any], rng: np.random.Generator) -> None:
-        self._expert, self._env, self._rng = expert, env, rng
-        self._observations = Layout.of(env.observation_space)
-        self._actions = Layout.of(env.action_space)
-        self._routes = Routes()
+        self.expert, self._env, self._rng = expert, env, rng
+        self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
         env.action_space.seed(new_seed(rng))
+        # With a generator of its own, the walks do not depend on how long probing takes.
+        self.prober = expert.reward and Prober(expert.reward, rng.spawn(1)[0])
+        self._routes, self._guided_routes = Routes(), Routes()
+        self._guide: Agent | None = None
+        self._recent: list[Walk] = []
+        space = env.action_space
+        is_discrete = isinstance(space, gym.spaces.Discrete)
+        self._scout = LeastTried(int(space.n), rng) if is_discrete else None  # type: ignore[attr-defined]
 
     def collect(self, steps: int, *, explore: bool = False) -> list[Walk]:
-        """Random walks. With `explore`, every other one first follows a route to a rare task."""
+        """Random walks. With `explore`, half of the steps return to rare places and scout on."""
         walks: list[Walk] = []
-        while steps > 0 or len(walks) < MIN_EPISODES:
-            returning = explore and len(self._routes) > 0 and len(walks) % 2 == 1
-            route = self._routes.draw(self._rng) if returning else Route(new_seed(self._rng))
-            walks.append(self._walk(route))
-            steps -= len(walks[-1].observations)
+        plain = scouted = unstudied = 0
+        while plain + scouted < steps or len(walks) < MIN_EPISODES:
+            archives = [routes for routes in (self._routes, self._guided_routes) if len(routes)]
+            if explore and archives and scouted < plain:
+                walk = self._scout_from(archives[self._rng.integers(len(archives))].draw(self._rng))
+                scouted += walk.steps + 1
+            else:
+                walk = Walk.begin(self._env, new_seed(self._rng))
+                while not walk.ended:
+                    walk.step(self._env, self._env.action_space.sample())
+                plain += walk.steps + 1
+            walks.append(walk)
+            if explore:
+                self._note([walk])
+                if (unstudied := unstudied + walk.steps) >= STEPS_PER_STUDY:
+                    unstudied = 0
+                    self._note(walks if self._study(walks) else [])
+        self._recent = walks if explore else self._recent
         return walks
 
-    def judge(self, walks: list[Walk]) -> SimilarityBatch:
-        tasks: list[Hashable] = []
-        for walk in walks:
-            route = Route(walk.seed, list(walk.episode.actions))
-            judged = self._expert.tasks(walk.episode)
-            self._routes.add(route, judged, list(walk.observations))
-            tasks += judged
-        return SimilarityBatch(
-            observations=np.concatenate([walk.observations for walk in walks]),
-            actions=np.concatenate([walk.actions for walk in walks]),
-            groups=shuffled_groups(tasks, self._rng),
-            lengths=np.array([len(walk.observations) for walk in walks]),
-        )
+    def judge(self, walks: Sequence[Walk]) -> SimilarityBatch:
+        self._study(walks)
+        tasks = [task for walk in walks for task in self._tasks(walk)]
+        return as_batch(walks, self.layouts, shuffled_groups(tasks, self._rng))
 
-    def _walk(self, route: Route) -> Walk:
-        # Copied, because an environment may hand out one array or dict and keep changing it.
-        observation, info = deepcopy(self._env.reset(seed=route.seed))
-        episode = Episode([observation], [], [info])
-        ended = False
-        while not ended:
-            time = len(episode.actions)
-            on_route = time < len(route.actions)
-            action = route.actions[time] if on_route else self._env.action_space.sample()
-            observation, _, terminated, truncated, info = self._env.step(action)
-            episode.observations.append(deepcopy(observation))
-            episode.actions.append(action)
-            episode.infos.append(deepcopy(info))
-            ended = terminated or truncated
-        actions = np.pad(self._actions.rows(episode.actions), ((1, 0), (0, 0)))
-        return Walk(route.seed, episode, self._observations.rows(episode.observations), actions)
+    def follow(self, guide: Agent) -> list[Walk]:
+        """Also return to the tasks that `guide` finds rare. Gives the episodes that it played."""
+        self._guide, self._guided_routes = guide, Routes()
+        played = []
+        for _ in range(GUIDED_EPISODES if guide.policy else 0):
+            played.append(walk := Walk.begin(self._env, new_seed(self._rng)))
+            guide.reset()
+            while not walk.ended:
+                walk.step(self._env, guide.act(walk.episode.observations[-1]))
+        self._note(self._recent + played)
+        return played
+
+    def _tasks(self, walk: Walk) -> list[Hashable]:
+        if self.prober:
+            return self.prober.tasks(walk.episode)
+        walk.tasks = walk.tasks or self.expert.tasks(walk.episode)
+        return walk.tasks
+
+    def _study(self, walks: Sequence[Walk]) -> bool:
+        """Whether probing on the walks that are new to it has split a task."""
+        if not self.prober:
+            return False
+        known, new = self.prober.task_count, [walk for walk in walks if not walk.studied]
+        self.prober.study(new)
+        for walk in new:
+            walk.studied = True
+        return self.prober.task_count > known
+
+    def _note(self, walks: list[Walk]) -> None:
+        for walk in walks:
+            route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
+            self._routes.add(route, self._tasks(walk), rows)
+        if self._guide and walks:
+            batch = as_batch(walks, self.layouts)
+            tasks = np.split(self._guide.encoder.batch_tasks(batch), batch.starts[1:])
+            for walk, seen in zip(walks, tasks, strict=True):
+                route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
+                self._guided_routes.add(route, seen.tolist(), rows)
+
+    def _scout_from(self, route: Route) -> Walk:
+        walk, space = Walk.begin(self._env, route.seed), self._env.action_space
+        followed = len(route.actions)
+        last: list[int] = []
+        while not walk.ended and walk.steps < followed + max(SCOUTING_STEPS, followed):
+            if walk.steps < followed:
+                action = route.actions[walk.steps]
+            elif self._scout:
+                last = [self._scout.choose(self.layouts[0].row(walk.episode.observations[-1]), last)]
+                action = space.start + last[0]  # type: ignore[attr-defined]
+            else:
+                action = space.sample()
+            walk.step(self._env, action)
+        return walk
+
+
+def as_batch(
+    walks: Sequence[Walk], layouts: tuple[Layout, Layout], groups: np.ndarray | None = None
+) -> SimilarityBatch:
+    """Without `groups`, every step is in one."""
+    observations, actions = map(np.concatenate, zip(*(walk.rows(layouts) for walk in walks), strict=True))
+    groups = np.zeros(len(observations), np.int32) if groups is None else groups
+    return SimilarityBatch(observations, actions, groups, np.array([w.steps + 1 for w in walks]))

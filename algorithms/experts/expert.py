@@ -1,38 +1,24 @@
 """An expert's private judgement of episodes."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...errors import WayfoldError, blaming
-from .batch import UNJUDGED
-
-MAX_TASKS = 1_024
-
-
-@dataclass(frozen=True)
-class Episode:
-    """What a judge sees: the environment's own values, from the reset on."""
-
-    observations: list[Any]
-    """T + 1 of them."""
-    actions: list[Any]
-    """T of them. `actions[t]` led to `observations[t + 1]`."""
-    infos: list[dict[str, Any]]
-    """T + 1 of them."""
-
+from .batch import MAX_TASKS, UNJUDGED
+from .episode import Episode, Walk
+from .probing import Prober
+from .reward import MAX_CALLS, Reward, asks_for_actions
 
 Judge = Callable[[Episode], Iterable[Hashable]]
 
 
 class Expert:
-    """Someone who can tell when two moments share a task. Make one with `from_task`."""
+    """Someone who can tell when two moments share a task. Use `from_task` or `from_reward`."""
 
-    def __init__(self, judge: Judge, *, name: str) -> None:
+    def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
         self._judge = judge
-        self.name = name
+        self.name, self.reward = name, reward
 
     @classmethod
     def from_task(cls, judge: Judge, *, name: str | None = None) -> "Expert":
@@ -43,6 +29,36 @@ class Expert:
         if not callable(judge):
             raise WayfoldError(f"Expert.from_task takes a function of an episode, not {judge!r}.")
         return cls(judge, name=name or str(getattr(judge, "__name__", "expert")))
+
+    @classmethod
+    def from_reward(
+        cls,
+        reward: Callable[..., float],
+        *,
+        name: str | None = None,
+        actions: bool | None = None,
+        max_calls: int = MAX_CALLS,
+    ) -> "Expert":
+        """`reward(observations)` pays for the last of them. The first is the one from the reset.
+
+        The expert works out the tasks by calling it on made-up sequences of what it has seen, at
+        most `max_calls` times. So it must be deterministic and accept any sequence, and the
+        observations must be discrete. With `actions`, the call is `reward(observations, actions)`.
+        Unset, that is so if the function has such a second argument.
+        """
+        if not callable(reward):
+            raise WayfoldError(
+                f"Expert.from_reward takes a function of the observations, not {reward!r}."
+            )
+        checked = Reward(reward, asks_for_actions(reward) if actions is None else actions, max_calls)
+
+        def judge_alone(episode: Episode) -> list[Hashable]:
+            prober = Prober(checked, np.random.default_rng(0))
+            prober.study([Walk(0, episode)])
+            return prober.tasks(episode)
+
+        name = name or str(getattr(reward, "__name__", "expert"))
+        return cls(judge_alone, name=name, reward=checked)
 
     def tasks(self, episode: Episode) -> list[Hashable]:
         """The judge's own labels, checked. They stay on the expert's side."""

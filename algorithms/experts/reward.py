@@ -1,0 +1,58 @@
+"""An expert's private reward function, with its answers checked."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ...errors import WayfoldError, blame
+
+MAX_CALLS = 100_000
+
+
+@dataclass(frozen=True)
+class Reward:
+    function: Callable[..., float]
+    takes_actions: bool
+    max_calls: int
+    """For working out the tasks. Paying a policy is not counted."""
+
+    def __call__(self, observations: Sequence[Any], actions: Sequence[Any]) -> float:
+        """For the last of the observations. There is one action fewer."""
+        given = [list(observations), list(actions)] if self.takes_actions else [list(observations)]
+        try:
+            paid = self.function(*given)
+        except Exception as error:
+            remedy = (
+                "It must accept any sequence of observations, also one that no episode could "
+                "hold. Mend it, or use Expert.from_task."
+            )
+            raise blame("Its reward function", error, remedy) from error
+        paid = paid[()] if isinstance(paid, np.ndarray) else paid
+        # The value is private, so the message names only its kind.
+        if not isinstance(paid, Real | np.bool_) or not math.isfinite(paid):
+            kind = "NaN or infinity" if isinstance(paid, Real) else f"a {type(paid).__name__}"
+            raise WayfoldError(
+                f"Its reward function returned {kind}. Return one finite number, for the last "
+                "of the observations."
+            )
+        return float(paid)
+
+    def since(self, observations: Sequence[Any], actions: Sequence[Any], first: int) -> np.ndarray:
+        """The reward of each of an episode's actions, from number `first` on."""
+        ends = range(first + 1, len(observations))
+        return np.array([self(observations[: end + 1], actions[:end]) for end in ends])
+
+
+def asks_for_actions(function: Callable[..., float]) -> bool:
+    """Whether a second argument is required, or is called `actions`."""
+    try:
+        _, second, *_ = inspect.signature(function).parameters.values()
+    except ValueError:
+        return False
+    by_position = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return by_position and (second.default is second.empty or second.name == "actions")
