@@ -22,15 +22,18 @@ Experts = Annotated[
     Option(
         "--expert",
         metavar="EXPERT",
-        help="module:name, or module:name@RESOURCE. Repeat it for more.",
+        help="module:name[@RESOURCE], or a folder that judge wrote. Repeat it for more.",
     ),
 ]
 Trainer = Annotated[
     str | None, Option(metavar="match|triplet|em", help="How the encoder learns. Default: match.")
 ]
 EncoderRun = Annotated[Path | None, Option(metavar="RUN", help="Reuse this run's encoder.")]
+RewardOf = Annotated[
+    str | None, Option(metavar="EXPERT", help="Earn this expert's reward, not the environment's.")
+]
 Policy = Annotated[
-    str | None, Option(metavar="dqn|none", help="With none, only the encoder. Default: dqn.")
+    str | None, Option(metavar="dqn|plan|none", help="With none, only the encoder. Default: dqn.")
 ]
 
 
@@ -43,6 +46,7 @@ def problem_command(name: str) -> Callable[..., None]:
         expert: Experts = None,
         trainer: Trainer = None,
         encoder: EncoderRun = None,
+        reward_of: RewardOf = None,
         policy: Policy = None,
         seed: Seed = None,
         config: ConfigFile = None,
@@ -56,6 +60,7 @@ def problem_command(name: str) -> Callable[..., None]:
             expert=expert,
             trainer=trainer,
             encoder=encoder,
+            reward_of=reward_of,
             policy=policy,
             seed=seed,
             config=config,

@@ -20,7 +20,8 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.explorer import ENVS, Explorer, View
+from ..algorithms.control.counterfactuals import Counterfactuals
+from ..algorithms.control.explorer import ENVS, Explorer, Settle, View
 from ..algorithms.control.q_policy import QPolicy
 from ..algorithms.control.replay import Replay, Steps
 from ..algorithms.control.settings import DqnSettings
@@ -56,7 +57,11 @@ class RingDQN(DQN):
         rng: np.random.Generator,
         *,
         recurrent: bool,
+        settle: Settle | None = None,
+        task_columns: int = 0,
     ) -> None:
+        self._envs, self._settle = envs, settle
+        self.counterfactuals = Counterfactuals(task_columns)
         self.memory_size = 2 * LSTM_SIZE if recurrent else 0
         self.explorer = Explorer(envs, self.memory_size, rng)
         self.steps = self._updates = 0
@@ -70,8 +75,12 @@ class RingDQN(DQN):
         self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
 
     def training_step(self) -> None:
-        for _ in range(STEPS_PER_ITERATION // ENVS):
-            steps = self.explorer.step(self.greedy)
+        taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // ENVS)]
+        if self._settle:
+            paid = zip(taken, np.column_stack(self._settle(self._envs)), strict=True)
+            taken = [steps._replace(rewards=rewards) for steps, rewards in paid]
+        for steps in taken:
+            self.counterfactuals.add(steps)
             self._replay = self._replay or Replay(steps)
             self._replay.add(steps)
             self._largest_reward = max(self._largest_reward, np.abs(steps.rewards).max())
@@ -81,6 +90,10 @@ class RingDQN(DQN):
         updates = STEPS_PER_ITERATION // self._settings.steps_per_update
         shape = updates, self._settings.batch_size // length
         runs, masks = self._replay.sample(shape, length, self._rng)
+        if self.counterfactuals.is_sound:
+            imagined = self.counterfactuals.sample((updates, shape[1] // 2, 1), self._rng)
+            for field, values in zip(runs, imagined, strict=True):
+                field[:, : shape[1] // 2] = values
         for *fields, mask in zip(*runs, masks, strict=True):
             self._updates += 1
             self._learner.update(

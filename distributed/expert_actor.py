@@ -1,43 +1,43 @@
 """One expert's process. It alone imports the expert's module, and it needs no torch."""
 
-from importlib import import_module
-
 import numpy as np
 
+from ..algorithms.control.agent import Agent
+from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.experts.batch import SimilarityBatch
-from ..algorithms.experts.desk import Desk, Walk
+from ..algorithms.experts.desk import Desk
+from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.expert import Expert
-from ..envs.source import EnvSource, search_current_folder
-from ..errors import WayfoldError, blaming
+from ..algorithms.experts.reward import Claim
+from ..envs.expert_source import find_expert
+from ..envs.source import EnvSource
 from .parcel import Parcel
 
 
 class ExpertActor:
-    """`judge` is the only method that returns anything."""
+    """Rewards leave only through `pay`, which is called for the expert of `--reward-of` alone."""
 
     def open(self, parcel: Parcel[tuple[Expert | str, EnvSource]], seed: list[int]) -> None:
         expert, source = parcel.open()
-        expert = _import_expert(expert) if isinstance(expert, str) else expert
-        self._desk = Desk(expert, source.make(), np.random.default_rng(seed))
+        self._desk = Desk(find_expert(expert), source.make(), np.random.default_rng(seed))
         self._walks: list[Walk] = []
 
     def collect(self, steps: int, explore: bool) -> None:
         self._walks = self._desk.collect(steps, explore=explore)
 
+    def receive(self, parcel: Parcel[list[Walk]], adding: bool) -> None:
+        """Walks that the learner took, in place of those held or in addition to them."""
+        self._walks = [*(self._walks if adding else []), *parcel.open()]
+
+    def follow(self, guide: Encoder) -> None:
+        self._desk.follow(Agent(guide, None))
+
     def judge(self) -> SimilarityBatch:
         return self._desk.judge(self._walks)
 
+    def holds_reward(self) -> bool:
+        return self._desk.expert.reward is not None
 
-def _import_expert(name: str) -> Expert:
-    module_name, _, attribute = name.partition(":")
-    search_current_folder()
-    with blaming("Importing it", "Its module must be installed or in the current folder."):
-        module = import_module(module_name)
-    found = getattr(module, attribute, None)
-    if not isinstance(found, Expert):
-        cause = "does not exist" if found is None else f"is a {type(found).__name__}"
-        raise WayfoldError(
-            f"{attribute} in {module_name} {cause}. Define it as "
-            f"`{attribute} = wayfold.Expert.from_task(judge)`."
-        )
-    return found
+    def pay(self, claims: list[Claim]) -> list[np.ndarray]:
+        assert self._desk.expert.reward is not None
+        return [self._desk.expert.reward.pay(claim) for claim in claims]

@@ -1,14 +1,18 @@
 """The learner's side of its experts: it starts their actors, and asks them for batches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import ray
 from ray.exceptions import RayActorError
 
+from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.experts.batch import SimilarityBatch
+from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.expert import Expert
+from ..algorithms.experts.reward import Claim
 from ..envs.source import EnvSource
 from ..errors import WayfoldError
 from .expert_actor import ExpertActor
@@ -23,6 +27,26 @@ class Panel:
         """A fresh batch of at least `steps` steps from each expert."""
         self.call(lambda actor: actor.collect.remote(steps, explore))
         return self.call(lambda actor: actor.judge.remote())
+
+    def judge(self, walks: Sequence[Walk], *, adding: bool) -> dict[str, SimilarityBatch]:
+        """Each expert's batch of these walks, and with `adding` also of those sent before."""
+        parcel = Parcel([*walks])
+        self.call(lambda actor: actor.receive.remote(parcel, adding))
+        return self.call(lambda actor: actor.judge.remote())
+
+    def guide(self, encoder: Encoder) -> None:
+        self.call(lambda actor: actor.follow.remote(encoder))
+
+    def holds_reward(self) -> dict[str, bool]:
+        return self.call(lambda actor: actor.holds_reward.remote())
+
+    def pay(self, name: str, claims: list[Claim]) -> list[np.ndarray]:
+        return _reply(name, self.actors[name].pay.remote(claims))
+
+    def dismiss(self, *, but: str | None = None) -> None:
+        for name, actor in self.actors.items():
+            if name != but:
+                ray.kill(actor)
 
     def call(self, send: Callable[[Any], Any]) -> dict[str, Any]:
         """The experts work at once. Their replies keep one order, so one seed gives one result."""
@@ -52,8 +76,7 @@ def convened(
             _reply(name, reference)
         yield panel
     finally:
-        for actor in panel.actors.values():
-            ray.kill(actor)
+        panel.dismiss()
 
 
 def _placement(name: str, resource: str) -> dict[str, float]:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ..algorithms.control.evaluation import Evaluation, Learned, Plateau, evaluate
-from ..algorithms.control.explorer import ENVS, View
+from ..algorithms.control.explorer import ENVS, Settle, View
 from ..algorithms.control.routes import new_seed
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.seeding import repeatable_torch
@@ -29,6 +29,9 @@ class PolicyLearning:
     """Train for just this many steps. Unset, until the return stops rising."""
     make_scored_view: Callable[[], View] | None = None
     """A view for evaluating alone, if its task switches are counted in another way."""
+    settle: Settle | None = None
+    task_columns: int = 0
+    """How many of a view's last columns are a code for its task. 0 forgoes counterfactuals."""
 
     def run(self, on_evaluation: Callable[[int, float], None] = lambda *_: None) -> Learned:
         with repeatable_torch(self.seed), ExitStack() as stack:
@@ -39,22 +42,32 @@ class PolicyLearning:
             rng = np.random.default_rng(self.seed)
             test_seeds = [new_seed(rng) for _ in range(self.settings.test_episodes)]
             seeds = [new_seed(rng) for _ in range(self.settings.evaluation_episodes)]
-            dqn = RingDQN(exploring, self.settings, rng, recurrent=self.recurrent)
+            dqn = RingDQN(
+                exploring,
+                self.settings,
+                rng,
+                recurrent=self.recurrent,
+                settle=self.settle,
+                task_columns=self.task_columns,
+            )
             stack.callback(dqn.stop)
 
             def at_random(rows: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 return rng.integers(scored[0].action_space.n, size=len(rows)), memories
 
-            score = partial(evaluate, scored, dqn.greedy, dqn.memory_size, seeds)
+            play = partial(evaluate, scored, settle=self.settle)
+            score = partial(play, dqn.greedy, dqn.memory_size, seeds)
             untrained = score()
             # An untrained network can be right by luck, and then nothing would ever beat it.
-            floor = min(untrained.mean, evaluate(scored, at_random, 0, seeds).mean)
+            floor = min(untrained.mean, play(at_random, 0, seeds).mean)
             plateau = Plateau(floor, self.settings.patience)
             curve = self._train(dqn, untrained, score, plateau, on_evaluation)
             policy = None if self.recurrent else dqn.q_policy()
             greedy = policy.greedy if policy else dqn.greedy
-            test = evaluate(scored, greedy, dqn.memory_size, test_seeds)
-            return Learned(policy, test, dqn.steps, curve, plateau.has_risen)
+            test = play(greedy, dqn.memory_size, test_seeds)
+            return Learned(
+                policy, test, dqn.steps, curve, plateau.has_risen, dqn.counterfactuals.is_sound
+            )
 
     def _train(
         self,

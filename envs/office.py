@@ -11,8 +11,14 @@ from .task_grid import TaskGrid, open_floor, unchanging_tasks
 
 WIDTH, HEIGHT, START = 12, 9, (2, 1)
 OBJECTS = {
-    **{(1, 1): "A", (1, 7): "B", (10, 7): "C", (10, 1): "D"},
-    **{(7, 4): "mail", (3, 6): "coffee", (8, 2): "coffee", (4, 4): "office"},
+    (1, 1): "A",
+    (1, 7): "B",
+    (10, 7): "C",
+    (10, 1): "D",
+    (7, 4): "mail",
+    (3, 6): "coffee",
+    (8, 2): "coffee",
+    (4, 4): "office",
     **dict.fromkeys([(4, 1), (7, 1), (4, 7), (7, 7), (1, 4), (10, 4)], "plant"),
 }
 TASKS: Mapping[int, Sequence[Mapping[str, int]]] = {

@@ -82,7 +82,7 @@ class TaskGrid(gym.Env[np.ndarray, int]):
 
 def open_floor(width: int, height: int) -> np.ndarray:
     """The cell that each move leads to from each cell: (moves, width, height, 2)."""
-    cells = np.stack(np.indices((width, height)), axis=-1)
+    cells = np.indices((width, height)).transpose(1, 2, 0)
     return (cells + np.array(MOVES)[:, None, None]).clip(0, [width - 1, height - 1])
 
 

@@ -4,14 +4,18 @@ These jobs import torch, RLlib and Matplotlib where they first need them. That t
 and a mistake in the input should be reported before.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ..algorithms.control.task_machine import TaskMachine, extract
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.experts.batch import SimilarityBatch
-from ..distributed.panel import convened
+from ..distributed.panel import Panel, convened
 from ..progress import log
 from ..storage.agent_files import write_encoder
+from ..storage.machine_files import read_machines, write_machines
 from ..storage.run_folder import FinishedRun, RunFolder
 from .problem import Problem
 
@@ -25,49 +29,100 @@ class Encoding:
     """Its part of `result.json`."""
     held_out: SimilarityBatch | None
     """The batch with the most groups, for figure 1."""
+    machines: list[TaskMachine]
 
 
-def encode(problem: Problem[Any], run: RunFolder) -> Encoding:
-    settings = problem.settings
+def convene(problem: Problem[Any]) -> AbstractContextManager[Panel]:
     # A reused encoder must not be tested on the very walks that trained it under this seed.
-    seed = [settings.seed, int(problem.reused is not None)]
-    with convened(problem.experts, problem.source, seed) as panel:
-        from ..algorithms.encoder.findings import Finding, warnings
-        from ..algorithms.encoder.learning import learn_encoder
+    seed = [problem.settings.seed, int(problem.reused is not None)]
+    return convened(problem.roster.live, problem.source, seed)
 
-        encoder = problem.reused or learn_encoder(
-            lambda steps: panel.ask(min(steps, steps * EXPERTS_AT_FULL_SIZE // len(panel.actors))),
+
+def encode(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
+    """Learn from walks that the experts take themselves, and test on more of those."""
+    from ..algorithms.encoder.learning import learn_encoder
+
+    settings, encoder = problem.settings, problem.reused
+    seen = [batch for _, batch in problem.roster.stored]
+
+    def ask(steps: int) -> dict[str, SimilarityBatch]:
+        found = panel.ask(
+            steps * EXPERTS_AT_FULL_SIZE // max(len(panel.actors), EXPERTS_AT_FULL_SIZE)
+        )
+        seen.extend(found.values())
+        return found
+
+    if encoder is None or problem.learns:
+        encoder = learn_encoder(
+            ask,
             problem.layouts,
             settings.trainer,
             settings.learner,
             seed=settings.seed,
             record=lambda row: run.log({"stage": "encoder", **row}),
+            stored=problem.roster.stored,
+            kept=encoder,
+            guide=panel.guide,
         )
-        held_out = panel.ask(settings.learner.held_out_steps, explore=False)
-    write_encoder(run.path, encoder)
+    held_out = panel.ask(settings.learner.held_out_steps, explore=False)
+    # Where random walks never leave an expert's first task, exploring ones test it instead.
+    if stuck := [name for name, batch in held_out.items() if batch.group_count < 2]:
+        explored = panel.ask(settings.learner.batch_steps)
+        held_out |= {name: explored[name] for name in stuck}
+    return assess(problem, run, encoder, seen, held_out | problem.roster.held_out)
 
-    findings = [Finding.of(name, encoder, batch) for name, batch in held_out.items()]
-    tested = [finding for finding in findings if finding.accuracy is not None]
+
+def assess(
+    problem: Problem[Any],
+    run: RunFolder,
+    encoder: Encoder,
+    seen: Sequence[SimilarityBatch],
+    held_out: Mapping[str, SimilarityBatch],
+) -> Encoding:
+    """Store the encoder, and say what the held-out batches show. It was trained on `seen`."""
+    from ..algorithms.encoder.findings import Finding, warnings
+
+    settings = problem.settings
+    write_encoder(run.path, encoder)
+    findings = [
+        Finding.of(name, encoder, batch, learned=problem.learns) for name, batch in held_out.items()
+    ]
+    tested = [one for one in findings if one.accuracy is not None and one.verdict != "discounted"]
+    kept = len(problem.reused.blocks) if problem.reused else 0
     figures = {
         "env": problem.source.name,
         "seed": settings.seed,
         "max_episode_steps": problem.source.max_episode_steps,
-        "trainer": None if problem.reused else settings.trainer,
+        "trainer": settings.trainer if len(encoder.blocks) > kept else None,
         "tasks": encoder.task_count,
+        "blocks": [{"experts": one.experts, "tasks": len(one.centroids)} for one in encoder.blocks],
         "uses_actions": encoder.uses_actions,
         "task_accuracy": min((finding.accuracy or 0 for finding in tested), default=None),
         "separated": all(finding.separated for finding in tested) if tested else None,
         "experts": [asdict(finding) for finding in findings],
+        "discounted": [finding.name for finding in findings if finding.verdict == "discounted"],
         "warnings": warnings(findings, settings.trainer),
     }
     for warning in figures["warnings"]:
         log.warning("%s", warning)
-    richest = max(held_out.values(), key=lambda batch: batch.group_count) if tested else None
-    return Encoding(encoder, figures, richest)
+
+    earlier = read_machines(settings.encoder) if problem.reused else []
+    machines = [
+        replace(earlier[at], experts=[*block.experts])
+        if at < len(earlier)
+        else extract(encoder, at, [*seen, *held_out.values()])
+        for at, block in enumerate(encoder.blocks)
+    ]
+    richest = max(
+        (held_out[one.name] for one in tested), key=lambda one: one.group_count, default=None
+    )
+    return Encoding(encoder, figures, richest, machines)
 
 
 def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> FinishedRun:
     from ..reports.agent_page import agent_page
 
+    write_machines(run.path, encoding.machines)
     curves = run.logged("encoder"), run.logged("policy")
-    return run.finish(figures, agent_page(figures, encoding.encoder, encoding.held_out, *curves))
+    page = agent_page(figures, encoding.encoder, encoding.held_out, *curves, encoding.machines)
+    return run.finish(figures, page)

@@ -15,13 +15,15 @@ from ..algorithms.encoder.encoder import Encoder
 from ..distributed.runtime import ray_running
 from ..envs.arms import ARM_LABELS, Arm, ArmName, TrueTasks, reports_true_task
 from ..envs.source import EnvFactory
+from ..errors import WayfoldError
 from ..progress import log, report_progress
 from ..settings import Config, Settings
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, new_run
-from .agent_steps import encode, finish
+from .agent_steps import convene, encode, finish
+from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_figures, policy_summary
-from .problem import Experts, Problem, ProblemSettings, pose
+from .problem import Problem, ProblemSettings, pose
 
 
 class ArmSettings(Settings):
@@ -44,6 +46,7 @@ def compare(
     out: str | PathLike[str],
     trainer: str | None = None,
     encoder: str | PathLike[str] | None = None,
+    reward_of: OneExpert | None = None,
     policy: str | None = None,
     seed: int | None = None,
     config: Config = None,
@@ -55,7 +58,12 @@ def compare(
     The arguments are those of `train`. The run loads as the embedding arm's first seed.
     """
     flags = {"trainer": trainer, "policy": policy, "seed": seed}
-    problem = pose(CompareSettings, config, env, expert, encoder, flags)
+    problem = pose(CompareSettings, config, env, expert, encoder, flags, reward_of)
+    if problem.payer:
+        raise WayfoldError(
+            "The recurrent arm reads each reward as it acts, and an expert pays only afterwards. "
+            "Leave out --reward-of, and compare on the environment's own reward."
+        )
     problem.require_discrete_actions()
     optimum = problem.optimum()
     names, notes = list(ARM_LABELS), []
@@ -67,7 +75,8 @@ def compare(
         new_run(out, "compare", problem.settings, overwrite=overwrite) as run,
         ray_running(address),
     ):
-        encoding = encode(problem, run)
+        with convene(problem) as panel:
+            encoding = encode(problem, run, panel)
         arms = _train_arms(problem, encoding.encoder, names, run)
         first = arms["embedding"][0]
         assert first.policy is not None

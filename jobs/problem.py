@@ -1,10 +1,9 @@
 """What `train` and `compare` share: an environment, its experts, and their settings."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import tomli_w
 from gymnasium import spaces
@@ -13,44 +12,27 @@ from pydantic import Field, field_validator
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.settings import LearnerSettings, TrainerName
-from ..algorithms.experts.expert import Expert
 from ..algorithms.layout import Layout
 from ..envs import REFERENCE_GRID
 from ..envs.source import MAX_EPISODE_STEPS, EnvFactory, EnvSource, factory_name
 from ..errors import WayfoldError
 from ..settings import Config, Settings
 from ..storage.agent_files import read_encoder
-
-Experts: TypeAlias = Expert | str | Sequence[Expert | str]
+from .experts import Experts, OneExpert, Roster, name_of
 
 EXAMPLE_EXPERTS = ["wayfold.envs.experts:numbering", "wayfold.envs.experts:naming"]
 MAX_EXPERTS = 256
 
 
-class ProblemSettings(Settings):
+class WorldSettings(Settings):
     env: str = REFERENCE_GRID
     """A Gymnasium id, `module:id` or `module:factory`."""
-    expert: list[str] = Field(default=[], max_length=MAX_EXPERTS)
-    """Each is `module:name`. wayfold's own environments bring theirs."""
-    trainer: TrainerName = "match"
-    """How the encoder learns."""
-    encoder: str | None = None
-    """A run whose encoder is used as it is."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """One seed gives one result."""
     max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
     """Where episodes are cut. Unset, at the environment's own limit, else at 1,000 steps."""
-    optimum: float | None = None
-    """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
     env_options: dict[str, Any] = Field(default={})
     """Keyword arguments for the environment."""
-    learner: LearnerSettings = LearnerSettings()
-    dqn: DqnSettings = DqnSettings()
-
-    @field_validator("expert", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @field_validator("env_options")
     @classmethod
@@ -60,6 +42,26 @@ class ProblemSettings(Settings):
         except TypeError:
             raise ValueError("they must fit in TOML, or else be set by a factory") from None
         return options
+
+
+class ProblemSettings(WorldSettings):
+    expert: list[str] = Field(default=[], max_length=MAX_EXPERTS)
+    """Each is `module:name` or a folder of batches. wayfold's own environments bring theirs."""
+    trainer: TrainerName = "match"
+    """How the encoder learns."""
+    encoder: str | None = None
+    """A run whose blocks are kept as they are. Experts with other tasks add their own."""
+    reward_of: str | None = None
+    """The expert whose reward the policy earns. Unset, it earns the environment's."""
+    optimum: float | None = None
+    """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
+    learner: LearnerSettings = LearnerSettings()
+    dqn: DqnSettings = DqnSettings()
+
+    @field_validator("expert", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
 
 JobSettings = TypeVar("JobSettings", bound=ProblemSettings)
@@ -73,21 +75,30 @@ class Problem(Generic[JobSettings]):
     source: EnvSource
     spaces: tuple[spaces.Space[Any], spaces.Space[Any]]
     """Of the observations and the actions."""
-    experts: dict[str, Expert | str]
+    roster: Roster
     reused: Encoder | None
+    payer: str | None
+    """The name of the expert of `--reward-of`."""
+    learns: bool
+    """False if an encoder is reused and no expert was named. Example experts then only test it."""
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:
         return Layout.of(self.spaces[0]), Layout.of(self.spaces[1])
 
     def optimum(self) -> float | None:
-        return self.source.optimum() if self.settings.optimum is None else self.settings.optimum
+        """The environment knows only that of its own reward."""
+        is_known = self.settings.optimum is not None or self.payer
+        return self.settings.optimum if is_known else self.source.optimum()
+
+    def paying_block(self, encoder: Encoder) -> int | None:
+        return None if self.payer is None else encoder.block_of(self.payer)
 
     def require_discrete_actions(self) -> None:
         if not isinstance(self.spaces[1], spaces.Discrete):
             kind = "continuous " if isinstance(self.spaces[1], spaces.Box) else ""
             raise WayfoldError(
-                f"DQN needs Discrete actions, and {self.source.name} has {kind}actions in "
+                f"A policy needs Discrete actions, and {self.source.name} has {kind}actions in "
                 f"{self.spaces[1]}. Learn the encoder alone with `wayfold train --policy none`, "
                 "then give the wrapper wayfold.TaskAwareObservation(env, agent.encoder) to an "
                 "algorithm such as SAC or PPO."
@@ -101,49 +112,40 @@ def pose(
     expert: Experts | None,
     encoder: str | PathLike[str] | None,
     flags: Mapping[str, Any],
+    reward_of: OneExpert | None = None,
 ) -> Problem[JobSettings]:
     """Settings hold only names, so factories and `Expert` objects travel beside them."""
-    given = list(expert) if isinstance(expert, list | tuple) else [expert] if expert else []
+    given: list[Any] = [*expert] if isinstance(expert, list | tuple) else [expert] if expert else []
     named = {
-        "env": env if env is None or isinstance(env, str) else factory_name(env),
-        "expert": [_name_of(one) for one in given] or None,
+        "env": env_name(env),
+        "expert": [name_of(one) for one in given] or None,
         "encoder": None if encoder is None else fspath(encoder),
+        "reward_of": None if reward_of is None else name_of(reward_of),
     }
     settings = kind.resolve(config, {**named, **flags})
     source = EnvSource.of(env or settings.env, settings.env_options, settings.max_episode_steps)
     with source.make() as sample:
-        found = sample.observation_space, sample.action_space
-        is_ours = type(sample.unwrapped).__module__.startswith("wayfold.envs.")
+        found, inner = (sample.observation_space, sample.action_space), sample.unwrapped
+        is_ours = type(inner).__module__.startswith("wayfold.envs.")
+        examples = getattr(inner, "example_experts", EXAMPLE_EXPERTS) if is_ours else []
 
-    given = given or [*settings.expert] or ([*EXAMPLE_EXPERTS] if is_ours else [])
     reused = None if settings.encoder is None else read_encoder(settings.encoder)
     if reused:
         reused.check_spaces(*found)
-    elif not given:
+    given, reward_of = given or [*settings.expert], reward_of or settings.reward_of
+    roster = Roster()
+    for one in given or ([] if reward_of else examples):
+        roster.add(one, found)
+    payer = roster.payer(reward_of, found) if reward_of else None
+    if not (reused or roster.live or roster.stored):
         raise WayfoldError(
             f"{source.name} needs an expert to tell its tasks apart. Add --expert module:name, or "
             f'--expert {EXAMPLE_EXPERTS[0]} if it reports info["task"], or reuse an --encoder.'
         )
-    return Problem(settings, source, found, _by_name(given), reused)
+    return Problem(
+        settings, source, found, roster, reused, payer, bool(given or payer or not reused)
+    )
 
 
-def _name_of(expert: object) -> str:
-    if not isinstance(expert, Expert | str):
-        raise WayfoldError(
-            f"An expert is an Expert or a module:name, not a {type(expert).__name__}. "
-            "Make one with wayfold.Expert.from_task(judge)."
-        )
-    return expert if isinstance(expert, str) else expert.name
-
-
-def _by_name(experts: Sequence[Any]) -> dict[str, Expert | str]:
-    found: dict[str, Expert | str] = {}
-    for number, expert in enumerate(experts, 1):
-        if isinstance(expert, str) and not re.fullmatch(r"[^:@/\\]+(?<!\.py):\w+(@.+)?", expert):
-            raise WayfoldError(
-                f"The expert {expert} is not of the form module:name. For `alice` in "
-                "my_experts.py, write my_experts:alice."
-            )
-        name = _name_of(expert)
-        found[f"{name} ({number})" if name in found else name] = expert
-    return found
+def env_name(env: str | EnvFactory | None) -> str | None:
+    return env if env is None or isinstance(env, str) else factory_name(env)

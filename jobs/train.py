@@ -4,22 +4,24 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Literal
 
-from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.control.settings import PlanSettings
 from ..distributed.runtime import ray_running
 from ..envs.source import EnvFactory
-from ..envs.wrapper import TaskAwareObservation
-from ..progress import log, report_progress
+from ..errors import WayfoldError
 from ..settings import Config
-from ..storage.agent_files import write_policy
-from ..storage.run_folder import FinishedRun, RunFolder, new_run
-from .agent_steps import encode, finish
-from .figures import encoder_summary, policy_figures, policy_summary
-from .problem import Experts, Problem, ProblemSettings, pose
+from ..storage.run_folder import FinishedRun, new_run
+from .agent_steps import convene, encode, finish
+from .dqn_steps import learn_dqn
+from .experts import Experts, OneExpert
+from .figures import encoder_summary, policy_summary
+from .plan_steps import encode_and_plan
+from .problem import ProblemSettings, pose
 
 
 class TrainSettings(ProblemSettings):
-    policy: Literal["dqn", "none"] = "dqn"
-    """With `none`, the run holds only the encoder."""
+    policy: Literal["dqn", "plan", "none"] = "dqn"
+    """`plan` needs discrete observations. With `none`, the run holds only the encoder."""
+    plan: PlanSettings = PlanSettings()
 
 
 def train(
@@ -29,6 +31,7 @@ def train(
     out: str | PathLike[str],
     trainer: str | None = None,
     encoder: str | PathLike[str] | None = None,
+    reward_of: OneExpert | None = None,
     policy: str | None = None,
     seed: int | None = None,
     config: Config = None,
@@ -38,56 +41,37 @@ def train(
     """Learn an encoder (or reuse that of the run `encoder`), then a policy, into the folder `out`.
 
     `env` is a Gymnasium id, a `module:factory` or a function that makes an environment. `expert`
-    is one or several of `Expert` and `module:name`. `config` is a TOML file or a dict, and the
-    other arguments win over it. `wayfold.load` opens the result. Bad input raises `WayfoldError`.
+    is one or several of `Expert`, `module:name` and a folder that `judge` wrote. With `reward_of`,
+    the policy earns that expert's reward. `config` is a TOML file or a dict, and the other
+    arguments win over it. `wayfold.load` opens the result. Bad input raises `WayfoldError`.
     """
     flags = {"trainer": trainer, "policy": policy, "seed": seed}
-    problem = pose(TrainSettings, config, env, expert, encoder, flags)
-    wants_policy = problem.settings.policy == "dqn"
-    if wants_policy:
+    problem = pose(TrainSettings, config, env, expert, encoder, flags, reward_of)
+    kind = problem.settings.policy
+    if kind != "none":
         problem.require_discrete_actions()
     optimum = problem.optimum()
-    with new_run(out, "train", problem.settings, overwrite=overwrite) as run, ray_running(address):
-        encoding = encode(problem, run)
-        figures = {**encoding.figures, "policy": problem.settings.policy, "optimum": optimum}
-        if wants_policy:
-            figures |= _learn_policy(problem, encoding.encoder, optimum, run)
-            if not figures["improved"]:
-                figures["warnings"].append(
-                    "DQN did no better than before its training. It may have found no reward: "
-                    "check the environment's rewards, or raise dqn.max_steps."
-                )
-                log.warning("%s", figures["warnings"][-1])
-        return finish(run, encoding, figures)
+    with (
+        new_run(out, "train", problem.settings, overwrite=overwrite) as run,
+        ray_running(address),
+        convene(problem) as panel,
+    ):
+        if problem.payer and not panel.holds_reward()[problem.payer]:
+            raise WayfoldError(
+                f"The expert {problem.payer} judges tasks and holds no reward. Give --reward-of "
+                "one that was made with Expert.from_reward, or leave it out."
+            )
+        if kind == "plan":
+            encoding, played = encode_and_plan(problem, run, panel, optimum)
+        else:
+            encoding = encode(problem, run, panel)
+            panel.dismiss(but=problem.payer)
+            played = learn_dqn(problem, run, panel, encoding, optimum) if kind == "dqn" else {}
+        chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
+        return finish(run, encoding, encoding.figures | chosen | played)
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
-    played = [policy_summary("DQN", figures, figures["optimum"])] if "return" in figures else []
+    label = "Plan" if figures["policy"] == "plan" else "DQN"
+    played = [policy_summary(label, figures, figures["optimum"])] if "return" in figures else []
     return [encoder_summary(figures), *played]
-
-
-def _learn_policy(
-    problem: Problem[TrainSettings], encoder: Encoder, optimum: float | None, run: RunFolder
-) -> dict[str, Any]:
-    from ..distributed.policy_learning import PolicyLearning
-
-    settings = problem.settings
-
-    def on_evaluation(steps: int, mean: float) -> None:
-        run.log({"stage": "policy", "steps": steps, "return": mean})
-        report_progress("DQN steps", steps, settings.dqn.max_steps, f"return {mean:.4g}")
-
-    learned = PolicyLearning(
-        lambda: TaskAwareObservation(problem.source.make(), encoder, binned=True),
-        settings.dqn,
-        settings.seed,
-    ).run(on_evaluation)
-    assert learned.policy is not None
-    write_policy(run.path, learned.policy)
-    test = learned.test
-    return policy_figures(test.mean, float(test.switches.mean()), optimum) | {
-        "return_standard_error": test.standard_error,
-        "test_episodes": len(test.returns),
-        "policy_steps": learned.steps,
-        "improved": learned.improved,
-    }

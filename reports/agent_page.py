@@ -1,12 +1,16 @@
 """The reports of `train` and `compare`."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.figure import Figure
+
+from ..algorithms.control.task_machine import TaskMachine
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.experts.batch import SimilarityBatch
 from .embedding_plot import embedding_plot
+from .machine_plot import machine_plot
 from .page import render
 from .training_plots import Rows, encoder_plot, return_plot
 
@@ -17,6 +21,7 @@ def agent_page(
     held_out: SimilarityBatch | None,
     encoder_rows: Rows,
     policy_rows: Rows,
+    machines: Sequence[TaskMachine] = (),
 ) -> str:
     """`figures` are those of `result.json`. With `arms` among them, it is a comparison."""
     trainings: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -31,6 +36,15 @@ def agent_page(
             "snaps": any(block.snaps for block in encoder.blocks),
             "embeddings": held_out and embedding_plot(encoder, held_out),
             "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
+            "machines": _drawn(machines),
             "returns": arms and return_plot(arms, figures["optimum"]),
         },
     )
+
+
+def export_page(figures: Mapping[str, Any], machines: Sequence[TaskMachine]) -> str:
+    return render("export.html", {"run": figures, "machines": _drawn(machines)})
+
+
+def _drawn(machines: Sequence[TaskMachine]) -> list[tuple[TaskMachine, Figure | None]]:
+    return [(machine, machine_plot(machine)) for machine in machines]

@@ -32,6 +32,7 @@ def encoder_plot(rows: Rows) -> Figure:
     agreement.set(title="Agreement on the next batches", xlabel="Round", ylim=(0, 1.05))
     agreement.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     agreement.yaxis.set_major_formatter(PercentFormatter(1))
+    agreement.set_visible(bool(rounds))
     if is_contrastive:
         draw(others[0], "Mean distance from the anchor", "positive", "negative")
         others[0].legend(frameon=False)

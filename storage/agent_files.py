@@ -1,4 +1,4 @@
-"""An agent's encoder and policy on disk. docs/runs.md describes both formats."""
+"""An agent's encoder and policy on disk. docs/runs.md describes the formats."""
 
 from dataclasses import asdict
 from os import PathLike
@@ -8,6 +8,7 @@ import numpy as np
 
 from ..algorithms.control.agent import Agent
 from ..algorithms.control.q_policy import QPolicy
+from ..algorithms.control.table_policy import TablePolicy
 from ..algorithms.encoder.block import Block
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.features import Features
@@ -19,6 +20,7 @@ from .tensors import reading_tensors, write_tensors
 
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
 POLICY, POLICY_FORMAT = "policy.safetensors", 1
+PLAN, PLAN_FORMAT = "plan.safetensors", 1
 
 
 def write_encoder(folder: Path, encoder: Encoder) -> None:
@@ -28,7 +30,7 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
         groups[f"block{number}"] = {**block.weights, "centroids": block.centroids}
     description = {
         "layouts": {name: asdict(channel.layout)["parts"] for name, channel in channels.items()},
-        "blocks": [{"snaps": block.snaps} for block in encoder.blocks],
+        "blocks": [{"snaps": block.snaps, "experts": block.experts} for block in encoder.blocks],
     }
     arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
     write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
@@ -50,7 +52,8 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
         blocks = []
         for number, block in enumerate(description["blocks"]):
             weights = _group(arrays, f"block{number}")
-            blocks.append(Block(weights, weights.pop("centroids"), block["snaps"]))
+            experts = tuple(block.get("experts", ()))
+            blocks.append(Block(weights, weights.pop("centroids"), block["snaps"], experts))
         return Encoder(Inputs(**channels), blocks)
 
 
@@ -62,9 +65,17 @@ def write_policy(folder: Path, policy: QPolicy) -> None:
     write_tensors(folder / POLICY, POLICY_FORMAT, description, arrays)
 
 
+def write_plan(folder: Path, policy: TablePolicy) -> None:
+    arrays = asdict(policy)
+    write_tensors(folder / PLAN, PLAN_FORMAT, {"first_action": arrays.pop("first_action")}, arrays)
+
+
 def read_agent(run: str | PathLike[str]) -> Agent:
-    encoder = read_encoder(run)
-    if POLICY not in read_result(run)["files"]:
+    encoder, files = read_encoder(run), read_result(run)["files"]
+    if PLAN in files:
+        with reading_tensors(Path(run) / PLAN, PLAN_FORMAT) as (description, arrays):
+            return Agent(encoder, TablePolicy(**arrays, first_action=description["first_action"]))
+    if POLICY not in files:
         return Agent(encoder, None)
     with reading_tensors(Path(run) / POLICY, POLICY_FORMAT) as (description, arrays):
         layers = [

@@ -8,12 +8,15 @@ import numpy as np
 from ...errors import WayfoldError
 from ..encoder.encoder import Encoder
 from .q_policy import QPolicy
+from .table_policy import TablePolicy
+
+Policy = QPolicy | TablePolicy
 
 
 class Agent:
     """Plays one episode at a time, from the environment's own observations."""
 
-    def __init__(self, encoder: Encoder, policy: QPolicy | None) -> None:
+    def __init__(self, encoder: Encoder, policy: Policy | None) -> None:
         self.encoder, self.policy = encoder, policy
         self.reset()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .explorer import Greedy, View
+from .explorer import Greedy, Settle, View
 from .q_policy import QPolicy
 
 STEPS_PER_SEED = 300
@@ -39,10 +39,16 @@ class Learned:
     """The steps and the mean return at each evaluation."""
     improved: bool
     """Whether any policy beat the worse of random play and the untrained network."""
+    used_counterfactuals: bool = False
+    """To the end of its training."""
 
 
 def evaluate(
-    envs: Sequence[View], greedy: Greedy, memory_size: int, seeds: Sequence[int]
+    envs: Sequence[View],
+    greedy: Greedy,
+    memory_size: int,
+    seeds: Sequence[int],
+    settle: Settle | None = None,
 ) -> Evaluation:
     """One episode per seed, as many at a time as there are environments.
 
@@ -72,6 +78,9 @@ def evaluate(
                     going_on.append(at)
             running, rows = [running[at] for at in going_on], [rows[at] for at in going_on]
             memories = memories[going_on]
+        if settle:
+            played = returns[first : first + len(envs)]
+            played += [paid.sum() for paid in settle(envs[: len(played)])]
     return Evaluation(returns, switches, steps)
 
 

@@ -33,6 +33,10 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
+Settle = Callable[[Sequence[View]], list[np.ndarray]]
+"""Where an expert pays: each view's rewards for its steps since the last call."""
+
+
 class Explorer:
     """Half of the environments play epsilon-greedily, and the others scout."""
 

@@ -17,5 +17,12 @@ class QPolicy:
             inputs = (np.maximum(inputs, 0) if depth else inputs) @ weight.T + bias
         return inputs.argmax(axis=-1)
 
+    def among(self, columns: np.ndarray, width: int) -> "QPolicy":
+        """The same policy for inputs of `width` numbers, of which it reads those `columns`."""
+        (weight, bias), *later = self.layers
+        widened = np.zeros((len(weight), width), weight.dtype)
+        widened[:, columns] = weight
+        return QPolicy([(widened, bias), *later], self.first_action)
+
     def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self(inputs), memories

@@ -1,4 +1,4 @@
-"""Settings for learning the policy: the `[dqn]` table."""
+"""Settings for learning the policy: the `[dqn]` and `[plan]` tables."""
 
 from pydantic import Field
 
@@ -22,7 +22,22 @@ class DqnSettings(Settings):
     """New environment steps for each update."""
     tau: float = Field(default=0.15, gt=0, le=1)
     """How far the target network moves toward the trained one, every four updates."""
+    counterfactuals: bool = True
+    """Whether `train` replays moves under other tasks too, while that proves sound."""
     evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
     """Greedy episodes, on fixed seeds, that pick the best policy. Long ones make it fewer."""
     test_episodes: int = Field(default=200, ge=1, le=100_000)
     """Fresh episodes on which the return of that policy is reported. Long ones make it fewer."""
+
+
+class PlanSettings(Settings):
+    max_steps: int = Field(default=200_000, ge=1, le=5_000_000)
+    """The budget of environment steps. The survey stops sooner once nothing is left to try."""
+    samples: int = Field(default=32, ge=1, le=10_000)
+    """Tries of each move, if any turns out to be random."""
+    gamma: float = Field(default=0.99, ge=0, le=0.9999)
+    """The discount. Returns are reported without it."""
+    held_out_steps: int = Field(default=1_500, ge=1, le=1_000_000)
+    """Random-walk steps, the same for all experts, on which their agreement is reported."""
+    test_episodes: int = Field(default=200, ge=1, le=100_000)
+    """Fresh episodes on which the return is reported. Just one where nothing is random."""

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from ..experts.batch import UNJUDGED, SimilarityBatch
 from .encoder import Encoder
 
-LEAST_SKILL = 0.4
+LEAST_SKILL, LEAST_STEADY = 0.4, 0.9
 _LASTING_STEPS = 5
 
 
@@ -30,7 +30,7 @@ class Agreement:
     @property
     def is_settled(self) -> bool:
         """Whether what is left looks like the judge's own slips."""
-        return self.skill >= LEAST_SKILL and self.steady >= 0.9
+        return self.skill >= LEAST_SKILL and self.steady >= LEAST_STEADY
 
 
 def agreement(tasks: np.ndarray, groups: np.ndarray) -> Agreement:

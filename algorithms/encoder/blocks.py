@@ -63,10 +63,12 @@ class BlockTraining:
         latest = [batch for team in teams for batch in team.latest] if inputs else batches
         if inputs is None or (not self._kept and _overflows(inputs, latest)):
             rows = np.concatenate([batch.observations for batch in batches])
-            inputs = Inputs(Channel.fit(self._layouts[0], rows), inputs and inputs.action)
+            inputs = Inputs(Channel.fit(self._layouts[0], rows), inputs.action if inputs else None)
         wanted = self._settings.previous_action
         if inputs.action is None and wanted is None:
-            wanted = any(team.needs_actions for team in teams) or any(map(depends_on_actions, latest))
+            wanted = any(team.needs_actions for team in teams) or any(
+                map(depends_on_actions, latest)
+            )
         if inputs.action is None and wanted and batches:
             rows = np.concatenate([batch.actions[batch.times > 0] for batch in batches])
             inputs = replace(inputs, action=Channel.fit(self._layouts[1], rows))

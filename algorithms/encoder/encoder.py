@@ -116,6 +116,12 @@ class Encoder:
             tasks = tasks * len(block.centroids) + block.classify(embeddings[..., at])
         return tasks
 
+    def snapped(self, embedding: np.ndarray) -> np.ndarray:
+        """Each block's nearest centroid."""
+        return np.hstack(
+            [block.centroids[block.classify(embedding[at])] for block, at in self.slices]
+        )
+
     def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         channels = (self.inputs.observation, observation_space), (self.inputs.action, action_space)
         for channel, space in channels:

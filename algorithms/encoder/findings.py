@@ -1,15 +1,22 @@
 """What an expert's held-out batch says about an encoder, in figures and in plain words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from ..experts.batch import UNJUDGED, SimilarityBatch
 from ..experts.consistency import history_conflicts, step_conflicts
-from .agreement import batch_agreement
+from ..pooling.symbols import exact_symbols, repeat_often
+from .agreement import LEAST_SKILL, LEAST_STEADY, Agreement, batch_agreement
 from .encoder import Encoder
 
 LEAST_ACCURACY = 0.95
 LEAST_BALANCED = 0.9
+LEAST_AMONG_MISTAKES = 0.6
+
+Verdict = Literal[
+    "agrees", "merges tasks", "makes mistakes", "discounted", "unexplained", "untested"
+]
 
 
 @dataclass(frozen=True)
@@ -18,64 +25,97 @@ class Finding:
     steps: int
     """Those that the expert judged."""
     groups: int
-    accuracy: float | None
-    balanced: float | None
-    """Both are None if the batch has under two groups, and so tests nothing."""
     history_conflicts: int
     step_conflicts: int
+    verdict: Verdict = "untested"
+    """That holds if the batch has under two groups, and then the figures below are None."""
+    accuracy: float | None = None
+    """For an expert that merges tasks or makes mistakes, several tasks may match one group."""
+    balanced: float | None = None
+    skill: float | None = None
 
     @classmethod
-    def of(cls, name: str, encoder: Encoder, batch: SimilarityBatch) -> "Finding":
-        found = batch_agreement(encoder, batch) if batch.group_count > 1 else None
-        return cls(
+    def of(
+        cls, name: str, encoder: Encoder, batch: SimilarityBatch, *, learned: bool = True
+    ) -> "Finding":
+        """Only an expert that the encoder was `learned` from can have been discounted."""
+        untested = cls(
             name,
             int((batch.groups != UNJUDGED).sum()),
             batch.group_count,
-            found.accuracy if found else None,
-            found.balanced if found else None,
             history_conflicts(batch, with_actions=encoder.uses_actions),
             step_conflicts(batch, with_actions=encoder.uses_actions),
+        )
+        if batch.group_count < 2:
+            return untested
+        block = encoder.block_of(name)
+        found = batch_agreement(encoder if block is None else encoder.only(block), batch)
+        # Where steps repeat, mistakes would show as conflicts. Without any, the fault is ours.
+        is_visible = repeat_often(exact_symbols([batch], with_actions=False))
+        may_err = untested.step_conflicts > 0 or not is_visible
+        verdict = _verdict(found, may_err=may_err, is_left_out=learned and block is None)
+        accuracy = (
+            found.predicted if verdict in ("merges tasks", "makes mistakes") else found.accuracy
+        )
+        return replace(
+            untested, verdict=verdict, accuracy=accuracy, balanced=found.balanced, skill=found.skill
         )
 
     @property
     def separated(self) -> bool:
-        return (self.accuracy or 0) >= LEAST_ACCURACY and (self.balanced or 0) >= LEAST_BALANCED
+        return self.verdict in ("agrees", "merges tasks", "makes mistakes")
+
+
+def _verdict(found: Agreement, *, may_err: bool, is_left_out: bool) -> Verdict:
+    if found.accuracy >= LEAST_ACCURACY and found.balanced >= LEAST_BALANCED:
+        return "agrees"
+    if is_left_out and found.skill < LEAST_SKILL:
+        return "discounted"
+    if found.steady < LEAST_STEADY:
+        return "unexplained"
+    if found.predicted >= LEAST_ACCURACY and found.skill >= LEAST_BALANCED:
+        return "merges tasks"
+    return (
+        "makes mistakes" if may_err and found.predicted >= LEAST_AMONG_MISTAKES else "unexplained"
+    )
 
 
 def warnings(findings: Sequence[Finding], trainer: str) -> list[str]:
     found = []
     for finding in findings:
-        if finding.accuracy is None:
+        if finding.verdict == "untested":
             found.append(
                 f"The held-out batch from {finding.name} has a single group or none, so it does "
                 "not test the encoder. Check its judge, or raise learner.held_out_steps."
             )
-        elif not finding.separated:
+        elif finding.verdict == "discounted":
+            found.append(
+                f"{finding.name} was discounted: no task machine predicts its held-out batch "
+                f"(skill {finding.skill:.0%}, where chance gives 0). Its judge may be random, or "
+                "depend on something that is not observed."
+            )
+        elif finding.verdict == "unexplained":
             found.append(
                 f"The encoder failed to separate the tasks of {finding.name}: it agrees on "
                 f"{finding.accuracy:.1%} of held-out steps, and on {finding.balanced:.1%} with "
-                f"every group weighing alike. {_remedy(finding, findings, trainer)}".rstrip()
-            )
-        if finding.history_conflicts:
-            found.append(
-                f"Equal histories got different groups from {finding.name}, in "
-                f"{finding.history_conflicts:,} of {finding.steps:,} steps. The task depends on "
-                "something unseen, or the judge is random. Add that to the observation, or, if "
-                "it is the action, set learner.previous_action = true."
+                f"every group weighing alike. {_remedy(finding, trainer)}"
             )
     return found
 
 
-def _remedy(finding: Finding, findings: Sequence[Finding], trainer: str) -> str:
+def _remedy(finding: Finding, trainer: str) -> str:
     if finding.history_conflicts:
-        return ""
+        return (
+            f"Equal histories got different groups in {finding.history_conflicts:,} of "
+            f"{finding.steps:,} steps. The task depends on something unseen, or the judge is "
+            "random. Add that to the observation, or, if it is the action, set "
+            "learner.previous_action = true."
+        )
     if finding.step_conflicts:
         return (
             "The next task does not follow from the task and the observation alone. Have the "
             "judge label everything that must be remembered, or try --trainer triplet."
         )
-    if len({other.groups for other in findings}) > 1:
-        return "The experts show different numbers of groups. Check that they judge the same tasks."
     if trainer != "match":
         return "Try --trainer match."
     return "Try a larger learner.batch_steps or learner.width."

@@ -11,7 +11,8 @@ from ...progress import report_progress
 from ..experts.batch import SimilarityBatch
 from ..experts.consistency import skips_in_runs
 from ..layout import Layout
-from ..pooling.teams import History, Team, form_teams
+from ..pooling.symbols import exact_symbols
+from ..pooling.teams import History, Team, form_teams, read_machines
 from ..seeding import repeatable_torch
 from .agreement import batch_agreement, block_agreements
 from .blocks import TRAINERS, BlockTraining
@@ -26,6 +27,7 @@ PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
 LEAST_GAIN = 0.001
+_FLAWLESS = 1 - 1e-9
 UPDATES_PER_RECORD = 20
 TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
 """If the encoder agrees less than this with an expert by then, the experts are doubted."""
@@ -56,17 +58,19 @@ def learn_encoder(
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         history += _judged(ask(2 * settings.batch_steps))
     training = BlockTraining(
-        layouts, trainer_name, settings, np.random.default_rng(seed), thinned(record), kept
+        layouts, trainer_name, settings, np.random.default_rng(seed), _thinned(record), kept
     )
     best, doubted, stale, flawless = kept, False, 0, 0
     most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
 
     def teams_now() -> list[Team]:
-        new = unserved(history, kept)
+        new = _unserved(history, kept)
         # The paper's trainers can remember more than one expert's groups show, unaided.
         if new and trainer_name != "match" and len(dict(new)) == 1:
             return [Team.as_judged(new)]
-        return form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
+        return (
+            form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
+        )
 
     teams = teams_now()
     with repeatable_torch(seed):
@@ -76,7 +80,9 @@ def learn_encoder(
                 guide(encoder)
 
             groups = _groups_in_all(history)
-            fresh = _judged(ask(min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps)))
+            fresh = _judged(
+                ask(min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps))
+            )
             history += fresh
             if done >= TRUSTING_ROUNDS and not doubted:
                 newest = [one for one in dict(history).values() if one.group_count > 1]
@@ -89,7 +95,7 @@ def learn_encoder(
                 best = encoder
             more_groups = _groups_in_all(history) > groups
             stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
-            flawless = flawless + 1 if max(score, best_score) > 1 - 1e-9 else 0
+            flawless = flawless + 1 if max(score, best_score) > _FLAWLESS else 0
 
             groups = max((batch.group_count for _, batch in history), default=0)
             record({"round": done, "agreement": score, "groups": groups})
@@ -97,10 +103,37 @@ def learn_encoder(
             if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
                 break
     assert best is not None
-    return with_all_experts(best, history)
+    return _with_all_experts(best, history)
 
 
-def thinned(record: Record) -> Record:
+def learn_exactly(
+    history: History,
+    layouts: tuple[Layout, Layout],
+    settings: LearnerSettings,
+    *,
+    seed: int,
+    record: Record,
+    kept: Encoder | None,
+) -> Encoder | None:
+    """From flawless batches that already show every step. None if there is no task to learn."""
+    new = _unserved(history, kept)
+    if not new:
+        return kept and _with_all_experts(kept, history)
+    symbols = exact_symbols(
+        [batch for _, batch in new], with_actions=bool(settings.previous_action)
+    )
+    readings, _ = read_machines(new, symbols)
+    teams = [Team.as_judged([new[at] for at in reading.batches]) for reading in readings]
+    rng = np.random.default_rng(seed)
+    training = BlockTraining(layouts, "match", settings, rng, _thinned(record), kept)
+    with repeatable_torch(seed):
+        for _ in range(settings.max_rounds):
+            if _score(encoder := training.fit(teams), teams) > _FLAWLESS:
+                break
+    return _with_all_experts(encoder, history)
+
+
+def _thinned(record: Record) -> Record:
     """Numbers the updates, and records a few of them."""
     updates = count()
 
@@ -111,7 +144,7 @@ def thinned(record: Record) -> Record:
     return on_update
 
 
-def unserved(history: History, kept: Encoder | None) -> History:
+def _unserved(history: History, kept: Encoder | None) -> History:
     """The batches of the experts that tell tasks apart which `kept` does not."""
     telling = {
         name
@@ -122,7 +155,7 @@ def unserved(history: History, kept: Encoder | None) -> History:
     return [(name, batch) for name, batch in history if name in telling]
 
 
-def with_all_experts(encoder: Encoder, history: History) -> Encoder:
+def _with_all_experts(encoder: Encoder, history: History) -> Encoder:
     """An expert that trained no block is named on the one that predicts it, if any does."""
     blocks = encoder.blocks[:]
     for name, batch in dict(history).items():
@@ -141,7 +174,7 @@ def _first_batches(
     for doubling in range(MAX_DOUBLINGS + 2):
         found = ask(steps * 2**doubling)
         history = [*((name, batch) for name, batch in stored if batch.group_count), *_judged(found)]
-        if not needed or unserved(history, None):
+        if not needed or _unserved(history, None):
             return history
     raise WayfoldError(
         f"Every batch from {', '.join([*dict(stored), *found])} has a single group or none, so "

@@ -43,7 +43,9 @@ class MatchTrainer(Trainer):
             batches = [_with_opening_group(batch) for batch in batches]
         if not earlier:
             self._set_codes(np.zeros((1, self.settings.dimension), dtype=np.float32))
-        new = sorted({*range(len(batches))} - {*links}, key=lambda at: (-batches[at].group_count, at))
+        new = sorted(
+            {*range(len(batches))} - {*links}, key=lambda at: (-batches[at].group_count, at)
+        )
         # With nothing new, the last batch stands in, so that training goes on.
         for at in (new := new or [len(batches) - 1]):
             known = len(self._codes)

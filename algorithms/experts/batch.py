@@ -52,7 +52,9 @@ class SimilarityBatch:
         """Those of a mask, (episodes,), as a batch of their own."""
         rows = np.repeat(chosen, self.lengths)
         groups = without_gaps(self.groups[rows])
-        return SimilarityBatch(self.observations[rows], self.actions[rows], groups, self.lengths[chosen])
+        return SimilarityBatch(
+            self.observations[rows], self.actions[rows], groups, self.lengths[chosen]
+        )
 
     def before(self, values: np.ndarray, at_start: float) -> np.ndarray:
         """Each row's predecessor among per-row `values`, and `at_start` after a reset."""

@@ -112,7 +112,9 @@ class Desk:
             if walk.steps < followed:
                 action = route.actions[walk.steps]
             elif self._scout:
-                last = [self._scout.choose(self.layouts[0].row(walk.episode.observations[-1]), last)]
+                last = [
+                    self._scout.choose(self.layouts[0].row(walk.episode.observations[-1]), last)
+                ]
                 action = space.start + last[0]  # type: ignore[attr-defined]
             else:
                 action = space.sample()
@@ -124,6 +126,8 @@ def as_batch(
     walks: Sequence[Walk], layouts: tuple[Layout, Layout], groups: np.ndarray | None = None
 ) -> SimilarityBatch:
     """Without `groups`, every step is in one."""
-    observations, actions = map(np.concatenate, zip(*(walk.rows(layouts) for walk in walks), strict=True))
+    observations, actions = map(
+        np.concatenate, zip(*(walk.rows(layouts) for walk in walks), strict=True)
+    )
     groups = np.zeros(len(observations), np.int32) if groups is None else groups
     return SimilarityBatch(observations, actions, groups, np.array([w.steps + 1 for w in walks]))

@@ -50,7 +50,9 @@ class Expert:
             raise WayfoldError(
                 f"Expert.from_reward takes a function of the observations, not {reward!r}."
             )
-        checked = Reward(reward, asks_for_actions(reward) if actions is None else actions, max_calls)
+        checked = Reward(
+            reward, asks_for_actions(reward) if actions is None else actions, max_calls
+        )
 
         def judge_alone(episode: Episode) -> list[Hashable]:
             prober = Prober(checked, np.random.default_rng(0))

@@ -110,7 +110,7 @@ class Prober:
         depth = int(np.clip(_LETTERS_PER_PROBE // len(letters), 2, MOST_SHUFFLES))
 
         def pick(choices: Sequence[Any]) -> Any:
-            return choices[rng.integers(len(choices))]
+            return choices[int(rng.integers(len(choices)))]
 
         def opening() -> Word:
             return pick([(pick(resets),), pick(self._classes.examples or [(pick(resets),)])])
@@ -121,7 +121,9 @@ class Prober:
             Leaving some out gets past a trap, and the first ones may hold `last` too.
             """
             kept = living[(rng.random(len(living)) < share) & (living != last)]
-            shuffles = [np.append(kept, last)] * pick([0, 0, 1, 2]) + [kept] * pick([2, depth, depth])
+            shuffles = [np.append(kept, last)] * pick([0, 0, 1, 2]) + [kept] * pick(
+                [2, depth, depth]
+            )
             return (*opening(), *np.concatenate([*map(rng.permutation, shuffles)]).tolist(), last)
 
         for turn in count():
@@ -149,7 +151,9 @@ class Prober:
                 self._observations.append(observation)
                 self._actions.append(action)
         if len(self._letter_of) > MAX_LETTERS:
-            what = "pairs of action and observation" if self._reward.takes_actions else "observations"
+            what = (
+                "pairs of action and observation" if self._reward.takes_actions else "observations"
+            )
             raise WayfoldError(
                 f"It has seen over {MAX_LETTERS:,} distinct {what}, and Expert.from_reward needs "
                 "discrete ones that repeat. For continuous observations, use Expert.from_task."

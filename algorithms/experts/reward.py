@@ -5,13 +5,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import WayfoldError, blame
 
 MAX_CALLS = 100_000
+
+
+class Claim(NamedTuple):
+    """An episode so far, whose actions from number `first` on are still to be paid for."""
+
+    observations: list[Any]
+    actions: list[Any]
+    first: int
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,9 @@ class Reward:
             )
         return float(paid)
 
-    def since(self, observations: Sequence[Any], actions: Sequence[Any], first: int) -> np.ndarray:
-        """The reward of each of an episode's actions, from number `first` on."""
-        ends = range(first + 1, len(observations))
-        return np.array([self(observations[: end + 1], actions[:end]) for end in ends])
+    def pay(self, claim: Claim) -> np.ndarray:
+        ends = range(claim.first + 1, len(claim.observations))
+        return np.array([self(claim.observations[: end + 1], claim.actions[:end]) for end in ends])
 
 
 def asks_for_actions(function: Callable[..., float]) -> bool:

@@ -35,7 +35,7 @@ class Evidence:
         columns, weights, surprises = [], [], []
         for batch, first in zip(batches, edges, strict=False):
             judged = batch.groups != UNJUDGED
-            usual_opening = np.bincount(batch.groups[batch.starts] + 1).argmax() - 1
+            usual_opening = int(np.bincount(batch.groups[batch.starts] + 1).argmax()) - 1
             previous = batch.before(batch.groups, usual_opening)
             paired = judged & (previous != UNJUDGED)
             changed = paired & (batch.groups != previous)

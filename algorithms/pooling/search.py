@@ -24,6 +24,12 @@ def description_cost(table: np.ndarray) -> float:
     return float(_switches(table).sum() * np.log(table.size))
 
 
+def may_be_product(table: np.ndarray) -> bool:
+    """Of unrelated machines. Each of their switches would be there once for each other state."""
+    switches = _switches(table)[START + 1 :]
+    return bool(switches.sum() > 1.3 * switches.any(axis=0).sum())
+
+
 def search(evidence: Evidence, table: np.ndarray) -> np.ndarray:
     """Hill-climb from `table`. Each sweep makes its best change, and others that still gain."""
     work = 0.0
@@ -38,7 +44,9 @@ def search(evidence: Evidence, table: np.ndarray) -> np.ndarray:
         # The dearer kinds of change wait until the cheaper ones gain nothing.
         for candidates in (_additions(evidence, table), _revisions(table), _guards(table)):
             scored = [(score(candidate), candidate) for candidate in candidates]
-            gaining = sorted((one for one in scored if one[0] > best + 1e-6), key=lambda one: -one[0])
+            gaining = sorted(
+                (one for one in scored if one[0] > best + 1e-6), key=lambda one: -one[0]
+            )
             if gaining:
                 break
         else:
@@ -65,7 +73,7 @@ def _additions(evidence: Evidence, table: np.ndarray) -> Iterator[np.ndarray]:
 def _revisions(table: np.ndarray) -> Iterator[np.ndarray]:
     """A switch leads elsewhere or goes, other states take up its symbol, or two states merge."""
     switches = _switches(table)
-    for symbol in np.flatnonzero(switches.any(axis=0)):
+    for symbol in np.flatnonzero(switches.any(axis=0)).tolist():
         for state in range(len(table)):
             if switches[state, symbol]:
                 yield from _redirections(table, state, symbol)
@@ -86,9 +94,9 @@ def _guards(table: np.ndarray) -> Iterator[np.ndarray]:
     switches, new = _switches(table), len(table)
     for state in range(1, new if new <= MAX_STATES else 0):
         armed = np.vstack([table, np.where(switches[state], table[state], new)])
-        for symbol in np.flatnonzero(switches[state]):
+        for symbol in np.flatnonzero(switches[state]).tolist():
             waiting = _with(armed, state, symbol, state)
-            for guard in np.flatnonzero(~switches[state]):
+            for guard in np.flatnonzero(~switches[state]).tolist():
                 yield _with(waiting, state, guard, new)
 
 
@@ -99,7 +107,9 @@ def _redirections(table: np.ndarray, state: int, symbol: int) -> Iterator[np.nda
         if other != now:
             yield _with(table, state, symbol, other)
     if new <= MAX_STATES:
-        for row in np.unique([np.full_like(table[0], new), np.where(table[now] == now, new, table[now])], axis=0):
+        for row in np.unique(
+            [np.full_like(table[0], new), np.where(table[now] == now, new, table[now])], axis=0
+        ):
             yield _with(np.vstack([table, row]), state, symbol, new)
 
 

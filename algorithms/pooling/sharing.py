@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..encoder.agreement import Agreement, agreement
+from ..encoder.agreement import LEAST_SKILL, Agreement, agreement
 from ..experts.batch import SimilarityBatch
 from .evidence import Evidence
-from .search import blank_machine, description_cost, search
+from .search import blank_machine, description_cost, may_be_product, search
 from .symbols import symbol_count
 
 MAX_SEARCHES_ALONE = 8
-_LEAST_SKILL = 0.2
+_LEAST_EARLY_SKILL = 0.2
 """Lower than what the report asks for, since a machine that is still growing predicts less."""
 
 
@@ -25,7 +25,7 @@ def share_machines(
         return Evidence.of([batches[at] for at in theirs], [symbols[at] for at in theirs])
 
     own = {name: evidence_of([name]) for name in dict.fromkeys(names)}
-    newest = {name: batch for name, batch in zip(names, batches, strict=True)}
+    newest = dict(zip(names, batches, strict=True))
 
     def agrees(name: str, table: np.ndarray) -> Agreement:
         groups = newest[name].groups
@@ -33,25 +33,28 @@ def share_machines(
 
     blank = blank_machine(symbol_count(symbols))
     tables = [search(evidence_of(names), blank)]
-    # A machine with more states than an expert has groups may be a product of unrelated ones.
-    most_groups = max(batch.group_count for batch in batches)
-    plain = tables[:] if len(tables[0]) - 1 <= most_groups else []
+    simple = [] if may_be_product(tables[0]) else tables[:]
     for name in own:
-        if len(tables) <= MAX_SEARCHES_ALONE and not any(agrees(name, t).is_settled for t in plain):
-            plain.append(table := search(own[name], blank))
+        is_served = any(agrees(name, table).skill >= LEAST_SKILL for table in simple)
+        if not is_served and len(tables) <= MAX_SEARCHES_ALONE:
+            simple.append(table := search(own[name], blank))
             tables.append(table)
 
-    gains = np.array([[one.fit(table) - one.fit(blank) for table in tables] for one in own.values()])
+    gains = np.array(
+        [[one.fit(table) - one.fit(blank) for table in tables] for one in own.values()]
+    )
     chosen = _briefest(gains, np.array([description_cost(table) for table in tables]))
     for at in chosen:
         experts = [
             name
             for name, row in zip(own, gains, strict=True)
-            if at == chosen[row[chosen].argmax()] and agrees(name, tables[at]).skill >= _LEAST_SKILL
+            if at == chosen[row[chosen].argmax()]
+            and agrees(name, tables[at]).skill >= _LEAST_EARLY_SKILL
         ]
         if experts:
             evidence = evidence_of(experts)
-            yield experts, search(evidence, tables[at]), evidence
+            is_final = at == 0 and len(experts) == len(own)
+            yield experts, tables[at] if is_final else search(evidence, tables[at]), evidence
 
 
 def _briefest(gains: np.ndarray, costs: np.ndarray) -> list[int]:

@@ -34,7 +34,9 @@ def smoothed_states(evidence: Evidence, table: np.ndarray) -> np.ndarray:
             shown[first:end] = _shares(_shares(shown[first:end] + 1e-3, 0) ** 1.5 + 1e-4, 0)
         shown[UNJUDGED] = 1
         log_moves = np.log(_shares(moves, 2) + 1e-300)
-        states = _viterbi(log_moves, np.log(shown), evidence.symbols, evidence.resets, evidence.columns)
+        states = _viterbi(
+            log_moves, np.log(shown), evidence.symbols, evidence.resets, evidence.columns
+        )
     return np.where(shown[evidence.columns, states] > 0.5, states, UNJUDGED)
 
 
@@ -44,7 +46,11 @@ def _shares(counts: np.ndarray, axis: int) -> np.ndarray:
 
 @kernel
 def _viterbi(
-    moves: np.ndarray, shown: np.ndarray, symbols: np.ndarray, resets: np.ndarray, columns: np.ndarray
+    moves: np.ndarray,
+    shown: np.ndarray,
+    symbols: np.ndarray,
+    resets: np.ndarray,
+    columns: np.ndarray,
 ) -> np.ndarray:
     """Log probabilities: `moves` is (symbols, from, to), and `shown` is (columns, states)."""
     count = moves.shape[1]
@@ -54,7 +60,9 @@ def _viterbi(
         earlier, scores = scores, np.full(count, -np.inf)
         for before in range(count):
             for after in range(count):
-                score = earlier[before] + moves[symbols[step], START if resets[step] else before, after]
+                score = (
+                    earlier[before] + moves[symbols[step], START if resets[step] else before, after]
+                )
                 if score > scores[after]:
                     scores[after], came_from[step, after] = score, before
         scores += shown[columns[step]]

@@ -9,6 +9,7 @@ from ..experts.batch import SimilarityBatch
 from ..layout import row_keys
 
 MAX_REGIONS = 96
+_LEAST_REPEATS = 4
 _ROWS_FOR_TREE = 150_000
 
 
@@ -31,6 +32,11 @@ def region_symbols(batches: Sequence[SimilarityBatch], *, with_actions: bool) ->
 
 def symbol_count(symbols: Sequence[np.ndarray]) -> int:
     return max(int(some.max()) for some in symbols) + 1
+
+
+def repeat_often(symbols: Sequence[np.ndarray]) -> bool:
+    """Enough for a contradiction to show."""
+    return _LEAST_REPEATS * symbol_count(symbols) <= sum(map(len, symbols))
 
 
 def _lasting_changes(batch: SimilarityBatch) -> np.ndarray:

@@ -9,12 +9,11 @@ from ..encoder.agreement import agreement
 from ..experts.batch import UNJUDGED, SimilarityBatch, joined
 from ..experts.consistency import skips_by_task
 from .folding import fold, moves_of
-from .symbols import exact_symbols, region_symbols, symbol_count
+from .symbols import exact_symbols, region_symbols, repeat_often, symbol_count
 
 MAX_EXACT_SYMBOLS = 500
 """With more, each one is too rare to show a switch among mistakes."""
 MAX_SEARCHED_GROUPS = 24
-_LEAST_REPEATS = 4
 
 History = Sequence[tuple[str, SimilarityBatch]]
 """Each batch with its expert's name, the oldest first."""
@@ -53,17 +52,19 @@ def form_teams(history: History, *, with_actions: bool | None, doubted: bool) ->
     """
     batches = [batch for _, batch in history]
     symbols = exact_symbols(batches, with_actions=bool(with_actions))
-    if not _repeats(symbols):
+    if not repeat_often(symbols):
         return _pool(history, None, bool(with_actions)) if doubted else [Team.as_judged(history)]
     readings, rest = read_machines(history, symbols)
     if rest and with_actions is None:
         acted = exact_symbols(batches, with_actions=True)
-        if _repeats(acted) and len((found := read_machines(history, acted))[1]) < len(rest):
+        if repeat_often(acted) and len((found := read_machines(history, acted))[1]) < len(rest):
             with_actions, symbols, (readings, rest) = True, acted, found
 
     teams = []
     for reading in readings:
-        team = Team.as_judged([history[at] for at in reading.batches], needs_actions=bool(with_actions))
+        team = Team.as_judged(
+            [history[at] for at in reading.batches], needs_actions=bool(with_actions)
+        )
         for name in [name for name in rest if _explains(reading.table, name, history, symbols)]:
             team.experts.append(name)
             rest.remove(name)
@@ -75,7 +76,9 @@ def form_teams(history: History, *, with_actions: bool | None, doubted: bool) ->
     return teams
 
 
-def read_machines(history: History, symbols: Sequence[np.ndarray]) -> tuple[list[Reading], list[str]]:
+def read_machines(
+    history: History, symbols: Sequence[np.ndarray]
+) -> tuple[list[Reading], list[str]]:
     """The distinct machines of the flawless experts, and the names of the others."""
     count = symbol_count(symbols)
     moves = [moves_of(batch, some) for (_, batch), some in zip(history, symbols, strict=True)]
@@ -108,11 +111,9 @@ def read_machines(history: History, symbols: Sequence[np.ndarray]) -> tuple[list
     return readings, rest
 
 
-def _repeats(symbols: Sequence[np.ndarray]) -> bool:
-    return _LEAST_REPEATS * symbol_count(symbols) <= sum(map(len, symbols))
-
-
-def _explains(table: np.ndarray, name: str, history: History, symbols: Sequence[np.ndarray]) -> bool:
+def _explains(
+    table: np.ndarray, name: str, history: History, symbols: Sequence[np.ndarray]
+) -> bool:
     from .evidence import Evidence  # Loads numba, which flawless experts do without.
 
     at = max(at for at, (sender, _) in enumerate(history) if sender == name)
@@ -121,7 +122,11 @@ def _explains(table: np.ndarray, name: str, history: History, symbols: Sequence[
 
 
 def _pool(
-    history: History, symbols: Sequence[np.ndarray] | None, with_actions: bool, *, alone: bool = True
+    history: History,
+    symbols: Sequence[np.ndarray] | None,
+    with_actions: bool,
+    *,
+    alone: bool = True,
 ) -> list[Team]:
     """Teams of imperfect experts. Without exact `symbols`, regions stand in for them."""
     from .sharing import share_machines

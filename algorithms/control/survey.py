@@ -1,0 +1,132 @@
+"""Walking an environment with discrete observations until nothing is left to try."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..experts.episode import Walk
+from ..layout import Layout
+from .atlas import Atlas, Machine
+from .frontier import Frontier, Node
+from .routes import Route, new_seed
+from .settings import PlanSettings
+
+RESETS_PER_START = 8
+"""Resets in a row with nothing to try, for each known start, after which none is expected."""
+MAX_FRUITLESS_STEPS = 2_000
+_OPENING_STEPS, _TEST_WALK_STEPS = 60, 200
+_ROUNDS_PER_DOUBLING = 8
+_STEPS_IN_SHORT_ROUNDS = 4_000
+"""Until then, the machines are revised after nearly every walk."""
+
+
+class Survey:
+    def __init__(
+        self, env: gym.Env[Any, Any], horizon: int, settings: PlanSettings, rng: np.random.Generator
+    ) -> None:
+        assert isinstance(env.action_space, gym.spaces.Discrete)
+        self.first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
+        self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
+        self.atlas = Atlas()
+        self.walks: list[Walk] = []
+        self.steps = 0
+        """Taken in the environment, so not those that were recalled."""
+        self.is_random = False
+        self._env, self._horizon, self._settings, self._rng = env, horizon, settings, rng
+        self._starts: set[int] = set()
+        self._fruitless = 0
+
+    @property
+    def always_repeats(self) -> bool:
+        """Whether one policy gave one episode, as far as the walks show."""
+        return not self.is_random and len(self._starts) == 1
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.steps >= self._settings.max_steps
+
+    def recall(self, walks: Sequence[Walk]) -> None:
+        """Take in walks from an earlier survey of the same environment."""
+        for walk in walks:
+            first, *later = map(self.atlas.place, walk.rows(self.layouts)[0])
+            self._keep(walk, first)
+            for action, place in zip(walk.episode.actions, later, strict=True):
+                self.atlas.extend(action - self.first_action, place, terminated=walk.terminated)
+
+    def explore(
+        self, machines: Sequence[Machine], *, thorough: bool = False, noisy: bool = False
+    ) -> list[Walk]:
+        """One more round of walks, or none if the survey is complete under these machines."""
+        frontier = Frontier(
+            self.atlas,
+            machines,
+            self.action_count,
+            self._settings.samples,
+            thorough=thorough,
+            noisy=noisy,
+        )
+        self.is_random = frontier.is_random or noisy
+        known, idle, done = len(self.walks), 0, set()
+        share = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else _ROUNDS_PER_DOUBLING
+        until = min(self.steps + self.steps // share + 1, self._settings.max_steps)
+        while (
+            self.steps < until
+            and idle <= RESETS_PER_START * len(self._starts)
+            and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
+        ):
+            walk = Walk.begin(self._env, new_seed(self._rng))
+            place = self._place(walk)
+            node = frontier.start(place)
+            route = {} if node in done else frontier.route(node, self._horizon)
+            if place not in self._starts:
+                route = route or {node: 0}
+            if route:
+                self._keep(walk, place)
+                self._walk(walk, frontier, node, route)
+            else:
+                done.add(node)
+            idle = 0 if route else idle + 1
+        return self.walks[known:]
+
+    def random_walks(self, steps: int) -> list[Walk]:
+        """For testing, so the survey neither keeps nor counts them.
+
+        Every other one first repeats the opening of a surveyed walk, or few would meet a switch.
+        """
+        walks: list[Walk] = []
+        while steps > 0:
+            route = Route(new_seed(self._rng))
+            if self.walks and len(walks) % 2:
+                earlier = self.walks[self._rng.integers(len(self.walks))]
+                route = Route(earlier.seed, earlier.episode.actions[:_OPENING_STEPS])
+            walks.append(walk := Walk.begin(self._env, route.seed))
+            while not walk.ended and walk.steps < min(steps, _TEST_WALK_STEPS):
+                chance = self.first_action + int(self._rng.integers(self.action_count))
+                on_route = walk.steps < len(route.actions)
+                walk.step(self._env, route.actions[walk.steps] if on_route else chance)
+            steps -= walk.steps
+        return walks
+
+    def _keep(self, walk: Walk, start: int) -> None:
+        self.walks.append(walk)
+        self._starts.add(start)
+        self.atlas.begin(start)
+
+    def _walk(self, walk: Walk, frontier: Frontier, node: Node, route: dict[Node, int]) -> None:
+        while route and self.steps < self._settings.max_steps:
+            action = route.pop(node)
+            self._fruitless = 0 if frontier.is_wanted(node, action) else self._fruitless + 1
+            walk.step(self._env, self.first_action + action)
+            self.steps += 1
+            place = self._place(walk)
+            self.atlas.extend(action, place, terminated=walk.terminated)
+            node = frontier.record(node, action, place, walk.terminated)
+            if walk.ended:
+                return
+            if node not in route:
+                route = frontier.route(node, self._horizon - walk.steps)
+
+    def _place(self, walk: Walk) -> int:
+        return self.atlas.place(self.layouts[0].row(walk.episode.observations[-1]))

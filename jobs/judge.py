@@ -1,0 +1,89 @@
+"""`wayfold judge`: one expert's batches into a folder, on its own machine and without Ray."""
+
+from os import PathLike, fspath
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from ..algorithms.experts.batch import UNJUDGED
+from ..algorithms.experts.desk import Desk
+from ..algorithms.experts.expert import Expert
+from ..envs.expert_source import find_expert
+from ..envs.source import EnvFactory, EnvSource
+from ..errors import WayfoldError
+from ..progress import log, report_progress
+from ..settings import Config
+from ..storage.agent_files import read_agent
+from ..storage.batch_files import MAX_STEPS, add_batch, read_batches
+from .experts import check_module_name, name_of
+from .problem import WorldSettings, env_name
+
+STEPS_PER_REPORT = 5_000
+
+
+class JudgeSettings(WorldSettings):
+    steps: int = Field(default=60_000, ge=1, le=1_000_000)
+    """About how many the batch holds."""
+    explore_from: str | None = None
+    """A run whose encoder, and policy if it has one, lead the walks to later tasks."""
+
+
+def judge(
+    env: str | EnvFactory | None,
+    expert: Expert | str,
+    *,
+    out: str | PathLike[str],
+    explore_from: str | PathLike[str] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    config: Config = None,
+) -> Path:
+    """Add one batch to the folder `out`, and give that folder. `train` takes it as an expert.
+
+    Each call walks anew, also under the same seed, so that rounds add up.
+    """
+    flags = {"env": env_name(env), "steps": steps, "seed": seed}
+    settings = JudgeSettings.resolve(
+        config, flags | {"explore_from": explore_from and fspath(explore_from)}
+    )
+    source = EnvSource.of(env or settings.env, settings.env_options, settings.max_episode_steps)
+    folder, name = Path(out), name_of(expert)
+    if isinstance(expert, str):
+        check_module_name(expert)
+    if folder.exists() and not folder.is_dir():
+        raise WayfoldError(f"{folder} is a file. Give --out a folder.")
+    guide = read_agent(settings.explore_from) if settings.explore_from else None
+
+    with source.make() as world:
+        spaces = world.observation_space, world.action_space
+        earlier = (
+            [len(one.groups) for _, one in read_batches(folder, spaces)] if folder.exists() else []
+        )
+        if sum(earlier) + settings.steps > MAX_STEPS:
+            raise WayfoldError(
+                f"{folder} would hold over {MAX_STEPS:,} steps. Choose another --out."
+            )
+        if guide:
+            guide.encoder.check_spaces(*spaces)
+        rng = np.random.default_rng([settings.seed, len(earlier), *name.encode()])
+        try:
+            desk = Desk(find_expert(expert), world, rng)
+            walks = desk.follow(guide) if guide else []
+            while (done := sum(walk.steps + 1 for walk in walks)) < settings.steps:
+                report_progress("Steps judged", done, settings.steps)
+                walks += desk.collect(min(STEPS_PER_REPORT, settings.steps - done), explore=True)
+            batch = desk.judge(walks)
+        except WayfoldError as error:
+            raise WayfoldError(f"Expert {name}: {error}") from None
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = add_batch(folder, batch, name, desk.layouts)
+    except OSError as error:
+        raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change --out.") from None
+    judged = int((batch.groups != UNJUDGED).sum())
+    log.info("Wrote %s: %s judged steps in %d groups.", path, f"{judged:,}", batch.group_count)
+    if batch.group_count < 2:
+        log.warning("The batch has a single group or none. Check the expert, or raise --steps.")
+    return folder
