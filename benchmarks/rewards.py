@@ -14,6 +14,7 @@ import numpy as np
 import zoo
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
+from tabling import print_figures
 
 import wayfold
 from wayfold.distributed.runtime import ray_running
@@ -107,8 +108,4 @@ if __name__ == "__main__":
                 )
                 for seed in range(arguments.seeds)
             ]
-            print(name, arguments.trainer)
-            for figure in rows[0]:
-                values = [row[figure] for row in rows]
-                each = " ".join(f"{value:.5g}" for value in values)
-                print(f"  {figure}: median {np.median(values):.5g} of {each}", flush=True)
+            print_figures(f"{name} {arguments.trainer}", rows)

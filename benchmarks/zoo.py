@@ -48,31 +48,8 @@ def noisy():
     return Noisy(TimeLimit(Grid(reward="sparse"), 100))
 
 
-class Arena(gym.Env):
-    """Touch four discs in turn, with continuous positions and noisy moves."""
-
-    DISCS = np.array([(0.2, 0.2), (0.8, 0.8), (0.2, 0.8), (0.8, 0.2)])
-    MOVES = 0.1 * np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
-    observation_space = spaces.Box(0, 1, (2,))
-
-    def __init__(self):
-        self.action_space = spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.position, self.task = self.np_random.random(2), 0
-        return np.float32(self.position), {"task": self.task}
-
-    def step(self, action):
-        moved = self.position + self.MOVES[action] + self.np_random.normal(0, 0.01, 2)
-        self.position = moved.clip(0, 1)
-        touched = np.linalg.norm(self.position - self.DISCS[self.task]) < 0.15
-        self.task = (self.task + int(touched)) % len(self.DISCS)
-        return np.float32(self.position), float(touched), False, False, {"task": self.task}
-
-
 def arena():
-    return TimeLimit(Arena(), 150)
+    return gym.make("wayfold/Arena-v0")
 
 
 class Buttons(gym.Env):
@@ -132,41 +109,8 @@ def t_maze():
     return TimeLimit(TMaze(), 60)
 
 
-class Office(gym.Env):
-    """Office World's third task (Toro Icarte, Klassen, Valenzano and McIlraith, ICML 2018).
-
-    Fetch coffee and mail in either order, then reach the office. A plant ends the episode.
-    """
-
-    PLANTS = frozenset({(4, 1), (7, 1), (4, 7), (7, 7), (1, 4), (10, 4)})
-    observation_space = spaces.MultiDiscrete([12, 9])
-
-    def __init__(self):
-        self.action_space = spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cell, self.task = (2, 1), 0
-        return np.array(self.cell), {"task": self.task}
-
-    def step(self, action):
-        (x, y), (right, up) = self.cell, [(0, 1), (1, 0), (0, -1), (-1, 0)][action]
-        to_x, to_y = x + right, y + up
-        doors = (1, 4, 7, 10) if min(y, to_y) == 5 else (1, 10)
-        same_room = (x // 3, y // 3) == (to_x // 3, to_y // 3)
-        if 0 <= to_x < 12 and 0 <= to_y < 9 and (same_room or (x in doors if up else y in (1, 7))):
-            self.cell = to_x, to_y
-        self.task |= (self.cell in [(3, 6), (8, 2)]) + 2 * (self.cell == (7, 4))
-        done = self.task == 3 and self.cell == (4, 4)
-        ended = done or self.cell in self.PLANTS
-        return np.array(self.cell), float(done), ended, False, {"task": self.task}
-
-    def optimal_return(self, horizon):
-        return 1.0
-
-
 def office():
-    return TimeLimit(Office(), 1_000)
+    return gym.make("wayfold/Office3-v0")
 
 
 def noisy_courier():

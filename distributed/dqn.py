@@ -24,6 +24,7 @@ from ..algorithms.control.counterfactuals import Counterfactuals
 from ..algorithms.control.explorer import ENVS, Explorer, Settle, View
 from ..algorithms.control.q_policy import QPolicy
 from ..algorithms.control.replay import Replay, Steps
+from ..algorithms.control.routes import Route
 from ..algorithms.control.settings import DqnSettings
 
 STEPS_PER_ITERATION = 512
@@ -59,11 +60,12 @@ class RingDQN(DQN):
         recurrent: bool,
         settle: Settle | None = None,
         task_columns: int = 0,
+        tour: Sequence[Route] = (),
     ) -> None:
         self._envs, self._settle = envs, settle
         self.counterfactuals = Counterfactuals(task_columns)
         self.memory_size = 2 * LSTM_SIZE if recurrent else 0
-        self.explorer = Explorer(envs, self.memory_size, rng)
+        self.explorer = Explorer(envs, self.memory_size, rng, tour)
         self.steps = self._updates = 0
         self._settings, self._rng, self._first_action = settings, rng, envs[0].action_space.start
         self._replay: Replay | None = None

@@ -1,6 +1,6 @@
 """Training DQN on a view of an environment, and keeping its best evaluated policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..algorithms.control.evaluation import Evaluation, Learned, Plateau, evaluate
 from ..algorithms.control.explorer import ENVS, Settle, View
-from ..algorithms.control.routes import new_seed
+from ..algorithms.control.routes import Route, new_seed
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.seeding import repeatable_torch
 from .dqn import RingDQN
@@ -32,6 +32,8 @@ class PolicyLearning:
     settle: Settle | None = None
     task_columns: int = 0
     """How many of a view's last columns are a code for its task. 0 forgoes counterfactuals."""
+    tour: Sequence[Route] = ()
+    """Walks to take first."""
 
     def run(self, on_evaluation: Callable[[int, float], None] = lambda *_: None) -> Learned:
         with repeatable_torch(self.seed), ExitStack() as stack:
@@ -49,6 +51,7 @@ class PolicyLearning:
                 recurrent=self.recurrent,
                 settle=self.settle,
                 task_columns=self.task_columns,
+                tour=self.tour,
             )
             stack.callback(dqn.stop)
 

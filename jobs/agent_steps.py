@@ -31,6 +31,10 @@ class Encoding:
     """The batch with the most groups, for figure 1."""
     machines: list[TaskMachine]
 
+    def warn(self, warning: str) -> None:
+        self.figures["warnings"].append(warning)
+        log.warning("%s", warning)
+
 
 def convene(problem: Problem[Any]) -> AbstractContextManager[Panel]:
     # A reused encoder must not be tested on the very walks that trained it under this seed.
@@ -64,12 +68,17 @@ def encode(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
             kept=encoder,
             guide=panel.guide,
         )
+    return assess(problem, run, encoder, seen, hold_out(problem, panel))
+
+
+def hold_out(problem: Problem[Any], panel: Panel) -> dict[str, SimilarityBatch]:
+    settings = problem.settings
     held_out = panel.ask(settings.learner.held_out_steps, explore=False)
     # Where random walks never leave an expert's first task, exploring ones test it instead.
     if stuck := [name for name, batch in held_out.items() if batch.group_count < 2]:
         explored = panel.ask(settings.learner.batch_steps)
         held_out |= {name: explored[name] for name in stuck}
-    return assess(problem, run, encoder, seen, held_out | problem.roster.held_out)
+    return held_out | problem.roster.held_out
 
 
 def assess(

@@ -1,20 +1,26 @@
 """What `train` and `compare` share: an environment, its experts, and their settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike, fspath
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import tomli_w
 from gymnasium import spaces
 from pydantic import Field, field_validator
 
+from ..algorithms.control.explorer import Settle
 from ..algorithms.control.settings import DqnSettings
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.settings import LearnerSettings, TrainerName
+from ..algorithms.experts.reward import Claim
 from ..algorithms.layout import Layout
 from ..envs import REFERENCE_GRID
+from ..envs.ledger import Ledger, settle
 from ..envs.source import MAX_EPISODE_STEPS, EnvFactory, EnvSource, factory_name
+from ..envs.wrapper import TaskAwareObservation
 from ..errors import WayfoldError
 from ..settings import Config, Settings
 from ..storage.agent_files import read_encoder
@@ -93,6 +99,15 @@ class Problem(Generic[JobSettings]):
 
     def paying_block(self, encoder: Encoder) -> int | None:
         return None if self.payer is None else encoder.block_of(self.payer)
+
+    def view(self, encoder: Encoder) -> TaskAwareObservation:
+        """A copy of the environment as a policy sees it."""
+        env = self.source.make()
+        return TaskAwareObservation(Ledger(env) if self.payer else env, encoder, binned=True)
+
+    def settling(self, pay: Callable[[str, list[Claim]], list[np.ndarray]]) -> Settle | None:
+        """How such views get their rewards, if an expert pays."""
+        return partial(settle, partial(pay, self.payer)) if self.payer else None
 
     def require_discrete_actions(self) -> None:
         if not isinstance(self.spaces[1], spaces.Discrete):

@@ -11,7 +11,7 @@ from ..errors import WayfoldError
 from ..settings import Config
 from ..storage.run_folder import FinishedRun, new_run
 from .agent_steps import convene, encode, finish
-from .dqn_steps import learn_dqn
+from .dqn_steps import encode_and_learn
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_summary
 from .plan_steps import encode_and_plan
@@ -61,12 +61,11 @@ def train(
                 f"The expert {problem.payer} judges tasks and holds no reward. Give --reward-of "
                 "one that was made with Expert.from_reward, or leave it out."
             )
-        if kind == "plan":
-            encoding, played = encode_and_plan(problem, run, panel, optimum)
+        if kind == "none":
+            encoding, played = encode(problem, run, panel), dict[str, Any]()
         else:
-            encoding = encode(problem, run, panel)
-            panel.dismiss(but=problem.payer)
-            played = learn_dqn(problem, run, panel, encoding, optimum) if kind == "dqn" else {}
+            steps = encode_and_plan if kind == "plan" else encode_and_learn
+            encoding, played = steps(problem, run, panel, optimum)
         chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
         return finish(run, encoding, encoding.figures | chosen | played)
 

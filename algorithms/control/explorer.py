@@ -38,15 +38,25 @@ Settle = Callable[[Sequence[View]], list[np.ndarray]]
 
 
 class Explorer:
-    """Half of the environments play epsilon-greedily, and the others scout."""
+    """Half of the environments play epsilon-greedily, and the others scout.
 
-    def __init__(self, envs: Sequence[View], memory_size: int, rng: np.random.Generator) -> None:
+    Before that, they share out the walks of the `tour`.
+    """
+
+    def __init__(
+        self,
+        envs: Sequence[View],
+        memory_size: int,
+        rng: np.random.Generator,
+        tour: Sequence[Route] = (),
+    ) -> None:
+        untaken = sorted(tour, key=lambda route: len(route.actions))
         self.routes = Routes()
         tries = LeastTried(int(envs[0].action_space.n), rng)
         pairs = zip(envs, EPSILONS, strict=False)
         self._walkers: list[_Walker] = [
-            *(_Player(env, self.routes, rng, epsilon) for env, epsilon in pairs),
-            *(_Scout(env, self.routes, rng, tries) for env in envs[len(EPSILONS) :]),
+            *(_Player(env, self.routes, untaken, rng, epsilon) for env, epsilon in pairs),
+            *(_Scout(env, self.routes, untaken, rng, tries) for env in envs[len(EPSILONS) :]),
         ]
         self._memories = np.zeros((len(envs), memory_size), dtype=np.float32)
 
@@ -65,8 +75,10 @@ class _Walker(ABC):
 
     returning_share: float
 
-    def __init__(self, env: View, routes: Routes, rng: np.random.Generator) -> None:
-        self._env, self._routes, self._rng = env, routes, rng
+    def __init__(
+        self, env: View, routes: Routes, tour: list[Route], rng: np.random.Generator
+    ) -> None:
+        self._env, self._routes, self._tour, self._rng = env, routes, tour, rng
         self._first_action = int(env.action_space.start)
         self._restart()
 
@@ -85,7 +97,8 @@ class _Walker(ABC):
         self._actions.append(action)
         self.rows.append(row)
         self._tasks.append(self._env.task)
-        ended = terminated or truncated or self.gives_up()
+        is_toured = self._is_touring and time + 1 == len(self._route.actions)
+        ended = terminated or truncated or is_toured or self.gives_up()
         step = self.rows[-2], action, reward, row, terminated, ended, *self._tasks[-2:]
         if ended:
             self._routes.add(Route(self._route.seed, self._actions), self._tasks, self.rows)
@@ -93,8 +106,13 @@ class _Walker(ABC):
         return step
 
     def _restart(self) -> None:
-        returning = len(self._routes) > 0 and self._rng.random() < self.returning_share
-        self._route = self._routes.draw(self._rng) if returning else Route(new_seed(self._rng))
+        self._is_touring = bool(self._tour)
+        if self._tour:
+            self._route = self._tour.pop()
+        elif len(self._routes) > 0 and self._rng.random() < self.returning_share:
+            self._route = self._routes.draw(self._rng)
+        else:
+            self._route = Route(new_seed(self._rng))
         self._actions: list[int] = []
         self.rows = [self._env.reset(seed=self._route.seed)[0]]
         self._tasks = [self._env.task]
@@ -103,8 +121,10 @@ class _Walker(ABC):
 class _Player(_Walker):
     returning_share = 0.3
 
-    def __init__(self, env: View, routes: Routes, rng: np.random.Generator, epsilon: float) -> None:
-        super().__init__(env, routes, rng)
+    def __init__(
+        self, env: View, routes: Routes, tour: list[Route], rng: np.random.Generator, epsilon: float
+    ) -> None:
+        super().__init__(env, routes, tour, rng)
         self._epsilon = epsilon
 
     def choose(self, best: int) -> int:
@@ -118,9 +138,14 @@ class _Scout(_Walker):
     returning_share = 0.9
 
     def __init__(
-        self, env: View, routes: Routes, rng: np.random.Generator, tries: LeastTried
+        self,
+        env: View,
+        routes: Routes,
+        tour: list[Route],
+        rng: np.random.Generator,
+        tries: LeastTried,
     ) -> None:
-        super().__init__(env, routes, rng)
+        super().__init__(env, routes, tour, rng)
         self._tries = tries
 
     def choose(self, best: int) -> int:

@@ -16,6 +16,8 @@ from .settings import PlanSettings
 RESETS_PER_START = 8
 """Resets in a row with nothing to try, for each known start, after which none is expected."""
 MAX_FRUITLESS_STEPS = 2_000
+BRIEF_STEPS, BRIEF_PLACES = 20_000, 1_000
+_LEAST_NEW = 0.9
 _OPENING_STEPS, _TEST_WALK_STEPS = 60, 200
 _ROUNDS_PER_DOUBLING = 8
 _STEPS_IN_SHORT_ROUNDS = 4_000
@@ -24,8 +26,15 @@ _STEPS_IN_SHORT_ROUNDS = 4_000
 
 class Survey:
     def __init__(
-        self, env: gym.Env[Any, Any], horizon: int, settings: PlanSettings, rng: np.random.Generator
+        self,
+        env: gym.Env[Any, Any],
+        horizon: int,
+        settings: PlanSettings,
+        rng: np.random.Generator,
+        *,
+        brief: bool = False,
     ) -> None:
+        """A `brief` survey is given up on an environment that is random, continuous or large."""
         assert isinstance(env.action_space, gym.spaces.Discrete)
         self.first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
         self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
@@ -35,6 +44,8 @@ class Survey:
         """Taken in the environment, so not those that were recalled."""
         self.is_random = False
         self._env, self._horizon, self._settings, self._rng = env, horizon, settings, rng
+        self.max_steps = min(settings.max_steps, BRIEF_STEPS) if brief else settings.max_steps
+        self._brief = brief
         self._starts: set[int] = set()
         self._fruitless = 0
 
@@ -45,10 +56,34 @@ class Survey:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.steps >= self._settings.max_steps
+        return self.steps >= self.max_steps
+
+    @property
+    def is_given_up(self) -> bool:
+        is_large = self.is_cut_short or len(self.atlas.rows) > BRIEF_PLACES
+        return self._brief and (self.is_random or is_large)
+
+    def begin(self) -> None:
+        """Walk until observations repeat, before any expert is troubled with them."""
+        while len(self.atlas.rows) >= _LEAST_NEW * sum(
+            map(len, self.atlas.trails)
+        ) and self.explore([]):
+            pass
 
     def recall(self, walks: Sequence[Walk]) -> None:
-        """Take in walks from an earlier survey of the same environment."""
+        """Take in an earlier survey's walks, if one of them still plays out as it did.
+
+        The environment's code may have changed, or hand out other types than those of its space.
+        """
+        if not walks:
+            return
+        stored = sorted(walks, key=lambda walk: walk.steps)[len(walks) * 3 // 4]
+        again = Walk.begin(self._env, stored.seed)
+        while not again.ended and again.steps < stored.steps:
+            again.step(self._env, stored.episode.actions[again.steps])
+        self.steps += again.steps
+        if repr(again.episode.observations) != repr(stored.episode.observations):
+            return
         for walk in walks:
             first, *later = map(self.atlas.place, walk.rows(self.layouts)[0])
             self._keep(walk, first)
@@ -68,11 +103,14 @@ class Survey:
             noisy=noisy,
         )
         self.is_random = frontier.is_random or noisy
+        if self.is_given_up:
+            return []
         known, idle, done = len(self.walks), 0, set()
         share = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else _ROUNDS_PER_DOUBLING
-        until = min(self.steps + self.steps // share + 1, self._settings.max_steps)
+        until = min(self.steps + self.steps // share + 1, self.max_steps)
         while (
             self.steps < until
+            and not self.is_given_up
             and idle <= RESETS_PER_START * len(self._starts)
             and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
         ):
@@ -115,7 +153,7 @@ class Survey:
         self.atlas.begin(start)
 
     def _walk(self, walk: Walk, frontier: Frontier, node: Node, route: dict[Node, int]) -> None:
-        while route and self.steps < self._settings.max_steps:
+        while route and not (self.is_cut_short or self.is_given_up):
             action = route.pop(node)
             self._fruitless = 0 if frontier.is_wanted(node, action) else self._fruitless + 1
             walk.step(self._env, self.first_action + action)

@@ -1,4 +1,4 @@
-"""The two loops of `--policy plan`: survey until the experts' machines are known, then plan."""
+"""What a survey is for: the experts' machines, a plan, and a tour that starts DQN off."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,7 +12,7 @@ from ..pooling.teams import History, read_machines
 from .atlas import RESET, Machine
 from .outcomes import Outcomes
 from .planning import best_actions
-from .settings import PlanSettings
+from .routes import Route
 from .survey import Survey
 from .table_policy import TablePolicy
 
@@ -21,15 +21,13 @@ JudgeAll = Callable[[Sequence[Walk]], Mapping[str, SimilarityBatch]]
 Pay = Callable[[Sequence[Walk]], list[np.ndarray]]
 
 
-def survey_tasks(
-    survey: Survey, judge: JudgeAll, settings: PlanSettings
-) -> tuple[History, bool] | None:
+def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None:
     """Batches that show every task at every place, and whether the tasks depend on the action.
 
-    None if an expert skips steps or contradicts itself, since one look at a step is then too few.
+    None if the survey is given up, or if an expert skips steps or contradicts itself.
     """
-    new = survey.walks[:] or survey.explore([])
-    while new:
+    new = survey.walks[:]
+    while new and not survey.is_given_up:
         history = [*judge(new).items()]
         if any((batch.groups == UNJUDGED).any() for _, batch in history):
             return None
@@ -41,17 +39,25 @@ def survey_tasks(
         else:
             return None
         tasks = sum(len(reading.table) - 1 for reading in readings)
-        report_progress("Survey steps", survey.steps, settings.max_steps, f"{tasks} tasks")
+        report_progress("Survey steps", survey.steps, survey.max_steps, f"{tasks} tasks")
         new = survey.explore([Machine(reading.table.tolist(), by_action) for reading in readings])
-    return history, by_action
+    return None if survey.is_given_up else (history, by_action)
+
+
+def tour(survey: Survey, encoder: Encoder) -> list[Route]:
+    """Walks that try every move, and enter every place under every task. None if given up."""
+    while not survey.is_given_up and survey.explore([_machine(encoder, survey)[0]]):
+        pass
+    trails = [] if survey.is_given_up else zip(survey.walks, survey.atlas.trails, strict=True)
+    return [Route(walk.seed, [action for action, _ in trail[1:]]) for walk, trail in trails]
 
 
 def plan(
-    survey: Survey, encoder: Encoder, block: int | None, pay: Pay, settings: PlanSettings
+    survey: Survey, encoder: Encoder, block: int | None, pay: Pay, gamma: float
 ) -> TablePolicy:
     """Survey on until the pay is known too. `block` holds the paying tasks, if that is known."""
     paid: list[np.ndarray] = []
-    new = survey.walks[:] or survey.explore([])
+    new = survey.walks[:]
     while new:
         paid += pay(new)
         rewards = np.concatenate(paid)
@@ -62,14 +68,14 @@ def plan(
             outcomes = Outcomes(survey.atlas.moves(machine), rewards)
             if outcomes.follow_arrival:
                 break
-        report_progress("Survey steps", survey.steps, settings.max_steps, "finding the pay")
+        report_progress("Survey steps", survey.steps, survey.max_steps, "finding the pay")
         endings = Outcomes(outcomes.moves, outcomes.moves.terminated)
         is_plain = outcomes.follow_arrival and endings.follow_arrival
         new = survey.explore([machine], thorough=not is_plain, noisy=outcomes.are_random)
         if not new and np.ptp(rewards) == 0:
             new = survey.explore([machine], thorough=True)
 
-    actions = best_actions(survey.atlas, machine, rewards, survey.action_count, settings.gamma)
+    actions = best_actions(survey.atlas, machine, rewards, survey.action_count, gamma)
     places = encoder.inputs.observation.features(np.array(survey.atlas.rows))
     columns = np.concatenate([np.r_[encoder.slices[at][1]] for at in blocks]) + places.shape[1]
     return TablePolicy(places, embeddings[1:], columns, actions[1:], survey.first_action)

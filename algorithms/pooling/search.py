@@ -11,6 +11,7 @@ MAX_STATES = 32
 MAX_WORK = 6e9
 """Steps that one search may run its candidates over. It then keeps the best so far."""
 _SUSPECTS = 12
+_MOST_GUARDED = 16
 _LEAST_SUSPICION = 2.0
 
 
@@ -92,7 +93,9 @@ def _revisions(table: np.ndarray) -> Iterator[np.ndarray]:
 def _guards(table: np.ndarray) -> Iterator[np.ndarray]:
     """A switch waits for another symbol. So a task is found that every expert merges away."""
     switches, new = _switches(table), len(table)
-    for state in range(1, new if new <= MAX_STATES else 0):
+    if new > MAX_STATES or switches.sum() > _MOST_GUARDED:
+        return
+    for state in range(1, new):
         armed = np.vstack([table, np.where(switches[state], table[state], new)])
         for symbol in np.flatnonzero(switches[state]).tolist():
             waiting = _with(armed, state, symbol, state)

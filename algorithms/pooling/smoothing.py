@@ -1,5 +1,7 @@
 """Each step's state where symbols only roughly mark the switches, so groups must time them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..compiled import kernel
@@ -7,7 +9,8 @@ from ..experts.batch import UNJUDGED
 from .evidence import Evidence
 from .folding import START
 
-_PASSES = 4
+_PASSES = 5
+_LEAST_APART = 0.1
 _STRAY = 1e-6
 """The weight of a switch that the machine does not have at any symbol."""
 
@@ -18,18 +21,21 @@ def smoothed_states(evidence: Evidence, table: np.ndarray) -> np.ndarray:
     A step whose own group disagrees is UNJUDGED, since that may shift a switch by a step.
     """
     count, symbols = table.shape
-    possible = np.full((count, count), _STRAY)
-    possible[np.arange(count)[:, None], table] = 1
-    possible[:, START] = 0
+    switches = np.stack([np.indices(table.shape)[0].ravel(), table.ravel()])
     states = evidence.states(table)
-    for _ in range(_PASSES):
+    for done in range(_PASSES):
+        if done:
+            twin = _twins(_shown(evidence, states, count), evidence.edges)
+            states, switches = twin[states], twin[switches]
+        possible = np.full((count, count), _STRAY)
+        possible[*switches] = 1
+        possible[:, np.bincount(states, minlength=count) == 0] = 0
         previous = np.where(evidence.resets, START, np.roll(states, 1))
         moves = np.zeros((symbols, count, count))
         np.add.at(moves, (evidence.symbols, previous, states), 1)
         moves += possible * (0.002 * moves.sum(axis=2, keepdims=True) + 0.05)
-        shown = np.zeros((evidence.edges[-1] + 1, count))
-        np.add.at(shown, (evidence.columns, states), 1)
-        for first, end in zip(evidence.edges, evidence.edges[1:], strict=False):
+        shown = _shown(evidence, states, count)
+        for first, end in pairwise(evidence.edges):
             # Sharpened, or states that the rough run has blurred would stay so.
             shown[first:end] = _shares(_shares(shown[first:end] + 1e-3, 0) ** 1.5 + 1e-4, 0)
         shown[UNJUDGED] = 1
@@ -38,6 +44,26 @@ def smoothed_states(evidence: Evidence, table: np.ndarray) -> np.ndarray:
             log_moves, np.log(shown), evidence.symbols, evidence.resets, evidence.columns
         )
     return np.where(shown[evidence.columns, states] > 0.5, states, UNJUDGED)
+
+
+def _shown(evidence: Evidence, states: np.ndarray, count: int) -> np.ndarray:
+    """(columns + 1, states): how often they came together. The last row is for unjudged steps."""
+    counts = np.zeros((evidence.edges[-1] + 1, count))
+    np.add.at(counts, (evidence.columns, states), 1)
+    return counts
+
+
+def _twins(shown: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each state, the first that the batches seldom tell from it.
+
+    Rough symbols invite such states: they stand for a switch that has perhaps been made.
+    """
+    apart = together = np.zeros((shown.shape[1],) * 2)
+    for first, end in pairwise(edges):
+        steps, group = shown[first:end].sum(axis=0), shown[first:end].argmax(axis=0)
+        both = np.minimum.outer(steps, steps)
+        apart, together = apart + both * (group[:, None] != group), together + both
+    return ((apart < _LEAST_APART * together) | np.eye(len(apart), dtype=bool)).argmax(axis=1)
 
 
 def _shares(counts: np.ndarray, axis: int) -> np.ndarray:

@@ -1,0 +1,35 @@
+"""Running named measurements over several seeds on one Ray, and printing each figure."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from wayfold.distributed.runtime import ray_running
+
+
+def over_seeds(description, measures):
+    """Each measure takes a seed and an empty folder, and gives a dict of figures."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="+", choices=list(measures))
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+    with ray_running():
+        for name in arguments.names:
+            rows = []
+            for seed in range(arguments.seeds):
+                started = time.perf_counter()
+                with tempfile.TemporaryDirectory() as folder:
+                    row = measures[name](seed, Path(folder))
+                rows.append(row | {"seconds": time.perf_counter() - started})
+            print_figures(name, rows)
+
+
+def print_figures(title, rows):
+    print(title)
+    for figure in rows[0]:
+        values = [row[figure] for row in rows]
+        each = " ".join(f"{value:.5g}" for value in values)
+        print(f"  {figure}: median {np.median(values):.5g} of {each}", flush=True)
