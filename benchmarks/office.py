@@ -1,44 +1,49 @@
 """Office World from reward functions alone: steps to an optimal plan, and to a DQN that solves it.
 
 python benchmarks/office.py plan --seeds 10
-python benchmarks/office.py dqn --seeds 10
+python benchmarks/office.py dqn dqn_plain --seeds 10
 """
 
-import os
+import json
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
-from tabling import over_seeds
+from rewards import played
+from tabling import Tally, over_seeds
 
 import wayfold
 from wayfold.algorithms.control.atlas import Machine
 from wayfold.algorithms.control.planning import best_actions
-from wayfold.algorithms.control.settings import DqnSettings, PlanSettings
+from wayfold.algorithms.control.settings import PlanSettings
 from wayfold.algorithms.control.survey import Survey
 from wayfold.algorithms.experts.reward import Claim
-from wayfold.distributed.policy_learning import PolicyLearning
 from wayfold.envs import experts
-from wayfold.envs.office import OBJECTS, TASKS
+from wayfold.envs.office import OBJECTS, START, TASKS, office_reward
 
 OPTIMAL_STEPS = {1: 15, 2: 29, 3: 29, 4: 30}
 EXPERTS = {task: f"wayfold.envs.experts:office{task}" for task in TASKS}
 DQN_STEPS = 100_000
 
 
-class Counted(gym.Wrapper):
-    """Adds a byte to a file at each step, in whichever process it runs."""
+def counted(name, tally):
+    return gym.wrappers.TransformReward(gym.make(name), tally.counting(float))
 
-    def __init__(self, name, tally):
-        super().__init__(gym.make(name))
-        self.tally = os.open(tally, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
-    def step(self, action):
-        os.write(self.tally, b".")
-        return self.env.step(action)
-
-    def close(self):
-        os.close(self.tally)
+def is_exact(agent, task):
+    """Whether its tasks match the true stages one to one, at every cell under every stage."""
+    stages, env = [*TASKS[task], {}], gym.make(f"wayfold/Office{task}-v0").unwrapped
+    paths, pairs = {(0, START): []}, set()
+    for path in (queue := [*paths.values()]):
+        for action in range(4):
+            observations = [env.reset()[0]]
+            for step in [*path, action]:
+                observation, _, ended, _, info = env.step(step)
+                observations.append(observation)
+            pairs.add((info["task"], agent.tasks(observations)[-1]))
+            if not ended and (node := (info["task"], tuple(observation))) not in paths:
+                queue.append(paths.setdefault(node, [*path, action]))
+    return len(pairs) == len(dict(pairs)) == len({found for _, found in pairs}) == len(stages)
 
 
 def is_optimal(act, task):
@@ -86,13 +91,15 @@ def given_true_machines(seed):
 def plan(seed, folder):
     row, optimal = {}, 0
     train = partial(wayfold.train, policy="plan", seed=seed)
-    for task, expert in EXPERTS.items():
-        tally = folder / f"tally{task}"
+    for task in TASKS:
+        steps, calls = Tally(folder / f"steps{task}"), Tally(folder / f"calls{task}")
+        expert = wayfold.Expert.from_reward(calls.counting(partial(office_reward, task)))
         run = train(
-            partial(Counted, f"wayfold/Office{task}-v0", tally), expert, out=folder / str(task)
+            partial(counted, f"wayfold/Office{task}-v0", steps), expert, out=folder / str(task)
         )
         row[f"task {task}: survey"] = run["policy_steps"]
-        row[f"task {task}: whole command"] = tally.stat().st_size
+        row[f"task {task}: whole command"], row[f"task {task}: calls"] = steps.total, calls.total
+        row[f"task {task}: exact"] = is_exact(wayfold.load(run), task)
         optimal += is_optimal(wayfold.load(run).act, task)
 
     first, *others = TASKS
@@ -109,35 +116,20 @@ def plan(seed, folder):
     }
 
 
-class Solved(Exception):
-    pass
-
-
-def dqn(seed, folder, counterfactuals=True):
-    """The training of `wayfold train`, stopped at the first evaluation that solves the task."""
-    make = partial(Counted, "wayfold/Office3-v0", folder / "tally")
-    run = wayfold.train(make, EXPERTS[3], policy="none", seed=seed, out=folder / "encoder")
-    encoder = wayfold.load(run).encoder
-
-    def stop_if_solved(steps, mean):
-        if mean == 1:
-            raise Solved(steps)
-
-    learning = PolicyLearning(
-        lambda: wayfold.TaskAwareObservation(gym.make("wayfold/Office3-v0"), encoder, binned=True),
-        DqnSettings(max_steps=DQN_STEPS),
-        seed,
-        task_columns=encoder.dimension * counterfactuals,
-    )
-    try:
-        learning.run(stop_if_solved)
-        steps = np.inf
-    except Solved as solved:
-        (steps,) = solved.args
-    return {"expert's steps": (folder / "tally").stat().st_size, "DQN's steps": steps}
+def dqn(seed, folder, settings=None):
+    config = {"dqn": {"max_steps": DQN_STEPS, **(settings or {})}}
+    run = wayfold.train("wayfold/Office3-v0", EXPERTS[3], seed=seed, config=config, out=folder)
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    solving = [row["steps"] for row in rows if row["stage"] == "policy" and row["return"] == 1]
+    return {
+        "survey": run["survey_steps"],
+        "DQN's steps until solved": min(solving, default=np.inf),
+        "return": played(wayfold.load(run), gym.make("wayfold/Office3-v0"), episodes=1)["return"],
+    }
 
 
 if __name__ == "__main__":
-    over_seeds(
-        __doc__, {"plan": plan, "dqn": dqn, "dqn_plain": partial(dqn, counterfactuals=False)}
-    )
+    # A short patience only ends the training sooner after it has solved the task.
+    quick = partial(dqn, settings={"patience": 1})
+    plain = partial(dqn, settings={"patience": 1, "counterfactuals": False})
+    over_seeds(__doc__, {"plan": plan, "dqn": quick, "dqn_plain": plain})

@@ -10,6 +10,27 @@ import numpy as np
 from wayfold.distributed.runtime import ray_running
 
 
+class Tally:
+    """Counts calls in any process, as the bytes of a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    @property
+    def total(self):
+        return self.path.stat().st_size
+
+    def counting(self, function):
+        path = self.path
+
+        def counted(argument):
+            with path.open("ab") as file:
+                file.write(b".")
+            return function(argument)
+
+        return counted
+
+
 def over_seeds(description, measures):
     """Each measure takes a seed and an empty folder, and gives a dict of figures."""
     parser = argparse.ArgumentParser(description=description)

@@ -22,7 +22,6 @@ def encode_and_learn(
 
     settings = problem.settings
     with surveying(problem, panel, brief=True) as survey:
-        survey.begin()
         encoding = encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
         panel.dismiss(but=problem.payer)
         # The other experts' tasks do not bear on this reward, and would only multiply the states.

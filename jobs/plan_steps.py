@@ -40,8 +40,6 @@ def encode_and_plan(
         return panel.judge(walks, adding=False)
 
     with surveying(problem, panel, brief=False) as survey:
-        recalled = sum(walk.steps for walk in survey.walks)
-        survey.begin()
         encoding = encode_by_survey(problem, run, panel, survey, hold_out)
         encoder = encoding.encoder
         policy = plan(survey, encoder, problem.paying_block(encoder), pay, settings.plan.gamma)
@@ -62,5 +60,5 @@ def encode_and_plan(
     run.log({"stage": "plan", "steps": survey.steps, "return": test.mean})
     return encoding, played_figures(test, optimum) | {
         "policy_steps": survey.steps,
-        "recalled_steps": recalled,
+        "recalled_steps": survey.recalled_steps,
     }

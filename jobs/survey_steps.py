@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from ..algorithms.control.survey import Survey
 from ..algorithms.experts.batch import SimilarityBatch
 from ..distributed.panel import Panel
 from ..storage.run_folder import RunFolder
 from ..storage.walk_files import read_walks
-from .agent_steps import Encoding, assess, encode
+from .agent_steps import Encoding, assess, encode, hold_out
 from .problem import Problem
 
 LEAST_PREDICTED = 0.995
@@ -30,7 +31,16 @@ def surveying(problem: Problem[Any], panel: Panel, *, brief: bool) -> Iterator[S
         # Stored walks have no `info` and no pay, so they serve only experts that hold a reward.
         if problem.reused and problem.payer and all(panel.holds_reward().values()):
             survey.recall(read_walks(settings.encoder, world_name(problem), *problem.spaces))
+        survey.begin()
         yield survey
+
+
+def encode_alone(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
+    """For `--policy none`."""
+    if not isinstance(problem.spaces[1], Discrete):
+        return encode(problem, run, panel)
+    with surveying(problem, panel, brief=True) as survey:
+        return encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
 
 
 def world_name(problem: Problem[Any]) -> str:
@@ -43,7 +53,7 @@ def encode_by_survey(
     run: RunFolder,
     panel: Panel,
     survey: Survey,
-    hold_out: Callable[[], Mapping[str, SimilarityBatch]],
+    held_back: Callable[[], Mapping[str, SimilarityBatch]],
 ) -> Encoding:
     """Where one look at each step is too few, the experts take walks of their own instead."""
     from ..algorithms.control.surveying import survey_tasks
@@ -52,7 +62,7 @@ def encode_by_survey(
 
     settings = problem.settings
     if problem.reused and not problem.learns:
-        return assess(problem, run, problem.reused, [], hold_out())
+        return assess(problem, run, problem.reused, [], held_back())
     is_live = settings.trainer == "match" and not problem.roster.stored
     if is_live and (found := survey_tasks(survey, partial(panel.judge, adding=True))):
         history, by_action = found
@@ -64,7 +74,7 @@ def encode_by_survey(
             record=lambda row: run.log({"stage": "encoder", **row}),
             kept=problem.reused,
         )
-        held_out = hold_out() if encoder else {}
+        held_out = held_back() if encoder else {}
         telling = [batch for batch in held_out.values() if batch.group_count > 1]
         if encoder and all(
             batch_agreement(encoder, one).predicted >= LEAST_PREDICTED for one in telling

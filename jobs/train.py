@@ -10,12 +10,13 @@ from ..envs.source import EnvFactory
 from ..errors import WayfoldError
 from ..settings import Config
 from ..storage.run_folder import FinishedRun, new_run
-from .agent_steps import convene, encode, finish
+from .agent_steps import convene, finish
 from .dqn_steps import encode_and_learn
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_summary
 from .plan_steps import encode_and_plan
 from .problem import ProblemSettings, pose
+from .survey_steps import encode_alone
 
 
 class TrainSettings(ProblemSettings):
@@ -62,7 +63,7 @@ def train(
                 "one that was made with Expert.from_reward, or leave it out."
             )
         if kind == "none":
-            encoding, played = encode(problem, run, panel), dict[str, Any]()
+            encoding, played = encode_alone(problem, run, panel), dict[str, Any]()
         else:
             steps = encode_and_plan if kind == "plan" else encode_and_learn
             encoding, played = steps(problem, run, panel, optimum)

@@ -42,6 +42,7 @@ class Survey:
         self.walks: list[Walk] = []
         self.steps = 0
         """Taken in the environment, so not those that were recalled."""
+        self.recalled_steps = 0
         self.is_random = False
         self._env, self._horizon, self._settings, self._rng = env, horizon, settings, rng
         self.max_steps = min(settings.max_steps, BRIEF_STEPS) if brief else settings.max_steps
@@ -87,6 +88,7 @@ class Survey:
         for walk in walks:
             first, *later = map(self.atlas.place, walk.rows(self.layouts)[0])
             self._keep(walk, first)
+            self.recalled_steps += walk.steps
             for action, place in zip(walk.episode.actions, later, strict=True):
                 self.atlas.extend(action - self.first_action, place, terminated=walk.terminated)
 

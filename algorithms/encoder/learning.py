@@ -26,7 +26,7 @@ NUMBERS_PER_BATCH = 4_000_000
 PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
-LEAST_GAIN = 0.001
+LEAST_GAIN = 0.002
 _FLAWLESS = 1 - 1e-9
 UPDATES_PER_RECORD = 20
 TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
