@@ -16,6 +16,7 @@ import wayfold
 from wayfold.envs.grid import reference_distance
 
 GRID, TASKS = "wayfold/Grid-v0", 5
+COURIER = "wayfold/Courier-v0"
 PERFECT = "wayfold.envs.experts:numbering"
 TARGETS = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (1, 8), (7, 5)]
 LARGE = {"size": 10, "targets": TARGETS, "floats": True, "max_episode_steps": 200}
@@ -28,9 +29,8 @@ def flawed(seed, name, sees=range(TASKS), merges=None, wrong=0.0):
 
     def judge(episode):
         tasks = np.array([info["task"] for info in episode.infos])
-        tasks = (
-            tasks + (rng.random(len(tasks)) < wrong) * rng.integers(1, TASKS, len(tasks))
-        ) % TASKS
+        others = (tasks + rng.integers(1, TASKS, len(tasks))) % TASKS
+        tasks = np.where(rng.random(len(tasks)) < wrong, others, tasks)
         return [(merges or {}).get(task, task) if task in sees else None for task in tasks.tolist()]
 
     return wayfold.Expert.from_task(judge, name=name)
@@ -106,14 +106,14 @@ def offline(seed, folder):
     return row
 
 
-def offline_partial(shares, seed, folder):
+def offline_partial(env, shares, seed, folder):
     experts = [flawed(seed, str(at), sees=share) for at, share in enumerate(shares)]
     folders = [
-        wayfold.judge(GRID, one, steps=20_000, seed=seed, out=folder / one.name) for one in experts
+        wayfold.judge(env, one, steps=20_000, seed=seed, out=folder / one.name) for one in experts
     ]
-    train = partial(wayfold.train, GRID, policy="none", seed=seed)
-    alone = [accuracy(train(one, out=folder / f"run{one.name}")) for one in folders]
-    return {"best alone": max(alone), "together": accuracy(train(folders, out=folder / "all"))}
+    train = partial(wayfold.train, env, policy="none", seed=seed)
+    alone = [accuracy(train(one, out=folder / f"run{one.name}"), env) for one in folders]
+    return {"best alone": max(alone), "together": accuracy(train(folders, out=folder / "all"), env)}
 
 
 if __name__ == "__main__":
@@ -128,7 +128,7 @@ if __name__ == "__main__":
             "slip_plan": partial(trained, "Grid", {"slip": 0.1}, "plan"),
             "slip_dqn": partial(trained, "Grid", {"slip": 0.1}, "dqn"),
             "offline": offline,
-            "offline_pairs": partial(offline_partial, [(0, 1), (1, 2), (2, 3), (3, 4)]),
-            "offline_singles": partial(offline_partial, [(1,), (2,), (3,), (4,)]),
+            "offline_grid": partial(offline_partial, GRID, [(0, 1), (1, 2), (2, 3), (3, 4)]),
+            "offline_courier": partial(offline_partial, COURIER, [(0, 1), (2, 3), (4, 5), (6, 7)]),
         },
     )

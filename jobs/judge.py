@@ -84,6 +84,6 @@ def judge(
         raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change --out.") from None
     judged = int((batch.groups != UNJUDGED).sum())
     log.info("Wrote %s: %s judged steps in %d groups.", path, f"{judged:,}", batch.group_count)
-    if batch.group_count < 2:
+    if (batch.groups == batch.groups[0]).all():
         log.warning("The batch has a single group or none. Check the expert, or raise --steps.")
     return folder
