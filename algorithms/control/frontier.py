@@ -44,8 +44,12 @@ class Frontier:
         self.is_random = any(len(seen) > 1 for seen in self._own_arrivals.values())
         follows_task = not self.is_random and any(len(seen) > 1 for seen in self._arrivals.values())
         self._thorough = thorough or follows_task or any(one.by_action for one in machines)
-        self._needed = samples if self.is_random else 1
+        self._samples, self._needed = samples, samples if self.is_random else 1
         self._needed_per_task = max(1, samples // 4) if self.is_random or noisy else 1
+
+    def doubt(self) -> None:
+        """Want each move as often as if it were random."""
+        self._needed = self._samples
 
     def start(self, place: int) -> Node:
         return self._after(((START,) * len(self._machines), place), RESET, place)

@@ -15,6 +15,7 @@ from .settings import PlanSettings
 
 RESETS_PER_START = 8
 """Resets in a row with nothing to try, for each known start, after which none is expected."""
+LEAST_STEPS = 400
 MAX_FRUITLESS_STEPS = 2_000
 BRIEF_STEPS, BRIEF_PLACES = 20_000, 1_000
 _LEAST_NEW = 0.9
@@ -96,6 +97,7 @@ class Survey:
         self, machines: Sequence[Machine], *, thorough: bool = False, noisy: bool = False
     ) -> list[Walk]:
         """One more round of walks, or none if the survey is complete under these machines."""
+        known = len(self.walks)
         frontier = Frontier(
             self.atlas,
             machines,
@@ -105,29 +107,11 @@ class Survey:
             noisy=noisy,
         )
         self.is_random = frontier.is_random or noisy
-        if self.is_given_up:
-            return []
-        known, idle, done = len(self.walks), 0, set()
-        share = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else _ROUNDS_PER_DOUBLING
-        until = min(self.steps + self.steps // share + 1, self.max_steps)
-        while (
-            self.steps < until
-            and not self.is_given_up
-            and idle <= RESETS_PER_START * len(self._starts)
-            and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
-        ):
-            walk = Walk.begin(self._env, new_seed(self._rng))
-            place = self._place(walk)
-            node = frontier.start(place)
-            route = {} if node in done else frontier.route(node, self._horizon)
-            if place not in self._starts:
-                route = route or {node: 0}
-            if route:
-                self._keep(walk, place)
-                self._walk(walk, frontier, node, route)
-            else:
-                done.add(node)
-            idle = 0 if route else idle + 1
+        self._round(frontier)
+        # A few unlucky slips can make a random world look small and sure.
+        if len(self.walks) == known and self.steps + self.recalled_steps < LEAST_STEPS:
+            frontier.doubt()
+            self._round(frontier)
         return self.walks[known:]
 
     def random_walks(self, steps: int) -> list[Walk]:
@@ -148,6 +132,29 @@ class Survey:
                 walk.step(self._env, route.actions[walk.steps] if on_route else chance)
             steps -= walk.steps
         return walks
+
+    def _round(self, frontier: Frontier) -> None:
+        idle, done = 0, set()
+        share = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else _ROUNDS_PER_DOUBLING
+        until = min(self.steps + self.steps // share + 1, self.max_steps)
+        while (
+            self.steps < until
+            and not self.is_given_up
+            and idle <= RESETS_PER_START * len(self._starts)
+            and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
+        ):
+            walk = Walk.begin(self._env, new_seed(self._rng))
+            place = self._place(walk)
+            node = frontier.start(place)
+            route = {} if node in done else frontier.route(node, self._horizon)
+            if place not in self._starts:
+                route = route or {node: 0}
+            if route:
+                self._keep(walk, place)
+                self._walk(walk, frontier, node, route)
+            else:
+                done.add(node)
+            idle = 0 if route else idle + 1
 
     def _keep(self, walk: Walk, start: int) -> None:
         self.walks.append(walk)

@@ -47,12 +47,14 @@ def test_the_run_folder(sparse_run):
         "report.html",
         "encoder.safetensors",
         "policy.safetensors",
+        "machine.json",
+        "machine.dot",
     }
     assert {file.name for file in sparse_run.path.iterdir()} == {*files, "result.json"}
     assert json.loads((sparse_run.path / "result.json").read_text()) == sparse_run.figures
     assert (sparse_run["format"], sparse_run["separated"], sparse_run["warnings"]) == (1, True, [])
     assert sparse_run["policy_steps"] < 100_000
-    assert sparse_run.report.read_text().count('src="data:image/png') == 3
+    assert sparse_run.report.read_text().count('src="data:image/png') == 4
 
 
 def test_playing_needs_neither_ray_nor_torch(sparse_run):
