@@ -12,7 +12,8 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	"$(BIN)/wayfold" train --out runs/demo --overwrite
+	"$(BIN)/wayfold" train --out runs/demo --overwrite \
+		--expert wayfold.envs.experts:dense --expert wayfold.envs.experts:sparse
 	"$(BIN)/python" examples/simulate_store.py runs/store-tracks.parquet
 	"$(BIN)/wayfold" fit runs/store-tracks.parquet --cell 5 --examples --out runs/store --overwrite
 

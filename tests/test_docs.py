@@ -1,13 +1,15 @@
 import re
 
 from wayfold.jobs.compare import CompareSettings
+from wayfold.jobs.train import TrainSettings
 
 
 def test_the_manual_lists_every_setting_with_its_default(repository):
     manual = (repository / "docs" / "rewards.md").read_text()
-    for name, field in CompareSettings.fields().items():
-        default = f"{field.default:,} " if isinstance(field.default, int | float) else ""
-        assert f"`--{name}" in manual or f"| `{name}` | {default}|" in manual
+    for name, field in (CompareSettings.fields() | TrainSettings.fields()).items():
+        default = f"{field.default:,} " if type(field.default) in (int, float) else ""
+        default = f"{field.default} ".lower() if isinstance(field.default, bool) else default
+        assert f"`--{name.replace('_', '-')}" in manual or f"| `{name}` | {default}|" in manual
 
 
 def test_links_lead_somewhere(repository):

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import WayfoldError
 from ...progress import report_progress
 from ..experts.batch import SimilarityBatch
-from ..experts.consistency import skips_in_runs
+from ..experts.consistency import history_conflicts, skips_in_runs
 from ..layout import Layout
 from ..pooling.symbols import exact_symbols
 from ..pooling.teams import History, Team, form_teams, read_machines
@@ -65,12 +65,14 @@ def learn_encoder(
 
     def teams_now() -> list[Team]:
         new = _unserved(history, kept)
-        # The paper's trainers can remember more than one expert's groups show, unaided.
-        if new and trainer_name != "match" and len(dict(new)) == 1:
-            return [Team.as_judged(new)]
-        return (
+        teams = (
             form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
         )
+        # The paper's trainers can remember more than the groups show, with no machine's help.
+        is_one_pool = len(teams) == 1 and teams[0].is_pooled
+        if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(new).values())):
+            return [Team.as_judged(new)]
+        return teams
 
     teams = teams_now()
     with repeatable_torch(seed):
@@ -131,6 +133,10 @@ def learn_exactly(
             if _score(encoder := training.fit(teams), teams) > _FLAWLESS:
                 break
     return _with_all_experts(encoder, history)
+
+
+def _is_faithful(batch: SimilarityBatch) -> bool:
+    return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)
 
 
 def _thinned(record: Record) -> Record:
