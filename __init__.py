@@ -12,22 +12,28 @@ if TYPE_CHECKING:
     from .algorithms.experts.expert import Episode, Expert
     from .algorithms.phmm.model import MovementModel
     from .envs.wrapper import TaskAwareObservation
+    from .jobs.audit import audit
     from .jobs.compare import compare
+    from .jobs.embed import embed
     from .jobs.fit import fit
     from .jobs.predict import predict
     from .jobs.summarise import summarise
     from .jobs.train import train
+    from .storage.destination_model import DestinationModel
     from .storage.load import load
 
 # Imported on first use, so that `import wayfold` loads neither Ray nor torch.
 _MODULE_OF = {
     "Agent": ".algorithms.control.agent",
+    "DestinationModel": ".storage.destination_model",
     "Encoder": ".algorithms.encoder.encoder",
     "Episode": ".algorithms.experts.expert",
     "Expert": ".algorithms.experts.expert",
     "MovementModel": ".algorithms.phmm.model",
     "TaskAwareObservation": ".envs.wrapper",
+    "audit": ".jobs.audit",
     "compare": ".jobs.compare",
+    "embed": ".jobs.embed",
     "fit": ".jobs.fit",
     "load": ".storage.load",
     "predict": ".jobs.predict",
@@ -37,13 +43,16 @@ _MODULE_OF = {
 
 __all__ = [
     "Agent",
+    "DestinationModel",
     "Encoder",
     "Episode",
     "Expert",
     "MovementModel",
     "TaskAwareObservation",
     "WayfoldError",
+    "audit",
     "compare",
+    "embed",
     "fit",
     "load",
     "predict",

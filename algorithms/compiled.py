@@ -10,6 +10,8 @@ from numba import njit
 from numba.extending import register_jitable
 
 kernel = njit(cache=True, error_model="numpy")
+# Free to reorder its sums, and so to vectorise them.
+fast = njit(cache=True, error_model="numpy", fastmath=True)
 
 # For hot loops, which may not allocate: counting references to each array of a tuple at every
 # call would cost more than the arithmetic.

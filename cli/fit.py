@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from .options import Address, ConfigFile, Out, Overwrite, Seed
-from .track_options import SUMMARISING, with_flags
+from .track_options import SUMMARISING, MinTracks, with_flags
 
 
 @with_flags(SUMMARISING)
@@ -20,6 +20,7 @@ def fit(
     examples: Annotated[
         bool | None, Option("--examples", help="Draw pieces of real paths in the report.")
     ] = None,
+    min_tracks: MinTracks = None,
     seed: Seed = None,
     config: ConfigFile = None,
     address: Address = None,
@@ -36,6 +37,7 @@ def fit(
         chains=chains,
         sweeps=sweeps,
         examples=examples,
+        min_tracks=min_tracks,
         seed=seed,
         config=config,
         address=address,

@@ -7,7 +7,9 @@ from pathlib import Path
 import typer
 
 from ..errors import WayfoldError
+from .audit import audit
 from .display import showing_progress
+from .embed import embed
 from .fit import fit
 from .predict import predict
 from .problem import problem_command
@@ -21,7 +23,7 @@ app.command("train", help="Learn an encoder from private experts, then a policy 
 app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
     problem_command("compare")
 )
-for command in (summarise, fit, predict):
+for command in (summarise, audit, fit, embed, predict):
     app.command()(command)
 
 

@@ -10,6 +10,10 @@ from typer import Option
 TableOverwrite = Annotated[
     bool, Option("--overwrite", help="Replace --out even if it is another kind of file.")
 ]
+MinTracks = Annotated[
+    int | None,
+    Option(metavar="K", help="The report hides cells and flows that fewer tracks use. Default: 5."),
+]
 
 
 def _flags(panel: str, **flags: tuple[Any, str, str]) -> dict[str, Any]:
@@ -34,24 +38,26 @@ READING = _flags(
     unit=(str, "UNIT", "Of x and y: m, cm, mm, km or ft."),
 )
 
+CLEANING = _flags(
+    "Cleaning (measured on the data by default)",
+    window=(tuple[float, float, float, float], "W S E N", "Drop fixes outside."),
+    noise=(float, "METRES", "The sensor's standard deviation. 0: no smoothing."),
+    max_speed=(float, "M/S", "Anything faster is a fault."),
+    max_gap=(float, "SECONDS", "A longer gap is a stay or a split."),
+)
+
 SUMMARISING = {
     **_flags(
         "Visits",
         cell=(float, "METRES", "Square cells of this side."),
         zones=(Path, "GEOJSON", "Named polygons. The smallest wins an overlap."),
         grid=(Path, "VISITS|RUN", "The cells and cleaning saved in this file or run."),
-        features=(str, "coarse|paper", "Default: coarse. The paper's give positions away."),
+        features=(str, "coarse|paper|none", "Default: coarse. The paper's give positions away."),
     ),
     "keep_ids": Annotated[
         bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")
     ],
-    **_flags(
-        "Cleaning (measured on the data by default)",
-        window=(tuple[float, float, float, float], "W S E N", "Drop fixes outside."),
-        noise=(float, "METRES", "The sensor's standard deviation. 0: no smoothing."),
-        max_speed=(float, "M/S", "Anything faster is a fault."),
-        max_gap=(float, "SECONDS", "A longer gap is a stay or a split."),
-    ),
+    **CLEANING,
     **READING,
 }
 

@@ -51,18 +51,19 @@ SKIPS = 0.1  # of the shelves on a list
 
 
 def simulate_store(
-    shoppers: int = 300, *, noise: float = 0.3, rate: float = 5.0, seed: int = 0
+    shoppers: int = 300, *, noise: float = 0.3, rate: float = 5.0, linger: float = 0, seed: int = 0
 ) -> pa.Table:
     """`track_id`, `time`, `x`, `y` and `habit`, at `rate` fixes a second.
 
     `noise` is the sensor's standard deviation in metres. It does not change the true paths.
+    `linger` adds that many seconds to each stop at a shelf. Few last two minutes without it.
     """
     walking, sensor = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
     names = list(HABITS)
     habits = walking.choice(len(names), shoppers, p=[habit.share for habit in HABITS.values()])
     trips = []
     for shopper, habit in enumerate(habits):
-        seconds, x, y = _trip(HABITS[names[habit]], walking)
+        seconds, x, y = _trip(HABITS[names[habit]], linger, walking)
         time = np.arange(0, seconds[-1], 1 / rate)
         errors = sensor.normal(0, noise, (2, len(time)))
         columns = {
@@ -76,7 +77,7 @@ def simulate_store(
     return pa.concat_tables(trips)
 
 
-def _trip(habit: Habit, rng: np.random.Generator) -> NDArray:
+def _trip(habit: Habit, linger: float, rng: np.random.Generator) -> NDArray:
     """The times, x and y of every corner and stop."""
     speed = habit.speed * rng.lognormal(0, 0.15)
     stops = []
@@ -84,7 +85,7 @@ def _trip(habit: Habit, rng: np.random.Generator) -> NDArray:
         aisle, middle, usual = SHELVES[shelf]
         for _ in range(0 if rng.random() < SKIPS else 1 + rng.poisson(usual / 30)):
             place = aisle + rng.uniform(-1, 1), middle + rng.uniform(-3, 3)
-            stops.append((place, usual * rng.lognormal(-0.3, 0.5)))
+            stops.append((place, linger + usual * rng.lognormal(-0.3, 0.5)))
     till = rng.choice(TILLS)
     stops += [((till, 4.0), rng.lognormal(3.4, 0.5)), ((till, 0.5), 0.0)]
 

@@ -21,11 +21,11 @@ from ..storage.tables import write_table
 from ..storage.visit_files import read_all_visits
 from ..tracks.grid import addresses
 from ..tracks.settings import SummarySettings
-from ..tracks.sources import Source, describe, is_path
+from ..tracks.sources import Source
 from ..tracks.visits import Visits
 from .fit_sampling import sample_posterior
 from .fit_settings import FitSettings
-from .track_input import SummaryOptions, as_arguments, flatten, visits_of_tracks
+from .track_input import SummaryOptions, as_arguments, flatten, recorded, tell_end, visits_of_tracks
 
 PATTERNS = "patterns.parquet"
 
@@ -37,6 +37,7 @@ def fit(
     chains: int | None = None,
     sweeps: int | None = None,
     examples: bool | None = None,
+    min_tracks: int | None = None,
     seed: int | None = None,
     config: Config = None,
     address: str | None = None,
@@ -49,10 +50,10 @@ def fit(
     `zones` or `grid` is given, raw tracks. `FitSettings` explains the rest.
     """
     sources = flatten(inputs)
-    files = list(map(describe, sources)) if all(map(is_path, sources)) else []
     given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
+    given |= {"min_tracks": min_tracks}
     settings = FitSettings.resolve(
-        config, given | as_arguments(options) | {"inputs": files if sources else None}
+        config, given | as_arguments(options) | {"inputs": recorded(sources)}
     )
     with new_run(out, "fit", settings, overwrite=overwrite) as run:
         visits = _read(sources or list(settings.inputs), settings)
@@ -67,7 +68,8 @@ def fit(
         write_fit(run.path, SavedFit(model, names.type, visits.recipe))
         write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
         figures = _figures(visits, sequences, findings, settings)
-        finished = run.finish(figures, movement_report(figures, findings, visits, sequences, cells))
+        page = movement_report(figures, findings, visits, sequences, cells, settings.min_tracks)
+        finished = run.finish(figures, page)
     _tell(finished)
     return finished
 
@@ -142,6 +144,4 @@ def _tell(run: FinishedRun) -> None:
     if run["scores"]:
         right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())
         log.info(f"Next cell right on {run['scored_visits']:,} held-out visits: {right}.")
-    for warning in run["warnings"]:
-        log.warning(warning)
-    log.info(f"Report: {run.report}")
+    tell_end(run)

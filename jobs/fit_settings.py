@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from ..algorithms.phmm.sampler import MAX_ORDER, MAX_STATES
-from ..tracks.settings import SummarySettings
+from ..tracks.settings import MIN_TRACKS, SummarySettings
 
 
 class FitSettings(SummarySettings):
@@ -23,3 +23,5 @@ class FitSettings(SummarySettings):
     """How many chains may run at a time. Default: one per free processor."""
     examples: bool = False
     """Draw pieces of real paths in the report."""
+    min_tracks: int = Field(MIN_TRACKS, ge=1)
+    """The report hides cells and flows that fewer tracks use."""

@@ -1,6 +1,8 @@
-"""`wayfold predict`: the likeliest next cells from each visit, without Ray."""
+"""`wayfold predict`: next cells from a fit, or destinations from an `embed` run, without Ray."""
 
+from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -12,13 +14,14 @@ from ..algorithms.phmm.model import check_horizon
 from ..algorithms.phmm.sequences import Sequences
 from ..errors import WayfoldError
 from ..progress import log
+from ..storage.destination_files import read_destinations
 from ..storage.movement_files import SavedFit, read_fit
+from ..storage.run_folder import read_result
+from ..storage.step_input import visits_like
 from ..storage.tables import claim_table, write_table
-from ..storage.visit_files import is_visits, read_visits
-from ..tracks.settings import ReadSettings, SummarySettings
-from ..tracks.sources import Source, describe
+from ..tracks.settings import ReadOptions, ReadSettings
+from ..tracks.sources import Source
 from ..tracks.visits import Visits
-from .track_input import ReadOptions, visits_of_tracks
 
 COLUMNS = ("track_id", "step", "horizon", "next_cell", "probability")
 
@@ -35,40 +38,30 @@ def predict(
     """One row for each visit and each horizon up to `horizon`, from the track so far alone.
 
     `visits` may also be raw tracks, which are summarised as the run's were and keep their ids.
+    From an `embed` run, it gives the destination of each fix or visit instead.
     """
     check_horizon(horizon)
     reading = ReadSettings.resolve(None, options)
-    fit = read_fit(run)
-    path = None if out is None else claim_table(out, COLUMNS, [visits], overwrite=overwrite)
-    table = _next_cells(fit, _read(visits, fit, reading), horizon)
+
+    def claim(columns: Sequence[str]) -> Path | None:
+        return None if out is None else claim_table(out, columns, [visits], overwrite=overwrite)
+
+    if read_result(run).get("command") == "embed":
+        if horizon != 1:
+            raise WayfoldError(f"{run} is an `embed` run, which has no horizon. Drop --horizon.")
+        model = read_destinations(run)
+        path = claim(model.columns)
+        table = model.predict(visits, **options)
+    else:
+        fit = read_fit(run)
+        path = claim(COLUMNS)
+        table = _next_cells(
+            fit, visits_like(visits, fit.recipe, fit.model.features, reading), horizon
+        )
     if path:
         write_table(path, table)
         log.info("Wrote %s forecasts to %s.", f"{len(table):,}", path)
     return table
-
-
-def _read(source: Source, fit: SavedFit, reading: ReadSettings) -> Visits:
-    if not is_visits(source):
-        if fit.recipe is None:
-            raise WayfoldError(
-                f"{describe(source)} lacks track_id, step or cell, and the run has no grid to "
-                "summarise raw tracks with. Give visits like those that it was fitted to."
-            )
-        settings = SummarySettings(**reading.model_dump(), keep_ids=True)
-        visits = visits_of_tracks([source], settings, fit.recipe)
-    else:
-        visits = read_visits(source)
-    if fit.recipe and visits.recipe and not fit.recipe.matches(visits.recipe):
-        raise WayfoldError(
-            f"{describe(source)} has another grid or other features than the run. "
-            "Summarise the tracks with --grid RUN."
-        )
-    if missing := [name for name in fit.model.features if name not in visits.features]:
-        raise WayfoldError(
-            f"{describe(source)} has no numbers for {', '.join(missing)}. "
-            "Give visits with the features that the run was fitted to."
-        )
-    return visits
 
 
 def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:

@@ -36,6 +36,7 @@ class FloorPlan:
 
     @classmethod
     def of(cls, labels: Sequence[object], visits: NDArray, recipe: Recipe) -> Self | None:
+        """A cell with no `visits` is left off."""
         places, found = recipe.places, []
         if isinstance(places, Grid):
             for cell, parsed in enumerate(map(parse_cell, labels)):
@@ -48,7 +49,7 @@ class FloorPlan:
                     floor = label.removeprefix(f"{zone.name}@")
                     if label == zone.name or (floor != label and zone.floor in (None, floor)):
                         found.append((cell, shape, "" if label == zone.name else floor, zone.name))
-        if not found:
+        if not (found := [one for one in found if visits[one[0]]]):
             return None
         cells, shapes, floors, names = zip(*found, strict=True)
         side = places.side if isinstance(places, Grid) else None

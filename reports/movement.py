@@ -1,6 +1,5 @@
 """The report of a fit, for a reader who is no statistician."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import ndimage
 from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.patterns import Patterns
 from ..algorithms.phmm.sequences import Sequences
+from ..algorithms.privacy.uniqueness import users
 from ..tracks.visits import CAUSES, Visits
 from . import movement_figures as draw
 from .maps import FloorPlan
@@ -29,14 +29,20 @@ def movement_report(
     visits: Visits,
     sequences: Sequences,
     names: Sequence[object],
+    fewest: int,
 ) -> str:
-    counts = np.bincount(sequences.cells, minlength=len(names))
+    """Cells and flows that fewer than `fewest` tracks use are in no map and no table."""
+    shown = users(sequences.cells, sequences.tracks, len(names)) >= fewest
+    counts = np.bincount(sequences.cells, minlength=len(names)) * shown
     plan = FloorPlan.of(names, counts, visits.recipe) if visits.recipe else None
-    flows, seconds = _flows(sequences), _usual_stays(sequences, visits.features)
+    flows, seconds = _flows(sequences, fewest), _usual_stays(sequences, visits.features)
     patterns = findings.patterns
+    mix = patterns.visits * shown[:, None]
     context = {
         "run": figures,
         "recipe": visits.recipe,
+        "fewest": fewest,
+        "hidden": np.count_nonzero(~shown),
         "causes": CAUSES,
         "stable": STABLE,
         "trace_titles": draw.TRACE_TITLES,
@@ -45,8 +51,8 @@ def movement_report(
         "cards": [
             {
                 **pattern,
-                "map": plan and draw.pattern_map(plan, patterns.visits[:, at] / (counts + QUIET)),
-                "places": [names[cell] for cell in _largest(patterns.visits[:, at], 3)],
+                "map": plan and draw.pattern_map(plan, mix[:, at] / (counts + QUIET)),
+                "places": [names[cell] for cell in _largest(mix[:, at], 3)],
                 "examples": _examples(visits, patterns, at, plan),
             }
             for at, pattern in enumerate(figures["patterns"])
@@ -62,25 +68,21 @@ def movement_report(
                 "name": names[cell],
                 "visits": counts[cell],
                 "stay": seconds is not None and duration(seconds[cell]),
-                "mix": [
-                    (at + 1, patterns.visits[cell, at] / counts[cell])
-                    for at in _largest(patterns.visits[cell], 6)
-                ],
+                "mix": [(at + 1, mix[cell, at] / counts[cell]) for at in _largest(mix[cell], 6)],
             }
             for cell in _largest(counts, MOST_CELLS)
         ],
     }
-    with warnings.catch_warnings():
-        # A zone's name may be in a script that the figures' font lacks. The tables still have it.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        return render("movement.html", context)
+    return render("movement.html", context)
 
 
-def _flows(sequences: Sequences) -> NDArray:
+def _flows(sequences: Sequences, fewest: int) -> NDArray:
     """Rows of from, to and count, the largest first."""
     size, onward = sequences.n_cells, sequences.outcomes < sequences.n_cells
     keys = sequences.cells[onward].astype(np.int64) * size + sequences.outcomes[onward]
-    pairs, counts = np.unique(keys, return_counts=True)
+    pairs, pair_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    shown = users(pair_of, sequences.tracks[onward]) >= fewest
+    pairs, counts = pairs[shown], counts[shown]
     return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
 
 

@@ -79,17 +79,18 @@ def flow_map(plan: FloorPlan, visits: NDArray, flows: NDArray) -> Figure:
 
 
 def dwell_map(plan: FloorPlan, seconds: NDArray) -> Figure:
-    scale = LogNorm(seconds.min() / 1.2, seconds.max() * 1.2)
+    drawn = seconds[plan.cells]
+    scale = LogNorm(drawn.min() / 1.2, drawn.max() * 1.2)
     figure, panels, shapes = plan.heat_map(seconds, scale)
     bar = figure.colorbar(shapes, ax=list(panels.values()), label="usual stay", shrink=0.8)
-    bar.set_ticks([tick for tick in _ROUND_SECONDS if 0 <= scale(tick) <= 1] or [seconds.max()])
+    bar.set_ticks([tick for tick in _ROUND_SECONDS if 0 <= scale(tick) <= 1] or [drawn.max()])
     bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda tick, _: duration(tick)))
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
     return figure
 
 
 def pattern_map(plan: FloorPlan, shares: NDArray) -> Figure:
-    figure, panels, shapes = plan.heat_map(shares, Normalize(0, shares.max()), small=True)
+    figure, panels, shapes = plan.heat_map(shares, Normalize(0, shares.max() or 1), small=True)
     bar = figure.colorbar(shapes, ax=list(panels.values()), shrink=0.7, format=PercentFormatter(1))
     bar.ax.tick_params(labelsize=7)
     return figure

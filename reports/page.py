@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -25,7 +26,15 @@ def render(template: str, context: dict[str, Any]) -> str:
     pages.filters["picture"] = _data_url
     pages.filters["percent"] = "{:.1%}".format
     pages.filters["count"] = "{:,}".format
-    return pages.get_template(template).render(context)
+    pages.filters["metres"] = metres
+    with warnings.catch_warnings():
+        # A zone's name may be in a script that the figures' font lacks. The tables still have it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return pages.get_template(template).render(context)
+
+
+def metres(length: float) -> str:
+    return f"{length:,.{0 if length >= 100 else 1 if length >= 10 else 2}f}\N{NO-BREAK SPACE}m"
 
 
 def _data_url(figure: Figure) -> str:

@@ -9,7 +9,7 @@ from .run_folder import read_result
 
 
 def load(run: str | PathLike[str]) -> Any:
-    """A run's model. `train` and `compare` give an `Agent`, `fit` a `MovementModel`."""
+    """A run's model: an `Agent`, a fit's `MovementModel`, or `embed`'s `DestinationModel`."""
     command = read_result(run).get("command")
     if command in ("train", "compare"):
         return read_agent(run)
@@ -17,4 +17,8 @@ def load(run: str | PathLike[str]) -> Any:
         from .movement_files import read_fit  # loads numba and DuckDB, which an agent does without
 
         return read_fit(run).model
+    if command == "embed":
+        from .destination_files import read_destinations
+
+        return read_destinations(run)
     raise WayfoldError(f"{run} is a `{command}` run, which holds no model to load.")

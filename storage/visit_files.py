@@ -66,6 +66,12 @@ def read_visits(source: Source) -> Visits:
 
 def read_all_visits(sources: Sequence[Source]) -> Visits:
     """Several files as one. The same id in two of them is two tracks."""
+    parts = read_each_visits(sources)
+    return parts[0] if len(parts) == 1 else Visits.joined(parts)
+
+
+def read_each_visits(sources: Sequence[Source]) -> list[Visits]:
+    """Their grids and features must agree."""
     parts = [read_visits(source) for source in sources]
     first = parts[0]
     for source, part in zip(sources, parts, strict=True):
@@ -75,7 +81,7 @@ def read_all_visits(sources: Sequence[Source]) -> Visits:
                 f"{describe(source)} and {describe(sources[0])} differ in their grid or features. "
                 "Summarise one with --grid and the other's name."
             )
-    return first if len(parts) == 1 else Visits.joined(parts)
+    return parts
 
 
 def _read_table(path: Path) -> pa.Table:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..settings import Settings
 from .fixes import Fixes
-from .settings import SummarySettings
+from .settings import CleaningSettings
 
 SMOOTHING_SECONDS = 0.5  # on each side of a fix
 STILL_DEVIATIONS = 4.5  # noise goes this far once in 25,000 fixes
@@ -36,7 +36,7 @@ class Cleaning(Settings):
     pause_seconds: float
 
 
-def calibrate(sample: Fixes, settings: SummarySettings, cell: float) -> Cleaning:
+def calibrate(sample: Fixes, settings: CleaningSettings, cell: float) -> Cleaning:
     seconds, metres = _steps(sample, 1)
     interval = float(np.median(seconds)) if len(seconds) else 1.0
     white, noise = measure_noise(sample, interval)

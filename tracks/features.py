@@ -7,6 +7,7 @@ from ..algorithms.compiled import kernel
 from .calibration import Cleaning
 from .fixes import Fixes
 from .segmentation import Cuts
+from .settings import Features
 
 SECONDS, RIGHT, LEFT, UP, DOWN, MEAN_X, MEAN_Y, PAUSES = range(8)
 MOST_PAUSES = 2
@@ -25,6 +26,12 @@ def measure(
     # A cell in which a fix was seen was not left in no time.
     measures[:, SECONDS] = measures[:, SECONDS].clip(min=cleaning.interval / 10)
     return measures
+
+
+def chosen_features(kind: Features, measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
+    if kind == "coarse":
+        return coarse_features(measures, sizes)
+    return paper_features(measures) if kind == "paper" else {}
 
 
 def paper_features(measures: NDArray) -> dict[str, NDArray]:

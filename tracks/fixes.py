@@ -42,6 +42,12 @@ class FixStore:
     floors: list[str]
     rows_read: int
     dropped: Counter[str]
+    opened: list[Opened]  # each source
+
+    def sources(self) -> NDArray[np.int32]:
+        """For each track, the first source that holds some of it."""
+        query = "SELECT min(source) AS source FROM fixes GROUP BY track ORDER BY track"
+        return np.asarray(self.database.sql(query).fetchnumpy()["source"])
 
     def sample(self, size: int) -> Fixes:
         """Evenly spaced tracks, up to `size` fixes in all."""
@@ -77,16 +83,17 @@ def gather(database: Connection, sources: Sequence[Source], settings: ReadSettin
            CREATE VIEW fixes AS FROM loaded WHERE fault = 0"""
     )
     faults: Counter[int] = Counter()
-    kinds = {}
+    kinds, every = {}, []
     for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
         report_progress("Reading", number, len(sources), describe(source))
         with reading(describe(source)):
             opened = open_source(database, source, settings, name, alone=len(sources) == 1)
-            opened.rows.project(f"*, {number}").insert_into("loaded")
+            opened.rows().project(f"*, {number}").insert_into("loaded")
             counts = f"SELECT fault, count(*) FROM loaded WHERE source = {number} GROUP BY fault"
             found = Counter(dict(database.sql(counts).fetchall()))
             _check_usable(opened, found, describe(source))
         faults += found
+        every.append(opened)
         kinds[opened.columns.geographic] = describe(source)
     if len(kinds) > 1:
         raise WayfoldError(
@@ -106,9 +113,8 @@ def gather(database: Connection, sources: Sequence[Source], settings: ReadSettin
     floors = [floor for floor, _ in database.sql("FROM floors ORDER BY number").fetchall()]
     dropped = Counter({cause: faults[code] for code, cause in enumerate(FAULTS, start=1)})
     sizes = np.asarray(tracks["size"])
-    return FixStore(
-        database, True in kinds, list(tracks["track"]), sizes, floors, faults.total(), +dropped
-    )
+    names = list(tracks["track"])
+    return FixStore(database, True in kinds, names, sizes, floors, faults.total(), +dropped, every)
 
 
 def _check_usable(opened: Opened, faults: Counter[int], source: str) -> None:

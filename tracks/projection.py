@@ -25,6 +25,11 @@ def project(crs: str | None, east: NDArray, north: NDArray) -> tuple[NDArray, ND
     return _transformer(crs).transform(east, north)
 
 
+def unproject(crs: str | None, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
+    """Longitude and latitude. No `crs`: metres, as they are."""
+    return (x, y) if crs is None else _transformer(crs).transform(x, y, direction="INVERSE")
+
+
 @cache
 def _transformer(crs: str) -> Transformer:
     return Transformer.from_crs("EPSG:4326", crs, always_xy=True)

@@ -1,12 +1,29 @@
 """How tracks are read and summarised. Whatever is left unset is found from the data."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from ..settings import Settings
 
-Features = Literal["coarse", "paper"]
+Features = Literal["none", "coarse", "paper"]
+MIN_TRACKS = 5  # that a cell or a flow needs, to be shown in a report
+
+
+class ReadOptions(TypedDict, total=False):
+    """Explained in `ReadSettings`."""
+
+    id_column: str | None
+    time_column: str | None
+    x_column: str | None
+    y_column: str | None
+    lat_column: str | None
+    lon_column: str | None
+    floor_column: str | None
+    date_order: str | None
+    time_unit: str | None
+    frame_rate: float | None
+    unit: str | None
 
 
 class ReadSettings(Settings):
@@ -27,7 +44,18 @@ class ReadSettings(Settings):
     """Of x and y."""
 
 
-class SummarySettings(ReadSettings):
+class CleaningSettings(ReadSettings):
+    window: tuple[float, float, float, float] | None = None
+    """West, south, east and north, in metres or degrees. Fixes outside are dropped."""
+    noise: NonNegativeFloat | None = None
+    """The standard deviation of the sensor's error on each axis, in metres."""
+    max_speed: PositiveFloat | None = None
+    """In metres a second. Anything faster is a fault."""
+    max_gap: PositiveFloat | None = None
+    """In seconds. A longer gap is a stay if the track resumes where it paused, else a split."""
+
+
+class SummarySettings(CleaningSettings):
     cell: PositiveFloat | None = None
     """The side of a square cell, in metres."""
     zones: str | None = None
@@ -37,11 +65,10 @@ class SummarySettings(ReadSettings):
     features: Features | None = None
     """Default: coarse."""
     keep_ids: bool = False
-    window: tuple[float, float, float, float] | None = None
-    """West, south, east and north, in metres or degrees. Fixes outside are dropped."""
-    noise: NonNegativeFloat | None = None
-    """The standard deviation of the sensor's error on each axis, in metres."""
-    max_speed: PositiveFloat | None = None
-    """In metres a second. Anything faster is a fault."""
-    max_gap: PositiveFloat | None = None
-    """In seconds. A longer gap is a stay if the track resumes where it paused, else a split."""
+
+
+class TripSettings(CleaningSettings):
+    stay: PositiveFloat = 120
+    """A halt of more than these seconds is a destination."""
+    stay_radius: PositiveFloat | None = None
+    """In metres. A halt lasts while the track keeps this near to its mean."""

@@ -27,9 +27,24 @@ FAULTS = ("no_position", "no_time", "no_id", "no_lock", "not_on_earth")
 
 @dataclass(frozen=True)
 class Opened:
-    rows: Relation
-    sample: Relation  # of the source as it is
+    raw: Relation  # the source as it is
+    sample: Relation  # of that
     columns: Columns
+    roles: str  # SQL for track, time, east, north and floor
+
+    def rows(self, *more: str) -> Relation:
+        """Those five, then `more` expressions on the source's own columns, then the fault."""
+        geographic = self.columns.geographic
+        faults = [
+            "NOT coalesce(abs(east) < 1e15 AND abs(north) < 1e15, false)",
+            "time IS NULL",
+            "track IS NULL",
+            f"{geographic} AND east = 0 AND north = 0",
+            f"{geographic} AND (abs(north) > 90 OR east < -180 OR east > 360)",
+        ]
+        cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
+        rows = self.raw.project(", ".join([self.roles, *more]))
+        return rows.project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
 
 
 def is_path(source: Source) -> bool:
@@ -73,41 +88,31 @@ def open_source(
             rows = open_table(database, path, partial(is_header, settings=settings))
     columns = find_columns(rows.columns, settings, describe(source))
     sample = sample_of(database, rows)
-    fixes = _normalise(rows, sample, columns, settings, name, describe(source))
-    return Opened(fixes, sample, columns)
+    roles = _roles(rows, sample, columns, settings, name, describe(source))
+    return Opened(rows, sample, columns, roles)
 
 
-def _normalise(
+def _roles(
     rows: Relation,
     sample: Relation,
     columns: Columns,
     settings: ReadSettings,
     name: str,
     source: str,
-) -> Relation:
+) -> str:
     east, north = (
         number_sql(sample, column, source, comma_is_decimal=columns.geographic)
         + ("" if columns.geographic else f" * {_metres(column, settings, source)!r}::DOUBLE")
         for column in (columns.east, columns.north)
     )
-    track = _label(rows, columns.track) if columns.track else literal(name)
-    floor = f"coalesce({_label(rows, columns.floor)}, '')" if columns.floor else "''"
+    track = label_sql(rows, columns.track) if columns.track else literal(name)
+    floor = f"coalesce({label_sql(rows, columns.floor)}, '')" if columns.floor else "''"
     seconds = seconds_sql(rows, sample, columns, settings, source)
     time = f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
-    faults = [
-        "NOT coalesce(abs(east) < 1e15 AND abs(north) < 1e15, false)",
-        "time IS NULL",
-        "track IS NULL",
-        f"{columns.geographic} AND east = 0 AND north = 0",
-        f"{columns.geographic} AND (abs(north) > 90 OR east < -180 OR east > 360)",
-    ]
-    cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
-    return rows.project(
-        f"{track} AS track, {time} AS time, {east} AS east, {north} AS north, {floor} AS floor"
-    ).project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
+    return f"{track} AS track, {time} AS time, {east} AS east, {north} AS north, {floor} AS floor"
 
 
-def _label(rows: Relation, column: str) -> str:
+def label_sql(rows: Relation, column: str) -> str:
     text = f"{identifier(column)}::VARCHAR"
     # A data frame turns a column of whole numbers into floats as soon as one is missing.
     if str(rows.types[rows.columns.index(column)]) in ("DOUBLE", "FLOAT"):

@@ -13,7 +13,7 @@ from ..errors import WayfoldError
 from ..progress import report_progress
 from .cleaning import keep_inside, split_tracks
 from .database import scratch_database
-from .features import SECONDS, coarse_features, measure, paper_features
+from .features import SECONDS, chosen_features, coarse_features, measure
 from .fixes import Fixes, FixStore, gather
 from .identities import kept_ids, unrevealing_order
 from .recipe import Recipe, in_metres, new_recipe
@@ -26,7 +26,7 @@ from .visits import CAUSES, Tally, Visits
 PATH_POINTS = 16
 
 
-class _Part(NamedTuple):
+class Measured(NamedTuple):
     """One entry per visit."""
 
     track: NDArray
@@ -47,32 +47,47 @@ def summarise_tracks(
     """Follow `recipe`, or make one that suits the tracks."""
     with scratch_database() as database:
         store = gather(database, sources, settings)
-        _check_times_advance(store)
+        check_times_advance(store)
         recipe = recipe or new_recipe(store, settings)
-        if store.geographic != (recipe.crs is not None):
-            now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
-            raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
-        parts, dropped, done = [], store.dropped.copy(), 0
-        for batch in store.batches():
-            done += len(batch.time)
-            batch = in_metres(batch, recipe.crs)
-            if part := _summarise_batch(batch, store.floors, recipe, dropped, with_paths):
-                parts.append(part)
-            report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
+        whole, tally = measure_visits(store, recipe, with_paths=with_paths)
+    table, order = _tabulate(whole, store, recipe, settings.keep_ids)
+    return Visits(table, recipe, tally, whole.paths[order] if with_paths else None)
+
+
+def measure_visits(store: FixStore, recipe: Recipe, *, with_paths: bool) -> tuple[Measured, Tally]:
+    if store.geographic != (recipe.crs is not None):
+        now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+        raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
+    parts, dropped, done = [], store.dropped.copy(), 0
+    for batch in store.batches():
+        done += len(batch.time)
+        batch = in_metres(batch, recipe.crs)
+        if part := _summarise_batch(batch, store.floors, recipe, dropped, with_paths):
+            parts.append(part)
+        report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
     if not parts:
         causes = "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in (+dropped).items())
         raise WayfoldError(
             f"No visit is left of {store.rows_read:,} fixes ({causes}). "
             "Check --id-column, --window and --max-gap, or that the grid is of this place."
         )
-    whole = _Part(*map(np.concatenate, zip(*parts, strict=True)))
+    whole = Measured(*map(np.concatenate, zip(*parts, strict=True)))
     splits = int(whole.first.sum()) - len(np.unique(whole.track))
-    tally = Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
-    table, order = _tabulate(whole, store, recipe, settings.keep_ids)
-    return Visits(table, recipe, tally, whole.paths[order] if with_paths else None)
+    return whole, Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
 
 
-def _check_times_advance(store: FixStore) -> None:
+def name_cells(visits: Measured, floors: list[str], recipe: Recipe) -> tuple[list[str], NDArray]:
+    """The distinct cells, and each visit's place among them."""
+    codes, code_of = np.unique(visits.code, return_inverse=True)
+    cells, cell_of = np.unique(code_of * len(floors) + visits.floor, return_inverse=True)
+    names = [
+        recipe.places.name(int(codes[code])) + (f"@{name}" if (name := floors[floor]) else "")
+        for code, floor in zip(*np.divmod(cells, len(floors)), strict=True)
+    ]
+    return names, cell_of
+
+
+def check_times_advance(store: FixStore) -> None:
     (advances,) = store.database.sql(
         "SELECT count(*) FROM fixes JOIN tracks USING (track) WHERE time > began"
     ).fetchall()[0]
@@ -85,7 +100,7 @@ def _check_times_advance(store: FixStore) -> None:
 
 def _summarise_batch(
     fixes: Fixes, floors: list[str], recipe: Recipe, dropped: Counter[str], with_paths: bool
-) -> _Part | None:
+) -> Measured | None:
     places, cleaning = recipe.places, recipe.cleaning
     fixes, begins = split_tracks(*keep_inside(fixes, recipe.window, dropped), cleaning, dropped)
     if not len(begins):
@@ -96,7 +111,7 @@ def _summarise_batch(
     last = np.append(cuts.start[1:], len(begins)) - 1
     shown = np.linspace(cuts.start, last, PATH_POINTS * with_paths, axis=1).round().astype(int)
     paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]
-    return _Part(
+    return Measured(
         fixes.track[cuts.start],
         begins[cuts.start],
         cuts.code,
@@ -107,23 +122,18 @@ def _summarise_batch(
 
 
 def _tabulate(
-    visits: _Part, store: FixStore, recipe: Recipe, keep_ids: bool
+    visits: Measured, store: FixStore, recipe: Recipe, keep_ids: bool
 ) -> tuple[pa.Table, NDArray]:
-    codes, code_of = np.unique(visits.code, return_inverse=True)
-    cells, cell_of = np.unique(code_of * len(store.floors) + visits.floor, return_inverse=True)
-    names = [
-        recipe.places.name(int(codes[code])) + (f"@{name}" if (name := store.floors[floor]) else "")
-        for code, floor in zip(*np.divmod(cells, len(store.floors)), strict=True)
-    ]
-    coarse = coarse_features(visits.measures, recipe.places.frames(visits.code)[:, 2])
-    features = coarse if recipe.features == "coarse" else paper_features(visits.measures)
+    names, cell_of = name_cells(visits, store.floors, recipe)
+    sizes = recipe.places.frames(visits.code)[:, 2]
+    features = chosen_features(recipe.features, visits.measures, sizes)
     piece, starts = np.cumsum(visits.first) - 1, np.flatnonzero(visits.first)
     steps = np.arange(len(piece)) - starts[piece]
     if keep_ids:
         ids = pa.array(kept_ids(store.tracks, visits.track[starts])).take(piece)
         order = np.arange(len(piece))
     else:
-        shown = [visits.code, visits.floor, *coarse.values()]
+        shown = [visits.code, visits.floor, *coarse_features(visits.measures, sizes).values()]
         ids = unrevealing_order(starts, steps, shown, visits.measures[:, SECONDS])[piece]
         order = np.argsort(ids, kind="stable")
     keys = {"track_id": ids, "step": steps, "cell": pa.array(names).take(cell_of)}

@@ -35,13 +35,17 @@ def seconds_sql(
     if kind.startswith(("TIMESTAMP", "DATE", "INTERVAL")):
         return f"epoch({value})"
     text = f"{value}::VARCHAR"
-    if is_text(rows, columns.time) or kind.startswith("TIME"):
-        number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
-        if not _mostly(sample, text, number):
-            return _written(rows, sample, text, columns, settings, source)
+    if (is_text(rows, columns.time) or kind.startswith("TIME")) and is_written(sample, columns):
+        return _written(rows, sample, text, columns, settings, source)
     if _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
         return f"epoch(try_strptime({text}, '%Y%m%d%H%M%S'))"
     return _counted(sample, columns, settings, source)
+
+
+def is_written(sample: Relation, columns: Columns) -> bool:
+    """Whether the times are dates or times of day, as opposed to plain numbers."""
+    number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
+    return not _mostly(sample, f"{identifier(columns.time)}::VARCHAR", number)
 
 
 def _counted(sample: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:

@@ -1,7 +1,7 @@
 """The table that an owner hands over, with what is known about its making."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..progress import log
 from ..settings import Settings
 from .recipe import Recipe
 
@@ -25,6 +26,15 @@ CAUSES = {
     "impossible_speed": "a jump at impossible speed",
     "lone_fix": "a track, or a piece of one, of a single fix",
 }
+WORRYING = 0.2  # the share of fixes lost to one cause
+
+
+def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
+    for cause, count in dropped.items():
+        say = log.warning if count > WORRYING * fixes else log.info
+        say(f"Left out {count:,} of the fixes: {CAUSES[cause]}.")
+    if splits:
+        log.info(f"Splits at a gap, a jump or an excursion: {splits:,}.")
 
 
 class Tally(Settings):
@@ -73,6 +83,16 @@ class Visits:
         """The number of visits of each track."""
         ids = self.table["track_id"].combine_chunks().dictionary_encode()
         return np.bincount(ids.indices.to_numpy())
+
+    def tell(self) -> None:
+        """Log what summarising made of the fixes."""
+        assert self.tally
+        fixes, cells = self.tally.fixes, len(self.table["cell"].unique())
+        log.info(
+            f"{fixes:,} fixes gave {len(self.table):,} visits to {cells:,} cells, "
+            f"in {len(self.lengths):,} tracks."
+        )
+        log_tally(fixes, self.tally.dropped, self.tally.splits)
 
     def numbered_cells(self) -> tuple[pa.Array, NDArray[np.int32]]:
         """The distinct cells in ascending order, and each visit's place among them."""

@@ -32,11 +32,11 @@ class MovementModel:
         return Filter(self)
 
     def _numbers(self, cells: Sequence[Cell]) -> NDArray[np.int32]:
-        return np.array([self._number_of.get(_key(cell), UNKNOWN) for cell in cells], np.int32)
+        return np.array([self._number_of.get(cell_key(cell), UNKNOWN) for cell in cells], np.int32)
 
     @cached_property
     def _number_of(self) -> dict[str, int]:
-        return {_key(cell): number for number, cell in enumerate(self.cells)}
+        return {cell_key(cell): number for number, cell in enumerate(self.cells)}
 
 
 class Filter:
@@ -78,6 +78,6 @@ def check_horizon(horizon: int) -> None:
         raise WayfoldError(f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} visits.")
 
 
-def _key(cell: Cell) -> str:
+def cell_key(cell: Cell) -> str:
     """7, 7.0 and "7" are one cell, since a CSV file or a data frame may turn one into another."""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

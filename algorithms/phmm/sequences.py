@@ -12,6 +12,14 @@ UNSEEN = -1
 FEW_TRACKS = 10
 
 
+def sample_tracks(tracks: NDArray, size: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Which rows to keep, of whole tracks but for the last. `tracks` numbers each row's, from 0."""
+    order = np.argsort(rng.permutation(tracks[-1] + 1)[tracks], kind="stable")
+    keep = np.zeros(len(tracks), dtype=bool)
+    keep[order[:size]] = True
+    return keep
+
+
 @dataclass(frozen=True)
 class Sequences:
     """N visits to `n_cells` cells, one track after another. Outcome `n_cells` is leaving."""
@@ -62,11 +70,7 @@ class Sequences:
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """At most `size` visits: tracks picked at random, the last of them cut short."""
-        tracks = self.tracks
-        order = np.argsort(rng.permutation(tracks[-1] + 1)[tracks], kind="stable")
-        keep = np.zeros(len(self), dtype=bool)
-        keep[order[:size]] = True
-        return self.select(keep)
+        return self.select(sample_tracks(self.tracks, size, rng))
 
     def ahead(self, horizon: int) -> NDArray[np.int32]:
         """(N,) where each track is `horizon` visits later. Who has left stays gone."""

@@ -1,0 +1,1 @@
+"""What visits give away: attacks on position, and how few cells single a person out."""

@@ -1,0 +1,68 @@
+"""The report of `wayfold embed`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ..algorithms.destinations.evaluation import Findings
+from ..tracks.survey import Survey
+from ..tracks.visit_trips import CellChart
+from ..tracks.visits import CAUSES
+from .destination_figures import GUESSES, Canvas, error_figure, learning_figure
+from .maps import FloorPlan
+from .page import render
+from .stop_cells import StopCells
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def track_report(figures: Mapping[str, Any], found: Findings, survey: Survey, log: Rows) -> str:
+    canvas = Canvas(survey, found)
+    context = {
+        "preparation": survey.preparation,
+        "cleaning": canvas.cleaning(),
+        "stops": canvas.stops_and_batch(),
+        "groups": canvas.groups(),
+        "batch": found.batch.approaches.shape,
+    }
+    return render("destination_tracks.html", _shared(figures, log, cells=False) | context)
+
+
+def visit_report(figures: Mapping[str, Any], stops: StopCells, chart: CellChart, log: Rows) -> str:
+    def busiest(counts: NDArray, most: int) -> list[tuple[object, int]]:
+        order = np.argsort(-counts, kind="stable")[:most]
+        return [(chart.cells[at], counts[at]) for at in order if counts[at]]
+
+    context = {
+        "chart": chart,
+        "fewest": stops.fewest,
+        "stop_map": _stop_map(stops.overall, chart),
+        "stops": busiest(stops.overall, 15),
+        "groups": [
+            (size, busiest(it, 4)) for size, it in zip(stops.sizes, stops.by_group, strict=True)
+        ],
+    }
+    return render("destination_visits.html", _shared(figures, log, cells=True) | context)
+
+
+def _shared(figures: Mapping[str, Any], log: Rows, *, cells: bool) -> dict[str, Any]:
+    return {
+        "run": figures,
+        "causes": CAUSES,
+        "guesses": GUESSES,
+        "errors": figures["errors"] and error_figure(figures["errors"], cells),
+        "learning": learning_figure(log, cells),
+    }
+
+
+def _stop_map(tracks: NDArray, chart: CellChart) -> Figure | None:
+    plan = chart.recipe and FloorPlan.of(chart.cells, tracks, chart.recipe)
+    if not plan:
+        return None
+    figure, panels, shapes = plan.heat_map(tracks, Normalize(0, tracks.max()))
+    figure.colorbar(shapes, ax=list(panels.values()), label="tracks that stop there", shrink=0.8)
+    return figure

@@ -1,0 +1,69 @@
+"""Stops and groups as GeoJSON features, in degrees or the tracks' own metres. No id or time."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algorithms.destinations.evaluation import Findings
+from ..tracks.projection import unproject
+from ..tracks.survey import Survey
+from ..tracks.visit_trips import CellChart
+from .stop_cells import StopCells
+
+Feature: TypeAlias = dict[str, Any]
+MOST_LINES = 200  # of a group
+
+
+def track_layers(survey: Survey, found: Findings) -> dict[str, list[Feature]]:
+    crs, floors = survey.preparation.crs, survey.preparation.floors
+
+    def stop(spot: NDArray, kind: str, seconds: float | None) -> Feature:
+        floor = {"floor": floors[int(spot[2])]} if any(floors) else {}
+        return _feature("Point", _coordinates(spot, crs), kind=kind, seconds=seconds, **floor)
+
+    stays = zip(survey.stops, survey.silent, survey.seconds.round(1).tolist(), strict=True)
+    stops = [stop(spot, "gap" if silent else "stay", seconds) for spot, silent, seconds in stays]
+    ends = survey.trips.ends & ~survey.trips.arrived
+    stops += [stop(spot, "end", None) for spot in survey.trips.goals[ends]]
+    groups = []
+    for group, size in enumerate(np.bincount(found.groups).tolist()):
+        paths = (np.vstack(halves) for halves in found.paths(group, MOST_LINES))
+        lines = sorted(_coordinates(path, crs) for path in paths)
+        groups.append(_feature("MultiLineString", lines, group=group + 1, trips=size))
+    # Or their order would tell which stops are one track's.
+    stops.sort(key=lambda it: it["geometry"]["coordinates"])
+    return {"stops": stops, "groups": groups}
+
+
+def visit_layers(stops: StopCells, chart: CellChart) -> dict[str, list[Feature]]:
+    """Cells are points at their centres, and have no geometry if the visits have no grid."""
+    centres = chart.centres()
+
+    def cells(counts: NDArray, **more: int) -> list[Feature]:
+        return [
+            _feature(
+                "Point",
+                _coordinates(centres[at], chart.recipe and chart.recipe.crs),
+                cell=chart.cells[at],
+                tracks=int(counts[at]),
+                **more,
+            )
+            for at in np.flatnonzero(counts)
+        ]
+
+    groups = [cells(counts, group=at + 1) for at, counts in enumerate(stops.by_group)]
+    return {"stops": cells(stops.overall), "groups": [one for group in groups for one in group]}
+
+
+def _coordinates(spots: NDArray, crs: str | None) -> list | None:
+    if np.isnan(spots).any():
+        return None
+    return (
+        np.transpose(unproject(crs, spots[..., 0], spots[..., 1])).round(6 if crs else 2).tolist()
+    )
+
+
+def _feature(shape: str, coordinates: list | None, **properties: object) -> Feature:
+    geometry = coordinates and {"type": shape, "coordinates": coordinates}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}

@@ -1,0 +1,106 @@
+"""New tracks or visits, read as a saved run read its own."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..algorithms.destinations.steps import Steps
+from ..errors import WayfoldError
+from ..progress import log
+from ..tracks.database import reading, scratch_database
+from ..tracks.fixes import gather
+from ..tracks.labels import given_keys
+from ..tracks.preparation import Preparation
+from ..tracks.recipe import Recipe, in_metres
+from ..tracks.settings import ReadSettings, SummarySettings
+from ..tracks.sources import Source, describe
+from ..tracks.summary import summarise_tracks
+from ..tracks.trips import follow_live
+from ..tracks.visit_trips import CellChart
+from ..tracks.visits import CAUSES, Visits, log_tally
+from .visit_files import is_visits, read_visits
+
+
+class Rows(NamedTuple):
+    """A row for each fix or visit, in order of track and time."""
+
+    keys: pa.Table
+    step_of: NDArray[np.int64]  # the latest step at each row
+    steps: Steps
+
+
+def visits_like(
+    source: Source, recipe: Recipe | None, features: Sequence[str], settings: ReadSettings
+) -> Visits:
+    """Raw tracks are summarised by the run's recipe, and keep their ids."""
+    if is_visits(source):
+        visits = read_visits(source)
+    elif recipe is None:
+        raise WayfoldError(
+            f"{describe(source)} lacks track_id, step or cell, and the run has no grid to "
+            "summarise raw tracks with. Give visits like those that it was fitted to."
+        )
+    else:
+        keeping = SummarySettings(**settings.model_dump(), keep_ids=True)
+        visits = summarise_tracks([source], keeping, recipe)
+        visits.tell()
+    if recipe and visits.recipe and not recipe.matches(visits.recipe):
+        raise WayfoldError(
+            f"{describe(source)} has another grid or other features than the run. "
+            "Summarise the tracks with --grid RUN."
+        )
+    if missing := [name for name in features if name not in visits.features]:
+        raise WayfoldError(
+            f"{describe(source)} has no numbers for {', '.join(missing)}. "
+            "Give visits with the features that the run was fitted to."
+        )
+    return visits
+
+
+def visit_rows(source: Source, chart: CellChart, settings: ReadSettings) -> Rows:
+    visits = visits_like(source, chart.recipe, chart.features, settings)
+    keys = visits.table.select(["track_id", "step"]).replace_schema_metadata()
+    return Rows(keys, np.arange(len(keys)), chart.steps(visits))
+
+
+def fix_rows(source: Source, preparation: Preparation, settings: ReadSettings) -> Rows:
+    name = describe(source)
+    if is_visits(source):
+        raise WayfoldError(
+            f"{name} holds visits, and the run learnt from raw tracks. "
+            "Give raw tracks, or run `wayfold embed` on visits."
+        )
+    with scratch_database() as database:
+        store = gather(database, [source], settings)
+        if store.geographic != (preparation.crs is not None):
+            now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+            raise WayfoldError(f"{name} is in {now}, and the run in {then}. Give tracks like its.")
+        known = preparation.floors
+        levels = np.array([known.index(it) if it in known else -1 for it in store.floors], np.int32)
+        if (levels < 0).all():
+            raise WayfoldError(
+                f"{name} is on none of the run's floors. Give it the same floor column, "
+                "or none if the run had none."
+            )
+        parts, step_of, outside = [], [], 0
+        for batch in store.batches():
+            batch = in_metres(batch, preparation.crs)._replace(floor=levels[batch.floor])
+            steps, latest, inside = follow_live(batch, preparation)
+            step_of.append(latest + sum(len(part.begins) for part in parts))
+            parts.append(steps)
+            outside += np.count_nonzero(~inside)
+        with reading(name):
+            keys = given_keys(store.opened[0], source)
+    if outside == len(keys):
+        raise WayfoldError(f"No fix of {name} is in the run's window. Give tracks of that place.")
+    if outside:
+        log.warning(
+            f"{outside:,} fixes are {CAUSES['outside_window']}, and keep the last forecast."
+        )
+    log_tally(store.rows_read, store.dropped)
+    order = pc.sort_indices(keys["track_id"]).to_numpy()
+    return Rows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))

@@ -1,0 +1,166 @@
+"""Raw tracks to the encoder's steps, each with the stay or the end that it leads to."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algorithms.compiled import kernel
+from ..algorithms.destinations.steps import Steps, Trips
+from .cleaning import LONGEST_SPIKE, keep_inside, split_tracks
+from .fixes import Fixes
+from .kalman import kalman_filter
+from .preparation import Preparation
+from .stays import Stays, find_stays, still_since
+
+
+class Followed(NamedTuple):
+    """What is known of clean tracks at each fix, from the past alone."""
+
+    filtered: Fixes
+    since: NDArray[np.int64]  # as `still_since` gives it
+    taken: NDArray[np.int64]  # the fixes at which the encoder steps
+    steps: Steps
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Clean tracks, and where hindsight says that they went."""
+
+    filtered: Fixes
+    begins: NDArray[np.bool_]
+    stays: Stays
+    stops: NDArray[np.float64]  # (stays, 3) spots
+    goals: NDArray[np.float64]  # (fixes, 3)
+    arrived: NDArray[np.bool_]  # (fixes,) within a stay
+    trips: Trips
+
+
+def prepare(fixes: Fixes, preparation: Preparation, dropped: Counter[str]) -> Prepared | None:
+    """Clean, filter and label whole tracks. It overwrites `fixes`."""
+    cleaning = preparation.cleaning
+    fixes, begins = split_tracks(
+        *keep_inside(fixes, preparation.window, dropped), cleaning, dropped
+    )
+    if not len(begins):
+        return None
+    # A track that jumps is still on its way to the same place.
+    begins &= _new_tracks(fixes) | (np.diff(fixes.time, prepend=0) > cleaning.max_gap)
+    filtered, since, taken, steps = follow(fixes, begins, preparation)
+    stays = find_stays(fixes.time, since, preparation.stay)
+    spots = np.column_stack([filtered.x, filtered.y, filtered.floor])
+    stops = np.array([spots[a : b + 1].mean(axis=0) for a, b in zip(*stays[:2], strict=True)])
+    stops = stops.reshape(-1, 3)
+    stops[:, 2] = fixes.floor[stays.first]
+
+    # Each fix belongs to the trip that ends with the next stay's last fix, or with its track's.
+    ends = np.union1d(stays.last, np.flatnonzero(np.roll(begins, -1)))
+    places, arrivals = spots[ends], ends + 1
+    of_stay = np.searchsorted(ends, stays.last)
+    places[of_stay], arrivals[of_stay] = stops, stays.first
+    departures = np.append(0, ends[:-1] + 1)
+    trip = np.repeat(np.arange(len(ends)), ends + 1 - departures)
+    arrived = np.arange(len(trip)) >= arrivals[trip]
+    left, due = fixes.time[departures], fixes.time[np.minimum(arrivals, ends)]
+    progress = (fixes.time - left[trip]) / (due - left).clip(min=1e-3)[trip]
+    covered = np.diff(taken, append=len(trip))
+    trips = Trips(
+        steps,
+        places[trip[taken]],
+        arrived[taken],
+        progress[taken].clip(max=1),
+        covered.astype(float),
+    )
+    return Prepared(filtered, begins, stays, stops, places[trip], arrived, trips)
+
+
+def follow(fixes: Fixes, begins: NDArray, preparation: Preparation) -> Followed:
+    cleaning, stay = preparation.cleaning, preparation.stay
+    x, east, y, north = np.ascontiguousarray(kalman_filter(fixes, begins, preparation.motion).T)
+    filtered = fixes._replace(x=x, y=y)
+    since = still_since(filtered, begins, preparation.stay_radius, cleaning.resume_radius, stay)
+    patience = 2 * preparation.stride / cleaning.speed
+    taken = np.flatnonzero(_takes_step(filtered, begins, since, preparation.stride, patience, stay))
+    time, starts = fixes.time[taken], begins[taken]
+    still = time - fixes.time[since[taken]]
+    set_out = time[np.maximum.accumulate(np.arange(len(time)) * (starts | (still > stay)))]
+    velocity = np.column_stack([east[taken], north[taken]])
+    speed = np.hypot(*velocity.T)
+    motion = [
+        *(velocity.T / (speed + cleaning.pause_speed)),
+        speed,
+        np.log1p(still / patience),
+        np.log1p((time - set_out) / patience),
+    ]
+    spots = np.column_stack([x[taken], y[taken], fixes.floor[taken]])
+    return Followed(
+        filtered, since, taken, Steps(spots, np.column_stack(motion), still > stay, starts)
+    )
+
+
+def follow_live(fixes: Fixes, preparation: Preparation) -> tuple[Steps, NDArray, NDArray]:
+    """The steps, each fix's latest one, and the fixes in the window. It never looks ahead."""
+    cleaning = preparation.cleaning
+    west, south, east, north = preparation.window
+    inside = (fixes.x >= west) & (fixes.x <= east) & (fixes.y >= south) & (fixes.y <= north)
+    # A track that has not yet entered the window is taken to be at its edge.
+    fixes = fixes._replace(x=fixes.x.clip(west, east), y=fixes.y.clip(south, north))
+    limits = 8 * cleaning.noise, cleaning.spike_speed, cleaning.max_gap, cleaning.resume_radius
+    trusted, begins = _screen(fixes, inside, *limits)
+    followed = follow(fixes.select(trusted), begins[trusted], preparation)
+    at = np.flatnonzero(trusted)[followed.taken]
+    return followed.steps, np.searchsorted(at, np.arange(len(trusted)), side="right") - 1, inside
+
+
+def _new_tracks(fixes: Fixes) -> NDArray:
+    return np.diff(fixes.track, prepend=-1) != 0
+
+
+@kernel
+def _screen(
+    fixes: Fixes, inside: NDArray, slack: float, speed: float, max_gap: float, resume: float
+) -> tuple[NDArray, NDArray]:
+    """Which fixes to believe, and which of those begin a piece of track."""
+    trusted, begins = np.zeros(len(inside), np.bool_), np.zeros(len(inside), np.bool_)
+    last = believed = doubted = 0
+    for at in range(len(inside)):
+        begin = at == 0 or fixes.track[at] != fixes.track[last] or not inside[last]
+        if not begin:
+            seconds = fixes.time[at] - fixes.time[last]
+            if not inside[at] or seconds == 0:
+                continue
+            metres = np.hypot(fixes.x[at] - fixes.x[last], fixes.y[at] - fixes.y[last])
+            if metres > slack + speed * seconds:
+                # Whichever side has more fixes is right, so a wild first fix does not rule.
+                if doubted < min(believed, LONGEST_SPIKE):
+                    doubted += 1
+                    continue
+                begin = believed < LONGEST_SPIKE
+            begin |= seconds > max_gap and (metres > resume or fixes.floor[at] != fixes.floor[last])
+        trusted[at], begins[at] = True, begin
+        last, believed, doubted = at, 1 if begin else believed + 1, 0
+    return trusted, begins
+
+
+@kernel
+def _takes_step(
+    fixes: Fixes, begins: NDArray, since: NDArray, stride: float, patience: float, stay: float
+) -> NDArray:
+    """A step for each stride, and ever fewer during a halt, so that no stay outlasts the memory."""
+    takes, last = np.zeros(len(begins), np.bool_), 0
+    for at in range(len(begins)):
+        still, was_still = (
+            fixes.time[at] - fixes.time[since[at]],
+            fixes.time[last] - fixes.time[since[last]],
+        )
+        if (
+            begins[at]
+            or (fixes.x[at] - fixes.x[last]) ** 2 + (fixes.y[at] - fixes.y[last]) ** 2 >= stride**2
+            or fixes.floor[at] != fixes.floor[last]
+            or fixes.time[at] - fixes.time[last] >= max(patience, was_still)
+            or (still > stay) != (was_still > stay)
+        ):
+            takes[at], last = True, at
+    return takes
