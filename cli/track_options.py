@@ -52,7 +52,7 @@ SUMMARISING = {
         cell=(float, "METRES", "Square cells of this side."),
         zones=(Path, "GEOJSON", "Named polygons. The smallest wins an overlap."),
         grid=(Path, "VISITS|RUN", "The cells and cleaning saved in this file or run."),
-        features=(str, "coarse|paper|none", "Default: coarse. The paper's give positions away."),
+        features=(str, "KIND", "none, rough (default), coarse or paper. Each gives more away."),
     ),
     "keep_ids": Annotated[
         bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")

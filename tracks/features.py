@@ -1,4 +1,4 @@
-"""What is kept of a visit: the paper's table 2, or a coarse version that keeps less."""
+"""What is kept of a visit: the paper's table 2, or rounded versions that keep less."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,8 @@ def measure(
 
 
 def chosen_features(kind: Features, measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
+    if kind == "rough":
+        return rough_features(measures)
     if kind == "coarse":
         return coarse_features(measures, sizes)
     return paper_features(measures) if kind == "paper" else {}
@@ -53,6 +55,22 @@ def coarse_features(measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
         "pauses": measures[:, PAUSES].clip(max=MOST_PAUSES).astype(np.int32),
         "heading_x": (np.sign(x) * (np.abs(x) > least)).astype(np.int32),
         "heading_y": (np.sign(y) * (np.abs(y) > least)).astype(np.int32),
+    }
+
+
+def rough_features(measures: NDArray) -> dict[str, NDArray]:
+    """Dwell in fourfold steps, whether there was a pause, and one of four directions.
+
+    Dwell tells how far a path ran through the cell, and a diagonal which corner it cut.
+    """
+    x, y = measures[:, RIGHT] - measures[:, LEFT], measures[:, UP] - measures[:, DOWN]
+    x, y = x.round(3), y.round(3)  # so that rounding errors give no direction
+    across = np.abs(x) >= np.abs(y)
+    return {
+        "log_dwell": (np.log2(measures[:, SECONDS]) / 2).round() * np.log(4) + 0.0,
+        "pauses": measures[:, PAUSES].clip(max=1).astype(np.int32),
+        "heading_x": (np.sign(x) * across).astype(np.int32),
+        "heading_y": (np.sign(y) * ~across).astype(np.int32),
     }
 
 

@@ -4,6 +4,7 @@ from .settings import Features
 
 _FEATURES = {
     "none": "",
+    "rough": ", with each visit's rough dwell and direction, and whether it paused",
     "coarse": ", with each visit's rounded dwell, pauses and direction",
     "paper": ", with each visit's exact dwell and distances, and its mean position in the cell",
 }

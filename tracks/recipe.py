@@ -49,7 +49,7 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
     sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
     cleaning = calibrate(sample, settings, places.scale)
     places.check_suits(extent, cleaning.noise)
-    features = settings.features or "coarse"
+    features = settings.features or "rough"
     return Recipe(places=places, crs=crs, window=window, cleaning=cleaning, features=features)
 
 

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from ..settings import Settings
 
-Features = Literal["none", "coarse", "paper"]
+Features = Literal["none", "rough", "coarse", "paper"]
 MIN_TRACKS = 5  # that a cell or a flow needs, to be shown in a report
 
 
@@ -63,7 +63,7 @@ class SummarySettings(CleaningSettings):
     grid: str | None = None
     """A visits file or a fit whose cells, window, cleaning and features are used again."""
     features: Features | None = None
-    """Default: coarse."""
+    """Default: rough."""
     keep_ids: bool = False
 
 
