@@ -74,3 +74,9 @@ def test_visits_and_a_fit_stored_in_format_1_still_forecast(repository):
     assert first["next_cell"] == ["x0y1", "x1y1", "x1y0"]
     assert first["probability"] == pytest.approx([0.637434, 0.438542, 0.400522], abs=1e-6)
     assert wayfold.summarise(TRACKS, grid=run / "visits.parquet")["cell"][0].as_py() == "x0y0"
+
+
+def test_a_stored_fit_summarises_raw_tracks_with_the_features_of_its_day(repository):
+    run = repository / "tests" / "storage" / "fit_format_1"
+    coarse = wayfold.summarise(TRACKS, grid=run, features="coarse", keep_ids=True)
+    assert wayfold.predict(run, TRACKS).equals(wayfold.predict(run, coarse))

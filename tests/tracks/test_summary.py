@@ -55,6 +55,13 @@ def test_coarse_features_describe_the_same_visits():
     np.testing.assert_allclose(found, [[8, 0, 1, 0], [16, 1, 1, 1], [4, 0, 0, 1]])
 
 
+def test_the_default_features_are_rougher_still():
+    visits, _ = summarise(TURN, features=None)
+    found = visits[["seconds", "pauses", "heading_x", "heading_y"]]
+    np.testing.assert_allclose(found, [[4, 0, 1, 0], [16, 1, 0, 1], [4, 0, 0, 1]])
+    assert wayfold.summarise(TURN, cell=10, features="none").num_columns == 3
+
+
 def test_bad_rows_are_dropped_and_counted():
     twin = EAST.iloc[[5, 5]].assign(y=[4.5, 5.5])
     blank = pd.DataFrame(

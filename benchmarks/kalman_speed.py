@@ -1,0 +1,43 @@
+"""The time to prepare a million fixes, against pykalman's own loop on a sample of them.
+
+python benchmarks/kalman_speed.py
+"""
+
+import time
+from collections import Counter
+
+import numpy as np
+
+from wayfold.envs.store import simulate_store
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.fixes import gather
+from wayfold.tracks.kalman import kalman_filter, pykalman_filter
+from wayfold.tracks.preparation import new_preparation
+from wayfold.tracks.settings import TripSettings
+from wayfold.tracks.trips import prepare
+
+FIXES, SAMPLE = 1_000_000, 20_000
+
+
+def timed(work, *arguments):
+    began = time.process_time()
+    return work(*arguments), time.process_time() - began
+
+
+with scratch_database() as database:
+    store = gather(database, [simulate_store(700)[:FIXES]], TripSettings())
+    (fixes,) = store.batches()
+    assert len(fixes.time) == FIXES
+    # Once before the clock runs, so that imports and compiling do not count.
+    prepare(store.sample(SAMPLE), new_preparation(store, TripSettings()), Counter())
+    preparation, scales = timed(new_preparation, store, TripSettings())
+begins = np.diff(fixes.track, prepend=-1) != 0
+ours, filtering = timed(kalman_filter, fixes, begins, preparation.motion)
+tracks = [fixes.select(fixes.track == track) for track in range(fixes.track[SAMPLE])]
+theirs, seconds = timed(lambda: [pykalman_filter(it, preparation.motion)[0] for it in tracks])
+theirs = np.concatenate(theirs)
+loop = seconds * FIXES / len(theirs)
+_, whole = timed(prepare, fixes, preparation, Counter())
+print(f"largest difference {np.abs(ours[: len(theirs)] - theirs).max():.1e}; pykalman {loop:.0f} s")
+for name, seconds in (("filter", filtering), ("prepare", whole), ("with scales", whole + scales)):
+    print(f"{name}: {seconds:.2f} s, {loop / seconds:.0f} times as fast")
