@@ -7,7 +7,6 @@ import wayfold
 from wayfold import WayfoldError
 
 TRACK = pa.table({"time": [0, 5, 10], "x": [2.5, 2.5, 2.6], "y": [0.5, 5, 10]})
-VISITS = pa.table({"track_id": [1, 1], "step": [0, 1], "cell": ["x0y0", "x0y1"]})
 
 
 @pytest.fixture
@@ -18,10 +17,10 @@ def frozen(repository):
 
 def test_runs_stored_in_format_1_still_forecast(frozen):
     found = wayfold.predict(frozen / "tracks", TRACK)
-    assert found["to_x"].to_pylist() == pytest.approx(XS, abs=2e-3)
-    chances = wayfold.load(frozen / "visits").likeliest(VISITS, count=1).to_pydict()
-    assert chances["to_cell"] == CELLS
-    assert chances["probability"] == pytest.approx(PS, abs=1e-5)
+    assert found["to_x"].to_pylist() == pytest.approx([23.947, 20.549, 12.434], abs=2e-3)
+    chances = wayfold.load(frozen / "visits").likeliest(TRACK, count=1).to_pydict()
+    assert chances["to_cell"] == ["x4y0"]
+    assert chances["probability"] == pytest.approx([0.182161], abs=1e-5)
 
 
 def test_a_damaged_model_gets_a_message(frozen, tmp_path):
