@@ -59,7 +59,7 @@ def track_experts(
 ) -> Iterator[TrackExperts]:
     """An actor for each share of trips, which comes with its steps' folds."""
     # No CPU is reserved, or more experts than cores would wait for ever.
-    desk = ray.remote(TrackDesk).options(num_cpus=0)
+    desk: Any = ray.remote(TrackDesk).options(num_cpus=0)
     actors = [desk.remote(trips, folds, blank, rules) for trips, folds in shares]
     try:
         yield TrackExperts(actors, [folds for _, folds in shares], rng)

@@ -127,7 +127,7 @@ def _figures(exposures: list[Exposure], recipe: Recipe, settings: AuditSettings)
     for leak in (it for it in first.options if it.leaks):
         warnings.append(
             f"The {leak.features} features leak positions: an attacker's error falls to "
-            f"{leak.error_share:.0%} of that from the cells alone."
+            f"{leak.error_share:.1%} of that from the cells alone."
         )
     if settings.keep_ids:
         warnings.append(

@@ -1,5 +1,8 @@
 """The learning of `wayfold embed`: deal the trips to the experts, train, score and group."""
 
+import math
+from contextlib import ExitStack
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +11,7 @@ from ..algorithms.destinations.desk import BatchRules, draw_approaches
 from ..algorithms.destinations.ensemble import Ensemble
 from ..algorithms.destinations.evaluation import Findings, group_trips, held_out_errors
 from ..algorithms.destinations.folds import HELD_OUT, deal_folds
-from ..algorithms.destinations.learning import learn_destinations
+from ..algorithms.destinations.learning import learn_destinations, new_blocks, take_in
 from ..algorithms.destinations.steps import Trips
 from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import sample_tracks
@@ -20,6 +23,8 @@ from ..progress import log
 from ..storage.run_folder import RunFolder
 from .embed_settings import EmbedSettings
 
+AFTERWARDS = 0.4  # of the updates so far, with every track
+FEW_UPDATES = 32  # if so few were best, the blocks start afresh with every track
 SHORTEST_TRIP = 3  # steps
 TRACKS_AN_EXPERT = 10  # at least, or its batches would hold few stops
 
@@ -48,23 +53,33 @@ def learn(
     folds = deal_folds(trips, settings.held_out, learner.blocks, rng)
     owners = _deal_tracks(trips, sources, settings.experts)
     shares = [(trips.select(owners == one), folds[owners == one]) for one in np.unique(owners)]
-    known = trips.select(folds != HELD_OUT)
-    with repeatable_torch(settings.seed):
+
+    def blank_for(known: Trips) -> Ensemble:
         atlas = new_atlas(known, extent, cells, rng)
-        blank = Ensemble(atlas, Scaling.of(known.steps.motion), cells)
-        with ray_running(address), track_experts(shares, blank, rules, rng) as experts:
-            unseen, model = learn_destinations(
-                experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row})
-            )
-            batch = next(experts.batches([], 1))
+        return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
+
+    with repeatable_torch(settings.seed), ray_running(address), ExitStack() as stack:
+        blank = blank_for(trips.select(folds != HELD_OUT))
+        experts = stack.enter_context(track_experts(shares, blank, rules, rng))
+        blocks = learn_destinations(
+            experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row})
+        )
+        unseen = blank.with_members([block.member() for block in blocks])
+        updates = math.ceil(AFTERWARDS * blocks[0].updates)
+        if blocks[0].updates <= FEW_UPDATES:
+            # The forecast is then mostly the places' own odds, so let every track add to them.
+            blank, updates = blank_for(trips), blocks[0].updates
+            experts = stack.enter_context(track_experts(shares, blank, rules, rng))
+            blocks = new_blocks(blank, learner, rng)
+        model = blank.with_members(take_in(experts, blocks, updates))
+        batch = next(experts.batches([], 1))
         errors = held_out_errors(unseen, trips, folds == HELD_OUT)
         halfway, groups = group_trips(model, trips, settings.seed)
     return Findings(model, trips, rules, len(shares), batch, errors, halfway, groups)
 
 
 def _check_enough(trips: Trips, extent: float, cells: bool, rules: BatchRules, stay: float) -> None:
-    ends = trips.ends
-    on_the_way = np.bincount(np.cumsum(ends) - ends, ~trips.arrived)
+    on_the_way = np.bincount(trips.numbers, ~trips.arrived)
     if on_the_way.max() < SHORTEST_TRIP - cells:
         remedy = (
             "Summarise with a smaller --cell" if cells else "Check --id-column, raise --max-gap"
@@ -73,7 +88,7 @@ def _check_enough(trips: Trips, extent: float, cells: bool, rules: BatchRules, s
             "The tracks are too short: none gets far before it stops or ends. "
             f"{remedy}, or raise --stay from {stay:g} s."
         )
-    goals = trips.goals[ends][on_the_way > 0] / [extent, extent, 1]
+    goals = trips.goals[trips.ends][on_the_way > 0] / [extent, extent, 1]
     if len(goals) < rules.stops:
         raise WayfoldError(
             f"There are too few stops: a batch takes {rules.stops}, and the tracks lead to "

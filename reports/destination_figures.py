@@ -163,7 +163,7 @@ def error_figure(errors: Mapping[str, Any], cells: bool) -> Figure:
 
 def learning_figure(rows: Sequence[Mapping[str, Any]], cells: bool) -> Figure:
     """Figure 7."""
-    panels = {
+    panels: dict[str, dict[str, str | None]] = {
         "Triplet loss": {"loss": None},
         "Distance between embeddings": {"positive": "same stop", "negative": "another stop"},
         f"Validation {'log loss' if cells else 'error, metres'}": {"validation": None},

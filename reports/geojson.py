@@ -44,7 +44,7 @@ def visit_layers(stops: StopCells, chart: CellChart) -> dict[str, list[Feature]]
         return [
             _feature(
                 "Point",
-                _coordinates(centres[at], chart.recipe and chart.recipe.crs),
+                _coordinates(centres[at], chart.recipe.crs if chart.recipe else None),
                 cell=chart.cells[at],
                 tracks=int(counts[at]),
                 **more,
@@ -56,14 +56,14 @@ def visit_layers(stops: StopCells, chart: CellChart) -> dict[str, list[Feature]]
     return {"stops": cells(stops.overall), "groups": [one for group in groups for one in group]}
 
 
-def _coordinates(spots: NDArray, crs: str | None) -> list | None:
+def _coordinates(spots: NDArray, crs: str | None) -> list:
     if np.isnan(spots).any():
-        return None
+        return []
     return (
         np.transpose(unproject(crs, spots[..., 0], spots[..., 1])).round(6 if crs else 2).tolist()
     )
 
 
-def _feature(shape: str, coordinates: list | None, **properties: object) -> Feature:
-    geometry = coordinates and {"type": shape, "coordinates": coordinates}
+def _feature(shape: str, coordinates: list, **properties: object) -> Feature:
+    geometry = {"type": shape, "coordinates": coordinates} if coordinates else None
     return {"type": "Feature", "geometry": geometry, "properties": properties}

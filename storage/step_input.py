@@ -86,13 +86,13 @@ def fix_rows(source: Source, preparation: Preparation, settings: ReadSettings) -
                 f"{name} is on none of the run's floors. Give it the same floor column, "
                 "or none if the run had none."
             )
-        parts, step_of, outside = [], [], 0
+        parts, step_of, outside = list[Steps](), [], 0
         for batch in store.batches():
             batch = in_metres(batch, preparation.crs)._replace(floor=levels[batch.floor])
             steps, latest, inside = follow_live(batch, preparation)
             step_of.append(latest + sum(len(part.begins) for part in parts))
             parts.append(steps)
-            outside += np.count_nonzero(~inside)
+            outside += int(np.count_nonzero(~inside))
         with reading(name):
             keys = given_keys(store.opened[0], source)
     if outside == len(keys):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
 from ..algorithms.privacy.advice import Option
-from ..algorithms.privacy.attacks import Route, Secret, attack
+from ..algorithms.privacy.attacks import Errors, Route, Secret, attack
 from ..algorithms.privacy.uniqueness import Uniqueness, uniqueness
 from ..algorithms.privacy.usefulness import next_cell_accuracy
 from ..errors import WayfoldError
@@ -65,7 +65,8 @@ def measure_exposure(
     held = sequences({}).held_out(HELD_OUT, rng)
     if not held.any():
         raise WayfoldError("The tracks are too short to attack. Use a smaller --cell.")
-    found, sizes, kinds = {}, recipe.places.frames(visits.code)[:, 2], get_args(Features)
+    found: dict[str, tuple[Errors, float]] = {}
+    sizes, kinds = recipe.places.frames(visits.code)[:, 2], get_args(Features)
     for kind in kinds:
         report_progress(
             f"Attacking {f'{side:g} m cells' if side else 'zones'}", len(found), len(kinds)

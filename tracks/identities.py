@@ -23,9 +23,9 @@ def kept_ids(names: Sequence[str], tracks: NDArray) -> list[str]:
 def unrevealing_order(
     starts: NDArray, steps: NDArray, columns: Sequence[NDArray], seconds: NDArray
 ) -> NDArray:
-    """A new number for each track, from a hash of its own visits.
+    """A new number for each track, from a hash of `columns` of its own visits.
 
-    The order is repeatable, yet it tells nothing that the visits do not: no tag and no time.
+    The order is repeatable, yet it tells no tag and no clock time.
     """
     digest = steps.astype(np.uint64)
     for column in columns:

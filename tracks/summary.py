@@ -21,7 +21,7 @@ from .segmentation import cut_into_visits
 from .settings import SummarySettings
 from .smoothing import denoise
 from .sources import Source
-from .visits import CAUSES, Tally, Visits
+from .visits import Tally, Visits, list_causes
 
 PATH_POINTS = 16
 
@@ -66,9 +66,8 @@ def measure_visits(store: FixStore, recipe: Recipe, *, with_paths: bool) -> tupl
             parts.append(part)
         report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
     if not parts:
-        causes = "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in (+dropped).items())
         raise WayfoldError(
-            f"No visit is left of {store.rows_read:,} fixes ({causes}). "
+            f"No visit is left of {store.rows_read:,} fixes ({list_causes(dropped)}). "
             "Check --id-column, --window and --max-gap, or that the grid is of this place."
         )
     whole = Measured(*map(np.concatenate, zip(*parts, strict=True)))

@@ -17,7 +17,7 @@ from .settings import TripSettings
 from .sources import Source
 from .summary import check_times_advance
 from .trips import prepare
-from .visits import CAUSES, Tally
+from .visits import Tally, list_causes
 
 DRAWN = 150_000  # fixes
 
@@ -57,10 +57,9 @@ def survey_tracks(sources: Sequence[Source], settings: TripSettings) -> Survey:
                 drawn = drawn or (raw, part.filtered.select(shown), part.begins[shown])
             report_progress("Preparing", done, int(store.sizes.sum()), "fixes")
     if not drawn:
-        causes = "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in (+dropped).items())
         raise WayfoldError(
-            f"The tracks are too short: nothing is left of {store.rows_read:,} fixes ({causes}). "
-            "Check --id-column and --window, or raise --max-gap."
+            f"The tracks are too short: nothing is left of {store.rows_read:,} fixes "
+            f"({list_causes(dropped)}). Check --id-column and --window, or raise --max-gap."
         )
     whole = Trips.joined(trips)
     splits = int(whole.steps.begins.sum()) - tracks

@@ -29,6 +29,10 @@ CAUSES = {
 WORRYING = 0.2  # the share of fixes lost to one cause
 
 
+def list_causes(dropped: Mapping[str, int]) -> str:
+    return "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in dropped.items() if count)
+
+
 def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
     for cause, count in dropped.items():
         say = log.warning if count > WORRYING * fixes else log.info

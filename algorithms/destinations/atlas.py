@@ -47,10 +47,10 @@ def new_atlas(trips: Trips, extent: float, cells: bool, rng: np.random.Generator
     else:
         landmarks, places = _clustered(spots, LANDMARKS, rng), _clustered(goals, PLACES, rng)
     apart = distances(_sample(goals, rng)[:, None], places)
-    ended = np.bincount(apart.argmin(axis=1), minlength=len(places))
+    ended = np.bincount(apart.argmin(axis=1), minlength=len(places)).astype(float)
     spread = _spacing(places) * (0.1 if cells else 0.7)
     reach = _spacing(landmarks) * (0.5 if cells else 0.8)
-    return Atlas(centre, units, landmarks, reach, places, spread.clip(min=FINEST), ended + 0.0)
+    return Atlas(centre, units, landmarks, reach, places, spread.clip(min=FINEST), ended)
 
 
 def _commonest(spots: NDArray, votes: NDArray, most: int) -> NDArray:

@@ -86,7 +86,7 @@ class TrackDesk:
 
 def draw_approaches(goals: NDArray, rules: BatchRules, rng: np.random.Generator) -> NDArray:
     """(at most P, K) positions in `goals`. Each row's goals are in the vicinity of one stop."""
-    free, rows = np.ones(len(goals), dtype=bool), []
+    free, rows = np.ones(len(goals), dtype=bool), list[NDArray]()
     while free.any() and len(rows) < rules.stops:
         apart = distances(goals, goals[rng.choice(np.flatnonzero(free))])
         near = np.flatnonzero(apart <= rules.vicinity)

@@ -16,8 +16,7 @@ def deal_folds(trips: Trips, share: float, blocks: int, rng: np.random.Generator
     if tracks[-1] + 1 >= FEW_TRACKS:
         ranks = rng.permutation(tracks[-1] + 1)
         return np.where(ranks < round(share * len(ranks)), HELD_OUT, ranks % count)[tracks]
-    ends = trips.ends
-    trip = np.cumsum(ends) - ends
+    ends, trip = trips.ends, trips.numbers
     earlier = trip - trip[trips.steps.begins][tracks]
     late = earlier >= np.ceil((1 - share) * np.bincount(tracks, ends))[tracks]
     return np.where(late, HELD_OUT, rng.permutation(trip[-1] + 1)[trip] % count)

@@ -1,14 +1,12 @@
 """The head: from an embedding to the odds of each place, and of being there already."""
 
 from collections.abc import Mapping
-from typing import TypeVar
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from .inputs import RELATIONS
 
-Array = TypeVar("Array", bound=np.ndarray)
-"""Or a torch tensor, so that training and prediction share these lines."""
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor, so that training and prediction share these lines."""
 
 
 def head_shapes(dimension: int, width: int, places: int) -> dict[str, tuple[int, int]]:
@@ -23,7 +21,7 @@ def head_shapes(dimension: int, width: int, places: int) -> dict[str, tuple[int,
 def scores(head: Mapping[str, Array], states: Array, relations: Array) -> Array:
     """(steps, places + 1) log odds. The last is for the spot where the track is now."""
 
-    def linear(layer: str, inputs: np.ndarray) -> Array:
+    def linear(layer: str, inputs: Array) -> Array:
         return inputs @ head[f"{layer}.weight"].T + head[f"{layer}.bias"]
 
     hidden = linear("hidden", states).clip(min=0)

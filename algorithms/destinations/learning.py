@@ -15,7 +15,6 @@ from .settings import DestinationSettings
 from .trainer import BlockTrainer
 
 PATIENCE = 100  # updates without a gain, or half as many as the last gain took
-AFTERWARDS = 0.4  # of the updates so far, with every track
 
 
 class Experts(Protocol):
@@ -32,11 +31,10 @@ def learn_destinations(
     settings: DestinationSettings,
     rng: np.random.Generator,
     record: Callable[[dict[str, float]], None],
-) -> tuple[Ensemble, Ensemble]:
-    """One ensemble that never saw the held-out tracks, and one that then took them in."""
+) -> list[BlockTrainer]:
+    """The blocks as they were at their best. They never see the held-out tracks."""
     most = settings.updates or int(min(100 + 30 * np.sqrt(blank.atlas.trips.sum()), 3_000))
-    seeds = rng.integers(2**63, size=settings.blocks)
-    best = blocks = [BlockTrainer(blank, settings, seed) for seed in seeds]
+    best = blocks = new_blocks(blank, settings, rng)
     least, done = np.inf, 0
     while done < min(most, best[0].updates + max(PATIENCE, best[0].updates // 2)):
         count = min(int(np.clip(done // 3, 8, 150)), most - done)
@@ -52,10 +50,20 @@ def learn_destinations(
         report_progress("Learning", done, most, f"validation loss {loss:.4g}")
         if loss <= least:
             least, best = loss, deepcopy(blocks)
+    return best
 
-    unseen = blank.with_members([block.member() for block in best])
-    for number, block in enumerate(best):
-        report_progress("Taking in every track", number, len(best), "blocks")
-        for batch in experts.batches([], int(np.ceil(AFTERWARDS * block.updates))):
+
+def take_in(experts: Experts, blocks: list[BlockTrainer], updates: int) -> list[Member]:
+    """Train on every track."""
+    for number, block in enumerate(blocks):
+        report_progress("Taking in every track", number, len(blocks), "blocks")
+        for batch in experts.batches([], updates):
             block.update(batch)
-    return unseen, blank.with_members([block.member() for block in best])
+    return [block.member() for block in blocks]
+
+
+def new_blocks(
+    blank: Ensemble, settings: DestinationSettings, rng: np.random.Generator
+) -> list[BlockTrainer]:
+    seeds = rng.integers(2**63, size=settings.blocks)
+    return [BlockTrainer(blank, settings, seed) for seed in seeds]

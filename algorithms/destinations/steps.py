@@ -45,12 +45,17 @@ class Trips(NamedTuple):
     weights: NDArray[np.float64]  # (N,) how many fixes the step stands for
 
     def select(self, index: NDArray | slice) -> "Trips":
-        return Trips(self.steps.select(index), *(column[index] for column in self[1:]))
+        return Trips._make([self.steps.select(index), *(column[index] for column in self[1:])])
 
     @classmethod
     def joined(cls, parts: Sequence["Trips"]) -> "Trips":
         steps, *columns = zip(*parts, strict=True)
         return cls(Steps.joined(steps), *map(np.concatenate, columns))
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        """(N,) each step's trip, from 0."""
+        return np.cumsum(self.ends) - self.ends
 
     @property
     def ends(self) -> NDArray[np.bool_]:

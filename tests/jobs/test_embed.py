@@ -14,7 +14,7 @@ from wayfold import WayfoldError
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 QUICK = {"learner": {"blocks": 1, "updates": 120}}
-BRIEF = {"learner": {"blocks": 1, "updates": 4}}
+BRIEF = {"learner": {"blocks": 1, "updates": 40}}
 
 
 def crossing(tracks, seed):
@@ -147,7 +147,6 @@ def test_own_visits_keep_their_cells_and_rare_ones_are_hidden(tmp_path):
         (NEW.assign(track_id=NEW.index // 2), {}, "too short.*--id-column"),
         (NEW.assign(track_id=NEW.index), {}, "too short.*--id-column"),
         (NEW.assign(step=NEW.index, cell=1), {"noise": 1}, "--noise is for raw tracks"),
-        (NEW, {"stay": 0}, "stay cannot be 0"),
     ],
 )
 def test_bad_input_gets_a_message_and_leaves_no_folder(tmp_path, tracks, options, message):
@@ -168,12 +167,12 @@ def test_predict_refuses_what_the_run_cannot_read(run):
 
 def test_the_commands(run, run_wayfold, tmp_path):
     NEW.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
-    code = "import sys; from wayfold.cli.main import app; app(standalone_mode=False); print(*sys.modules)"
+    code = "from wayfold.cli.main import app, sys; app(standalone_mode=False); print(*sys.modules)"
     command = [sys.executable, "-c", code, "predict", run.path, "new.csv", "--out", "to.parquet"]
     loaded = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert {"numba", "ray", "torch"}.intersection(loaded.split()) == {"numba"}
     assert pd.read_parquet(tmp_path / "to.parquet").equals(wayfold.predict(run, NEW).to_pandas())
-    done = run_wayfold("embed", "new.csv", "--stay", 500, "--out", "run")
-    assert (done.returncode, "from 500 s" in done.stderr) == (2, True)
+    done = run_wayfold("embed", "new.csv", "--stay", 0, "--out", "run")
+    assert (done.returncode, "stay cannot be 0" in done.stderr) == (2, True)
