@@ -52,7 +52,7 @@ SUMMARISING = {
         cell=(float, "METRES", "Square cells of this side."),
         zones=(Path, "GEOJSON", "Named polygons. The smallest wins an overlap."),
         grid=(Path, "VISITS|RUN", "The cells and cleaning saved in this file or run."),
-        features=(str, "KIND", "none, rough (default), coarse or paper. Each gives more away."),
+        features=(str, "KIND", "none, rough (default), coarse or paper. See `wayfold audit`."),
     ),
     "keep_ids": Annotated[
         bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")
