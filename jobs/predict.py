@@ -55,9 +55,8 @@ def predict(
     else:
         fit = read_fit(run)
         path = claim(COLUMNS)
-        table = _next_cells(
-            fit, visits_like(visits, fit.recipe, fit.model.features, reading), horizon
-        )
+        summarised = visits_like(visits, fit.recipe, fit.model.features, reading)
+        table = _next_cells(fit, summarised, horizon)
     if path:
         write_table(path, table)
         log.info("Wrote %s forecasts to %s.", f"{len(table):,}", path)

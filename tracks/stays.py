@@ -46,10 +46,8 @@ def still_since(
         x[own] += (fixes.x[at] - x[own]) / count[own]
         y[own] += (fixes.y[at] - y[own]) / count[own]
         since[at] = first[own]
-        held, strayed = (
-            fixes.time[last[0]] - fixes.time[first[0]],
-            fixes.time[at] - fixes.time[last[0]],
-        )
+        held = fixes.time[last[0]] - fixes.time[first[0]]
+        strayed = fixes.time[at] - fixes.time[last[0]]
         if own and strayed <= min(held, GRACE * stay):
             continue
         first[0], last[0], x[0], y[0], count[0] = first[own], last[own], x[own], y[own], count[own]
