@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from .jobs.audit import audit
     from .jobs.compare import compare
     from .jobs.embed import embed
+    from .jobs.export import export
     from .jobs.fit import fit
+    from .jobs.judge import judge
     from .jobs.predict import predict
     from .jobs.summarise import summarise
     from .jobs.train import train
@@ -34,7 +36,9 @@ _MODULE_OF = {
     "audit": ".jobs.audit",
     "compare": ".jobs.compare",
     "embed": ".jobs.embed",
+    "export": ".jobs.export",
     "fit": ".jobs.fit",
+    "judge": ".jobs.judge",
     "load": ".storage.load",
     "predict": ".jobs.predict",
     "summarise": ".jobs.summarise",
@@ -53,7 +57,9 @@ __all__ = [
     "audit",
     "compare",
     "embed",
+    "export",
     "fit",
+    "judge",
     "load",
     "predict",
     "summarise",

@@ -11,6 +11,7 @@ from .audit import audit
 from .display import showing_progress
 from .embed import embed
 from .fit import fit
+from .judge import export, judge
 from .predict import predict
 from .problem import problem_command
 from .summarise import summarise
@@ -23,7 +24,7 @@ app.command("train", help="Learn an encoder from private experts, then a policy 
 app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
     problem_command("compare")
 )
-for command in (summarise, audit, fit, embed, predict):
+for command in (judge, export, summarise, audit, fit, embed, predict):
     app.command()(command)
 
 

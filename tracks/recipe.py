@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from ..errors import WayfoldError
+from ..progress import log
 from ..settings import Settings
 from .calibration import Cleaning, calibrate
 from .cleaning import keep_inside
@@ -28,9 +29,21 @@ class Recipe(Settings):
     features: Features
 
     def matches(self, other: "Recipe") -> bool:
-        """Whether cells and features mean the same in both."""
-        fields = {"places", "crs", "features"}
-        return self.model_dump(include=fields) == other.model_dump(include=fields)
+        """Whether cells and features mean the same in both.
+
+        `rough` and `coarse` only round differently. They pass with a warning, so that default
+        visits still serve a run whose default was `coarse`.
+        """
+        fields = {"places", "crs"}
+        if self.model_dump(include=fields) != other.model_dump(include=fields):
+            return False
+        is_rounded_apart = {self.features, other.features} == {"rough", "coarse"}
+        if is_rounded_apart:
+            log.warning(
+                f"Visits with {other.features} features are taken for {self.features} ones, which "
+                f"may cost accuracy. Summarise them with --features {self.features}."
+            )
+        return is_rounded_apart or self.features == other.features
 
 
 def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:

@@ -80,3 +80,12 @@ def test_a_stored_fit_summarises_raw_tracks_with_the_features_of_its_day(reposit
     run = repository / "tests" / "storage" / "fit_format_1"
     coarse = wayfold.summarise(TRACKS, grid=run, features="coarse", keep_ids=True)
     assert wayfold.predict(run, TRACKS).equals(wayfold.predict(run, coarse))
+
+
+def test_a_stored_fit_still_takes_visits_with_the_default_features(repository, caplog):
+    run = repository / "tests" / "storage" / "fit_format_1"
+    rough = wayfold.summarise(TRACKS, grid=run, features="rough")
+    assert len(wayfold.predict(run, rough)) == len(rough)
+    assert "--features coarse" in caplog.text
+    with pytest.raises(wayfold.WayfoldError, match="other features"):
+        wayfold.predict(run, wayfold.summarise(TRACKS, grid=run, features="paper"))
