@@ -55,7 +55,8 @@ def compare(
 ) -> FinishedRun:
     """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
 
-    The arguments are those of `train`, but `reward_of` is refused. The run loads as the embedding arm's first seed.
+    The arguments are those of `train`, but `reward_of` is refused. The run loads as the
+    embedding arm's first seed.
     """
     flags = {"trainer": trainer, "policy": policy, "seed": seed}
     problem = pose(CompareSettings, config, env, expert, encoder, flags, reward_of)

@@ -28,6 +28,8 @@ class Frontier:
         noisy: bool = False,
     ) -> None:
         """A move whose outcome is random needs that many `samples`. `noisy` says that pay is."""
+        self.work = 0
+        """Outcomes that its searches have weighed."""
         self._atlas, self._machines, self._actions = atlas, machines, range(action_count)
         self._arrivals: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
         self._own_arrivals: dict[tuple[Node, int], Counter[int]] = defaultdict(Counter)
@@ -95,6 +97,7 @@ class Frontier:
                     node, route[origin[0]] = origin
                 return route
             for action, following, tries in self._ways_on(node):
+                self.work += 1
                 if following not in came_from:
                     heappush(queue, (cost + tries, following, (node, action)))
         return {}

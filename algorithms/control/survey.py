@@ -1,6 +1,7 @@
 """Walking an environment with discrete observations until nothing is left to try."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +20,7 @@ LEAST_STEPS = 400
 MAX_FRUITLESS_STEPS = 2_000
 BRIEF_STEPS, BRIEF_PLACES = 20_000, 1_000
 _LEAST_NEW = 0.9
+_FREE_WORK, _WORK_PER_STEP = 2_000_000, 100
 _OPENING_STEPS, _TEST_WALK_STEPS = 60, 200
 _ROUNDS_PER_DOUBLING = 8
 _STEPS_IN_SHORT_ROUNDS = 4_000
@@ -49,7 +51,7 @@ class Survey:
         self.max_steps = min(settings.max_steps, BRIEF_STEPS) if brief else settings.max_steps
         self._brief = brief
         self._starts: set[int] = set()
-        self._fruitless = 0
+        self._fruitless = self._work = 0
 
     @property
     def always_repeats(self) -> bool:
@@ -146,7 +148,7 @@ class Survey:
             walk = Walk.begin(self._env, new_seed(self._rng))
             place = self._place(walk)
             node = frontier.start(place)
-            route = {} if node in done else frontier.route(node, self._horizon)
+            route = {} if node in done else self._route(frontier, node, self._horizon)
             if place not in self._starts:
                 route = route or {node: 0}
             if route:
@@ -173,7 +175,16 @@ class Survey:
             if walk.ended:
                 return
             if node not in route:
-                route = frontier.route(node, self._horizon - walk.steps)
+                route = self._route(frontier, node, self._horizon - walk.steps)
+
+    def _route(self, frontier: Frontier, node: Node, steps: int) -> dict[Node, int]:
+        """Where moves have dozens of outcomes, searching at every step would take hours."""
+        if self.is_random and self._work > _FREE_WORK + _WORK_PER_STEP * self.steps:
+            actions = self._rng.permutation(self.action_count).tolist()
+            return {node: max(actions, key=partial(frontier.is_wanted, node))}
+        before, route = frontier.work, frontier.route(node, steps)
+        self._work += frontier.work - before
+        return route
 
     def _place(self, walk: Walk) -> int:
         return self.atlas.place(self.layouts[0].row(walk.episode.observations[-1]))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..experts.batch import UNJUDGED, SimilarityBatch
 from ..experts.consistency import history_conflicts, step_conflicts
-from ..pooling.symbols import exact_symbols, repeat_often
+from ..pooling.teams import may_hold_mistakes
 from .agreement import LEAST_SKILL, LEAST_STEADY, Agreement, batch_agreement
 from .encoder import Encoder
 
@@ -50,9 +50,7 @@ class Finding:
             return untested
         block = encoder.block_of(name)
         found = batch_agreement(encoder if block is None else encoder.only(block), batch)
-        # Where steps repeat, mistakes would show as conflicts. Without any, the fault is ours.
-        is_visible = repeat_often(exact_symbols([batch], with_actions=False))
-        may_err = untested.step_conflicts > 0 or not is_visible
+        may_err = may_hold_mistakes(batch, with_actions=encoder.uses_actions)
         verdict = _verdict(found, may_err=may_err, is_left_out=learned and block is None)
         accuracy = (
             found.predicted if verdict in ("merges tasks", "makes mistakes") else found.accuracy

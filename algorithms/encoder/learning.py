@@ -1,7 +1,6 @@
 """The central learner's loop: ask for batches, train, and test on the next ones."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -14,9 +13,10 @@ from ..layout import Layout
 from ..pooling.symbols import exact_symbols
 from ..pooling.teams import History, Team, form_teams, read_machines
 from ..seeding import repeatable_torch
-from .agreement import batch_agreement, block_agreements
+from .agreement import batch_agreement
 from .blocks import TRAINERS, BlockTraining
 from .encoder import Encoder
+from .service import unserved, with_all_experts
 from .settings import LearnerSettings, TrainerName
 from .trainer import Record
 
@@ -64,7 +64,7 @@ def learn_encoder(
     most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
 
     def teams_now() -> list[Team]:
-        new = _unserved(history, kept)
+        new = unserved(history, kept)
         teams = (
             form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
         )
@@ -105,7 +105,7 @@ def learn_encoder(
             if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
                 break
     assert best is not None
-    return _with_all_experts(best, history)
+    return with_all_experts(best, history)
 
 
 def learn_exactly(
@@ -118,9 +118,9 @@ def learn_exactly(
     kept: Encoder | None,
 ) -> Encoder | None:
     """From flawless batches that already show every step. None if there is no task to learn."""
-    new = _unserved(history, kept)
+    new = unserved(history, kept)
     if not new:
-        return kept and _with_all_experts(kept, history)
+        return kept and with_all_experts(kept, history)
     symbols = exact_symbols(
         [batch for _, batch in new], with_actions=bool(settings.previous_action)
     )
@@ -132,7 +132,7 @@ def learn_exactly(
         for _ in range(settings.max_rounds):
             if _score(encoder := training.fit(teams), teams) > _FLAWLESS:
                 break
-    return _with_all_experts(encoder, history)
+    return with_all_experts(encoder, history)
 
 
 def _is_faithful(batch: SimilarityBatch) -> bool:
@@ -150,29 +150,6 @@ def _thinned(record: Record) -> Record:
     return on_update
 
 
-def _unserved(history: History, kept: Encoder | None) -> History:
-    """The batches of the experts that tell tasks apart which `kept` does not."""
-    telling = {
-        name
-        for name, batch in history
-        if (batch.group_count > 1 or skips_in_runs(batch))
-        and not (kept and (batch.group_count < 2 or batch_agreement(kept, batch).is_settled))
-    }
-    return [(name, batch) for name, batch in history if name in telling]
-
-
-def _with_all_experts(encoder: Encoder, history: History) -> Encoder:
-    """An expert that trained no block is named on the one that predicts it, if any does."""
-    blocks = encoder.blocks[:]
-    for name, batch in dict(history).items():
-        if batch.group_count > 1 and encoder.block_of(name) is None:
-            found = block_agreements(encoder, batch)
-            at = int(np.argmax([one.predicted + one.balanced for one in found]))
-            if found[at].is_settled:
-                blocks[at] = replace(blocks[at], experts=(*blocks[at].experts, name))
-    return Encoder(encoder.inputs, blocks)
-
-
 def _first_batches(
     ask: Ask, steps: int, stored: History, *, needed: bool
 ) -> list[tuple[str, SimilarityBatch]]:
@@ -180,7 +157,7 @@ def _first_batches(
     for doubling in range(MAX_DOUBLINGS + 2):
         found = ask(steps * 2**doubling)
         history = [*((name, batch) for name, batch in stored if batch.group_count), *_judged(found)]
-        if not needed or _unserved(history, None):
+        if not needed or unserved(history, None):
             return history
     raise WayfoldError(
         f"Every batch from {', '.join([*dict(stored), *found])} has a single group or none, so "

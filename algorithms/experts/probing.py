@@ -21,7 +21,7 @@ MOST_SHUFFLES = 10
 _LETTERS_PER_PROBE = 2_500
 """Many letters get fewer shuffles, or probing would take minutes."""
 _HINTS_PER_STUDY = 100
-_REPEAT_EVERY = 32
+_REPEAT_EVERY = 8
 
 
 class Prober:
@@ -165,7 +165,8 @@ class Prober:
 
     def _pay(self, word: Word) -> float:
         if (key := hash(word)) not in self._paid:
-            self._paid[key] = self._call(word)
+            # Sums in another order differ in their last digits.
+            self._paid[key] = float(f"{self._call(word):.9g}")
             if len(self._paid) % _REPEAT_EVERY == 1:
                 self._check_repeats(word)
         return self._paid[key]
@@ -175,11 +176,10 @@ class Prober:
         if self.calls > self._reward.max_calls:
             raise _unsettled(f"within {self._reward.max_calls:,} calls")
         actions = [self._actions[letter] for letter in word[1:] if self._reward.takes_actions]
-        paid = self._reward([self._observations[letter] for letter in word], actions)
-        return float(f"{paid:.9g}")  # Sums in another order differ in their last digits.
+        return self._reward([self._observations[letter] for letter in word], actions)
 
     def _check_repeats(self, word: Word) -> None:
-        if self._call(word) != self._pay(word):
+        if self._call(word) != self._call(word):
             raise WayfoldError(
                 "Its reward function gave two answers for one sequence, so it is random or keeps "
                 "a state of its own. Make it deterministic, or use Expert.from_task."

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..encoder.agreement import agreement
 from ..experts.batch import UNJUDGED, SimilarityBatch, joined
-from ..experts.consistency import skips_by_task
+from ..experts.consistency import skips_by_task, step_conflicts
 from .folding import fold, moves_of
 from .symbols import exact_symbols, region_symbols, repeat_often, symbol_count
 
@@ -111,6 +111,12 @@ def read_machines(
     return readings, rest
 
 
+def may_hold_mistakes(batch: SimilarityBatch, *, with_actions: bool) -> bool:
+    """Where steps repeat, a judge's mistakes would show as contradictions."""
+    is_visible = repeat_often(exact_symbols([batch], with_actions=False))
+    return not is_visible or step_conflicts(batch, with_actions=with_actions) > 0
+
+
 def _explains(
     table: np.ndarray, name: str, history: History, symbols: Sequence[np.ndarray]
 ) -> bool:
@@ -132,12 +138,17 @@ def _pool(
     from .sharing import share_machines
     from .smoothing import smoothed_states
 
-    batches = [batch for _, batch in history]
-    if max(batch.group_count for batch in batches) > MAX_SEARCHED_GROUPS:
-        return [Team.as_judged(history)]
+    unpooled = [Team.as_judged(history)] if alone else []
+    too_fine = {name for name, batch in history if batch.group_count > MAX_SEARCHED_GROUPS}
+    if not (searched := [at for at, (name, _) in enumerate(history) if name not in too_fine]):
+        return unpooled
+    names, batches = [history[at][0] for at in searched], [history[at][1] for at in searched]
     is_exact = symbols is not None
-    symbols = symbols or region_symbols(batches, with_actions=with_actions)
-    names = [name for name, _ in history]
+    symbols = (
+        [symbols[at] for at in searched]
+        if symbols
+        else region_symbols(batches, with_actions=with_actions)
+    )
     # "Not one of my tasks" says as much as a group does.
     batches = [
         replace(batch, groups=np.where(batch.groups == UNJUDGED, batch.group_count, batch.groups))
@@ -157,4 +168,4 @@ def _pool(
         latest = joined([*dict(regrouped).values()])
         whole = joined([batch for _, batch in regrouped])
         teams.append(Team(experts, [whole], [latest], is_pooled=True, needs_actions=with_actions))
-    return teams or ([Team.as_judged(history)] if alone else [])
+    return teams or unpooled

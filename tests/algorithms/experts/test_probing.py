@@ -1,4 +1,5 @@
 import random
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -109,6 +110,7 @@ def test_one_episode_can_be_judged_alone():
     [
         (lambda seen: random.random(), "two answers"),
         (lambda seen: random.random() < 0.02, "two answers"),
+        (lambda seen: time.time(), "two answers"),
         (lambda seen: seen.count(3), "did not settle.*count"),
         (lambda seen: 0.99 ** len(seen), "did not settle.*clock"),
         (lambda seen: [1234.5], "returned a list"),

@@ -75,6 +75,12 @@ def test_only_random_experts_are_left_out():
     assert pooled(experts) == {"13": 1}
 
 
+def test_a_random_expert_with_many_groups_is_left_out():
+    rng = np.random.default_rng(0)
+    wild = Expert.from_task(lambda episode: rng.integers(100, size=len(episode.infos)))
+    assert pooled([judging(), wild], steps=4_000) == {"0": 1}
+
+
 @pytest.mark.parametrize("wrong", [0, 0.1])
 def test_unrelated_machines_get_teams_of_their_own(wrong):
     found = pooled([judging(wrong=wrong), corner_parity(wrong), judging(str, wrong, seed=1)])
