@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+_SATURATED = 3.0
+
 
 class GatedCell(nn.Module):
     """Features of the observation, beside the last state, feed a proposal and a gate."""
@@ -25,6 +27,12 @@ class GatedCell(nn.Module):
         """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
         return self._advance(self.features(features).relu(), state)
 
+    def strained(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """As `forward`, and how far each row drives tanh to where it passes no gradient."""
+        proposal, gate = self._drives(self.features(features).relu(), state)
+        strain = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
+        return torch.lerp(state, proposal.tanh(), gate.sigmoid()), strain
+
     def unroll(self, features: Tensor, state: Tensor) -> Tensor:
         """(time, batch, inputs), (batch, dimension) -> (time, batch, dimension)."""
         states = []
@@ -36,8 +44,12 @@ class GatedCell(nn.Module):
         return {name: value.numpy().copy() for name, value in self.state_dict().items()}
 
     def _advance(self, seen: Tensor, state: Tensor) -> Tensor:
+        proposal, gate = self._drives(seen, state)
+        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
+
+    def _drives(self, seen: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.hidden(torch.cat([seen, state], dim=-1))
         if self.start is not None:
             hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
         proposing, gating = hidden.relu().chunk(2, dim=-1)
-        return torch.lerp(state, self.proposal(proposing).tanh(), self.gate(gating).sigmoid())
+        return self.proposal(proposing), self.gate(gating)

@@ -23,6 +23,7 @@ UPDATES_PER_CHECK = 50
 CHECKED_TRANSITIONS = 8_192
 _SHARPNESS = 10.0
 """The lead in log odds of a code that is hit exactly, over the nearest other."""
+_STRAIN = 0.1
 _LEARNED = 0.05
 """The cross-entropy below which a transition counts as learned."""
 
@@ -111,21 +112,26 @@ class MatchTrainer(Trainer):
                 self.descend((entropies + 0.1 * misses).mean(), update / MAX_UPDATES)
 
     def _losses(self, steps: Transitions, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The cross-entropy over codes, and the squared distance to the right one."""
-        distances = self._distances(steps.previous[chosen], steps.rows[chosen])
+        """The cross-entropy over codes, and the squared distance to the right one.
+
+        The strain adds to that distance, since a switch that saturates the wrong way never mends.
+        """
+        distances, strain = self._distances(steps.previous[chosen], steps.rows[chosen])
         right = torch.from_numpy(steps.following[chosen] - 1)
         entropies = cross_entropy(-self._sharpness * distances, right, reduction="none")
-        return entropies, distances.gather(1, right[:, None])[:, 0]
+        return entropies, distances.gather(1, right[:, None])[:, 0] + _STRAIN * strain
 
-    def _distances(self, previous: np.ndarray, rows: np.ndarray) -> Tensor:
-        """Squared, from the cell's output to each task's code: (rows, tasks)."""
-        states = self.cell(self.features(rows), torch.from_numpy(self._codes[previous]))
+    def _distances(self, previous: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Squared, from the cell's output to each task's code, (rows, tasks), and its strain."""
+        before = torch.from_numpy(self._codes[previous])
+        states, strain = self.cell.strained(self.features(rows), before)
         codes = torch.from_numpy(self._codes[START + 1 :])
-        return states.square().sum(1, keepdim=True) - 2 * states @ codes.T + codes.square().sum(1)
+        lengths = states.square().sum(1, keepdim=True) + codes.square().sum(1)
+        return lengths - 2 * states @ codes.T, strain
 
     @torch.no_grad()
     def _probabilities(self, rows: np.ndarray, previous: np.ndarray, at: np.ndarray) -> np.ndarray:
-        shares = (-self._sharpness * self._distances(previous, rows[at])).softmax(dim=1)
+        shares = (-self._sharpness * self._distances(previous, rows[at])[0]).softmax(dim=1)
         return np.pad(shares.numpy(), ((0, 0), (1, 0)))
 
 

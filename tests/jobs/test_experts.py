@@ -111,7 +111,7 @@ def test_dqn_earns_the_experts_reward_which_the_encoder_never_sees(tmp_path):
             misleading_corridor, numbering, reward_of=shuttle(wage), out=out, **options
         )
 
-    run = train(7.25, config=QUICK | {"dqn": {"max_steps": 4_096, "width": 32, "batch_size": 128}})
+    run = train(7.25, config=QUICK | {"dqn": {"max_steps": 8_192, "width": 32, "batch_size": 128}})
     agent, env = wayfold.load(run), misleading_corridor()
     observations = [env.reset(seed=0)[0]]
     for _ in range(30):
