@@ -10,6 +10,10 @@ class WayfoldError(ValueError):
     """Bad input. The message names the cause and the remedy, and the command exits with 2."""
 
 
+class UserCodeError(WayfoldError):
+    """The user's own code raised an exception. Unlike a broken rule, that may not happen again."""
+
+
 @contextmanager
 def blaming(what: str, remedy: str) -> Iterator[None]:
     """Turn an exception from the user's own code into a message that says where it arose."""
@@ -27,4 +31,4 @@ def blame(what: str, error: Exception, remedy: str) -> WayfoldError:
     # An import error's last frame is the importer's, and a syntax error names its own place.
     place = "" if isinstance(error, ImportError | SyntaxError) else place
     cause = f"{type(error).__name__}: {error}".rstrip(".: ")
-    return WayfoldError(f"{what} raised {cause}{place}. {remedy}")
+    return UserCodeError(f"{what} raised {cause}{place}. {remedy}")

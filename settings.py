@@ -3,6 +3,8 @@
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import reduce
+from operator import getitem
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -42,6 +44,11 @@ class Settings(BaseModel):
             else:
                 found[name] = field
         return found
+
+    def by_name(self) -> dict[str, Any]:
+        """Every setting's value as a file would hold it, by its dotted name."""
+        values = self.model_dump(mode="json")
+        return {name: reduce(getitem, name.split("."), values) for name in self.fields()}
 
     @classmethod
     def _explain(cls, problem: Any) -> str:

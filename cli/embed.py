@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import Address, ConfigFile, Out, Overwrite, Seed
+from .options import Address, ConfigFile, Out, Overwrite, Resume, Seed
 from .track_options import CLEANING, READING, MinTracks, with_flags
 
 
@@ -25,10 +25,12 @@ def embed(
     config: ConfigFile = None,
     address: Address = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
     **options: Any,
 ) -> None:
     """Learn where trips are heading, from raw tracks or from visits alone."""
     from ..jobs.embed import embed
 
     options |= {"stay": stay, "stay_radius": stay_radius, "min_tracks": min_tracks, "seed": seed}
-    embed(*files or (), out=out, config=config, address=address, overwrite=overwrite, **options)
+    options |= {"address": address, "overwrite": overwrite, "resume": resume}
+    embed(*files or (), out=out, config=config, **options)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import Address, ConfigFile, Out, Overwrite, Seed
+from .options import Address, ConfigFile, Out, Overwrite, Resume, Seed
 from .track_options import SUMMARISING, MinTracks, with_flags
 
 
@@ -25,6 +25,7 @@ def fit(
     config: ConfigFile = None,
     address: Address = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
     **options: Any,
 ) -> None:
     """Find movement patterns, and learn to forecast the next cell."""
@@ -42,5 +43,6 @@ def fit(
         config=config,
         address=address,
         overwrite=overwrite,
+        resume=resume,
         **options,
     )

@@ -13,4 +13,7 @@ ConfigFile = Annotated[
 Address = Annotated[
     str | None, Option(help="A Ray cluster. Default: RAY_ADDRESS, else a local Ray.")
 ]
+Resume = Annotated[
+    bool, Option("--resume", help="Go on from the last checkpoint of the job in --out.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds.")]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import Address, ConfigFile, Out, Overwrite, Seed
+from .options import Address, ConfigFile, Out, Overwrite, Resume, Seed
 
 Env = Annotated[
     str | None,
@@ -52,6 +52,7 @@ def problem_command(name: str) -> Callable[..., None]:
         config: ConfigFile = None,
         address: Address = None,
         overwrite: Overwrite = False,
+        resume: Resume = False,
     ) -> None:
         job = import_module(f"..jobs.{name}", __package__)
         run = getattr(job, name)(
@@ -66,6 +67,7 @@ def problem_command(name: str) -> Callable[..., None]:
             config=config,
             address=address,
             overwrite=overwrite,
+            resume=resume,
         )
         print(*job.summary(run.figures), f"Report: {run.report.resolve()}", sep="\n")
 

@@ -28,6 +28,7 @@ from ..algorithms.control.routes import Route
 from ..algorithms.control.settings import DqnSettings
 
 STEPS_PER_ITERATION = 512
+MAX_REFILL = 65_536
 UPDATES_PER_TARGET = 4
 LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
@@ -69,14 +70,27 @@ class RingDQN(DQN):
         self.steps = self._updates = 0
         self._settings, self._rng, self._first_action = settings, rng, envs[0].action_space.start
         self._replay: Replay | None = None
-        self._largest_reward = 0.0
+        self.largest_reward = 0.0
         super().__init__(_config(envs[0], settings, recurrent))
         assert self.learner_group is not None
         assert self.learner_group._learner is not None
         self._learner = self.learner_group._learner
         self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
 
-    def training_step(self) -> None:
+    def weights(self) -> dict[str, np.ndarray]:
+        """Of the trained network and of the target."""
+        return {name: it.numpy(force=True).copy() for name, it in self.module.state_dict().items()}
+
+    def set_to(self, weights: dict[str, np.ndarray]) -> None:
+        self.module.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
+
+    def refill(self, steps: int, largest_reward: float) -> None:
+        """Go on after `steps` of an earlier training, whose replay was not kept."""
+        self.steps, self.largest_reward = steps, largest_reward
+        for _ in range(min(steps, MAX_REFILL) // STEPS_PER_ITERATION):
+            self._explore()
+
+    def _explore(self) -> None:
         taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // ENVS)]
         if self._settle:
             paid = zip(taken, np.column_stack(self._settle(self._envs)), strict=True)
@@ -85,7 +99,10 @@ class RingDQN(DQN):
             self.counterfactuals.add(steps)
             self._replay = self._replay or Replay(steps)
             self._replay.add(steps)
-            self._largest_reward = max(self._largest_reward, np.abs(steps.rewards).max())
+            self.largest_reward = max(self.largest_reward, np.abs(steps.rewards).max())
+
+    def training_step(self) -> None:
+        self._explore()
         self.steps += STEPS_PER_ITERATION
         assert self._replay is not None
         length = SEQUENCE_LENGTH if self.memory_size else 1
@@ -140,7 +157,7 @@ class RingDQN(DQN):
         columns = {
             Columns.OBS: steps.observations,
             Columns.ACTIONS: steps.actions,
-            Columns.REWARDS: (steps.rewards / (self._largest_reward or 1)).astype(np.float32),
+            Columns.REWARDS: (steps.rewards / (self.largest_reward or 1)).astype(np.float32),
             Columns.NEXT_OBS: steps.next_observations,
             Columns.TERMINATEDS: steps.terminated,
             "n_step": ones,

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -12,11 +11,26 @@ from ..algorithms.control.evaluation import Evaluation, Learned, Plateau, evalua
 from ..algorithms.control.explorer import ENVS, Settle, View
 from ..algorithms.control.routes import Route, new_seed
 from ..algorithms.control.settings import DqnSettings
+from ..algorithms.memo import FORGETFUL, Memo
 from ..algorithms.seeding import repeatable_torch
 from .dqn import RingDQN
 
 STEPS_PER_EVALUATION = 4_096
 """Or more where episodes are long, so that evaluating does not take most of the time."""
+
+
+@dataclass
+class Progress:
+    """A training as it stood at its last evaluation."""
+
+    plateau: Plateau
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    best: dict[str, np.ndarray] = field(default_factory=dict)
+    largest_reward: float = 0.0
+    counterfactuals: bool = False
+    next_evaluation: int = 0
+    is_over: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,9 @@ class PolicyLearning:
     tour: Sequence[Route] = ()
     """Walks to take first."""
 
-    def run(self, on_evaluation: Callable[[int, float], None] = lambda *_: None) -> Learned:
+    def run(
+        self, on_evaluation: Callable[[int, float], None] = lambda *_: None, memo: Memo = FORGETFUL
+    ) -> Learned:
         with repeatable_torch(self.seed), ExitStack() as stack:
             exploring, scored = (
                 [stack.enter_context(closing(make())) for _ in range(ENVS)]
@@ -44,10 +60,11 @@ class PolicyLearning:
             rng = np.random.default_rng(self.seed)
             test_seeds = [new_seed(rng) for _ in range(self.settings.test_episodes)]
             seeds = [new_seed(rng) for _ in range(self.settings.evaluation_episodes)]
+            earlier: Progress | None = memo.recall("dqn")
             dqn = RingDQN(
                 exploring,
                 self.settings,
-                rng,
+                rng.spawn(1)[0] if earlier else rng,
                 recurrent=self.recurrent,
                 settle=self.settle,
                 task_columns=self.task_columns,
@@ -60,43 +77,49 @@ class PolicyLearning:
 
             play = partial(evaluate, scored, settle=self.settle)
             score = partial(play, dqn.greedy, dqn.memory_size, seeds)
-            untrained = score()
-            # An untrained network can be right by luck, and then nothing would ever beat it.
-            floor = min(untrained.mean, play(at_random, 0, seeds).mean)
-            plateau = Plateau(floor, self.settings.patience)
-            curve = self._train(dqn, untrained, score, plateau, on_evaluation)
+            if progress := earlier:
+                dqn.set_to(earlier.weights)
+                dqn.counterfactuals.is_sound &= earlier.counterfactuals
+                dqn.refill(earlier.curve[-1][0], earlier.largest_reward)
+            else:
+                untrained = score()
+                # An untrained network can be right by luck, and then nothing would ever beat it.
+                floor = min(untrained.mean, play(at_random, 0, seeds).mean)
+                progress = Progress(Plateau(floor, self.settings.patience))
+                self._note(progress, dqn, untrained, on_evaluation)
+            while not progress.is_over:
+                while dqn.steps < progress.next_evaluation:
+                    dqn.train()
+                self._note(progress, dqn, score(), on_evaluation)
+                memo.keep("dqn", progress)
+
+            dqn.set_to(progress.best)
             policy = None if self.recurrent else dqn.q_policy()
             greedy = policy.greedy if policy else dqn.greedy
             test = play(greedy, dqn.memory_size, test_seeds)
+            improved = progress.plateau.has_risen
             return Learned(
-                policy, test, dqn.steps, curve, plateau.has_risen, dqn.counterfactuals.is_sound
+                policy, test, dqn.steps, progress.curve, improved, progress.counterfactuals
             )
 
-    def _train(
+    def _note(
         self,
+        progress: Progress,
         dqn: RingDQN,
         found: Evaluation,
-        score: Callable[[], Evaluation],
-        plateau: Plateau,
         on_evaluation: Callable[[int, float], None],
-    ) -> list[tuple[int, float]]:
-        """Leaves the best evaluated weights in place."""
-        limit = self.budget or self.settings.max_steps
-        curve: list[tuple[int, float]] = []
-        while True:
-            curve.append((dqn.steps, found.mean))
-            on_evaluation(*curve[-1])
-            # A tie goes to the later policy, which has learned more about other episodes.
-            if found.mean >= max(mean for _, mean in curve):
-                best = deepcopy(dqn.module.state_dict())
-            routes = dqn.explorer.routes
-            is_flat = plateau.reached(
-                dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
-            )
-            if dqn.steps >= limit or (is_flat and not self.budget):
-                dqn.module.load_state_dict(best)
-                return curve
-            until = min(limit, dqn.steps + max(STEPS_PER_EVALUATION, found.steps // 2))
-            while dqn.steps < until:
-                dqn.train()
-            found = score()
+    ) -> None:
+        progress.curve.append((dqn.steps, found.mean))
+        on_evaluation(*progress.curve[-1])
+        progress.weights, progress.largest_reward = dqn.weights(), dqn.largest_reward
+        progress.counterfactuals = dqn.counterfactuals.is_sound
+        # A tie goes to the later policy, which has learned more about other episodes.
+        if found.mean >= max(mean for _, mean in progress.curve):
+            progress.best = progress.weights
+        routes, limit = dqn.explorer.routes, self.budget or self.settings.max_steps
+        is_flat = progress.plateau.reached(
+            dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
+        )
+        progress.is_over = dqn.steps >= limit or (is_flat and not self.budget)
+        pause = max(STEPS_PER_EVALUATION, found.steps // 2)
+        progress.next_evaluation = min(limit, dqn.steps + pause)

@@ -11,31 +11,32 @@ import ray
 from ray._private import ray_constants
 from ray._private.node import Node
 
-from ..errors import WayfoldError
+from .cluster import Cluster
+from .joining import join
+from .settings import ClusterSettings
 
 # Ray reads its token once per process, so every local cluster of this process shares one.
 _LOCAL_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def ray_running(address: str | None = None) -> Iterator[None]:
+def ray_running(
+    address: str | None = None, settings: ClusterSettings | None = None
+) -> Iterator[Cluster]:
     """Use the caller's Ray, else the cluster at `address` or `RAY_ADDRESS`, else a local one."""
-    if ray.is_initialized():
-        yield
-        return
+    cluster = Cluster(settings or ClusterSettings())
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
-        if address == "local":
-            stack.enter_context(_loopback_only())
-        stack.callback(ray.shutdown)
-        try:
-            ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
-        except ConnectionError as error:
-            raise WayfoldError(
-                f"No Ray cluster answers at {address}. Check --address and RAY_ADDRESS, "
-                "or leave both out to run on this machine."
-            ) from error
-        yield
+        if not ray.is_initialized():
+            if address == "local":
+                stack.enter_context(_loopback_only())
+                stack.callback(ray.shutdown)
+                ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+            else:
+                stack.callback(ray.shutdown)
+                join(address, cluster.settings.wait)
+        cluster.check_nodes()
+        yield cluster
 
 
 @contextmanager

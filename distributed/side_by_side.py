@@ -1,27 +1,30 @@
 """Several policy trainings at once, as Ray tasks."""
 
 from collections.abc import Callable, Sequence
-
-import ray
+from functools import partial
 
 from ..algorithms.control.evaluation import Learned
-from .parcel import Parcel, fetch
+from ..algorithms.memo import FORGETFUL, Memo
+from .cluster import Cluster
+from .errands import Errands
 from .policy_learning import PolicyLearning
 
 
 def learn_side_by_side(
-    learnings: Sequence[PolicyLearning], on_result: Callable[[int, Learned], None]
+    learnings: Sequence[PolicyLearning],
+    on_result: Callable[[int, Learned], None],
+    cluster: Cluster | None = None,
+    memo: Memo = FORGETFUL,
 ) -> None:
     """Results come in the order of `learnings`, whichever finishes first."""
-    pending = [_learn.remote(Parcel(learning)) for learning in learnings]
-    try:
-        for number, reference in enumerate(pending):
-            on_result(number, fetch(reference))
-    finally:
-        for reference in pending:
-            ray.cancel(reference, force=True)
-
-
-@ray.remote
-def _learn(parcel: Parcel[PolicyLearning]) -> Learned:
-    return parcel.open().run()
+    found = [memo.recall(f"training{number}") for number in range(len(learnings))]
+    with Errands(cluster or Cluster(), "Training") as errands:
+        for number, learning in enumerate(learnings):
+            if found[number] is None:
+                errands.send(number, partial(PolicyLearning.run, learning))
+        for number in range(len(learnings)):
+            while found[number] is None:
+                done = errands.next_done()
+                memo.keep(f"training{done.number}", done.value)
+                found[done.number] = done.value
+            on_result(number, found[number])

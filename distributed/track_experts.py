@@ -15,6 +15,7 @@ from ..algorithms.destinations.steps import Trips
 from ..errors import WayfoldError
 
 AT_ONCE = 32  # batches that are asked for ahead of the learner
+RESTARTS = 5
 
 
 class TrackExperts:
@@ -59,13 +60,17 @@ def track_experts(
 ) -> Iterator[TrackExperts]:
     """An actor for each share of trips, which comes with its steps' folds."""
     # No CPU is reserved, or more experts than cores would wait for ever.
-    desk: Any = ray.remote(TrackDesk).options(num_cpus=0)
+    # A desk keeps nothing between calls, so Ray can restart it and repeat the call.
+    desk: Any = ray.remote(TrackDesk).options(
+        num_cpus=0, scheduling_strategy="SPREAD", max_restarts=RESTARTS, max_task_retries=RESTARTS
+    )
     actors = [desk.remote(trips, folds, blank, rules) for trips, folds in shares]
     try:
         yield TrackExperts(actors, [folds for _, folds in shares], rng)
     except RayActorError as error:
         raise WayfoldError(
-            "A track expert's process ended. If memory ran out, lower max_steps in a --config file."
+            f"A track expert's process ended over {RESTARTS} times. Add --resume or, if memory ran "
+            "out, lower max_steps in a --config file."
         ) from error
     finally:
         for actor in actors:

@@ -4,22 +4,27 @@ These jobs import torch, RLlib and Matplotlib where they first need them. That t
 and a mistake in the input should be reported before.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..algorithms.control.task_machine import TaskMachine, extract
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.experts.batch import SimilarityBatch
+from ..distributed.cluster import Cluster
 from ..distributed.panel import Panel, convened
+from ..errors import WayfoldError
 from ..progress import log
 from ..storage.agent_files import write_encoder
 from ..storage.machine_files import read_machines, write_machines
 from ..storage.run_folder import FinishedRun, RunFolder
+from .launch import warn_of_uploads
 from .problem import Problem
 
 EXPERTS_AT_FULL_SIZE = 4
+ENCODING = "encoding"
+"""The checkpoint of all that the experts are needed for, but paying."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,27 @@ class Encoding:
         log.warning("%s", warning)
 
 
-def convene(problem: Problem[Any]) -> AbstractContextManager[Panel]:
+@contextmanager
+def convene(problem: Problem[Any], run: RunFolder, cluster: Cluster) -> Iterator[Panel]:
+    """Once the encoder is learned, a resumed job needs only the expert that pays."""
+    experts, payer = problem.roster.live, problem.payer
+    if run.memo.recall(ENCODING):
+        experts = {name: expert for name, expert in experts.items() if name == payer}
+    warn_of_uploads(experts.values())
     # A reused encoder must not be tested on the very walks that trained it under this seed.
     seed = [problem.settings.seed, int(problem.reused is not None)]
-    return convened(problem.roster.live, problem.source, seed)
+    needed = [payer] if payer else [] if problem.roster.stored else None
+
+    def record(row: dict[str, str]) -> None:
+        run.log({"stage": "experts", **row})
+
+    with convened(experts, problem.source, seed, cluster, record, needed) as panel:
+        if payer and not panel.holds_reward()[payer]:
+            raise WayfoldError(
+                f"The expert {payer} judges tasks and holds no reward. Give --reward-of "
+                "one that was made with Expert.from_reward, or leave it out."
+            )
+        yield panel
 
 
 def encode(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
@@ -50,13 +72,11 @@ def encode(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
     seen = [batch for _, batch in problem.roster.stored]
 
     def ask(steps: int) -> dict[str, SimilarityBatch]:
-        found = panel.ask(
-            steps * EXPERTS_AT_FULL_SIZE // max(len(panel.actors), EXPERTS_AT_FULL_SIZE)
-        )
-        seen.extend(found.values())
+        seen.extend((found := share_out(panel, steps)).values())
         return found
 
     if encoder is None or problem.learns:
+        updates = [row["update"] for row in run.logged("encoder") if "update" in row]
         encoder = learn_encoder(
             ask,
             problem.layouts,
@@ -67,8 +87,15 @@ def encode(problem: Problem[Any], run: RunFolder, panel: Panel) -> Encoding:
             stored=problem.roster.stored,
             kept=encoder,
             guide=panel.guide,
+            memo=run.memo,
+            first_update=updates[-1] + 1 if updates and run.memo.recall("round1") else 0,
         )
     return assess(problem, run, encoder, seen, hold_out(problem, panel))
+
+
+def share_out(panel: Panel, steps: int) -> dict[str, SimilarityBatch]:
+    """A batch from each. Many experts share the work of a few."""
+    return panel.ask(steps * EXPERTS_AT_FULL_SIZE // max(len(panel.seats), EXPERTS_AT_FULL_SIZE))
 
 
 def hold_out(problem: Problem[Any], panel: Panel) -> dict[str, SimilarityBatch]:
@@ -77,7 +104,7 @@ def hold_out(problem: Problem[Any], panel: Panel) -> dict[str, SimilarityBatch]:
     # Where random walks never leave an expert's first task, exploring ones test it instead.
     if stuck := [name for name, batch in held_out.items() if batch.group_count < 2]:
         explored = panel.ask(settings.learner.batch_steps)
-        held_out |= {name: explored[name] for name in stuck}
+        held_out |= {name: explored[name] for name in stuck if name in explored}
     return held_out | problem.roster.held_out
 
 
@@ -131,6 +158,11 @@ def assess(
 def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> FinishedRun:
     from ..reports.agent_page import agent_page
 
+    faults = [row for row in run.logged("experts") if "warning" in row]
+    figures = figures | {
+        "faults": [{"expert": row["expert"], "event": row["event"]} for row in faults],
+        "warnings": [*dict.fromkeys([*figures["warnings"], *(row["warning"] for row in faults)])],
+    }
     write_machines(run.path, encoding.machines)
     curves = run.logged("encoder"), run.logged("policy")
     page = agent_page(figures, encoding.encoder, encoding.held_out, *curves, encoding.machines)

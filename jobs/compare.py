@@ -12,17 +12,18 @@ from pydantic import Field
 
 from ..algorithms.control.evaluation import Learned
 from ..algorithms.encoder.encoder import Encoder
-from ..distributed.runtime import ray_running
+from ..distributed.cluster import Cluster
 from ..envs.arms import ARM_LABELS, Arm, ArmName, TrueTasks, reports_true_task
 from ..envs.source import EnvFactory
 from ..errors import WayfoldError
 from ..progress import log, report_progress
 from ..settings import Config, Settings
 from ..storage.agent_files import write_policy
-from ..storage.run_folder import FinishedRun, RunFolder, new_run
-from .agent_steps import convene, encode, finish
+from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
+from .agent_steps import ENCODING, convene, encode, finish
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_figures, policy_summary
+from .launch import launched
 from .problem import Problem, ProblemSettings, pose
 
 
@@ -52,6 +53,7 @@ def compare(
     config: Config = None,
     address: str | None = None,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> FinishedRun:
     """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
 
@@ -59,6 +61,7 @@ def compare(
     embedding arm's first seed.
     """
     flags = {"trainer": trainer, "policy": policy, "seed": seed}
+    config = config_to_resume(out, config, resume=resume)
     problem = pose(CompareSettings, config, env, expert, encoder, flags, reward_of)
     if problem.payer:
         raise WayfoldError(
@@ -72,13 +75,13 @@ def compare(
         names.remove("true_task")
         notes.append('The true-task arm is skipped: the environment gives no info["task"].')
         log.info("%s", notes[-1])
-    with (
-        new_run(out, "compare", problem.settings, overwrite=overwrite) as run,
-        ray_running(address),
-    ):
-        with convene(problem) as panel:
-            encoding = encode(problem, run, panel)
-        arms = _train_arms(problem, encoding.encoder, names, run)
+    with new_run(out, "compare", problem.settings, overwrite=overwrite, resume=resume) as run:
+        if finished := run.begin(problem.data):
+            return finished
+        with launched(address, problem.settings.cluster, run) as cluster:
+            with convene(problem, run, cluster) as panel:
+                encoding = run.memo.once(ENCODING, lambda: encode(problem, run, panel))
+            arms = _train_arms(problem, encoding.encoder, names, run, cluster)
         first = arms["embedding"][0]
         assert first.policy is not None
         write_policy(run.path, first.policy)
@@ -99,7 +102,11 @@ def summary(figures: Mapping[str, Any]) -> list[str]:
 
 
 def _train_arms(
-    problem: Problem[CompareSettings], encoder: Encoder, names: list[ArmName], run: RunFolder
+    problem: Problem[CompareSettings],
+    encoder: Encoder,
+    names: list[ArmName],
+    run: RunFolder,
+    cluster: Cluster,
 ) -> dict[ArmName, list[Learned]]:
     from ..distributed.policy_learning import PolicyLearning
     from ..distributed.side_by_side import learn_side_by_side
@@ -121,20 +128,23 @@ def _train_arms(
 
     # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
     *seeds, pilot = range(settings.seed, settings.seed + settings.compare.seeds + 1)
-    budget = settings.compare.steps or learning("embedding", pilot).run(on_pilot_evaluation).steps
+    budget = settings.compare.steps or run.memo.once(
+        "budget", lambda: learning("embedding", pilot).run(on_pilot_evaluation, run.memo).steps
+    )
     trainings = list(product(seeds, names))
     arms: dict[ArmName, list[Learned]] = {name: [] for name in names}
+    logged = {(row["seed"], row["arm"]) for row in run.logged("policy")}
 
     def on_result(number: int, learned: Learned) -> None:
         seed, name = trainings[number]
         arms[name].append(learned)
-        for steps, mean in learned.curve:
+        for steps, mean in learned.curve if (seed, name) not in logged else ():
             run.log({"stage": "policy", "arm": name, "seed": seed, "steps": steps, "return": mean})
         detail = f"{ARM_LABELS[name]}: return {learned.test.mean:.4g}"
         report_progress("Trainings", number + 1, len(trainings), detail)
 
     learnings = [replace(learning(name, seed), budget=budget) for seed, name in trainings]
-    learn_side_by_side(learnings, on_result)
+    learn_side_by_side(learnings, on_result, cluster, run.memo)
     return arms
 
 

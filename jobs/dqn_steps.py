@@ -1,18 +1,26 @@
 """`train --policy dqn`: the encoder, then RLlib's DQN on it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..algorithms.control.routes import Route
+from ..algorithms.control.settings import DqnSettings
+from ..algorithms.encoder.encoder import Encoder
 from ..distributed.panel import Panel
 from ..progress import report_progress
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import RunFolder
-from .agent_steps import Encoding, hold_out
+from .agent_steps import ENCODING, Encoding, hold_out
 from .figures import played_figures
 from .problem import Problem
 from .survey_steps import encode_by_survey, surveying
+
+if TYPE_CHECKING:
+    from ..distributed.policy_learning import PolicyLearning
 
 
 def encode_and_learn(
@@ -20,30 +28,38 @@ def encode_and_learn(
 ) -> tuple[Encoding, dict[str, Any]]:
     from ..algorithms.control.surveying import tour
 
-    settings = problem.settings
-    with surveying(problem, panel, brief=True) as survey:
-        encoding = encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
-        panel.dismiss(but=problem.payer)
-        # The other experts' tasks do not bear on this reward, and would only multiply the states.
-        whole, block = encoding.encoder, problem.paying_block(encoding.encoder)
-        encoder = whole if block is None else whole.only(block)
-        routes = tour(survey, encoder)
+    def encode_and_tour() -> tuple[Encoding, list[Route], int]:
+        with surveying(problem, panel, brief=True) as survey:
+            found = encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
+            return found, tour(survey, problem.paid_part(found.encoder)), survey.steps
 
-    from ..distributed.policy_learning import PolicyLearning
+    encoding, routes, surveyed = run.memo.once(ENCODING, encode_and_tour)
+    panel.dismiss(but=problem.payer)
+    figures = learn_policy(problem, run, panel, encoding, routes, optimum)
+    return encoding, figures | {"survey_steps": surveyed}
+
+
+def learn_policy(
+    problem: Problem[Any],
+    run: RunFolder,
+    panel: Panel,
+    encoding: Encoding,
+    routes: Sequence[Route],
+    optimum: float | None,
+) -> dict[str, Any]:
+    settings, whole = problem.settings, encoding.encoder
+    block = problem.paying_block(whole)
 
     def on_evaluation(steps: int, mean: float) -> None:
         run.log({"stage": "policy", "steps": steps, "return": mean})
         report_progress("DQN steps", steps, settings.dqn.max_steps, f"return {mean:.4g}")
 
-    has_codes = settings.dqn.counterfactuals and all(one.snaps for one in encoder.blocks)
-    learned = PolicyLearning(
-        partial(problem.view, encoder),
-        settings.dqn,
-        settings.seed,
+    learning = replace(
+        policy_learning(problem, problem.paid_part(whole), settings.dqn),
         settle=problem.settling(panel.pay),
-        task_columns=encoder.dimension if has_codes else 0,
         tour=routes,
-    ).run(on_evaluation)
+    )
+    learned = learning.run(on_evaluation, run.memo)
     policy = learned.policy
     assert policy is not None
     if block is not None:
@@ -56,9 +72,19 @@ def encode_and_learn(
             "DQN did no better than before its training. It may have found no reward: "
             "check the rewards, or raise dqn.max_steps."
         )
-    return encoding, played_figures(learned.test, optimum) | {
+    return played_figures(learned.test, optimum) | {
         "policy_steps": learned.steps,
-        "survey_steps": survey.steps,
         "improved": learned.improved,
         "counterfactuals": learned.used_counterfactuals,
     }
+
+
+def policy_learning(
+    problem: Problem[Any], encoder: Encoder, settings: DqnSettings
+) -> "PolicyLearning":
+    from ..distributed.policy_learning import PolicyLearning
+
+    has_codes = settings.counterfactuals and all(one.snaps for one in encoder.blocks)
+    columns = encoder.dimension if has_codes else 0
+    view = partial(problem.view, encoder)
+    return PolicyLearning(view, settings, problem.settings.seed, task_columns=columns)

@@ -15,7 +15,7 @@ from ..reports.stop_cells import count_stops
 from ..settings import Config
 from ..storage.destination_files import write_destinations
 from ..storage.files import write_whole
-from ..storage.run_folder import FinishedRun, RunFolder, new_run
+from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
 from ..storage.visit_files import is_visits, read_each_visits
 from ..tracks.settings import TripSettings
 from ..tracks.sources import Source, describe
@@ -38,6 +38,7 @@ def embed(
     config: Config = None,
     address: str | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     **options: Unpack[CleaningOptions],
 ) -> FinishedRun:
     """Learn a destination encoder, and write the run folder `out`.
@@ -47,10 +48,11 @@ def embed(
     """
     sources = flatten(inputs)
     given = {"stay": stay, "stay_radius": stay_radius, "min_tracks": min_tracks, "seed": seed}
+    config = config_to_resume(out, config, resume=resume)
     settings = EmbedSettings.resolve(config, {**given, **options, "inputs": recorded(sources)})
     if not (sources := sources or list(settings.inputs)):
         raise WayfoldError("There is nothing to learn from. Name a file of tracks or of visits.")
-    with new_run(out, "embed", settings, overwrite=overwrite) as run:
+    with new_run(out, "embed", settings, overwrite=overwrite, resume=resume) as run:
         kinds = {is_visits(source): describe(source) for source in sources}
         if len(kinds) > 1:
             raise WayfoldError(
@@ -71,6 +73,8 @@ def _from_tracks(
     log_tally(tally.fixes, tally.dropped, tally.splits)
     stays, silent = len(survey.stops), int(survey.silent.sum())
     log.info(f"Stays of over {settings.stay:g} s: {stays:,}, of which {silent:,} show as a gap.")
+    if finished := run.begin([survey.trips, survey.sources]):
+        return finished
     found = learn(survey.trips, survey.sources, preparation.extent, False, settings, address, run)
     write_destinations(run.path, found.model, preparation)
     _write_layers(run, track_layers(survey, found))
@@ -102,6 +106,8 @@ def _from_visits(
     chart = CellChart.of(visits, settings.stay)
     trips = chart.trips(visits)
     files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
+    if finished := run.begin([trips, files]):
+        return finished
     found = learn(trips, files, chart.extent(trips), True, settings, address, run)
     write_destinations(run.path, found.model, chart)
     stops = count_stops(found, chart, settings.min_tracks)

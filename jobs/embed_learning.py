@@ -16,12 +16,12 @@ from ..algorithms.destinations.steps import Trips
 from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import sample_tracks
 from ..algorithms.seeding import repeatable_torch
-from ..distributed.runtime import ray_running
 from ..distributed.track_experts import track_experts
 from ..errors import WayfoldError
 from ..progress import log
 from ..storage.run_folder import RunFolder
 from .embed_settings import EmbedSettings
+from .launch import launched
 
 AFTERWARDS = 0.4  # of the updates so far, with every track
 FEW_UPDATES = 32  # if so few were best, the blocks start afresh with every track
@@ -58,11 +58,12 @@ def learn(
         atlas = new_atlas(known, extent, cells, rng)
         return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
 
-    with repeatable_torch(settings.seed), ray_running(address), ExitStack() as stack:
+    with repeatable_torch(settings.seed), ExitStack() as stack:
+        stack.enter_context(launched(address, settings.cluster, run))
         blank = blank_for(trips.select(folds != HELD_OUT))
         experts = stack.enter_context(track_experts(shares, blank, rules, rng))
         blocks = learn_destinations(
-            experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row})
+            experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row}), run.memo
         )
         unseen = blank.with_members([block.member() for block in blocks])
         updates = math.ceil(AFTERWARDS * blocks[0].updates)
@@ -71,7 +72,7 @@ def learn(
             blank, updates = blank_for(trips), blocks[0].updates
             experts = stack.enter_context(track_experts(shares, blank, rules, rng))
             blocks = new_blocks(blank, learner, rng)
-        model = blank.with_members(take_in(experts, blocks, updates))
+        model = blank.with_members(take_in(experts, blocks, updates, rng, run.memo))
         batch = next(experts.batches([], 1))
         errors = held_out_errors(unseen, trips, folds == HELD_OUT)
         halfway, groups = group_trips(model, trips, settings.seed)

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from ..algorithms.destinations.settings import DestinationSettings
+from ..distributed.settings import ClusterSettings
 from ..tracks.settings import MIN_TRACKS, TripSettings
 
 
@@ -19,3 +20,4 @@ class EmbedSettings(TripSettings):
     min_tracks: int = Field(MIN_TRACKS, ge=1)
     """A report on visits hides cells that fewer tracks use."""
     learner: DestinationSettings = DestinationSettings()
+    cluster: ClusterSettings = ClusterSettings()

@@ -16,7 +16,7 @@ from ..reports.movement import movement_report
 from ..reports.pattern_words import describe_patterns
 from ..settings import Config
 from ..storage.movement_files import SavedFit, write_fit
-from ..storage.run_folder import FinishedRun, new_run
+from ..storage.run_folder import FinishedRun, config_to_resume, new_run
 from ..storage.tables import write_table
 from ..storage.visit_files import read_all_visits
 from ..tracks.grid import addresses
@@ -42,6 +42,7 @@ def fit(
     config: Config = None,
     address: str | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     **options: Unpack[SummaryOptions],
 ) -> FinishedRun:
     """Fit the partially hidden Markov model, and write the run folder `out`.
@@ -52,15 +53,18 @@ def fit(
     sources = flatten(inputs)
     given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
     given |= {"min_tracks": min_tracks}
+    config = config_to_resume(out, config, resume=resume)
     settings = FitSettings.resolve(
         config, given | as_arguments(options) | {"inputs": recorded(sources)}
     )
-    with new_run(out, "fit", settings, overwrite=overwrite) as run:
+    with new_run(out, "fit", settings, overwrite=overwrite, resume=resume) as run:
         visits = _read(sources or list(settings.inputs), settings)
         names, numbers = visits.numbered_cells()
         features = visits.feature_matrix(visits.features)
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
         cells = tuple(names.to_pylist())
+        if finished := run.begin([sequences, [*map(str, cells)], visits.features]):
+            return finished
         posterior, scaling, findings = sample_posterior(
             sequences, addresses(cells), settings, address, run
         )

@@ -1,7 +1,8 @@
 """The sampling of a fit: warm up on the training tracks, score, then learn from every track."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +20,12 @@ from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.phmm.start import widen_chain
 from ..distributed.chains import ChainRun, Chains
-from ..distributed.runtime import ray_running
+from ..distributed.errands import Done
 from ..errors import WayfoldError
 from ..progress import log, report_progress
 from ..storage.run_folder import RunFolder
 from .fit_settings import FitSettings
+from .launch import launched
 
 DRAWS = 32  # kept from all the chains together, so a model's size does not follow the sweeps
 SCORING_SWEEPS = 0.4  # the share that runs without the held-out visits
@@ -59,22 +61,30 @@ def sample_posterior(
     scores: dict[str, Scores] = {}
     traces = []
 
+    def scored(name: str, score: Callable[[], Scores]) -> dict[str, Scores]:
+        found, rng.bit_generator.state = run.memo.once(
+            name, lambda: (score(), rng.bit_generator.state)
+        )
+        return {name: found}
+
     # The baselines share the chains' kernels, which are so compiled once and not in every worker.
     log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
     if exam := Exam(part, sequences, held, rng) if early else None:
-        scores = {f"MM-{order}": exam.score_markov(order) for order in MARKOV_ORDERS}
+        for order in MARKOV_ORDERS:
+            scores |= scored(f"MM-{order}", partial(exam.score_markov, order))
 
-    with ray_running(address):
+    with launched(address, settings.cluster, run) as cluster:
         log.info("Choosing where the chains start.")
-        runner = Chains(part, hyper, settings.at_once)
+        runner = Chains(part, hyper, settings.at_once, cluster, run.memo, "early")
         chains = runner.start(seeds)
         if exam:
             runs = _run(runner, chains, range(early), early // 2, settings, run)
             traces.append([np.concatenate(done.traces) for done in runs])
             report_progress("Scoring", 0, 1, "on held-out visits")
-            scores = {f"PHMM-{settings.order}": exam.score(_pool(part, runs, hyper)), **scores}
+            own = scored(f"PHMM-{settings.order}", lambda: exam.score(_pool(part, runs, hyper)))
+            scores = own | scores
             chains = [widen_chain(done.chain, part, whole, held, hyper) for done in runs]
-            runner = Chains(whole, hyper, settings.at_once)
+            runner = Chains(whole, hyper, settings.at_once, cluster, run.memo, "late")
         runs = _run(runner, chains, range(early, settings.sweeps), warm_up, settings, run)
 
     trace = np.concatenate([*traces, [np.concatenate(done.traces) for done in runs]], axis=1)
@@ -97,16 +107,16 @@ def _run(
 ) -> list[ChainRun]:
     """Run the fit's `sweeps`, which the chains count from 0, and keep draws after `warm_up`."""
     keep = np.linspace(len(sweeps), warm_up - sweeps.start + 1, -(-DRAWS // len(chains)))
-    done = sweeps.start * len(chains)
+    reached = dict.fromkeys(range(len(chains)), sweeps.start)
+    reached |= {row["chain"]: row["sweep"] for row in run.logged(None)}
 
-    def record(number: int, stretch: Stretch, seconds: float) -> None:
-        nonlocal done
-        done += len(stretch.trace)
+    def record(number: int, stretch: Stretch, seconds: float, done: Done) -> None:
         latest = dict(zip(TRACED, stretch.trace[-1].tolist(), strict=True))
-        sweep = sweeps.start + stretch.chain.sweeps
-        run.log({"chain": number, "sweep": sweep, "seconds": round(seconds, 3), **latest})
+        reached[number] = sweep = sweeps.start + stretch.chain.sweeps
+        task = {"seconds": round(seconds, 3), "host": done.host, "restarts": done.losses}
+        run.log({"chain": number, "sweep": sweep, **task, **latest})
         detail = f"{latest['states']:.0f} states in use"
-        report_progress("Sampling", done, settings.sweeps * len(chains), detail)
+        report_progress("Sampling", sum(reached.values()), settings.sweeps * len(chains), detail)
 
     return runner.run(chains, len(sweeps), tuple(keep.round().astype(int).tolist()), record)
 

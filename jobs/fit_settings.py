@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from ..algorithms.phmm.sampler import MAX_ORDER, MAX_STATES
+from ..distributed.settings import ClusterSettings
 from ..tracks.settings import MIN_TRACKS, SummarySettings
 
 
@@ -25,3 +26,4 @@ class FitSettings(SummarySettings):
     """Draw pieces of real paths in the report."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
     """The report hides cells and flows that fewer tracks use."""
+    cluster: ClusterSettings = ClusterSettings()

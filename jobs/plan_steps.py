@@ -36,7 +36,7 @@ def encode_and_plan(
         return panel.pay(problem.payer, claims)
 
     def hold_out() -> dict[str, SimilarityBatch]:
-        walks = survey.random_walks(settings.plan.held_out_steps) if panel.actors else []
+        walks = survey.random_walks(settings.plan.held_out_steps) if panel.seats else []
         return panel.judge(walks, adding=False)
 
     with surveying(problem, panel, brief=False) as survey:

@@ -17,6 +17,7 @@ from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.settings import LearnerSettings, TrainerName
 from ..algorithms.experts.reward import Claim
 from ..algorithms.layout import Layout
+from ..distributed.settings import ClusterSettings
 from ..envs import REFERENCE_GRID
 from ..envs.ledger import Ledger, settle
 from ..envs.source import MAX_EPISODE_STEPS, EnvFactory, EnvSource, factory_name
@@ -63,6 +64,7 @@ class ProblemSettings(WorldSettings):
     """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
     learner: LearnerSettings = LearnerSettings()
     dqn: DqnSettings = DqnSettings()
+    cluster: ClusterSettings = ClusterSettings()
 
     @field_validator("expert", mode="before")
     @classmethod
@@ -92,6 +94,11 @@ class Problem(Generic[JobSettings]):
     def layouts(self) -> tuple[Layout, Layout]:
         return Layout.of(self.spaces[0]), Layout.of(self.spaces[1])
 
+    @property
+    def data(self) -> object:
+        """What a resumed job must be given again, besides its settings."""
+        return self.layouts, self.roster.stored, self.roster.held_out, self.reused
+
     def optimum(self) -> float | None:
         """The environment knows only that of its own reward."""
         is_known = self.settings.optimum is not None or self.payer
@@ -99,6 +106,11 @@ class Problem(Generic[JobSettings]):
 
     def paying_block(self, encoder: Encoder) -> int | None:
         return None if self.payer is None else encoder.block_of(self.payer)
+
+    def paid_part(self, encoder: Encoder) -> Encoder:
+        """Other experts' tasks do not bear on the payer's reward, and only multiply the states."""
+        block = self.paying_block(encoder)
+        return encoder if block is None else encoder.only(block)
 
     def view(self, encoder: Encoder) -> TaskAwareObservation:
         """A copy of the environment as a policy sees it."""

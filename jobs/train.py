@@ -5,17 +5,17 @@ from os import PathLike
 from typing import Any, Literal
 
 from ..algorithms.control.settings import PlanSettings
-from ..distributed.runtime import ray_running
+from ..distributed.cluster import Cluster
 from ..envs.source import EnvFactory
-from ..errors import WayfoldError
 from ..settings import Config
-from ..storage.run_folder import FinishedRun, new_run
-from .agent_steps import convene, finish
+from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
+from .agent_steps import ENCODING, Encoding, convene, finish
 from .dqn_steps import encode_and_learn
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_summary
+from .launch import launched
 from .plan_steps import encode_and_plan
-from .problem import ProblemSettings, pose
+from .problem import Problem, ProblemSettings, pose
 from .survey_steps import encode_alone
 
 
@@ -38,37 +38,44 @@ def train(
     config: Config = None,
     address: str | None = None,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> FinishedRun:
     """Learn an encoder (or reuse that of the run `encoder`), then a policy, into the folder `out`.
 
     `env` is a Gymnasium id, a `module:factory` or a function that makes an environment. `expert`
     is one or several of `Expert`, `module:name` and a folder that `judge` wrote. With `reward_of`,
     the policy earns that expert's reward. `config` is a TOML file or a dict, and the other
-    arguments win over it. `wayfold.load` opens the result. Bad input raises `WayfoldError`.
+    arguments win over it. `resume` goes on with an unfinished job in `out`. `wayfold.load` opens
+    the result. Bad input raises `WayfoldError`.
     """
     flags = {"trainer": trainer, "policy": policy, "seed": seed}
+    config = config_to_resume(out, config, resume=resume)
     problem = pose(TrainSettings, config, env, expert, encoder, flags, reward_of)
     kind = problem.settings.policy
     if kind != "none":
         problem.require_discrete_actions()
     optimum = problem.optimum()
-    with (
-        new_run(out, "train", problem.settings, overwrite=overwrite) as run,
-        ray_running(address),
-        convene(problem) as panel,
-    ):
-        if problem.payer and not panel.holds_reward()[problem.payer]:
-            raise WayfoldError(
-                f"The expert {problem.payer} judges tasks and holds no reward. Give --reward-of "
-                "one that was made with Expert.from_reward, or leave it out."
-            )
-        if kind == "none":
-            encoding, played = encode_alone(problem, run, panel), dict[str, Any]()
-        else:
-            steps = encode_and_plan if kind == "plan" else encode_and_learn
-            encoding, played = steps(problem, run, panel, optimum)
+    with new_run(out, "train", problem.settings, overwrite=overwrite, resume=resume) as run:
+        if finished := run.begin(problem.data):
+            return finished
+        with launched(address, problem.settings.cluster, run) as cluster:
+            encoding, played = _train(problem, run, cluster, optimum)
         chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
         return finish(run, encoding, encoding.figures | chosen | played)
+
+
+def _train(
+    problem: Problem[TrainSettings], run: RunFolder, cluster: Cluster, optimum: float | None
+) -> tuple[Encoding, dict[str, Any]]:
+    with convene(problem, run, cluster) as panel:
+        match problem.settings.policy:
+            case "dqn":
+                return encode_and_learn(problem, run, panel, optimum)
+            case "plan":
+                return run.memo.once(
+                    ENCODING, lambda: encode_and_plan(problem, run, panel, optimum)
+                )
+        return run.memo.once(ENCODING, lambda: encode_alone(problem, run, panel)), {}
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:

@@ -21,6 +21,12 @@ def whole_file(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_scratch(folder: Path) -> None:
+    """What a killed process was writing."""
+    for scratch in folder.glob(".*.partial"):
+        scratch.unlink()
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     with whole_file(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)

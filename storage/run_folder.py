@@ -1,131 +1,152 @@
-"""The folder that a job fills: its settings, metrics, model, report and result."""
+"""Claiming `--out` for a job: afresh, in place of an earlier run, or to go on with one."""
 
-import json
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import errno
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from shutil import rmtree
 
 import tomli_w
 
 from ..errors import WayfoldError
-from ..settings import Settings
-from .files import check_format, write_whole
+from ..settings import Config, Settings
+from .files import remove_scratch, write_whole
+from .run_files import CHECKPOINTS, CONFIG, METRICS, RESULT, FinishedRun, RunFolder, read_result
 
-FORMAT = 1
-CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
+__all__ = ["FinishedRun", "RunFolder", "config_to_resume", "new_run", "read_result"]
 
-
-@dataclass(frozen=True)
-class FinishedRun:
-    """What a job returns. It stands for its folder wherever a path is taken."""
-
-    path: Path
-    figures: dict[str, Any] = field(repr=False)
-    """The contents of `result.json`. `run["name"]` reads one."""
-
-    @property
-    def report(self) -> Path:
-        return self.path / REPORT
-
-    def __getitem__(self, name: str) -> Any:
-        return self.figures[name]
-
-    def __fspath__(self) -> str:
-        return str(self.path)
+REPLACEMENT = ".replacement"
+FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
+"""Settings that say where the data lies or how the work is spread. They change no result."""
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
-class RunFolder:
-    """Where a running job writes. `result.json` comes last, and marks the run as finished."""
-
-    def __init__(self, path: Path, out: Path, command: str) -> None:
-        self.path = path
-        self._out = out
-        self._command = command
-
-    def log(self, row: Mapping[str, Any]) -> None:
-        with (self.path / METRICS).open("a", encoding="utf-8") as metrics:
-            metrics.write(json.dumps(row, allow_nan=False) + "\n")
-
-    def logged(self, stage: str) -> list[dict[str, Any]]:
-        """The rows of one stage so far."""
-        rows = map(json.loads, (self.path / METRICS).read_bytes().splitlines())
-        return [row for row in rows if row.get("stage") == stage]
-
-    def finish(self, figures: Mapping[str, Any], report: str) -> FinishedRun:
-        write_whole(self.path / REPORT, report)
-        files = sorted(file.name for file in self.path.iterdir())
-        result = {"format": FORMAT, "command": self._command, **figures, "files": files}
-        text = json.dumps(result, indent=2, allow_nan=False)
-        write_whole(self.path / RESULT, text + "\n")
-        return FinishedRun(self._out, json.loads(text))
+def config_to_resume(out: str | PathLike[str], config: Config, *, resume: bool) -> Config:
+    """A resumed job need not be told its settings again."""
+    stored = _begun_in(Path(out)) if resume and config is None else None
+    return stored / CONFIG if stored else config
 
 
 @contextmanager
 def new_run(
-    out: str | PathLike[str], command: str, settings: Settings, *, overwrite: bool
+    out: str | PathLike[str],
+    command: str,
+    settings: Settings,
+    *,
+    overwrite: bool,
+    resume: bool = False,
 ) -> Iterator[RunFolder]:
-    """Claim `out` for a job.
+    """Bad input leaves the folder as it was. Once there is a checkpoint, a failure keeps it.
 
-    Bad input leaves the folder as it was. A used folder keeps its contents until the new run is
-    complete, and even then loses only files that a run wrote.
+    A used folder keeps its contents until the new run is complete, and even then loses only files
+    that a run wrote.
     """
     out = Path(out)
     existed = out.exists()
+    with ExitStack() as locks:
+        try:
+            run, is_new = _claim(out, command, settings, locks, overwrite=overwrite, resume=resume)
+        except OSError as error:
+            raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change --out.") from None
+        try:
+            yield run
+            _conclude(out, run.path)
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                raise WayfoldError(
+                    f"The disk has no room for {out}: {error.strerror}. Free some space, then "
+                    "repeat the command with --resume."
+                ) from None
+            is_refused = isinstance(error, WayfoldError)
+            if is_new and not run.memo.files() and (is_refused or run.path != out):
+                rmtree(run.memo.folder, ignore_errors=True)
+                for file in run.path.iterdir():
+                    file.unlink()
+                if run.path != out or not existed:
+                    run.path.rmdir()
+            raise
+
+
+def _claim(
+    out: Path, command: str, settings: Settings, locks: ExitStack, *, overwrite: bool, resume: bool
+) -> tuple[RunFolder, bool]:
+    """The folder to work in, and whether it was empty."""
+    for folder in (out, out / REPLACEMENT):
+        if (folder / METRICS).exists():
+            _lock(folder, locks)
+    if resume or overwrite:
+        for folder in (out, out / REPLACEMENT):
+            remove_scratch(folder)
+            if (folder / RESULT).exists():
+                _conclude(out, folder)
+
+    begun = _begun_in(out) if resume else None
+    if begun and not (overwrite and (begun / RESULT).exists()):
+        _check_same(type(settings).resolve(begun / CONFIG, {}), settings, out)
+        (begun / METRICS).touch()
+        return RunFolder(begun, out, command), False
+
     used = out.is_dir() and any(out.iterdir())
     if used and not overwrite:
-        raise WayfoldError(f"{out} is not empty. Choose another --out, or add --overwrite.")
-    run = RunFolder(out / ".replacement" if used else out, out, command)
-    try:
-        if used:
-            shutil.rmtree(run.path, ignore_errors=True)
-        run.path.mkdir(parents=True, exist_ok=True)
-        values = settings.model_dump(mode="json", exclude_none=True)
-        write_whole(run.path / CONFIG, tomli_w.dumps(values))
-        (run.path / METRICS).touch()
-    except OSError as error:
-        raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change --out.") from None
-    try:
-        yield run
-        if used:
-            _replace_run(out, run.path)
-    except WayfoldError:
-        if not used:
-            for file in out.iterdir():
-                file.unlink()
-        if not existed:
-            out.rmdir()
-        raise
-    finally:
-        if used:
-            shutil.rmtree(run.path)
-
-
-def read_result(run: str | PathLike[str]) -> dict[str, Any]:
-    path = Path(run) / RESULT
-    try:
-        result = json.loads(path.read_bytes())
-        found = result["format"]
-    except OSError:
+        stopped = (begun := _begun_in(out)) and not (begun / RESULT).exists()
+        going_on = " Add --resume to finish the job in it." if stopped else ""
         raise WayfoldError(
-            f"{run} is not a finished run: it has no {RESULT}. Give the --out folder of one."
+            f"{out} is not empty.{going_on} Choose another --out, or add --overwrite."
+        )
+    path = out / REPLACEMENT if used else out
+    if used:
+        rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True, exist_ok=True)
+    write_whole(path / CONFIG, tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True)))
+    _lock(path, locks)
+    return RunFolder(path, out, command), True
+
+
+def _begun_in(out: Path) -> Path | None:
+    return next((at for at in (out / REPLACEMENT, out) if (at / CONFIG).exists()), None)
+
+
+def _lock(folder: Path, locks: ExitStack) -> None:
+    metrics = locks.enter_context((folder / METRICS).open("a"))
+    try:
+        fcntl.flock(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise WayfoldError(
+            f"Another job is writing to {folder}. Wait for it, stop it, or choose another --out."
         ) from None
-    except (ValueError, LookupError, TypeError):
-        raise WayfoldError(f"{path} is damaged or not wayfold's. Restore it, or rerun.") from None
-    check_format(path, found, FORMAT)
-    return result
+    except OSError:
+        pass  # Some clusters' file systems have no locks.
 
 
-def _replace_run(out: Path, replacement: Path) -> None:
+def _check_same(stored: Settings, given: Settings, out: Path) -> None:
+    before, now = stored.by_name(), given.by_name()
+    changed = [
+        f"{name} was {before[name]!r} and is now {value!r}"
+        for name, value in now.items()
+        if value != before[name] and not name.startswith(FREE_ON_RESUME)
+    ]
+    if changed:
+        raise WayfoldError(
+            f"Cannot resume {out} with changed settings: {', '.join(changed)}. Give the same "
+            "settings again, or start afresh with --overwrite in place of --resume."
+        )
+
+
+def _conclude(out: Path, finished: Path) -> None:
+    """Drop the checkpoints, and move a replacement in. If it is cut short, it can be repeated."""
+    for folder in {finished, out}:
+        rmtree(folder / CHECKPOINTS, ignore_errors=True)
+    if finished == out:
+        return
     try:
         outdated = {RESULT, *read_result(out)["files"]}
     except WayfoldError:
         outdated = {RESULT}
-    for file in out.iterdir():
+    for file in sorted(out.iterdir(), key=lambda file: file.name != RESULT):
         if file.name in outdated:
             file.unlink()
-    for file in sorted(replacement.iterdir(), key=lambda file: file.name == RESULT):
+    for file in sorted(finished.iterdir(), key=lambda file: file.name == RESULT):
         file.replace(out / file.name)
+    finished.rmdir()

@@ -27,12 +27,21 @@ def write_tensors(
 @contextmanager
 def reading_tensors(path: Path, version: int) -> Iterator[tuple[Any, dict[str, np.ndarray]]]:
     """The description and the arrays. A part that the block then misses counts as damage."""
+    with _opened(path) as (description, file):
+        check_format(path, description["format"], version)
+        yield description, {name: file.get_tensor(name) for name in list(file.keys())}
+
+
+def read_description(path: Path) -> Any:
+    with _opened(path) as (description, _):
+        return description
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         with safe_open(path, framework="numpy") as file:
-            description = json.loads(file.metadata()[_KEY])
-            check_format(path, description["format"], version)
-            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
-        yield description, arrays
+            yield json.loads(file.metadata()[_KEY]), file
     except WayfoldError:
         raise
     except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:

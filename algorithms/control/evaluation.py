@@ -1,5 +1,6 @@
 """Greedy episodes on given seeds, and when to stop training on what they show."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -84,6 +85,7 @@ def evaluate(
     return Evaluation(returns, switches, steps)
 
 
+@dataclass
 class Plateau:
     """Tells when training gains nothing more, in return or in places found.
 
@@ -94,18 +96,23 @@ class Plateau:
     """As a share of the rise so far."""
     LEAST_GROWTH = 1.1
 
-    def __init__(self, floor: float, patience: int) -> None:
-        self._floor = self._bar = floor
-        self._patience, self._gained_at = patience, 0
-        self._tasks = self._places = 0
+    floor: float
+    patience: int
+    _bar: float = -math.inf
+    _gained_at: int = 0
+    _tasks: int = 0
+    _places: int = 0
+
+    def __post_init__(self) -> None:
+        self._bar = max(self._bar, self.floor)
 
     @property
     def has_risen(self) -> bool:
-        return self._bar > self._floor
+        return self._bar > self.floor
 
     def reached(self, steps: int, mean_return: float, *, tasks: int, places: int) -> bool:
-        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self._floor):
+        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self.floor):
             self._bar, self._gained_at = mean_return, steps
         if tasks > self._tasks or places > self.LEAST_GROWTH * self._places:
             self._tasks, self._places, self._gained_at = tasks, max(places, self._places), steps
-        return self.has_risen and steps - self._gained_at >= max(self._patience, self._gained_at)
+        return self.has_risen and steps - self._gained_at >= max(self.patience, self._gained_at)

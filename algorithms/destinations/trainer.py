@@ -1,10 +1,12 @@
 """One block's training: the paper's triplet loss on PK batches, beside the head's loss."""
 
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ..encoder.annealing import Annealing
 from ..encoder.cell import GatedCell
@@ -76,10 +78,23 @@ class BlockTrainer:
     def member(self) -> Member:
         """A running average of the weights, which lacks their jitter."""
         cell, head = (
-            {name: value.numpy().copy() for name, value in part.state_dict().items()}
+            {name: _as_array(value) for name, value in part.state_dict().items()}
             for part in self._average
         )
         return Member(cell, head)
+
+    def state(self) -> list[Any]:
+        """All that training has changed, without tensors."""
+        parts = self._network, self._average, self._optimiser
+        learned = [tree_map_only(Tensor, _as_array, part.state_dict()) for part in parts]
+        return [learned, self._annealing.state(), self._rng, self.updates]
+
+    def restore(self, state: list[Any]) -> None:
+        learned, annealing, self._rng, self.updates = state
+        parts: Any = self._network, self._average, self._optimiser
+        for part, arrays in zip(parts, learned, strict=True):
+            part.load_state_dict(tree_map_only((np.ndarray, np.generic), torch.tensor, arrays))
+        self._annealing.restore(annealing)
 
     def _thinned(self, inputs: np.ndarray) -> Tensor:
         """Hide landmarks and whole memories, or the cell would learn the tracks by heart."""
@@ -115,3 +130,7 @@ class BlockTrainer:
         among = (there * (there @ self._apart / 2 + here * away)).sum(dim=1)
         energy = (chances * torch.from_numpy(misses)).sum(dim=1) - among
         return (ENERGY_WEIGHT * energy - (logs + fit).logsumexp(dim=1)).mean()
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True).copy()

@@ -21,3 +21,9 @@ class Annealing:
         if len(self._means) == self._means.maxlen and max(positives) < min(negatives):
             self.p_hard = min(1.0, self.p_hard + self._rise)
             self._means.clear()
+
+    def state(self) -> tuple[float, list[tuple[float, float]]]:
+        return self.p_hard, [*self._means]
+
+    def restore(self, state: tuple[float, list[tuple[float, float]]]) -> None:
+        self.p_hard, self._means = state[0], deque(state[1], self._means.maxlen)

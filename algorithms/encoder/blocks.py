@@ -39,6 +39,7 @@ class BlockTraining:
         self._rng, self._record, self._kept = rng, record, kept
         self._inputs = kept.inputs if kept else None
         self._trainers: dict[tuple[str, bool], Trainer] = {}
+        self._adopted: Encoder | None = None
 
     def fit(self, teams: Sequence[Team]) -> Encoder:
         inputs = self._fit_inputs(teams)
@@ -49,8 +50,15 @@ class BlockTraining:
             if trainer is None or trainer.inputs is not inputs or trainer.width < width:
                 trainer = self._kind(inputs, width, self._settings, self._rng, self._record)
                 self._trainers[key] = trainer
+                if self._adopted and self._adopted.inputs is inputs:
+                    trainer.adopt(self._adopted, team.experts[0])
             blocks.append(replace(trainer.fit(team.batches), experts=tuple(team.experts)))
+        self._adopted = None
         return Encoder(inputs, blocks)
+
+    def adopt(self, encoder: Encoder) -> None:
+        """Go on from the weights that an earlier training gave."""
+        self._adopted, self._inputs = encoder, encoder.inputs
 
     def _width(self, batches: list[SimilarityBatch]) -> int:
         groups = max(batch.group_count for batch in batches)

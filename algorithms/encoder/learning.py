@@ -10,6 +10,7 @@ from ...progress import report_progress
 from ..experts.batch import SimilarityBatch
 from ..experts.consistency import history_conflicts, skips_in_runs
 from ..layout import Layout
+from ..memo import FORGETFUL, Memo
 from ..pooling.symbols import exact_symbols
 from ..pooling.teams import History, Team, form_teams, read_machines
 from ..seeding import repeatable_torch
@@ -47,37 +48,36 @@ def learn_encoder(
     stored: History = (),
     kept: Encoder | None = None,
     guide: Callable[[Encoder], None] = lambda _: None,
+    memo: Memo = FORGETFUL,
+    first_update: int = 0,
 ) -> Encoder:
     """Each round's batches first test the encoder, and only then train it.
 
     `layouts` are those of the observations and the actions. `stored` batches are there from the
     start. Experts that the `kept` encoder does not predict get blocks after its own. Experts whose
-    own judgement would mislead their exploring are sent the encoder as a `guide`.
+    own judgement would mislead their exploring are sent the encoder as a `guide`. Rounds that are
+    in the `memo` are not trained again. The experts do repeat theirs, to get back where they were.
     """
     history = _first_batches(ask, settings.batch_steps, stored, needed=kept is None)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         history += _judged(ask(2 * settings.batch_steps))
+    thinned = _thinned(record, first_update)
     training = BlockTraining(
-        layouts, trainer_name, settings, np.random.default_rng(seed), _thinned(record), kept
+        layouts, trainer_name, settings, np.random.default_rng(seed), thinned, kept
     )
     best, doubted, stale, flawless = kept, False, 0, 0
     most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
 
     def teams_now() -> list[Team]:
-        new = unserved(history, kept)
-        teams = (
-            form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
-        )
-        # The paper's trainers can remember more than the groups show, with no machine's help.
-        is_one_pool = len(teams) == 1 and teams[0].is_pooled
-        if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(new).values())):
-            return [Team.as_judged(new)]
-        return teams
+        return teams_for(unserved(history, kept), trainer_name, settings, doubted=doubted)
 
     teams = teams_now()
     with repeatable_torch(seed):
         for done in range(1, settings.max_rounds + 1):
-            encoder = training.fit(teams)
+            if recalled := memo.recall(f"round{done}"):
+                training.adopt(encoder := recalled)
+            else:
+                encoder = training.fit(teams)
             if any(team.is_pooled for team in teams):
                 guide(encoder)
 
@@ -100,7 +100,9 @@ def learn_encoder(
             flawless = flawless + 1 if max(score, best_score) > _FLAWLESS else 0
 
             groups = max((batch.group_count for _, batch in history), default=0)
-            record({"round": done, "agreement": score, "groups": groups})
+            if not recalled:
+                record({"round": done, "agreement": score, "groups": groups})
+                memo.keep(f"round{done}", encoder)
             report_progress("Encoder rounds", done, settings.max_rounds, f"agreement {score:.1%}")
             if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
                 break
@@ -135,13 +137,26 @@ def learn_exactly(
     return with_all_experts(encoder, history)
 
 
+def teams_for(
+    history: History, trainer_name: TrainerName, settings: LearnerSettings, *, doubted: bool
+) -> list[Team]:
+    if not history:
+        return []
+    teams = form_teams(history, with_actions=settings.previous_action, doubted=doubted)
+    # The paper's trainers can remember more than the groups show, with no machine's help.
+    is_one_pool = len(teams) == 1 and teams[0].is_pooled
+    if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(history).values())):
+        return [Team.as_judged(history)]
+    return teams
+
+
 def _is_faithful(batch: SimilarityBatch) -> bool:
     return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)
 
 
-def _thinned(record: Record) -> Record:
+def _thinned(record: Record, first: int = 0) -> Record:
     """Numbers the updates, and records a few of them."""
-    updates = count()
+    updates = count(first)
 
     def on_update(figures: dict[str, float]) -> None:
         if (update := next(updates)) % UPDATES_PER_RECORD == 0:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..experts.batch import SimilarityBatch
 from .block import Block
 from .cell import GatedCell
+from .encoder import Encoder
 from .inputs import Inputs
 from .settings import LearnerSettings
 
@@ -40,6 +41,13 @@ class Trainer(ABC):
     @abstractmethod
     def fit(self, batches: list[SimilarityBatch]) -> Block:
         """Train on for one round. Most of the `batches` are those of the last round."""
+
+    def adopt(self, encoder: Encoder, expert: str) -> None:
+        """Start from the expert's block, if it has one of this size."""
+        at = encoder.block_of(expert)
+        if at is not None and len(encoder.blocks[at].weights["features.bias"]) == self.width:
+            weights = encoder.blocks[at].weights
+            self.cell.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
 
     def features(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(self.inputs(rows))

@@ -1,6 +1,9 @@
 """An expert's private judgement of episodes."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +64,13 @@ class Expert:
 
         name = name or str(getattr(reward, "__name__", "expert"))
         return cls(judge_alone, name=name, reward=checked)
+
+    def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> "Expert":
+        """A copy that calls the user's judge and reward function through `wrap`."""
+        other = copy(self)
+        other._judge = wrap(self._judge)
+        other.reward = self.reward and replace(self.reward, function=wrap(self.reward.function))
+        return other
 
     def tasks(self, episode: Episode) -> list[Hashable]:
         """The judge's own labels, checked. They stay on the expert's side."""

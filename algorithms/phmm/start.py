@@ -38,8 +38,48 @@ class _Trial(NamedTuple):
     fit: NDArray  # of each held-out visit
 
 
+class Search(NamedTuple):
+    """The merging so far. Like a chain, it can be sent, saved and resumed exactly."""
+
+    rng: np.random.Generator
+    sample: Sequences
+    held: NDArray
+    best: _Trial
+    current: _Trial
+    merges: int
+    failures: int = 0
+
+
 def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> Chain:
-    return new_chain(corpus.visits, _starting_states(corpus, hyper, rng), hyper, rng)
+    found = search_on(corpus, hyper, rng)
+    while isinstance(found, Search):
+        found = search_on(corpus, hyper, found)
+    return found
+
+
+def search_on(
+    corpus: Corpus, hyper: Hyperparameters, search: np.random.Generator | Search
+) -> Search | Chain:
+    """One more trial of a search, or the first from a generator. The last gives the chain."""
+    if not isinstance(search, Search):
+        return _cluster(corpus, hyper, search)
+    rng, sample, held, best, current, merges, failures = search
+    pilot = _pilot(sample.select(~held), corpus)
+    if failures >= PATIENCE or not (pairs := _confused_pairs(current, skip=failures)):
+        states = _best_fitting(pilot, current.states, corpus, hyper)
+        return new_chain(corpus.visits, states, hyper, rng)
+    merges = min(merges, len(pairs), max(1, len(current.used) // 4))
+    target = np.arange(hyper.n_states)
+    for one, other in pairs[:merges]:
+        target[other] = one
+    trial = _try(pilot, target[current.states], sample, held, hyper, rng)
+    loss = best.fit - trial.fit
+    as_good = loss.mean() <= TOLERANCE + loss.std() / np.sqrt(len(loss))
+    if as_good and len(trial.used) < len(current.used):
+        return Search(rng, sample, held, trial if loss.mean() < 0 else best, trial, 2 * merges)
+    if merges > 1:
+        return search._replace(merges=merges // 2)
+    return search._replace(merges=merges, failures=failures + 1)
 
 
 def widen_chain(
@@ -52,7 +92,7 @@ def widen_chain(
     return Chain(chain.draw._replace(seating=seating), chain.rng)
 
 
-def _starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> NDArray:
+def _cluster(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> Search | Chain:
     sample = corpus.sequences.sample(SAMPLE, rng)
     held = sample.held_out(HELD_OUT, rng)
     training = sample.select(~held)
@@ -63,29 +103,14 @@ def _starting_states(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Gene
         len(np.unique(training.features, axis=0)),
     )
     if size <= 1 or held.sum() < 2:
-        return np.zeros(len(corpus.sequences), dtype=np.int64)
-    pilot = index_corpus(training, corpus.order, corpus.blur, corpus.addresses)
+        return new_chain(corpus.visits, np.zeros(len(corpus.sequences), np.int64), hyper, rng)
     clusters = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit(training.features)
-    best = current = _try(pilot, clusters.labels_, sample, held, hyper, rng)
+    first = _try(_pilot(training, corpus), clusters.labels_, sample, held, hyper, rng)
+    return Search(rng, sample, held, first, first, size)
 
-    merges, failures = size, 0
-    while failures < PATIENCE and (pairs := _confused_pairs(current, skip=failures)):
-        merges = min(merges, len(pairs), max(1, len(current.used) // 4))
-        target = np.arange(hyper.n_states)
-        for one, other in pairs[:merges]:
-            target[other] = one
-        trial = _try(pilot, target[current.states], sample, held, hyper, rng)
-        loss = best.fit - trial.fit
-        as_good = loss.mean() <= TOLERANCE + loss.std() / np.sqrt(len(loss))
-        if as_good and len(trial.used) < len(current.used):
-            current, failures = trial, 0
-            best = trial if loss.mean() < 0 else best
-            merges *= 2
-        elif merges > 1:
-            merges //= 2
-        else:
-            failures += 1
-    return _best_fitting(pilot, current.states, corpus, hyper)
+
+def _pilot(training: Sequences, corpus: Corpus) -> Corpus:
+    return index_corpus(training, corpus.order, corpus.blur, corpus.addresses)
 
 
 def _try(

@@ -1,0 +1,89 @@
+"""Ray tasks that are run again if their worker or their node is lost."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from ..errors import WayfoldError
+from ..progress import log
+from .cluster import Cluster
+from .parcel import Parcel, fetch
+
+MAX_LOSSES = 5
+"""Of one task. Past that, it is likelier the cause than the victim."""
+SECONDS_BETWEEN_CHECKS = 5
+
+
+class Done(NamedTuple):
+    number: int
+    value: Any
+    host: str
+    losses: int
+
+
+@dataclass
+class _Errand:
+    number: int
+    arguments: tuple[Any, ...]
+    losses: int = 0
+
+
+class Errands:
+    """Each is `function(*arguments)` on one CPU. Messages call it by `noun` and its number."""
+
+    def __init__(self, cluster: Cluster, noun: str) -> None:
+        self._cluster, self._noun = cluster, noun
+        self._running: dict[Any, _Errand] = {}
+        cluster.require_cpu()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for task in self._running:
+            ray.cancel(task)
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def send(self, number: int, function: Callable[..., Any], *arguments: Any) -> None:
+        """Ray passes on the `arguments`, so one that is in its object store is not copied."""
+        self._start(_Errand(number, (Parcel(function), *arguments)))
+
+    def next_done(self) -> Done:
+        while True:
+            ready, _ = ray.wait([*self._running], timeout=SECONDS_BETWEEN_CHECKS)
+            if not ready:
+                self._cluster.require_cpu()
+                continue
+            errand = self._running.pop(ready[0])
+            try:
+                value, host = fetch(ready[0])
+                return Done(errand.number, value, host, errand.losses)
+            except RayTaskError:
+                raise
+            except RayError as error:
+                self._repeat(errand, error)
+
+    def _start(self, errand: _Errand) -> None:
+        self._running[_run.remote(*errand.arguments)] = errand
+
+    def _repeat(self, errand: _Errand, error: RayError) -> None:
+        errand.losses += 1
+        name = f"{self._noun} {errand.number}"
+        if errand.losses >= MAX_LOSSES:
+            raise WayfoldError(
+                f"{name} lost its process {MAX_LOSSES} times running ({type(error).__name__}). "
+                "Check that the nodes are up and have memory to spare, then add --resume."
+            ) from error
+        log.warning(f"{name} lost its process, and starts again from its last checkpoint.")
+        self._start(errand)
+
+
+@ray.remote(max_retries=0, scheduling_strategy="SPREAD")
+def _run(parcel: Parcel[Callable[..., Any]], *arguments: Any) -> tuple[Any, str]:
+    return parcel.open()(*arguments), socket.gethostname()

@@ -1,0 +1,30 @@
+"""Telling whether two nodes have the same wayfold. Between releases, only the source shows that."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from ..errors import WayfoldError
+
+
+class VersionError(WayfoldError):
+    """Unlike a missing module, no other node makes up for it."""
+
+
+@cache
+def own_version() -> str:
+    root, hashed = Path(__file__).parents[1], hashlib.sha256()
+    nested = [file for init in root.glob("*/__init__.py") for file in init.parent.rglob("*.py")]
+    for file in sorted([*root.glob("*.py"), *nested]):
+        hashed.update(file.read_bytes())
+    return f"{version('wayfold')} (source {hashed.hexdigest()[:8]})"
+
+
+def check_same(wanted: str, found: str | None, host: str) -> None:
+    if found != wanted:
+        has = f"wayfold version {found}" if found else "no wayfold, or an older version"
+        raise VersionError(
+            f"The node {host} has {has}, and this job runs version {wanted}. Install the same "
+            "on every node: `ray up cluster.yaml` does that."
+        )
