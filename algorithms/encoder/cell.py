@@ -25,30 +25,36 @@ class GatedCell(nn.Module):
 
     def forward(self, features: Tensor, state: Tensor) -> Tensor:
         """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
-        return self._advance(self.features(features).relu(), state)
+        proposal, gate = self._drives(features, state)
+        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
 
     def strained(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """As `forward`, and how far each row drives tanh to where it passes no gradient."""
-        proposal, gate = self._drives(self.features(features).relu(), state)
+        proposal, gate = self._drives(features, state)
         strain = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
         return torch.lerp(state, proposal.tanh(), gate.sigmoid()), strain
 
     def unroll(self, features: Tensor, state: Tensor) -> Tensor:
         """(time, batch, inputs), (batch, dimension) -> (time, batch, dimension)."""
-        states = []
-        for seen in self.features(features).relu():
-            states.append(state := self._advance(seen, state))
+        # `forward` with all that does not depend on the state moved out of the loop, for speed.
+        of_seen, of_state = self.hidden.weight.T.split([self.features.out_features, state.shape[1]])
+        driven = self.features(features).relu() @ of_seen + self.hidden.bias
+        heads = torch.block_diag(self.proposal.weight, self.gate.weight).T
+        biases = torch.cat([self.proposal.bias, self.gate.bias])
+        states: list[Tensor] = []
+        for hidden in driven:
+            if self.start is not None and not states:
+                hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
+            drives = biases.addmm(hidden.addmm(state, of_state).relu_(), heads)
+            proposal, gate = drives.split([state.shape[1], 1], dim=1)
+            states.append(state := torch.lerp(state, proposal.tanh(), gate.sigmoid()))
         return torch.stack(states)
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: value.numpy().copy() for name, value in self.state_dict().items()}
 
-    def _advance(self, seen: Tensor, state: Tensor) -> Tensor:
-        proposal, gate = self._drives(seen, state)
-        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
-
-    def _drives(self, seen: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.hidden(torch.cat([seen, state], dim=-1))
+    def _drives(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
         if self.start is not None:
             hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
         proposing, gating = hidden.relu().chunk(2, dim=-1)

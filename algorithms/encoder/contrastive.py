@@ -98,10 +98,13 @@ class TripletTrainer(ContrastiveTrainer):
     episodes_per_draw = 32
     MAX_UNROLL = 128
     """A longer episode gives a window, which starts from the state that the cell reaches there."""
+    SHORT_UNROLL, LONG_SHARE = 32, 0.25
+    """Short windows teach switches as well at a third of the cost. The long ones teach memory."""
 
     def embed(self, pool: Pool) -> Iterator[Tensor]:
         episodes = pool.episodes
-        span = min(int(episodes.lengths.max()), self.MAX_UNROLL)
+        longest = self.MAX_UNROLL if self.rng.random() < self.LONG_SHARE else self.SHORT_UNROLL
+        span = min(int(episodes.lengths.max()), longest)
         times = self._window_starts(episodes, span) + np.arange(span)[:, None]
         at = episodes.starts + np.minimum(times, episodes.lengths - 1)
         state = np.zeros((len(episodes.lengths), self.settings.dimension), dtype=np.float32)
