@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .jobs.judge import judge
     from .jobs.predict import predict
     from .jobs.summarise import summarise
+    from .jobs.sweep import sweep
     from .jobs.train import train
     from .storage.destination_model import DestinationModel
     from .storage.load import load
@@ -42,6 +43,7 @@ _MODULE_OF = {
     "load": ".storage.load",
     "predict": ".jobs.predict",
     "summarise": ".jobs.summarise",
+    "sweep": ".jobs.sweep",
     "train": ".jobs.train",
 }
 
@@ -63,6 +65,7 @@ __all__ = [
     "load",
     "predict",
     "summarise",
+    "sweep",
     "train",
 ]
 

@@ -27,7 +27,7 @@ def judge(
 
 
 def export(
-    run: Annotated[Path, Argument(metavar="RUN", help="A train or compare run.")],
+    run: Annotated[Path, Argument(metavar="RUN", help="A train, compare or sweep run.")],
     expert: Annotated[
         str, Option("--expert", metavar="NAME", help="As the run's report names it.")
     ],

@@ -24,6 +24,9 @@ app.command("train", help="Learn an encoder from private experts, then a policy 
 app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
     problem_command("compare")
 )
+app.command("sweep", help="Try margins, dimensions and the like with Tune, and keep the best.")(
+    problem_command("sweep")
+)
 for command in (judge, export, summarise, audit, fit, embed, predict):
     app.command()(command)
 

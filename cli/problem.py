@@ -26,14 +26,22 @@ Experts = Annotated[
     ),
 ]
 Trainer = Annotated[
-    str | None, Option(metavar="match|triplet|em", help="How the encoder learns. Default: match.")
+    str | None,
+    Option(
+        metavar="match|triplet|em",
+        help="How the encoder learns. Default: match, or triplet in a sweep.",
+    ),
 ]
 EncoderRun = Annotated[Path | None, Option(metavar="RUN", help="Reuse this run's encoder.")]
 RewardOf = Annotated[
     str | None, Option(metavar="EXPERT", help="Earn this expert's reward, not the environment's.")
 ]
 Policy = Annotated[
-    str | None, Option(metavar="dqn|plan|none", help="With none, only the encoder. Default: dqn.")
+    str | None,
+    Option(
+        metavar="dqn|plan|none",
+        help="With none, only the encoder. Default: dqn, or none in a sweep.",
+    ),
 ]
 
 

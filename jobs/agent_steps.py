@@ -1,4 +1,4 @@
-"""Steps of both `train` and `compare`: learn or reuse the encoder, test it, and report.
+"""Steps of `train`, `compare` and `sweep`: learn or reuse the encoder, test it, and report.
 
 These jobs import torch, RLlib and Matplotlib where they first need them. That takes seconds,
 and a mistake in the input should be reported before.
@@ -42,10 +42,12 @@ class Encoding:
 
 
 @contextmanager
-def convene(problem: Problem[Any], run: RunFolder, cluster: Cluster) -> Iterator[Panel]:
-    """Once the encoder is learned, a resumed job needs only the expert that pays."""
+def convene(
+    problem: Problem[Any], run: RunFolder, cluster: Cluster, until: str = ENCODING
+) -> Iterator[Panel]:
+    """Past the checkpoint `until`, a resumed job needs only the expert that pays."""
     experts, payer = problem.roster.live, problem.payer
-    if run.memo.recall(ENCODING):
+    if run.memo.recall(until):
         experts = {name: expert for name, expert in experts.items() if name == payer}
     warn_of_uploads(experts.values())
     # A reused encoder must not be tested on the very walks that trained it under this seed.

@@ -24,14 +24,20 @@ if TYPE_CHECKING:
 
 
 def encode_and_learn(
-    problem: Problem[Any], run: RunFolder, panel: Panel, optimum: float | None
+    problem: Problem[Any],
+    run: RunFolder,
+    panel: Panel,
+    optimum: float | None,
+    found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
+    """With an encoding that was `found` in another way, only the policy is learned."""
     from ..algorithms.control.surveying import tour
 
     def encode_and_tour() -> tuple[Encoding, list[Route], int]:
         with surveying(problem, panel, brief=True) as survey:
-            found = encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
-            return found, tour(survey, problem.paid_part(found.encoder)), survey.steps
+            held_back = partial(hold_out, problem, panel)
+            encoding = found or encode_by_survey(problem, run, panel, survey, held_back)
+            return encoding, tour(survey, problem.paid_part(encoding.encoder)), survey.steps
 
     encoding, routes, surveyed = run.memo.once(ENCODING, encode_and_tour)
     panel.dismiss(but=problem.payer)

@@ -1,4 +1,4 @@
-"""Figures that `train` and `compare` share, for `result.json` and for the terminal."""
+"""Figures that `train`, `compare` and `sweep` share, for `result.json` and for the terminal."""
 
 from collections.abc import Mapping
 from typing import Any

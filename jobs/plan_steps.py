@@ -23,8 +23,13 @@ from .survey_steps import encode_by_survey, surveying, world_name
 
 
 def encode_and_plan(
-    problem: Problem[Any], run: RunFolder, panel: Panel, optimum: float | None
+    problem: Problem[Any],
+    run: RunFolder,
+    panel: Panel,
+    optimum: float | None,
+    found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
+    """With an encoding that was `found` in another way, only the plan is made."""
     from ..algorithms.control.surveying import plan
 
     settings = problem.settings
@@ -40,7 +45,7 @@ def encode_and_plan(
         return panel.judge(walks, adding=False)
 
     with surveying(problem, panel, brief=False) as survey:
-        encoding = encode_by_survey(problem, run, panel, survey, hold_out)
+        encoding = found or encode_by_survey(problem, run, panel, survey, hold_out)
         encoder = encoding.encoder
         policy = plan(survey, encoder, problem.paying_block(encoder), pay, settings.plan.gamma)
     write_plan(run.path, policy)

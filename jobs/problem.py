@@ -1,4 +1,4 @@
-"""What `train` and `compare` share: an environment, its experts, and their settings."""
+"""What `train`, `compare` and `sweep` share: an environment, its experts, and their settings."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

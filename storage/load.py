@@ -11,7 +11,7 @@ from .run_folder import read_result
 def load(run: str | PathLike[str]) -> Any:
     """A run's model: an `Agent`, a fit's `MovementModel`, or `embed`'s `DestinationModel`."""
     command = read_result(run).get("command")
-    if command in ("train", "compare", "export"):
+    if command in ("train", "compare", "sweep", "export"):
         return read_agent(run)
     if command == "fit":
         from .movement_files import read_fit  # loads numba and DuckDB, which an agent does without

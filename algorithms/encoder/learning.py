@@ -28,7 +28,7 @@ PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
 LEAST_GAIN = 0.002
-_FLAWLESS = 1 - 1e-9
+FLAWLESS = 1 - 1e-9
 UPDATES_PER_RECORD = 20
 TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
 """If the encoder agrees less than this with an expert by then, the experts are doubted."""
@@ -61,12 +61,11 @@ def learn_encoder(
     history = _first_batches(ask, settings.batch_steps, stored, needed=kept is None)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         history += _judged(ask(2 * settings.batch_steps))
-    thinned = _thinned(record, first_update)
+    rng = np.random.default_rng(seed)
     training = BlockTraining(
-        layouts, trainer_name, settings, np.random.default_rng(seed), thinned, kept
+        layouts, trainer_name, settings, rng, thinned(record, first_update), kept
     )
     best, doubted, stale, flawless = kept, False, 0, 0
-    most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
 
     def teams_now() -> list[Team]:
         return teams_for(unserved(history, kept), trainer_name, settings, doubted=doubted)
@@ -82,22 +81,20 @@ def learn_encoder(
                 guide(encoder)
 
             groups = _groups_in_all(history)
-            fresh = _judged(
-                ask(min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps))
-            )
+            fresh = _judged(ask(_steps_after(done, layouts[0], settings)))
             history += fresh
             if done >= TRUSTING_ROUNDS and not doubted:
                 newest = [one for one in dict(history).values() if one.group_count > 1]
                 doubted = any(batch_agreement(encoder, one).skill < LEAST_TRUSTED for one in newest)
             teams = teams_now() if fresh or done == TRUSTING_ROUNDS else teams
-            score = _score(encoder, teams)
+            score = team_score(encoder, teams)
             # Measured again, since exploring makes later batches harder.
-            best_score = _score(best, teams) if best else -1.0
+            best_score = team_score(best, teams) if best else -1.0
             if score >= best_score:
                 best = encoder
             more_groups = _groups_in_all(history) > groups
             stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
-            flawless = flawless + 1 if max(score, best_score) > _FLAWLESS else 0
+            flawless = flawless + 1 if max(score, best_score) > FLAWLESS else 0
 
             groups = max((batch.group_count for _, batch in history), default=0)
             if not recalled:
@@ -129,12 +126,30 @@ def learn_exactly(
     readings, _ = read_machines(new, symbols)
     teams = [Team.as_judged([new[at] for at in reading.batches]) for reading in readings]
     rng = np.random.default_rng(seed)
-    training = BlockTraining(layouts, "match", settings, rng, _thinned(record), kept)
+    training = BlockTraining(layouts, "match", settings, rng, thinned(record), kept)
     with repeatable_torch(seed):
         for _ in range(settings.max_rounds):
-            if _score(encoder := training.fit(teams), teams) > _FLAWLESS:
+            if team_score(encoder := training.fit(teams), teams) > FLAWLESS:
                 break
     return with_all_experts(encoder, history)
+
+
+def gather(
+    ask: Ask, observations: Layout, settings: LearnerSettings, stored: History, *, needed: bool
+) -> tuple[History, History]:
+    """Batches to train on without further asking, and one more from each expert to test on.
+
+    They go on for as long as exploring finds new groups.
+    """
+    history = _first_batches(ask, settings.batch_steps, stored, needed=needed)
+    for done in range(1, settings.max_rounds + 1):
+        groups = _groups_in_all(history)
+        fresh = _judged(ask(_steps_after(done, observations, settings)))
+        is_enough = done > MAX_DOUBLINGS + 1 and _groups_in_all(history + fresh) == groups
+        if is_enough or done == settings.max_rounds:
+            break
+        history += fresh
+    return history, fresh
 
 
 def teams_for(
@@ -150,11 +165,16 @@ def teams_for(
     return teams
 
 
+def _steps_after(rounds: int, observations: Layout, settings: LearnerSettings) -> int:
+    most = max(settings.batch_steps, NUMBERS_PER_BATCH // len(observations.sizes))
+    return min(settings.batch_steps * 2 ** min(rounds, MAX_DOUBLINGS), most)
+
+
 def _is_faithful(batch: SimilarityBatch) -> bool:
     return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)
 
 
-def _thinned(record: Record, first: int = 0) -> Record:
+def thinned(record: Record, first: int = 0) -> Record:
     """Numbers the updates, and records a few of them."""
     updates = count(first)
 
@@ -186,7 +206,7 @@ def _judged(found: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityB
     return [(name, batch) for name, batch in found.items() if batch.group_count]
 
 
-def _score(encoder: Encoder, teams: list[Team]) -> float:
+def team_score(encoder: Encoder, teams: list[Team]) -> float:
     batches = [batch for team in teams for batch in team.latest]
     return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
 
