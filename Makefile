@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 SOURCE := $(wildcard *.py) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-cluster lint
 
 setup: .venv/installed
 
@@ -19,6 +19,13 @@ demo: setup
 
 test: lint
 	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+# Needs root, sshd, rsync and iproute2. The hosts have no route out, so packages are fetched first.
+test-cluster: setup
+	"$(BIN)/pip" wheel --quiet --constraint constraints.txt --wheel-dir dist/wheels . setuptools
+	rm dist/wheels/wayfold-*
+	unshare --net --pid --mount --fork --mount-proc --kill-child \
+		bash -c '"$(BIN)/pytest" --verbose --exitfirst --durations 0 tests/ray_up; exit $$?'
 
 # mypy names a package after its folder, so it reads the checkout through a link.
 lint: setup

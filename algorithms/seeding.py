@@ -1,7 +1,7 @@
-"""Repeatable torch, without lasting changes to the caller's."""
+"""How torch runs while wayfold trains, without lasting changes to the caller's."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -21,3 +21,8 @@ def repeatable_torch(seed: int) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+
+
+def on_any_gpu() -> AbstractContextManager[object]:
+    """Inside, `torch.as_tensor` and new layers are on the GPU, if there is one."""
+    return torch.device("cuda") if torch.cuda.is_available() else nullcontext()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util import get_current_placement_group
 
 from ..errors import WayfoldError
 from ..progress import log
@@ -70,7 +71,9 @@ class Errands:
                 self._repeat(errand, error)
 
     def _start(self, errand: _Errand) -> None:
-        self._running[_run.remote(*errand.arguments)] = errand
+        # Inside a Tune trial, the CPUs that are free are those which it reserved.
+        task = _run if get_current_placement_group() else _run.options(scheduling_strategy="SPREAD")
+        self._running[task.remote(*errand.arguments)] = errand
 
     def _repeat(self, errand: _Errand, error: RayError) -> None:
         errand.losses += 1
@@ -84,6 +87,6 @@ class Errands:
         self._start(errand)
 
 
-@ray.remote(max_retries=0, scheduling_strategy="SPREAD")
+@ray.remote(max_retries=0)
 def _run(parcel: Parcel[Callable[..., Any]], *arguments: Any) -> tuple[Any, str]:
     return parcel.open()(*arguments), socket.gethostname()

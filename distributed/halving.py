@@ -42,7 +42,7 @@ class Halving:
         while self.rungs[-1] * REDUCTION < max_rounds:
             self.rungs.append(self.rungs[-1] * REDUCTION)
         self.climbs = [Climb() for _ in range(trials)]
-        asha = ASHAScheduler(
+        self._asha = ASHAScheduler(
             "rounds",
             "score",
             "max",
@@ -50,9 +50,8 @@ class Halving:
             grace_period=first_rung,
             reduction_factor=REDUCTION,
         )
-        self._asha: Any = asha  # Of a trial, it reads only the id.
         for number in range(trials):
-            self._asha.on_trial_add(None, SimpleNamespace(trial_id=number))
+            self._asha.on_trial_add(*_as_tune_would(number))
 
     def add(self, number: int, rung: Rung) -> bool:
         """False if it is no news: the trial is over, or is repeating itself after a restart."""
@@ -76,5 +75,10 @@ class Halving:
         if level == len(self.rungs):
             return False
         result = {"rounds": self.rungs[level], "score": rung.score}
-        verdict = self._asha.on_trial_result(None, SimpleNamespace(trial_id=number), result)
+        verdict = self._asha.on_trial_result(*_as_tune_would(number), result)
         return rung.is_last or verdict == ASHAScheduler.CONTINUE
+
+
+def _as_tune_would(number: int) -> tuple[Any, Any]:
+    """A controller and a trial. ASHA reads nothing of them but the id."""
+    return None, SimpleNamespace(trial_id=number)

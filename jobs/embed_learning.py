@@ -15,7 +15,7 @@ from ..algorithms.destinations.learning import learn_destinations, new_blocks, t
 from ..algorithms.destinations.steps import Trips
 from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import sample_tracks
-from ..algorithms.seeding import repeatable_torch
+from ..algorithms.seeding import on_any_gpu, repeatable_torch
 from ..distributed.track_experts import track_experts
 from ..errors import WayfoldError
 from ..progress import log
@@ -58,7 +58,7 @@ def learn(
         atlas = new_atlas(known, extent, cells, rng)
         return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
 
-    with repeatable_torch(settings.seed), ExitStack() as stack:
+    with repeatable_torch(settings.seed), on_any_gpu(), ExitStack() as stack:
         stack.enter_context(launched(address, settings.cluster, run))
         blank = blank_for(trips.select(folds != HELD_OUT))
         experts = stack.enter_context(track_experts(shares, blank, rules, rng))

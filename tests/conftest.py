@@ -1,3 +1,5 @@
+import errno
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +30,29 @@ def run_wayfold(wayfold_command, tmp_path):
     def run(*arguments):
         command = [wayfold_command, *map(str, arguments)]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+
+    return run
+
+
+@pytest.fixture
+def on_a_full_disk(monkeypatch):
+    """Run a job whose disk is full at each of these checkpoints, and resume it to its end."""
+    from wayfold import WayfoldError
+    from wayfold.storage import checkpoints
+
+    def run(job, full_at):
+        numbers, write = itertools.count(1), checkpoints.write_tensors
+
+        def write_unless_full(*arguments):
+            if next(numbers) in full_at:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            write(*arguments)
+
+        monkeypatch.setattr(checkpoints, "write_tensors", write_unless_full)
+        for _ in full_at:
+            with pytest.raises(WayfoldError, match=r"no room .* --resume"):
+                job(resume=True)
+        return job(resume=True)
 
     return run
 

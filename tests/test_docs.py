@@ -1,12 +1,15 @@
 import re
 
 from wayfold.jobs.compare import CompareSettings
+from wayfold.jobs.sweep_settings import SweepSettings
 from wayfold.jobs.train import TrainSettings
 
 
 def test_the_manual_lists_every_setting_with_its_default(repository):
-    manual = (repository / "docs" / "rewards.md").read_text()
-    for name, field in (CompareSettings.fields() | TrainSettings.fields()).items():
+    pages = "rewards.md", "sweeps.md", "cluster.md"
+    manual = "".join((repository / "docs" / page).read_text() for page in pages)
+    fields = SweepSettings.fields() | CompareSettings.fields() | TrainSettings.fields()
+    for name, field in fields.items():
         default = f"{field.default:,} " if type(field.default) in (int, float) else ""
         default = f"{field.default} ".lower() if isinstance(field.default, bool) else default
         assert f"`--{name.replace('_', '-')}" in manual or f"| `{name}` | {default}|" in manual

@@ -50,7 +50,7 @@ class BlockTrainer:
         self._annealing = Annealing(settings.p_hard)
         self._places = atlas.places.astype(np.float32)
         self._spread = np.append(atlas.spread, HERE).astype(np.float32)
-        self._apart = torch.from_numpy(distances(self._places[:, None], self._places))
+        self._apart = torch.as_tensor(distances(self._places[:, None], self._places))
         self.updates = 0
 
     def update(self, batch: ApproachBatch) -> dict[str, float]:
@@ -107,28 +107,28 @@ class BlockTrainer:
         kept = np.ones(inputs.shape[1:], dtype=np.float32)
         kept[:, :end] = mask(end, LANDMARK_DROPOUT)
         kept[:, marks:end] *= mask(MEMORIES, MEMORY_DROPOUT).repeat(marks, axis=1)
-        return torch.from_numpy(inputs * kept)
+        return torch.as_tensor(inputs * kept)
 
     def _head_loss(self, states: Tensor, batch: ApproachBatch) -> Tensor:
         """The destination's negative log likelihood and, among points, the energy score."""
         weights = batch.weights.ravel()
         at = self._rng.choice(len(weights), SCORED, p=weights / weights.sum())
         bearings, goals = (it.reshape(len(weights), -1)[at] for it in (batch.bearings, batch.goals))
-        lie = torch.from_numpy(relations(bearings, self._places))
+        lie = torch.as_tensor(relations(bearings, self._places))
         odds = scores(dict(self._head.named_parameters()), states[at], lie)
         to_places = distances(goals[:, None], self._places)
         misses = np.column_stack([to_places, distances(goals, bearings[:, :3])])
         # Student's t around each option, whose tails forgive a destination that is new.
         if self._blank.cells:
-            fit = torch.from_numpy(-3 * np.log1p((to_places / self._spread[:-1]) ** 2))
+            fit = torch.as_tensor(-3 * np.log1p((to_places / self._spread[:-1]) ** 2))
             return -(odds[:, :-1].log_softmax(dim=1) + fit).logsumexp(dim=1).mean()
-        fit = torch.from_numpy(-2 * np.log(self._spread + misses**2 / self._spread))
+        fit = torch.as_tensor(-2 * np.log(self._spread + misses**2 / self._spread))
         logs = odds.log_softmax(dim=1)
         chances = logs.exp()
         there, here = chances[:, :-1], chances[:, -1:]
-        away = torch.from_numpy(distances(bearings[:, None, :3], self._places))
+        away = torch.as_tensor(distances(bearings[:, None, :3], self._places))
         among = (there * (there @ self._apart / 2 + here * away)).sum(dim=1)
-        energy = (chances * torch.from_numpy(misses)).sum(dim=1) - among
+        energy = (chances * torch.as_tensor(misses)).sum(dim=1) - among
         return (ENERGY_WEIGHT * energy - (logs + fit).logsumexp(dim=1)).mean()
 
 

@@ -51,7 +51,7 @@ class GatedCell(nn.Module):
         return torch.stack(states)
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: value.numpy().copy() for name, value in self.state_dict().items()}
+        return {name: value.numpy(force=True).copy() for name, value in self.state_dict().items()}
 
     def _drives(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))

@@ -85,7 +85,7 @@ class EmTrainer(ContrastiveTrainer):
 
     def embed(self, pool: Pool) -> Iterator[Tensor]:
         rows = self.inputs.batch_rows(pool.episodes)
-        previous = torch.from_numpy(pool.episodes.before(self.states(pool.episodes), 0))
+        previous = torch.as_tensor(pool.episodes.before(self.states(pool.episodes), 0))
         for _ in range(self.M_STEPS):
             chosen = self.draw_pk(pool, np.arange(len(rows)))
             yield self.cell(self.features(rows[chosen]), previous[chosen])
@@ -112,8 +112,8 @@ class TripletTrainer(ContrastiveTrainer):
             state = episodes.before(self.states(episodes), 0)[at[0]]
         features = self.features(self.inputs.batch_rows(episodes)[at])
         inside = times < episodes.lengths
-        states = self.cell.unroll(features, torch.from_numpy(state))[torch.from_numpy(inside)]
-        yield states[torch.from_numpy(self.draw_pk(pool, at[inside]))]
+        states = self.cell.unroll(features, torch.as_tensor(state))[torch.as_tensor(inside)]
+        yield states[torch.as_tensor(self.draw_pk(pool, at[inside]))]
 
     def _window_starts(self, episodes: SimilarityBatch, span: int) -> np.ndarray:
         """Windows that hold a switch, since little is learned elsewhere."""

@@ -13,7 +13,7 @@ from ..layout import Layout
 from ..memo import FORGETFUL, Memo
 from ..pooling.symbols import exact_symbols
 from ..pooling.teams import History, Team, form_teams, read_machines
-from ..seeding import repeatable_torch
+from ..seeding import on_any_gpu, repeatable_torch
 from .agreement import batch_agreement
 from .blocks import TRAINERS, BlockTraining
 from .encoder import Encoder
@@ -71,7 +71,7 @@ def learn_encoder(
         return teams_for(unserved(history, kept), trainer_name, settings, doubted=doubted)
 
     teams = teams_now()
-    with repeatable_torch(seed):
+    with repeatable_torch(seed), on_any_gpu():
         for done in range(1, settings.max_rounds + 1):
             if recalled := memo.recall(f"round{done}"):
                 training.adopt(encoder := recalled)
@@ -127,7 +127,7 @@ def learn_exactly(
     teams = [Team.as_judged([new[at] for at in reading.batches]) for reading in readings]
     rng = np.random.default_rng(seed)
     training = BlockTraining(layouts, "match", settings, rng, thinned(record), kept)
-    with repeatable_torch(seed):
+    with repeatable_torch(seed), on_any_gpu():
         for _ in range(settings.max_rounds):
             if team_score(encoder := training.fit(teams), teams) > FLAWLESS:
                 break

@@ -42,8 +42,8 @@ def triplet_loss(
         own_group.fill_(torch.inf)
         nearest = distances.min(dim=1)
     hard = rng.random(len(points)) < p_hard
-    positives = np.where(hard, group_starts + farthest.indices.numpy(), any_positive)
-    negatives = np.where(hard, nearest.indices.numpy(), any_negative)
+    positives = np.where(hard, group_starts + farthest.indices.numpy(force=True), any_positive)
+    negatives = np.where(hard, nearest.indices.numpy(force=True), any_negative)
     positive = torch.linalg.vector_norm(points - points[positives], dim=1)
     negative = torch.linalg.vector_norm(points - points[negatives], dim=1)
     loss = softplus(margin + positive - negative).mean()

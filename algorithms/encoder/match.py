@@ -93,7 +93,7 @@ class MatchTrainer(Trainer):
         for start in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
             checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
             with torch.no_grad():
-                losses = self._losses(steps, checked)[0].numpy().astype(np.float64)
+                losses = self._losses(steps, checked)[0].numpy(force=True).astype(np.float64)
             if losses.max() < _LEARNED:
                 return
             # Half uniformly, a quarter from the switches and a quarter from the worst fitted.
@@ -117,22 +117,22 @@ class MatchTrainer(Trainer):
         The strain adds to that distance, since a switch that saturates the wrong way never mends.
         """
         distances, strain = self._distances(steps.previous[chosen], steps.rows[chosen])
-        right = torch.from_numpy(steps.following[chosen] - 1)
+        right = torch.as_tensor(steps.following[chosen] - 1)
         entropies = cross_entropy(-self._sharpness * distances, right, reduction="none")
         return entropies, distances.gather(1, right[:, None])[:, 0] + _STRAIN * strain
 
     def _distances(self, previous: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """Squared, from the cell's output to each task's code, (rows, tasks), and its strain."""
-        before = torch.from_numpy(self._codes[previous])
+        before = torch.as_tensor(self._codes[previous])
         states, strain = self.cell.strained(self.features(rows), before)
-        codes = torch.from_numpy(self._codes[START + 1 :])
+        codes = torch.as_tensor(self._codes[START + 1 :])
         lengths = states.square().sum(1, keepdim=True) + codes.square().sum(1)
         return lengths - 2 * states @ codes.T, strain
 
     @torch.no_grad()
     def _probabilities(self, rows: np.ndarray, previous: np.ndarray, at: np.ndarray) -> np.ndarray:
         shares = (-self._sharpness * self._distances(previous, rows[at])[0]).softmax(dim=1)
-        return np.pad(shares.numpy(), ((0, 0), (1, 0)))
+        return np.pad(shares.numpy(force=True), ((0, 0), (1, 0)))
 
 
 def _switch_weights(steps: Transitions) -> np.ndarray:

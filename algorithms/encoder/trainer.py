@@ -50,7 +50,7 @@ class Trainer(ABC):
             self.cell.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
 
     def features(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.inputs(rows))
+        return torch.as_tensor(self.inputs(rows))
 
     def descend(self, loss: Tensor, progress: float, **figures: float) -> None:
         """One update. The step size falls to a tenth over the last half of a round's `progress`."""

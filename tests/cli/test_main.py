@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from wayfold.storage.tensors import read_description
+
 QUICK = "[dqn]\nmax_steps = 512\ntest_episodes = 2\n"
 
 
@@ -81,6 +83,7 @@ def test_ctrl_c_leaves_no_process_and_no_half_written_file(wayfold_command, tmp_
     assert len(children) > 2
     _, left = psutil.wait_procs(children, timeout=5)
     assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
-    whole = {"config.toml", "metrics.jsonl", "encoder.safetensors"}
+    whole = {"config.toml", "metrics.jsonl", "encoder.safetensors", "checkpoints"}
     assert {file.name for file in metrics.parent.iterdir()} <= whole
+    assert all(map(read_description, metrics.parent.glob("checkpoints/*")))
     assert metrics.read_text().endswith("}\n")

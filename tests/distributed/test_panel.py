@@ -1,5 +1,6 @@
 import os
 import pickle
+import socket
 import sys
 from dataclasses import fields
 
@@ -53,8 +54,8 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
 
     secret = conversation("secret_expert:expert", lambda reward: reward * 1234.5)
     assert "secret_expert" not in sys.modules
-    batches = [message for message in secret if message is not None]
-    assert (len(secret), len(batches)) == (7, 3)
+    host, *batches = secret
+    assert (host, len(batches)) == (socket.gethostname(), 3)
     for batch in batches:
         assert list(vars(batch)) == ["observations", "actions", "groups", "lengths"]
         for field in fields(batch)[:3]:
@@ -76,9 +77,10 @@ def test_more_experts_than_cores_walk_on_their_own():
     experts = dict.fromkeys(map(str, range(int(ray.cluster_resources()["CPU"]) + 1)), numbering)
     with convened(experts, GRID, [0]) as panel:
         walks = {batch.observations.tobytes() for batch in panel.ask(1).values()}
+        actor = panel.actors["0"]
     assert len(walks) == len(experts)
-    with pytest.raises(WayfoldError, match="process ended"):
-        panel.ask(1)
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(actor.holds_reward.remote())
 
 
 def test_an_expert_is_placed_by_a_resource():

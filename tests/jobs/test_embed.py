@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def test_embeddings_likeliest_destinations_and_similar_tracks(run):
     assert itself.distance.max() < 1e-5
 
 
-def test_files_in_degrees_on_floors_give_one_result_for_one_seed(tmp_path):
+def test_files_in_degrees_on_floors_give_one_result_for_one_seed(on_a_full_disk, tmp_path):
     tracks = crossing(30, seed=0).eval("lat = 47.8 + y / 111_000\nlon = 13 + x / 75_000")
     tracks = tracks.drop(columns=["x", "y"]).assign(
         floor=np.where(tracks.x > 50, "<b>", "007"),
@@ -102,7 +103,8 @@ def test_files_in_degrees_on_floors_give_one_result_for_one_seed(tmp_path):
     for part, file in enumerate(files):
         tracks[tracks.track_id % 3 == part].to_parquet(file)
     first = wayfold.embed(files, out=tmp_path / "first", config=BRIEF)
-    again = wayfold.embed(config=first.path / "config.toml", out=tmp_path / "again")
+    repeat = partial(wayfold.embed, config=first.path / "config.toml", out=tmp_path / "again")
+    again = on_a_full_disk(repeat, full_at=[3])
     found, repeated = (wayfold.predict(it, tracks).to_pandas() for it in (first, again))
     assert first["experts"] == 3
     assert found.equals(repeated)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,17 @@ def test_own_visits_give_their_two_patterns(own_run):
     # Only the end of a track, one visit in 15, cannot be foreseen.
     assert own_run["scores"]["PHMM-2"]["top1"][0] == pytest.approx(14 / 15, abs=0.01)
     assert own_run["scores"]["MM-2"]["top1"][0] < 0.6
+
+
+def test_a_resumed_fit_is_the_one_left_alone(own_run, on_a_full_disk, tmp_path):
+    fit = partial(wayfold.fit, own_visits(0), out=tmp_path, chains=2, sweeps=60)
+    run = on_a_full_disk(fit, full_at=[2, 6, 12, 30, 45, 60])
+    assert run.figures == own_run.figures
+    assert len({(it.path / "model.safetensors").read_bytes() for it in (run, own_run)}) == 1
+    with pytest.raises(WayfoldError, match="sweeps was 60 and is now 61"):
+        fit(sweeps=61, resume=True)
+    with pytest.raises(WayfoldError, match="the data has changed"):
+        wayfold.fit(own_visits(1), out=tmp_path, resume=True)
 
 
 def test_the_run_folder(own_run):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -75,6 +76,17 @@ def test_one_seed_gives_one_result_and_the_saved_config_repeats_it(tmp_path):
     other = stored("other", seed=4, config=QUICK)
     assert all(other[name] != first[name] for name in ["encoder.safetensors", "policy.safetensors"])
     assert ray.is_initialized()
+
+
+def test_a_resumed_job_goes_on_where_it_stopped(on_a_full_disk, tmp_path):
+    train = partial(wayfold.train, env="wayfold/Grid-v0", out=tmp_path)
+    config = {"env_options": {"size": 3, "targets": [[0, 0], [2, 2]]}, "max_episode_steps": 20}
+    config |= QUICK | {"dqn": QUICK["dqn"] | {"max_steps": 3 * 4_096}}
+    run = on_a_full_disk(partial(train, config=config), full_at=[3])
+    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    steps = [row["steps"] for row in rows if row["stage"] == "policy"]
+    assert (len(steps), steps) == (4, sorted(set(steps)))
+    assert (run["task_accuracy"], run["share_of_optimum"] > 0.95) == (1, True)
 
 
 def test_an_encoder_is_reused_without_experts(sparse_run, tmp_path):

@@ -1,0 +1,94 @@
+"""How sweeps, chains and experts use an otherwise idle machine.
+
+OMP_NUM_THREADS=1 python benchmarks/scaling.py chains experts --seeds 3
+OMP_NUM_THREADS=1 python benchmarks/scaling.py sweep_grid sweep_workshop sweep_courier --seeds 3
+"""
+
+import time
+from functools import partial
+
+import gymnasium as gym
+import ray
+from phmm_speed import store_visits
+from ray import cloudpickle
+from rewards import task_accuracy
+from tabling import over_seeds
+
+import wayfold
+from wayfold.algorithms.encoder.learning import learn_encoder
+from wayfold.algorithms.encoder.settings import LearnerSettings
+from wayfold.algorithms.layout import Layout
+from wayfold.distributed.panel import convened
+from wayfold.envs.experts import numbering
+from wayfold.envs.source import EnvSource
+
+GRID = "wayfold/Grid-v0"
+FEW, MANY = 50, 650  # sweeps
+EXPERTS = 32
+
+
+def timed(function, *arguments, clock=time.perf_counter, **options):
+    began = clock()
+    found = function(*arguments, **options)
+    return clock() - began, found
+
+
+def sweep(env, seed, folder):
+    run = wayfold.sweep(env, seed=seed, out=folder)
+    return {"accuracy": task_accuracy(wayfold.load(run), gym.make(env))}
+
+
+def chains(seed, folder):
+    """Between a short fit and a long one, which leaves out what does not grow with the sweeps."""
+    fit = partial(wayfold.fit, store_visits(), seed=seed, out=folder, overwrite=True)
+    fit(chains=2, sweeps=2)  # Both workers load their kernels.
+    rates = {}
+    for count in (1, 2):
+        short, long = (timed(fit, chains=count, sweeps=sweeps)[0] for sweeps in (FEW, MANY))
+        rates[count] = count * (MANY - FEW) / (long - short)
+    return {"sweeps/s of one": rates[1], "of two": rates[2], "ratio": rates[2] / rates[1]}
+
+
+def experts(seed, folder):
+    """Rates are per second of one process's CPU. Each expert sends as much as it would alone."""
+    source, batches = EnvSource.of(GRID, {}), []
+    env = source.make()
+    layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
+
+    def used_by_experts():
+        clock = [actor.__ray_call__.remote(lambda _: time.process_time()) for actor in actors]
+        return sum(ray.get(clock))
+
+    def ask(steps):
+        seconds, found = timed(panel.ask, steps, clock=time.process_time)
+        receiving.append(seconds)
+        batches.extend(found.values())
+        return found
+
+    with convened(dict.fromkeys(map(str, range(EXPERTS)), numbering), source, [seed]) as panel:
+        actors, receiving = panel.actors.values(), []
+        before = used_by_experts()
+        learn = partial(learn_encoder, ask, layouts, "match", LearnerSettings(), seed=seed)
+        learning, encoder = timed(learn, record=lambda _: None, clock=time.process_time)
+        walking = used_by_experts() - before
+    steps = sum(len(batch.groups) for batch in batches)
+    whole, run = timed(wayfold.train, GRID, [numbering] * EXPERTS, policy="none", out=folder)
+    return {
+        "steps": steps,
+        "bytes a step": len(cloudpickle.dumps(batches)) / steps,
+        "an expert's steps/s": steps / walking,
+        "the learner's steps/s": steps / learning,
+        "receiving alone, steps/s": steps / sum(receiving),
+        "accuracy": task_accuracy(wayfold.Agent(encoder, None), env),
+        "train: seconds": whole,
+        "train: experts": len(run["experts"]),
+        "train: accuracy": task_accuracy(wayfold.load(run), env),
+    }
+
+
+if __name__ == "__main__":
+    sweeps = {
+        f"sweep_{name.lower()}": partial(sweep, f"wayfold/{name}-v0")
+        for name in ("Grid", "Workshop", "Courier")
+    }
+    over_seeds(__doc__, {"chains": chains, "experts": experts} | sweeps)
