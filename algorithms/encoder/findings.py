@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+from scipy.ndimage import binary_opening
+
 from ..experts.batch import UNJUDGED, SimilarityBatch
 from ..experts.consistency import history_conflicts, step_conflicts
 from ..pooling.teams import may_hold_mistakes
@@ -49,8 +52,11 @@ class Finding:
         if batch.group_count < 2:
             return untested
         block = encoder.block_of(name)
-        found = batch_agreement(encoder if block is None else encoder.only(block), batch)
+        own = encoder if block is None else encoder.only(block)
+        found = batch_agreement(own, batch)
         may_err = may_hold_mistakes(batch, with_actions=encoder.uses_actions)
+        if may_err and found.steady < LEAST_STEADY:
+            found = replace(found, steady=batch_agreement(own, _without_strays(batch)).steady)
         verdict = _verdict(found, may_err=may_err, is_left_out=learned and block is None)
         accuracy = (
             found.predicted if verdict in ("merges tasks", "makes mistakes") else found.accuracy
@@ -62,6 +68,14 @@ class Finding:
     @property
     def separated(self) -> bool:
         return self.verdict in ("agrees", "merges tasks", "makes mistakes")
+
+
+def _without_strays(batch: SimilarityBatch) -> SimilarityBatch:
+    """A partial expert's slips in tasks that it skips would pass for one long wrong stretch."""
+    judged = batch.groups != UNJUDGED
+    in_runs = binary_opening(judged, [True, True, True])
+    is_by_runs = in_runs.sum() > judged.sum() / 2
+    return replace(batch, groups=np.where(in_runs, batch.groups, UNJUDGED)) if is_by_runs else batch
 
 
 def _verdict(found: Agreement, *, may_err: bool, is_left_out: bool) -> Verdict:

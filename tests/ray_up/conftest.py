@@ -75,6 +75,7 @@ class Laptop:
             "HEAD_ADDRESS": ADDRESSES["head"],
             "WORKER_ADDRESSES": f"{ADDRESSES['keeper']}, {ADDRESSES['victim']}",
             "SSH_USER": "root",
+            "~/.ssh/wayfold": str(self.key),  # ssh takes no notice of HOME.
             "/pip install": "/pip install --no-index --find-links /run/wheels",
         }.items():
             assert text.count(blank) == 1

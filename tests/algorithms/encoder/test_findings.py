@@ -1,0 +1,28 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from wayfold.algorithms.encoder.findings import Finding
+from wayfold.algorithms.experts.batch import UNJUDGED
+from wayfold.algorithms.experts.desk import Desk
+from wayfold.envs.experts import numbering
+
+
+@pytest.mark.parametrize(
+    ("targets", "verdict"),
+    [
+        ({}, "makes mistakes"),
+        ({"targets": [(0, 0), (4, 4), (0, 4), (4, 0), (2, 0)]}, "unexplained"),
+    ],
+)
+def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, targets, verdict):
+    rng = np.random.default_rng(0)
+    desk = Desk(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
+    batch = desk.judge(desk.collect(20_000))
+    ranks = np.argsort(np.argsort(np.bincount(batch.groups)))[batch.groups]
+    slips = rng.random(len(ranks)) < 0.15
+    said = np.where(slips, (ranks + rng.integers(1, 5, len(ranks))) % 5, ranks)
+    of_rare_tasks = replace(batch, groups=np.where(said < 3, said, UNJUDGED))
+    assert Finding.of("alice", grid_encoder, of_rare_tasks, learned=False).verdict == verdict
