@@ -109,6 +109,12 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, l
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{name}.")
         else:
-            listed = np.ravel(value).tolist() if isinstance(value, range | np.ndarray) else value
-            values = listed if isinstance(listed, list | tuple) else [listed]
-            yield prefix + name, [one for at, one in enumerate(values) if values.index(one) == at]
+            yield prefix + name, _distinct(prefix + name, value)
+
+
+def _distinct(name: str, given: Any) -> list[Any]:
+    listed = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
+    if len(listed) > MAX_TRIALS or any(one is None for one in listed):
+        raise WayfoldError(f"List at most {MAX_TRIALS:,} values for {name}, and None not at all.")
+    values = [one.item() if isinstance(one, np.generic) else one for one in listed]
+    return [one for at, one in enumerate(values) if values.index(one) == at]

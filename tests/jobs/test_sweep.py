@@ -3,6 +3,7 @@
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import wayfold
@@ -76,7 +77,7 @@ def test_the_default_space_leaves_out_what_is_fixed_or_idle():
 
 def test_a_space_is_the_same_however_it_is_written():
     nested = {"trainer": "em", "learner": {"width": [8, 16, 8]}}
-    dotted = {"trainer": ["em"], "learner.width": range(8, 17, 8)}
+    dotted = {"trainer": ["em"], "learner.width": np.array([8, 16])}
     assert points(sweep={"space": nested}) == points(sweep={"space": dotted})
 
 
@@ -86,6 +87,7 @@ def test_a_space_is_the_same_however_it_is_written():
         ({"margin": [1, 2]}, r"Did you mean learner\.margin\?"),
         ({"learner.dimension": [8, 0]}, r"learner\.dimension cannot be 0"),
         ({"learner.dimension": []}, "nothing to sweep"),
+        ({"learner.width": [8, None]}, "None not at all"),
         ({"seed": [1, 2]}, "All trials share one seed"),
         ({"dqn.gamma": [0.9]}, 'sweep.score = "return"'),
         ({"learner.width": range(1, 100), "learner.dimension": range(1, 100)}, "9,801 points"),
