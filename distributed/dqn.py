@@ -22,6 +22,7 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from ..algorithms.control.counterfactuals import Counterfactuals
 from ..algorithms.control.explorer import ENVS, Explorer, Settle, View
+from ..algorithms.control.optimality import is_optimal
 from ..algorithms.control.q_policy import QPolicy
 from ..algorithms.control.replay import Replay, Steps
 from ..algorithms.control.routes import Route
@@ -75,7 +76,10 @@ class RingDQN(DQN):
         assert self.learner_group is not None
         assert self.learner_group._learner is not None
         self._learner = self.learner_group._learner
-        self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
+        module: Any = self._learner.module[DEFAULT_MODULE_ID]
+        # RLlib would set the mode of every layer at every update, and no layer here has a mode.
+        module.train = lambda _=True: module
+        self.module = module
 
     def weights(self) -> dict[str, np.ndarray]:
         """Of the trained network and of the target."""
@@ -134,6 +138,12 @@ class RingDQN(DQN):
             state = found[Columns.STATE_OUT]
             memories = torch.cat([state["h"], state["c"]], dim=-1)[:, 0].numpy()
         return found[QF_PREDS].argmax(dim=-1).flatten().numpy(), memories
+
+    def is_optimal(self) -> bool:
+        """Where the steps so far show the whole world, value iteration can tell."""
+        if not (world := self.counterfactuals.world(int(self._envs[0].action_space.n))):
+            return False
+        return is_optimal(world, self.q_policy()(world.observations), self._settings.gamma)
 
     def q_policy(self) -> QPolicy:
         """A copy of the feed-forward policy. The value head does not affect the best action."""

@@ -120,6 +120,7 @@ class PolicyLearning:
         is_flat = progress.plateau.reached(
             dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
         )
-        progress.is_over = dqn.steps >= limit or (is_flat and not self.budget)
+        is_done = is_flat or (progress.plateau.has_risen and dqn.is_optimal())
+        progress.is_over = dqn.steps >= limit or (is_done and not self.budget)
         pause = max(STEPS_PER_EVALUATION, found.steps // 2)
         progress.next_evaluation = min(limit, dqn.steps + pause)

@@ -9,6 +9,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from ..algorithms.encoder.encoder import Encoder
 
+REMEMBERED_NUMBERS = 250_000
+"""Where observations repeat and states snap, a wrapper works out each step only once."""
+
 
 class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstructorArgs):
     """Observations become one flat float32 Box: the observation, then the episode's embedding.
@@ -24,6 +27,8 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         encoder.check_spaces(env.observation_space, env.action_space)
         self._encoder, self._binned = encoder, binned
         self._embedding = np.zeros(encoder.dimension, dtype=np.float32)
+        self._task = int(encoder.classify(self._embedding))
+        self._known: dict[bytes, tuple[np.ndarray, np.ndarray, int]] = {}
         flat = spaces.flatten_space(env.observation_space)
         assert isinstance(flat, spaces.Box)
         low, high = encoder.inputs.observation.features.bounds if binned else (flat.low, flat.high)
@@ -35,7 +40,7 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
     @property
     def task(self) -> int:
         """The encoder's number for the current task."""
-        return int(self._encoder.classify(self._embedding))
+        return self._task
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -49,7 +54,13 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         return self._observe(observation, action), reward, terminated, truncated, info
 
     def _observe(self, observation: Any, action: Any) -> np.ndarray:
-        seen, self._embedding = self._encoder.read(self._embedding, observation, action)
+        row = self._encoder.row(observation, action)
+        if not (found := self._known.get(key := self._embedding.tobytes() + row.tobytes())):
+            seen, embedding = self._encoder.read_row(self._embedding, row)
+            found = seen, embedding, int(self._encoder.classify(embedding))
+            if len(self._known) * (len(seen) + len(key)) < REMEMBERED_NUMBERS:
+                self._known[key] = found
+        seen, self._embedding, self._task = found
         if not self._binned:
             seen = np.asarray(spaces.flatten(self.env.observation_space, observation))
         return np.concatenate([seen, self._embedding], dtype=np.float32)

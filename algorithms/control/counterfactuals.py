@@ -6,6 +6,7 @@ the pay, the ending and the next task. Nothing is guessed: that place was entere
 
 import numpy as np
 
+from .optimality import World
 from .replay import BALANCE, Steps
 
 MAX_PLACES = 5_000
@@ -21,6 +22,8 @@ class Counterfactuals:
         self._codes: dict[int, np.ndarray] = {}
         self._arrivals: dict[tuple[int, int], int] = {}
         self._outcomes: dict[tuple[int, int], tuple[float, bool, int]] = {}
+        self._states: dict[tuple[int, int], int] = {}
+        """A number for each task and place in which an action was taken."""
 
     def add(self, steps: Steps) -> None:
         if not self.is_sound:
@@ -40,6 +43,7 @@ class Counterfactuals:
         ):
             place, arrival = self._place(before), self._place(after)
             self._codes[task], self._codes[next_task] = before[self._split :], after[self._split :]
+            self._states.setdefault((task, place), len(self._states))
             outcome = reward, terminated, next_task
             self.is_sound &= (
                 self._arrivals.setdefault((place, action), arrival) == arrival
@@ -84,6 +88,23 @@ class Counterfactuals:
             memories,
             memories,
         )
+
+    def world(self, action_count: int) -> World | None:
+        """None until it is known where each action leads from each state that was met."""
+        if not (self.is_sound and self._states):
+            return None
+        rows, moves = [], []
+        try:
+            for task, place in self._states:
+                rows.append(np.append(self._places[place], self._codes[task]))
+                for action in range(action_count):
+                    arrival = self._arrivals[place, action]
+                    reward, terminated, next_task = self._outcomes[task, arrival]
+                    moves.append((reward, -1 if terminated else self._states[next_task, arrival]))
+        except KeyError:
+            return None
+        rewards, following = np.array(moves).T.reshape(2, -1, action_count)
+        return World(np.array(rows), rewards, following.astype(int))
 
     def _place(self, observation: np.ndarray) -> int:
         row = observation[: self._split]

@@ -47,11 +47,17 @@ class Encoder:
         self, embedding: np.ndarray, observation: Any, action: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `step`, after the observation's own features. A policy takes both."""
+        return self.read_row(embedding, self.row(observation, action))
+
+    def row(self, observation: Any, action: Any) -> np.ndarray:
         row = self.inputs.observation.layout.row(observation)
         if channel := self.inputs.action:
             acted = action is not None
             done = channel.layout.row(action) if acted else np.zeros(len(channel.layout.sizes))
             row = self.inputs.rows(row, done, np.array(acted))
+        return row
+
+    def read_row(self, embedding: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self.inputs(row)
         states = [block.step(features, embedding[at]) for block, at in self.slices]
         return features[: self.inputs.observation.features.size], np.concatenate(states)

@@ -54,7 +54,7 @@ def test_the_run_folder(sparse_run):
     assert {file.name for file in sparse_run.path.iterdir()} == {*files, "result.json"}
     assert json.loads((sparse_run.path / "result.json").read_text()) == sparse_run.figures
     assert (sparse_run["format"], sparse_run["separated"], sparse_run["warnings"]) == (1, True, [])
-    assert sparse_run["policy_steps"] < 100_000
+    assert sparse_run["policy_steps"] < 24_000  # It was proved optimal before its patience ran out.
     assert sparse_run.report.read_text().count('src="data:image/png') == 4
 
 
@@ -81,7 +81,7 @@ def test_one_seed_gives_one_result_and_the_saved_config_repeats_it(tmp_path):
 def test_a_resumed_job_goes_on_where_it_stopped(on_a_full_disk, tmp_path):
     train = partial(wayfold.train, env="wayfold/Grid-v0", out=tmp_path)
     config = {"env_options": {"size": 3, "targets": [[0, 0], [2, 2]]}, "max_episode_steps": 20}
-    config |= QUICK | {"dqn": QUICK["dqn"] | {"max_steps": 3 * 4_096}}
+    config |= QUICK | {"dqn": QUICK["dqn"] | {"max_steps": 3 * 4_096, "counterfactuals": False}}
     run = on_a_full_disk(partial(train, config=config), full_at=[3])
     rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     steps = [row["steps"] for row in rows if row["stage"] == "policy"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.control.counterfactuals import Counterfactuals
+from wayfold.algorithms.control.optimality import is_optimal
 from wayfold.algorithms.control.replay import Steps
 
 # Task, place, action, reward, next task, next place.
@@ -37,3 +38,25 @@ def test_a_move_is_replayed_under_each_task_that_entered_its_place():
 )
 def test_one_contradiction_ends_it(step, sound):
     assert after([*SEEN, step]).is_sound == sound
+
+
+# Arriving at place 0 pays 1. The first arrival at place 1 pays nothing, and each later one 3.
+TWO_PLACES = [
+    *[(0, 0, 0, 1, 0, 0), (0, 0, 1, 0, 1, 1)],
+    *[(1, 1, 0, 1, 0, 0), (1, 1, 1, 3, 1, 1)],
+]
+
+
+@pytest.mark.parametrize(
+    ("gamma", "best"),
+    # From place 0, staying is worth 1 / (1 - gamma), and going 3 gamma / (1 - gamma).
+    [(0.3, (0, 1)), (0.4, (1, 1))],
+)
+def test_only_the_best_policy_is_proved_optimal(gamma, best):
+    world = after(TWO_PLACES).world(2)
+    policies = [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert [one for one in policies if is_optimal(world, np.array(one), gamma)] == [best]
+
+
+def test_an_untried_move_leaves_the_world_unknown():
+    assert after(TWO_PLACES[:-1]).world(2) is None
