@@ -51,6 +51,7 @@ def kill(job, run, began):
     running = [child.name() for child in left if child.status() != psutil.STATUS_ZOMBIE]
     saved = max((file.stat().st_mtime for file in run.glob("checkpoints/[!.]*")), default=0)
     since = f"{killed - saved:.1f} s past a checkpoint" if saved > began else "no new checkpoint"
+    since = "its result written" if (run / "result.json").exists() else since
     print(f"  killed after {killed - began:.0f} s, {since}, still running: {running}", flush=True)
 
 

@@ -12,7 +12,7 @@ import ray
 from phmm_speed import store_visits
 from ray import cloudpickle
 from rewards import task_accuracy
-from tabling import over_seeds
+from tabling import over_seeds, timed
 
 import wayfold
 from wayfold.algorithms.encoder.learning import learn_encoder
@@ -25,12 +25,6 @@ from wayfold.envs.source import EnvSource
 GRID = "wayfold/Grid-v0"
 FEW, MANY = 50, 650  # sweeps
 EXPERTS = 32
-
-
-def timed(function, *arguments, clock=time.perf_counter, **options):
-    began = clock()
-    found = function(*arguments, **options)
-    return clock() - began, found
 
 
 def sweep(env, seed, folder):

@@ -31,6 +31,12 @@ class Tally:
         return counted
 
 
+def timed(function, *arguments, clock=time.perf_counter, **options):
+    began = clock()
+    found = function(*arguments, **options)
+    return clock() - began, found
+
+
 def over_seeds(description, measures):
     """Each measure takes a seed and an empty folder, and gives a dict of figures."""
     parser = argparse.ArgumentParser(description=description)
