@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from .algorithms.encoder.encoder import Encoder
     from .algorithms.experts.expert import Episode, Expert
     from .algorithms.phmm.model import MovementModel
+    from .algorithms.phmm.totals import expected_arrivals
     from .envs.wrapper import TaskAwareObservation
     from .jobs.audit import audit
     from .jobs.compare import compare
+    from .jobs.diff import diff
     from .jobs.embed import embed
     from .jobs.export import export
     from .jobs.fit import fit
+    from .jobs.flows import flows
     from .jobs.judge import judge
     from .jobs.predict import predict
     from .jobs.summarise import summarise
@@ -35,9 +38,12 @@ _MODULE_OF = {
     "TaskAwareObservation": ".envs.wrapper",
     "audit": ".jobs.audit",
     "compare": ".jobs.compare",
+    "diff": ".jobs.diff",
     "embed": ".jobs.embed",
+    "expected_arrivals": ".algorithms.phmm.totals",
     "export": ".jobs.export",
     "fit": ".jobs.fit",
+    "flows": ".jobs.flows",
     "judge": ".jobs.judge",
     "load": ".storage.load",
     "predict": ".jobs.predict",
@@ -56,9 +62,12 @@ __all__ = [
     "WayfoldError",
     "audit",
     "compare",
+    "diff",
     "embed",
+    "expected_arrivals",
     "export",
     "fit",
+    "flows",
     "judge",
     "load",
     "predict",

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from .options import Address, ConfigFile, Out, Overwrite, Seed
-from .track_options import SUMMARISING, MinTracks, with_flags
+from .track_options import DRAWING, SUMMARISING, MinTracks, with_flags
 
 
-@with_flags(SUMMARISING)
+@with_flags(DRAWING | SUMMARISING)
 def fit(
     out: Out,
     files: Annotated[

@@ -8,9 +8,11 @@ import typer
 
 from ..errors import WayfoldError
 from .audit import audit
+from .diff import diff
 from .display import showing_progress
 from .embed import embed
 from .fit import fit
+from .flows import flows
 from .judge import export, judge
 from .predict import predict
 from .problem import problem_command
@@ -24,7 +26,7 @@ app.command("train", help="Learn an encoder from private experts, then a policy 
 app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
     problem_command("compare")
 )
-for command in (judge, export, summarise, audit, fit, embed, predict):
+for command in (judge, export, summarise, audit, fit, embed, predict, flows, diff):
     app.command()(command)
 
 

@@ -36,6 +36,19 @@ READING = _flags(
     time_unit=(str, "UNIT", "Of numeric times: s, ms, us, ns, min, h or days."),
     frame_rate=(float, "FPS", "For times that count frames."),
     unit=(str, "UNIT", "Of x and y: m, cm, mm, km or ft."),
+    zone_column=(str, "NAME", "The column of zones, to use in place of coordinates."),
+) | _flags(
+    "Choosing tracks",
+    exclude=(list[str], "ID", "Leave out this tag. Repeat it, or give 'staff*'."),
+    since=(str, "TIME", "Leave out earlier fixes, as in 2024-03-04 or 2024-03-04T08:00."),
+    before=(str, "TIME", "Leave out the fixes from then on."),
+    time_zone=(str, "NAME", "Of all times that name none, as in Europe/Helsinki."),
+)
+
+DRAWING = _flags(
+    "Maps",
+    floor_plan=(list[str], "IMAGE", "Goes under the maps. FLOOR=IMAGE is for one floor."),
+    plan_bounds=(tuple[float, float, float, float], "W S E N", "Where that image's edges are."),
 )
 
 CLEANING = _flags(
@@ -50,13 +63,19 @@ SUMMARISING = {
     **_flags(
         "Visits",
         cell=(float, "METRES", "Square cells of this side."),
-        zones=(Path, "GEOJSON", "Named polygons. The smallest wins an overlap."),
+        zones=(Path, "GEOJSON|CSV", "Named polygons or rectangles. The smallest wins an overlap."),
         grid=(Path, "VISITS|RUN", "The cells and cleaning saved in this file or run."),
         features=(str, "KIND", "none, rough (default), coarse or paper. See `wayfold audit`."),
     ),
     "keep_ids": Annotated[
         bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")
     ],
+    **_flags(
+        "Trips from reused tags",
+        split_idle=(float, "SECONDS", "Standing this long ends a trip, and is dropped as parking."),
+        idle_radius=(float, "METRES", "Of standing. Measured on the data by default."),
+        end_zone=(list[str], "CELL", "A trip ends on leaving it. Repeat it, or give 'till*'."),
+    ),
     **CLEANING,
     **READING,
 }

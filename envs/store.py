@@ -4,6 +4,7 @@ The floor is 60 by 40 m. Twelve aisles run from front to back and three corridor
 Everyone enters at the front left, works through the list of their habit, and queues at a till.
 """
 
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,16 @@ SHELVES = {
     "frozen": (52.5, 27, 15),
     "drinks": (57.5, 12, 12),
 }
+
+
+class Stop(NamedTuple):
+    x: float
+    y: float
+    seconds: float = 0.0
+    floor: int = 0
+
+
+LIFT = Stop(17.5, 18.5, 8.0)
 
 
 class Habit(NamedTuple):
@@ -80,25 +91,44 @@ def simulate_store(
 def _trip(habit: Habit, linger: float, rng: np.random.Generator) -> NDArray:
     """The times, x and y of every corner and stop."""
     speed = habit.speed * rng.lognormal(0, 0.15)
+    stops = shelf_stops(habit, linger, rng)
+    till = rng.choice(TILLS)
+    stops += [Stop(till, 4.0, rng.lognormal(3.4, 0.5)), Stop(till, 0.5)]
+    return timed(route([Stop(*ENTRANCE), *stops], rng), speed)[:3]
+
+
+def shelf_stops(
+    habit: Habit, linger: float, rng: np.random.Generator, upstairs: Collection[str] = ()
+) -> list[Stop]:
     stops = []
     for shelf in habit.shelves:
         aisle, middle, usual = SHELVES[shelf]
         for _ in range(0 if rng.random() < SKIPS else 1 + rng.poisson(usual / 30)):
             place = aisle + rng.uniform(-1, 1), middle + rng.uniform(-3, 3)
-            stops.append((place, linger + usual * rng.lognormal(-0.3, 0.5)))
-    till = rng.choice(TILLS)
-    stops += [((till, 4.0), rng.lognormal(3.4, 0.5)), ((till, 0.5), 0.0)]
+            stops.append(Stop(*place, linger + usual * rng.lognormal(-0.3, 0.5), shelf in upstairs))
+    return stops
 
-    knots = [(0.0, *ENTRANCE)]
-    for (x, y), wait in stops:
-        _, from_x, from_y = knots[-1]
-        corners = [(x, y)]
-        if x // 5 != from_x // 5:  # another aisle
-            lengths = np.abs(CORRIDORS - from_y) + np.abs(CORRIDORS - y) + rng.gumbel(0, 3, 3)
-            lane = CORRIDORS[lengths.argmin()] + rng.uniform(-1, 1)
-            corners = [(from_x, lane), (x, lane), (x, y)]
-        for corner in corners:
-            metres = np.hypot(corner[0] - knots[-1][1], corner[1] - knots[-1][2])
-            knots.append((knots[-1][0] + metres / speed, *corner))
-        knots.append((knots[-1][0] + wait, x, y))
-    return np.array(knots).T
+
+def route(stops: Sequence[Stop], rng: np.random.Generator) -> list[Stop]:
+    """The stops with the corners between them, and the lift between floors."""
+    way = [stops[0]]
+    for stop in stops[1:]:
+        legs = [stop]
+        if stop.floor != way[-1].floor:
+            legs = [LIFT._replace(floor=way[-1].floor), LIFT._replace(floor=stop.floor), stop]
+        for leg in legs:
+            last = way[-1]
+            if leg.x // 5 != last.x // 5:  # another aisle
+                lengths = np.abs(CORRIDORS - last.y) + np.abs(CORRIDORS - leg.y)
+                lane = CORRIDORS[(lengths + rng.gumbel(0, 3, 3)).argmin()] + rng.uniform(-1, 1)
+                way += [Stop(x, lane, floor=leg.floor) for x in (last.x, leg.x)]
+            way.append(leg)
+    return way
+
+
+def timed(way: Sequence[Stop], speed: float) -> NDArray:
+    """The times, x, y and floor at which each stop is reached, and left."""
+    x, y, waits, floor = np.array(way, dtype=float).T
+    walks = np.hypot(np.diff(x, prepend=x[0]), np.diff(y, prepend=y[0])) / speed
+    seconds = np.column_stack([walks, waits]).cumsum()
+    return np.array([seconds, x.repeat(2), y.repeat(2), floor.repeat(2)])

@@ -25,7 +25,7 @@ from ..tracks.labels import people_of
 from ..tracks.personal_data import personal_data
 from ..tracks.preparation import extent_of
 from ..tracks.projection import choose_crs
-from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe
+from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe, with_trip_rule
 from ..tracks.settings import MIN_TRACKS, SummarySettings
 from ..tracks.sources import Source
 from ..tracks.summary import check_times_advance
@@ -92,7 +92,7 @@ def audit(
 
 def _asked_recipe(store: FixStore, settings: AuditSettings) -> Recipe:
     if settings.grid:
-        return saved_recipe(Path(settings.grid), settings)
+        return with_trip_rule(saved_recipe(Path(settings.grid), settings), store, settings)
     if not (settings.cell or settings.zones):
         extent = extent_of(in_metres(store.sample(SAMPLE), choose_crs(store)))
         settings = settings.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
@@ -107,7 +107,8 @@ def _exposures(
     for factor in OTHER_SIZES if isinstance(recipe.places, Grid) else ():
         side = factor * recipe.places.scale
         try:
-            other = new_recipe(store, settings.model_copy(update={"cell": side}))
+            # A cell's name means another place at another size.
+            other = new_recipe(store, settings.model_copy(update={"cell": side, "end_zone": ()}))
             yield measure_exposure(store, other, people, settings.min_tracks, settings.seed)
         except WayfoldError as error:
             log.info(f"Cells of {side:g} m are left out. {error}")

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..algorithms.phmm.diagnostics import disagreeing
+from ..algorithms.phmm.emissions import n_statistics
 from ..algorithms.phmm.findings import Findings
+from ..algorithms.phmm.habits import habits_of
 from ..algorithms.phmm.model import MovementModel
 from ..algorithms.phmm.sequences import Sequences
 from ..errors import WayfoldError
@@ -16,6 +18,7 @@ from ..reports.movement import movement_report
 from ..reports.pattern_words import describe_patterns
 from ..settings import Config
 from ..storage.movement_files import SavedFit, write_fit
+from ..storage.plan_images import read_backdrop
 from ..storage.run_folder import FinishedRun, new_run
 from ..storage.tables import write_table
 from ..storage.visit_files import read_all_visits
@@ -23,11 +26,12 @@ from ..tracks.grid import addresses
 from ..tracks.settings import SummarySettings
 from ..tracks.sources import Source
 from ..tracks.visits import Visits
-from .fit_sampling import sample_posterior
+from .fit_sampling import MAX_STATISTICS, sample_posterior
 from .fit_settings import FitSettings
-from .track_input import SummaryOptions, as_arguments, flatten, recorded, tell_end, visits_of_tracks
+from .track_input import FitOptions, as_arguments, flatten, recorded, tell_end, visits_of_tracks
 
 PATTERNS = "patterns.parquet"
+MOST_VISITS = MAX_STATISTICS // n_statistics(8)
 
 
 def fit(
@@ -42,12 +46,12 @@ def fit(
     config: Config = None,
     address: str | None = None,
     overwrite: bool = False,
-    **options: Unpack[SummaryOptions],
+    **options: Unpack[FitOptions],
 ) -> FinishedRun:
     """Fit the partially hidden Markov model, and write the run folder `out`.
 
     Each of `inputs` is a file, an Arrow table or a data frame. They hold visits or, if `cell`,
-    `zones` or `grid` is given, raw tracks. `FitSettings` explains the rest.
+    `zones`, `grid` or `zone_column` is given, raw tracks. `FitSettings` explains the rest.
     """
     sources = flatten(inputs)
     given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
@@ -61,14 +65,18 @@ def fit(
         features = visits.feature_matrix(visits.features)
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
         cells = tuple(names.to_pylist())
+        backdrop = read_backdrop(settings, visits.recipe, cells)
         posterior, scaling, findings = sample_posterior(
             sequences, addresses(cells), settings, address, run
         )
-        model = MovementModel(cells, tuple(visits.features), scaling, posterior)
+        habits = habits_of(sequences, visits.features, np.random.default_rng(settings.seed))
+        model = MovementModel(cells, tuple(visits.features), scaling, posterior, habits)
         write_fit(run.path, SavedFit(model, names.type, visits.recipe))
         write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
         figures = _figures(visits, sequences, findings, settings)
-        page = movement_report(figures, findings, visits, sequences, cells, settings.min_tracks)
+        page = movement_report(
+            figures, findings, visits, sequences, cells, settings.min_tracks, backdrop
+        )
         finished = run.finish(figures, page)
     _tell(finished)
     return finished
@@ -77,7 +85,7 @@ def fit(
 def _read(sources: list[Source], settings: FitSettings) -> Visits:
     if not sources:
         raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and --cell.")
-    if settings.cell or settings.zones or settings.grid:
+    if settings.cell or settings.zones or settings.grid or settings.zone_column:
         # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
         anonymous = settings.model_copy(update={"keep_ids": False})
         return visits_of_tracks(sources, anonymous, with_paths=settings.examples)
@@ -85,7 +93,7 @@ def _read(sources: list[Source], settings: FitSettings) -> Visits:
         if getattr(settings, name):
             flag = "--" + name.replace("_", "-")
             raise WayfoldError(f"{flag} is for raw tracks. Drop it, or add --cell or --zones.")
-    return read_all_visits(sources)
+    return read_all_visits(sources, MOST_VISITS)
 
 
 def _patterns_by_cell(names: pa.Array, findings: Findings) -> pa.Table:

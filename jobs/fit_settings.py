@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from ..algorithms.phmm.sampler import MAX_ORDER, MAX_STATES
-from ..tracks.settings import MIN_TRACKS, SummarySettings
+from ..tracks.settings import MIN_TRACKS, DrawingSettings, SummarySettings
 
 
-class FitSettings(SummarySettings):
+class FitSettings(SummarySettings, DrawingSettings):
     inputs: tuple[str, ...] = ()
     """Visits files or, with `cell`, `zones` or `grid`, track files."""
     order: int = Field(2, ge=1, le=MAX_ORDER)

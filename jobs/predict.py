@@ -1,6 +1,7 @@
-"""`wayfold predict`: next cells from a fit, or destinations from an `embed` run, without Ray."""
+"""`wayfold predict`: next cells or arrivals from a fit, or destinations from `embed`. No Ray."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
@@ -8,9 +9,10 @@ from typing import Unpack
 import numpy as np
 import pyarrow as pa
 
+from ..algorithms.cells import Place
 from ..algorithms.phmm.filtering import UNKNOWN
 from ..algorithms.phmm.forecasts import forecast_all
-from ..algorithms.phmm.model import check_horizon
+from ..algorithms.phmm.model import MovementModel, check_horizon
 from ..algorithms.phmm.sequences import Sequences
 from ..errors import WayfoldError
 from ..progress import log
@@ -24,6 +26,7 @@ from ..tracks.sources import Source
 from ..tracks.visits import Visits
 
 COLUMNS = ("track_id", "step", "horizon", "next_cell", "probability")
+ARRIVAL_COLUMNS = ("track_id", "step", "probability")
 
 
 def predict(
@@ -31,6 +34,8 @@ def predict(
     visits: Source,
     *,
     horizon: int = 1,
+    reach: Place | None = None,
+    within: float | None = None,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
     **options: Unpack[ReadOptions],
@@ -38,9 +43,12 @@ def predict(
     """One row for each visit and each horizon up to `horizon`, from the track so far alone.
 
     `visits` may also be raw tracks, which are summarised as the run's were and keep their ids.
-    From an `embed` run, it gives the destination of each fix or visit instead.
+    With `reach`, each visit's row has the probability of entering that place `within` so many
+    seconds of the visit's end. From an `embed` run, it gives each fix's or visit's destination.
     """
     check_horizon(horizon)
+    if (reach is None) != (within is None) or (reach is not None and horizon != 1):
+        raise WayfoldError("Give --reach CELL and --within SECONDS together, without --horizon.")
     reading = ReadSettings.resolve(None, options)
 
     def claim(columns: Sequence[str]) -> Path | None:
@@ -49,9 +57,18 @@ def predict(
     if read_result(run).get("command") == "embed":
         if horizon != 1:
             raise WayfoldError(f"{run} is an `embed` run, which has no horizon. Drop --horizon.")
+        if reach is not None:
+            raise WayfoldError(f"{run} is an `embed` run. --reach needs one of `wayfold fit`.")
         model = read_destinations(run)
         path = claim(model.columns)
         table = model.predict(visits, **options)
+    elif reach is not None and within is not None:
+        fit = read_fit(run)
+        path = claim(ARRIVAL_COLUMNS)
+        walks = fit.model._walks(reach, within)
+        summarised = visits_like(visits, fit.recipe, fit.model.features, reading)
+        chances = fit.model._arrivals(_sequences(fit.model, summarised), walks)
+        table = pa.table([*summarised.table.columns[:2], chances], names=ARRIVAL_COLUMNS)
     else:
         fit = read_fit(run)
         path = claim(COLUMNS)
@@ -63,18 +80,23 @@ def predict(
     return table
 
 
-def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:
-    model, (names, numbers) = fit.model, visits.numbered_cells()
+def _sequences(model: MovementModel, visits: Visits) -> Sequences:
+    names, numbers = visits.numbered_cells()
     cells = model._numbers(names.to_pylist())[numbers]
     if unknown := np.count_nonzero(cells == UNKNOWN):
         log.warning(f"{unknown:,} of {len(cells):,} visits are to cells that the run never saw.")
-    features = model._scaling.apply(visits.feature_matrix(model.features))
-    sequences = Sequences.of_tracks(cells, features, visits.lengths, len(model.cells))
+    features = visits.feature_matrix(model.features)
+    return Sequences.of_tracks(cells, features, visits.lengths, len(model.cells))
+
+
+def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:
+    model, raw = fit.model, _sequences(fit.model, visits)
+    sequences = replace(raw, features=model._scaling.apply(raw.features))
     forecasts = forecast_all(model._posterior, sequences, model._scaling.blur, horizon)
-    rows = visits.table.select(["track_id", "step"]).take(np.arange(len(cells)).repeat(horizon))
+    rows = visits.table.select(["track_id", "step"]).take(np.arange(len(raw)).repeat(horizon))
     values = [
         *rows.columns,
-        np.tile(np.arange(1, horizon + 1), len(cells)),
+        np.tile(np.arange(1, horizon + 1), len(raw)),
         pa.array([*model.cells, None], fit.cell_type).take(forecasts.likeliest.ravel()),
         forecasts.probability.ravel(),
     ]

@@ -1,18 +1,20 @@
 """`wayfold summarise`: raw tracks to visits, on the owner's own machine."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Unpack
 
 import pyarrow as pa
 
 from ..progress import log
 from ..settings import Config
-from ..storage.tables import claim_table, is_csv, write_table
+from ..storage.tables import claim_table, is_csv, write_table, write_tables
 from ..storage.visit_files import to_table
 from ..tracks.settings import SummarySettings
 from ..tracks.sources import Source
+from ..tracks.summary import summarising
 from ..tracks.visits import KEYS
-from .track_input import SummaryOptions, as_arguments, flatten, visits_of_tracks
+from .track_input import SummaryOptions, as_arguments, flatten, given_recipe, visits_of_tracks
 
 
 def summarise(
@@ -24,15 +26,40 @@ def summarise(
 ) -> pa.Table:
     """Turn tracks into visits, which keep no coordinate and no clock time.
 
-    Each of `tracks` is a file, an Arrow table or a data frame. Give `cell`, `zones` or `grid`.
-    Returns the visits, with the grid in their metadata, and writes them to `out` if it is given.
+    Each of `tracks` is a file, an Arrow table or a data frame. Give `cell`, `zones` or `grid`,
+    unless they name their zones. Returns the visits, with the grid in their metadata, and writes
+    them to `out` if it is given.
     """
     settings = SummarySettings.resolve(config, as_arguments(options))
     sources = flatten(tracks)
-    inputs = [*sources, settings.zones, settings.grid]
-    path = None if out is None else claim_table(out, KEYS, inputs, overwrite=overwrite)
+    path = None if out is None else _claim(out, sources, settings, overwrite)
     table = to_table(visits_of_tracks(sources, settings))
     if path:
         write_table(path, table)
-        log.info("Wrote %s.%s", path, " CSV cannot hold the grid: no maps." if is_csv(path) else "")
+        _tell(path)
     return table
+
+
+def summarise_to_file(
+    *tracks: Source,
+    out: str | PathLike[str],
+    config: Config = None,
+    overwrite: bool = False,
+    **options: Unpack[SummaryOptions],
+) -> None:
+    """`summarise`, without ever holding all the visits."""
+    settings, sources = SummarySettings.resolve(config, as_arguments(options)), flatten(tracks)
+    path = _claim(out, sources, settings, overwrite)
+    with summarising(sources, settings, given_recipe(sources, settings)) as summary:
+        write_tables(path, map(to_table, summary.parts()))
+    _tell(path)
+
+
+def _claim(
+    out: str | PathLike[str], sources: list[Source], settings: SummarySettings, overwrite: bool
+) -> Path:
+    return claim_table(out, KEYS, [*sources, settings.zones, settings.grid], overwrite=overwrite)
+
+
+def _tell(path: Path) -> None:
+    log.info("Wrote %s.%s", path, " CSV cannot hold the grid: no maps." if is_csv(path) else "")

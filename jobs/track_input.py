@@ -1,16 +1,18 @@
 """The steps that every job on raw tracks shares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+from ..algorithms.cells import Place
 from ..errors import WayfoldError
 from ..progress import log
 from ..storage.destination_files import read_destinations
 from ..storage.movement_files import read_fit
 from ..storage.run_folder import FinishedRun, read_result
 from ..storage.visit_files import read_visits
+from ..tracks.columns import NO_CELLS
 from ..tracks.recipe import Recipe, given_window
 from ..tracks.settings import ReadOptions, SummarySettings
 from ..tracks.sources import Source, describe, is_path
@@ -35,9 +37,23 @@ class SummaryOptions(CleaningOptions, total=False):
     grid: str | PathLike[str] | None
     features: str | None
     keep_ids: bool | None
+    split_idle: float | None
+    idle_radius: float | None
+    end_zone: Place | None
 
 
-def as_arguments(options: SummaryOptions) -> dict[str, Any]:
+class DrawingOptions(TypedDict, total=False):
+    """Explained in `DrawingSettings`."""
+
+    floor_plan: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    plan_bounds: tuple[float, float, float, float] | None
+
+
+class FitOptions(SummaryOptions, DrawingOptions):
+    pass
+
+
+def as_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: fspath(it) if isinstance(it, PathLike) else it for name, it in options.items()}
 
 
@@ -60,21 +76,19 @@ def tell_end(run: FinishedRun) -> None:
 
 
 def visits_of_tracks(
-    sources: Sequence[Source],
-    settings: SummarySettings,
-    recipe: Recipe | None = None,
-    *,
-    with_paths: bool = False,
+    sources: Sequence[Source], settings: SummarySettings, *, with_paths: bool = False
 ) -> Visits:
+    recipe = given_recipe(sources, settings)
+    return summarise_tracks(sources, settings, recipe, with_paths=with_paths)
+
+
+def given_recipe(sources: Sequence[Source], settings: SummarySettings) -> Recipe | None:
+    """That of --grid, once the request is known to make sense."""
     if not sources:
         raise WayfoldError("There are no tracks to read. Name at least one file.")
-    if not recipe and [settings.cell, settings.zones, settings.grid].count(None) != 2:
-        raise WayfoldError("Give one of --cell METRES, --zones GEOJSON and --grid VISITS.")
-    if settings.grid:
-        recipe = saved_recipe(Path(settings.grid), settings)
-    visits = summarise_tracks(sources, settings, recipe, with_paths=with_paths)
-    visits.tell()
-    return visits
+    if [settings.cell, settings.zones, settings.grid].count(None) < 2:
+        raise WayfoldError(NO_CELLS)
+    return saved_recipe(Path(settings.grid), settings) if settings.grid else None
 
 
 def saved_recipe(path: Path, settings: SummarySettings) -> Recipe:

@@ -14,12 +14,14 @@ from matplotlib.path import Path
 from numpy.typing import NDArray
 from shapely.plotting import patch_from_polygon
 
+from ..storage.plan_images import Backdrop
 from ..tracks.grid import Grid, parse_cell
 from ..tracks.recipe import Recipe
 from .page import new_figure
 
 MOST_FLOORS = 4
-MOST_NAMES = 30
+MOST_NAMES = 50
+TINT = 0.65  # the opacity of cells over a floor plan
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,16 @@ class FloorPlan:
     names: list[str]  # of zones. A grid's cells go by the axes.
     side: float | None
     view: NDArray[np.float64]  # its lower and upper corner
+    backdrop: Backdrop | None
 
     @classmethod
-    def of(cls, labels: Sequence[object], visits: NDArray, recipe: Recipe) -> Self | None:
+    def of(
+        cls,
+        labels: Sequence[object],
+        visits: NDArray,
+        recipe: Recipe,
+        backdrop: Backdrop | None = None,
+    ) -> Self | None:
         """A cell with no `visits` is left off."""
         places, found = recipe.places, []
         if isinstance(places, Grid):
@@ -61,12 +70,21 @@ class FloorPlan:
             busy = np.quantile(centres, [0.01, 0.99], 0, weights=weights, method="inverted_cdf")
             room = 3.5 + np.ptp(busy, axis=0) // 4
             view = view.clip(busy[0] - room, busy[1] + room)
-        return cls(np.array(cells), outlines, centres, np.array(floors), list(names), side, view)
+        if backdrop:
+            view = np.reshape(backdrop.bounds, (2, 2)) / (side or 1)
+        drawn = np.array(cells), outlines, centres, np.array(floors), list(names)
+        return cls(*drawn, side, view, backdrop)
 
     def heat_map(
-        self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
+        self,
+        values: NDArray,
+        scale: Normalize,
+        colours: str = "YlOrRd",
+        *,
+        small: bool = False,
+        named: NDArray | None = None,
     ) -> tuple[Figure, dict[str, Axes], PathCollection]:
-        """`values` has one entry for each of the model's cells."""
+        """`values` has one entry for each of the model's cells, and so has `named`."""
         floors, sizes = np.unique(self.floors, return_counts=True)
         floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
         low, high = self.view
@@ -81,19 +99,27 @@ class FloorPlan:
                 array=values[self.cells[here]],
                 cmap=colours,
                 norm=scale,
+                alpha=TINT if self.backdrop else None,
                 edgecolors="#c5ccd6",
                 linewidths=0.4 if len(here) < 1000 else 0,
             )
             shapes.set_transform(axes.transData)
             axes.add_collection(shapes, autolim=False)
+            self._draw_backdrop(axes, floor)
             axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
             if floor:
                 axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
             if small:
                 axes.set_axis_off()
             else:
-                self._label(axes, here)
+                self._label(axes, here if named is None else here[named[self.cells[here]]])
         return figure, panels, shapes
+
+    def _draw_backdrop(self, axes: Axes, floor: str) -> None:
+        images = self.backdrop.images if self.backdrop else {}
+        if (image := images.get(floor, images.get(None))) is not None:
+            (west, south), (east, north) = self.view
+            axes.imshow(image, extent=(west, east, south, north), zorder=0)
 
     def _label(self, axes: Axes, here: NDArray) -> None:
         axes.ticklabel_format(useOffset=False, style="plain")

@@ -11,6 +11,7 @@ from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.patterns import Patterns
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.privacy.uniqueness import users
+from ..storage.plan_images import Backdrop
 from ..tracks.visits import CAUSES, Visits
 from . import movement_figures as draw
 from .maps import FloorPlan
@@ -30,11 +31,12 @@ def movement_report(
     sequences: Sequences,
     names: Sequence[object],
     fewest: int,
+    backdrop: Backdrop | None = None,
 ) -> str:
     """Cells and flows that fewer than `fewest` tracks use are in no map and no table."""
     shown = users(sequences.cells, sequences.tracks, len(names)) >= fewest
     counts = np.bincount(sequences.cells, minlength=len(names)) * shown
-    plan = FloorPlan.of(names, counts, visits.recipe) if visits.recipe else None
+    plan = FloorPlan.of(names, counts, visits.recipe, backdrop) if visits.recipe else None
     flows, seconds = _flows(sequences, fewest), _usual_stays(sequences, visits.features)
     patterns = findings.patterns
     mix = patterns.visits * shown[:, None]

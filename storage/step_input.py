@@ -47,7 +47,6 @@ def visits_like(
     else:
         keeping = SummarySettings(**settings.model_dump(), keep_ids=True)
         visits = summarise_tracks([source], keeping, recipe)
-        visits.tell()
     if recipe and visits.recipe and not recipe.matches(visits.recipe):
         raise WayfoldError(
             f"{describe(source)} has another grid or other features than the run. "

@@ -1,6 +1,7 @@
 """Writing a table as Parquet, or as CSV when the name ends in .csv."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -38,22 +39,35 @@ def claim_table(
 
 
 def write_table(path: Path, table: pa.Table) -> None:
+    write_tables(path, iter([table]))
+
+
+def write_tables(path: Path, tables: Iterator[pa.Table]) -> None:
+    """As one, holding one at a time."""
+    first, formulas = next(tables), set[str]()
+    writer = pyarrow.csv.CSVWriter if is_csv(path) else pq.ParquetWriter
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(path) as scratch:
-            (pyarrow.csv.write_csv if is_csv(path) else pq.write_table)(table, scratch)
+        with whole_file(path) as scratch, writer(scratch, first.schema) as file:
+            for table in chain([first], tables):
+                file.write_table(table)
+                formulas |= _formula_columns(table) if is_csv(path) else set()
     except OSError as error:
         raise WayfoldError(f"Cannot write {path}: {error.strerror}. Change --out.") from None
-    for name in table.column_names if is_csv(path) else ():
-        if table[name].type in (pa.string(), pa.large_string()):
-            formulas = pc.match_substring_regex(table[name], r"^[=@]|^[-+].*[^\d.]")
-            if pc.any(formulas).as_py():
-                log.warning(
-                    "In %s, %s has text that a spreadsheet would run as a formula. "
-                    "Import that column as text.",
-                    path,
-                    name,
-                )
+    for name in sorted(formulas):
+        log.warning(
+            f"In {path}, {name} has text that a spreadsheet would run as a formula. "
+            "Import that column as text."
+        )
+
+
+def _formula_columns(table: pa.Table) -> set[str]:
+    return {
+        name
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if column.type in (pa.string(), pa.large_string())
+        and pc.any(pc.match_substring_regex(column, r"^[=@]|^[-+].*[^\d.]")).as_py()
+    }
 
 
 def _names(path: Path) -> list[str]:

@@ -12,11 +12,13 @@ from ..tracks.database import reading, sample_of, scratch_database
 from ..tracks.delimited import check_file, is_parquet, open_table
 from ..tracks.recipe import Recipe
 from ..tracks.sources import Source, as_arrow, describe, is_path, is_track_format
+from ..tracks.usable import stated_rows
 from ..tracks.visit_tables import has_keys, tidy_visits, typed_visits
 from ..tracks.visits import Tally, Visits
 from .files import check_format
 
 FORMAT = 1
+MOST_VISITS = 50_000_000  # that a command reads
 _KEY = b"wayfold"
 
 
@@ -49,6 +51,7 @@ def read_visits(source: Source) -> Visits:
             f"{name} is no table of visits, which has the columns track_id, step and cell. "
             "If it holds raw tracks, summarise them with --cell METRES or --zones GEOJSON."
         )
+    _check_count(stated_rows([source]), MOST_VISITS)
     table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
     stored = (table.schema.metadata or {}).get(_KEY)
     if stored is None:
@@ -64,24 +67,38 @@ def read_visits(source: Source) -> Visits:
     return Visits(tidy_visits(table, name), recipe, tally)
 
 
-def read_all_visits(sources: Sequence[Source]) -> Visits:
+def read_all_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> Visits:
     """Several files as one. The same id in two of them is two tracks."""
-    parts = read_each_visits(sources)
+    parts = read_each_visits(sources, most)
     return parts[0] if len(parts) == 1 else Visits.joined(parts)
 
 
-def read_each_visits(sources: Sequence[Source]) -> list[Visits]:
+def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list[Visits]:
     """Their grids and features must agree."""
-    parts = [read_visits(source) for source in sources]
-    first = parts[0]
-    for source, part in zip(sources, parts, strict=True):
-        same_grid = not (part.recipe and first.recipe) or part.recipe.matches(first.recipe)
-        if not same_grid or set(part.features) != set(first.features):
+    parts: list[Visits] = []
+    for source in sources:
+        if not parts and is_visits(source):
+            _check_count(stated_rows(sources), most)
+        parts.append(part := read_visits(source))
+        _check_count(sum(len(it.table) for it in parts), most)
+        # Visits without a grid agree with any, so the first that has one sets it.
+        at, first = next(((at, it) for at, it in enumerate(parts) if it.recipe), (0, parts[0]))
+        same_grid = not (part.recipe and first.recipe) or first.recipe.matches(part.recipe)
+        if not same_grid or set(part.features) != set(parts[0].features):
+            other = sources[0 if same_grid else at]
             raise WayfoldError(
-                f"{describe(source)} and {describe(sources[0])} differ in their grid or features. "
+                f"{describe(source)} and {describe(other)} differ in their grid or features. "
                 "Summarise one with --grid and the other's name."
             )
     return parts
+
+
+def _check_count(visits: int, most: int) -> None:
+    if visits > most:
+        raise WayfoldError(
+            f"There are {visits:,} visits or more, and this command takes {most:,}. "
+            "Give fewer days, or summarise with larger cells."
+        )
 
 
 def _read_table(path: Path) -> pa.Table:

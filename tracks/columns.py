@@ -3,9 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ..errors import WayfoldError
 from .settings import ReadSettings
+
+Wanted = Literal["coordinates", "zones", "either"]
+NO_CELLS = "Give one of --cell METRES, --zones GEOJSON and --grid VISITS."
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
@@ -30,12 +34,18 @@ _NAMES = {
         "(base|gps|local|utc|unix|epoch)?(date)?time(stamp)?|t|ts|epoch|(track|record)edat",
         "frame(id|no|nr|number)?",
         "date",
+        "(enter(ed)?|entry|arrival|arrived|start|seen|first(seen)?)(at|time|timestamp)?",
     ],
     "x": ["(pos|position|loc|location|coord)?x|x(pos|position|coord|coordinate)|easting"],
     "y": ["(pos|position|loc|location|coord)?y|y(pos|position|coord|coordinate)|northing"],
     "lat": ["(location|gps|position|decimal)?lat(itude)?"],
     "lon": ["(location|gps|position|decimal)?(lon|lng|long|longitude)"],
     "floor": ["(floor|storey)(id|no|number|name|level)?", "level"],
+    "zone": [
+        "zone(name|label)?",
+        "zone(id|no|number)",
+        "(area|room|region|location|place|department|section|beacon)(name|id)?",
+    ],
 }
 
 
@@ -48,10 +58,16 @@ class Columns:
     north: str
     floor: str | None
     geographic: bool
+    by_zone: bool = False  # `east` and `north` are then both the column of zones
 
     @property
     def counts_frames(self) -> bool:
         return _split(self.time)[0].startswith("frame")
+
+
+def plain_name(name: str) -> str:
+    """Its letters and digits in lower case, without a unit."""
+    return _split(name)[0]
 
 
 def unit_in(name: str) -> str | None:
@@ -62,10 +78,14 @@ def unit_in(name: str) -> str | None:
 def is_header(row: Sequence[str], settings: ReadSettings) -> bool:
     given = {settings.x_column, settings.y_column, settings.lat_column, settings.lon_column}
     known = [role for role in ("x", "y", "lat", "lon") if _candidates(row, role)]
-    return len(known) + len(given.intersection(row)) >= 2
+    names_zones = settings.zone_column in row or _candidates(row, "zone")
+    has_times = settings.time_column in row or _candidates(row, "time")
+    return len(known) + len(given.intersection(row)) >= 2 or bool(names_zones and has_times)
 
 
-def find_columns(names: Sequence[str], settings: ReadSettings, source: str) -> Columns:
+def find_columns(
+    names: Sequence[str], settings: ReadSettings, source: str, wanted: Wanted = "coordinates"
+) -> Columns:
     listing = f"Its columns are: {', '.join(names)[:500]}."
 
     def choose(role: str) -> str | None:
@@ -84,12 +104,25 @@ def find_columns(names: Sequence[str], settings: ReadSettings, source: str) -> C
 
     pairs = [("x", "y"), ("lon", "lat")]
     flagged = [pair for pair in pairs if any(getattr(settings, f"{role}_column") for role in pair)]
-    found = {pair: (choose(pair[0]), choose(pair[1])) for pair in flagged or pairs}
+    tried = [] if settings.zone_column else flagged or pairs
+    found = {pair: (choose(pair[0]), choose(pair[1])) for pair in tried}
     complete = [(pair, east, north) for pair, (east, north) in found.items() if east and north]
+    if wanted == "zones" and complete:
+        raise WayfoldError(NO_CELLS)
+    # Half a position is a misnamed column, and no export of zones.
+    if wanted != "coordinates" and not any(map(any, found.values())) and (zone := choose("zone")):
+        complete = [(("zone", "zone"), zone, zone)]
+        names = [name for name in names if name != zone]
+    elif settings.zone_column:
+        raise WayfoldError(
+            "This needs coordinates. Drop --zone-column and give tracks with them, "
+            "or first `wayfold summarise` the zones without --cell."
+        )
     if not complete:
         raise WayfoldError(
             f"{source} has no x and y, and no lat and lon. {listing} "
-            "Name them with --x-column and --y-column, or --lat-column and --lon-column."
+            "Name them with --x-column and --y-column, or --lat-column and --lon-column. "
+            "To summarise an export that only names zones, give --zone-column and no --cell."
         )
     if len(complete) > 1:
         choices = " or ".join(f"{east} and {north}" for _, east, north in complete)
@@ -100,7 +133,8 @@ def find_columns(names: Sequence[str], settings: ReadSettings, source: str) -> C
     if (time := choose("time")) is None:
         raise WayfoldError(f"{source} has no times. {listing} Name them with --time-column.")
     date = next((name for name in _matching(names, "(local|utc)?date") if name != time), None)
-    return Columns(choose("id"), time, date, east, north, choose("floor"), pair[0] == "lon")
+    kind = pair[0] == "lon", pair[0] == "zone"
+    return Columns(choose("id"), time, date, east, north, choose("floor"), *kind)
 
 
 def _id_candidates(names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""DuckDB, which reads tables and sorts more fixes than fit in memory."""
+"""DuckDB, which reads tables, and the scratch folder that goes with it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from ..errors import WayfoldError
 
@@ -30,6 +31,28 @@ def scratch_database() -> Iterator[Connection]:
         with duckdb.connect(config=config) as database:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield database
+
+
+def scratch_folder(database: Connection) -> Path:
+    return Path(database.sql("SELECT current_setting('temp_directory')").fetchall()[0][0])
+
+
+@contextmanager
+def spilling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WayfoldError(
+            f"Cannot write to the temporary folder: {error.strerror or error}. "
+            "Set TMPDIR to one with 30 bytes free for each fix."
+        ) from None
+
+
+def batches_of(rows: Relation, size: int) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from rows.to_arrow_reader(size)
+    except OSError as error:  # as Arrow passes on whatever went wrong
+        raise duckdb.Error(str(error)) from None
 
 
 @contextmanager

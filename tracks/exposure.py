@@ -16,9 +16,10 @@ from ..progress import report_progress
 from .features import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from .fixes import FixStore
 from .grid import Grid, addresses
+from .measuring import Measured, name_cells
 from .recipe import Recipe
 from .settings import Features
-from .summary import Measured, measure_visits, name_cells
+from .summary import measure_visits
 from .visits import Tally
 
 MOST_ATTACKED = 12_000  # visits
@@ -43,7 +44,7 @@ def measure_exposure(
     """`people` has a number for each of the store's tracks."""
     rng = np.random.default_rng(seed)
     visits, tally = measure_visits(store, recipe, with_paths=True)
-    names, cells = name_cells(visits, store.floors, recipe)
+    names, cells = name_cells(visits, store, recipe)
     side = recipe.places.side if isinstance(recipe.places, Grid) else None
     if len(cells) < FEWEST_VISITS:
         raise WayfoldError(

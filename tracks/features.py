@@ -10,6 +10,7 @@ from .segmentation import Cuts
 from .settings import Features
 
 SECONDS, RIGHT, LEFT, UP, DOWN, MEAN_X, MEAN_Y, PAUSES = range(8)
+DWELL_STEPS = {"rough": 4, "coarse": 2}  # dwell is rounded to a power of these
 MOST_PAUSES = 2
 LEAST_HEADING = 0.25  # of a cell's size. A shorter way from entry to exit has no direction.
 

@@ -1,21 +1,31 @@
 """All the sources' fixes, gathered once and then streamed in order, some whole tracks at a time."""
 
+import glob
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import WayfoldError
-from ..progress import log, report_progress
-from .database import Connection, identifier, reading
+from ..progress import report_progress
+from .columns import Wanted
+from .database import Connection, batches_of, literal, reading, scratch_folder
+from .selection import tell_unmatched
 from .settings import ReadSettings
 from .sources import FAULTS, Opened, Source, describe, is_path, open_source
+from .spool import Columns, Spool
+from .usable import check_count, check_usable, stated_rows
 
 BATCH = 1_000_000  # fixes. A longer track is a batch of its own.
+STRETCH = 2_000_000  # fixes of one track that are summarised at a time
+GLIMPSES = 32  # that sample long tracks
+EXCLUDED = FAULTS.index("excluded") + 1
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Fixes(NamedTuple):
@@ -33,12 +43,17 @@ class Fixes(NamedTuple):
 
 @dataclass(frozen=True)
 class FixStore:
-    """The table `fixes` in a database, with its track and floor numbers spelled out."""
+    """Tracks and floors are numbered in the order of their names. `fixes` is a view of them."""
 
     database: Connection
+    spool: Spool
     geographic: bool
+    by_zone: bool  # the fixes have no coordinates, and their floors are whole cells
     tracks: list[str]
     sizes: NDArray[np.int64]  # of each track
+    began: NDArray[np.int64]  # in milliseconds
+    ended: NDArray[np.int64]
+    source_of: NDArray[np.int32]
     floors: list[str]
     rows_read: int
     dropped: Counter[str]
@@ -46,106 +61,135 @@ class FixStore:
 
     def sources(self) -> NDArray[np.int32]:
         """For each track, the first source that holds some of it."""
-        query = "SELECT min(source) AS source FROM fixes GROUP BY track ORDER BY track"
-        return np.asarray(self.database.sql(query).fetchnumpy()["source"])
+        return self.source_of
 
     def sample(self, size: int) -> Fixes:
-        """Evenly spaced tracks, up to `size` fixes in all."""
-        stride = max(1, min(int(self.sizes.sum()) // size, len(self.sizes)))
-        return _join(list(self.batches(stride=stride, limit=size)))
+        """Evenly spaced tracks, or stretches of long ones, up to `size` fixes in all."""
+        total = int(self.sizes.sum())
+        if total > size and self.sizes.max() > size / 8:
+            return join([self._glimpse(at, size // GLIMPSES) for at in range(GLIMPSES)])
+        stride = max(1, min(total // size, len(self.sizes)))
+        wanted = np.arange(len(self.sizes)) % stride == 0
+        return next(self._cut(self.spool.read(wanted=wanted), [size]))
 
-    def batches(self, *, stride: int = 1, limit: int | None = None) -> Iterator[Fixes]:
-        reader = self.database.sql(
-            f"""SELECT tracks.number AS track, (time - began) / 1000 AS time, east, north,
-                       floors.number AS floor
-                FROM fixes JOIN tracks USING (track) JOIN floors USING (floor)
-                WHERE tracks.number % {stride} = 0
-                ORDER BY ALL {f"LIMIT {limit}" if limit else ""}"""
-        ).to_arrow_reader(BATCH // 4)
+    def batches(self) -> Iterator[Fixes]:
+        return self._cut(self.spool.read(), np.diff(self._edges(), prepend=0))
+
+    def stretches(self) -> Iterator[tuple[Fixes, bool]]:
+        """The batches, with long tracks in parts, and whether each one's last track goes on."""
+        ends, edges = np.cumsum(self.sizes), self._edges()
+        inner = [
+            edge
+            for track in np.flatnonzero(self.sizes > STRETCH)
+            for edge in range(ends[track] - self.sizes[track], ends[track], STRETCH)[1:]
+        ]
+        edges = np.union1d(edges, np.array(inner, dtype=np.int64))
+        parts = self._cut(self.spool.read(), np.diff(edges, prepend=0))
+        return zip(parts, np.isin(edges, inner).tolist(), strict=True)
+
+    def _edges(self) -> NDArray[np.int64]:
+        """Where batches end."""
+        ends, is_long = np.cumsum(self.sizes), self.sizes > BATCH
+        is_last = np.diff((ends - 1) // BATCH, append=-1) != 0
+        return ends[is_last | is_long | np.roll(is_long, -1)]
+
+    def _glimpse(self, number: int, size: int) -> Fixes:
+        """Golden steps fall in step neither with the tags nor with the days."""
+        ends = np.cumsum(self.sizes)
+        position = (number + 1) * _GOLDEN % 1 * ends[-1]
+        track = int(np.searchsorted(ends, position))
+        share = 1 - (ends[track] - position) / self.sizes[track]
+        start = track, self.began[track] + int(share * (self.ended[track] - self.began[track]))
+        fixes = next(self._cut(self.spool.read(start=start), [size]))
+        return fixes._replace(track=np.full_like(fixes.track, number))
+
+    def _cut(self, rows: Iterator[Columns], lengths: Iterable[int]) -> Iterator[Fixes]:
         held: list[Fixes] = []
-        for batch in reader:
-            part = Fixes(*(column.to_numpy() for column in batch.columns))
-            last_began = np.searchsorted(part.track, part.track[-1])
-            ends_a_track = last_began > 0 or (held and held[-1].track[-1] != part.track[0])
-            if ends_a_track and sum(len(earlier.time) for earlier in held) + last_began >= BATCH:
-                held.append(part.select(slice(last_began)))
-                yield _join(held)
-                part = part.select(slice(last_began, None))
-            held.append(part)
-        if held:
-            yield _join(held)
+        for length in lengths:
+            while sum(len(part.time) for part in held) < length and (more := next(rows, None)):
+                track, time, *rest = more
+                held.append(Fixes(track, (time - self.began[track]) / 1000, *rest))
+            last = held.pop()
+            needed = length - sum(len(part.time) for part in held)
+            held.append(last.select(slice(needed)))
+            yield join(held)
+            held.append(last.select(slice(needed, None)))
 
 
-def gather(database: Connection, sources: Sequence[Source], settings: ReadSettings) -> FixStore:
-    database.execute(
-        """CREATE TABLE loaded (track VARCHAR, time BIGINT, east DOUBLE, north DOUBLE,
-                                floor VARCHAR, fault TINYINT, source INTEGER);
-           CREATE VIEW fixes AS FROM loaded WHERE fault = 0"""
-    )
+def gather(
+    database: Connection,
+    sources: Sequence[Source],
+    settings: ReadSettings,
+    wanted: Wanted = "coordinates",
+) -> FixStore:
+    check_count(stated_rows(sources))
     faults: Counter[int] = Counter()
-    kinds, every = {}, []
-    for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
-        report_progress("Reading", number, len(sources), describe(source))
-        with reading(describe(source)):
-            opened = open_source(database, source, settings, name, alone=len(sources) == 1)
-            opened.rows().project(f"*, {number}").insert_into("loaded")
-            counts = f"SELECT fault, count(*) FROM loaded WHERE source = {number} GROUP BY fault"
-            found = Counter(dict(database.sql(counts).fetchall()))
-            _check_usable(opened, found, describe(source))
-        faults += found
-        every.append(opened)
-        kinds[opened.columns.geographic] = describe(source)
-    if len(kinds) > 1:
-        raise WayfoldError(
-            f"{kinds[True]} is in degrees and {kinds[False]} in metres. Summarise them apart."
-        )
+    kinds, every, known, excluded = dict[str, str](), list[Opened](), [], set[str]()
+    with Spool(scratch_folder(database) / "fixes.parquet") as spool:
+        for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
+            report_progress("Reading", number, len(sources), describe(source))
+            with reading(describe(source)):
+                opened = open_source(
+                    database, source, settings, name, alone=len(sources) == 1, wanted=wanted
+                )
+                _check_same_kind(kinds, opened, describe(source))
+                found = _load(opened, spool, faults.total(), excluded)
+                check_usable(opened, found, describe(source))
+            faults += found
+            known.append(len(spool.tracks.names))
+            # A month's samples would add up, and only a lone source's is used again.
+            every.append(replace(opened, sample=opened.raw) if number else opened)
+    dropped = +Counter({cause: faults[code] for code, cause in enumerate(FAULTS, start=1)})
+    if not faults[0] and (dropped["excluded"] or dropped["outside_period"]):
+        raise WayfoldError("No fix is left. Check --exclude, --since, --before and --time-zone.")
     if not faults[0]:
         raise WayfoldError(f"There are no fixes in {describe(sources[0])}. Export it again.")
+    tell_unmatched(settings.exclude, excluded)
     database.execute(
-        """CREATE TABLE tracks AS
-               SELECT track, (row_number() OVER (ORDER BY track) - 1)::INTEGER AS number,
-                      min(time) AS began, count(*) AS size FROM fixes GROUP BY track;
-           CREATE TABLE floors AS
-               SELECT floor, (row_number() OVER (ORDER BY floor) - 1)::INTEGER AS number
-               FROM fixes GROUP BY floor"""
+        f"""CREATE VIEW fixes AS SELECT east, north
+            FROM read_parquet({literal(glob.escape(str(spool.path)))}, hive_partitioning = false)"""
     )
-    tracks = database.sql("FROM tracks ORDER BY number").fetchnumpy()
-    floors = [floor for floor, _ in database.sql("FROM floors ORDER BY number").fetchall()]
-    dropped = Counter({cause: faults[code] for code, cause in enumerate(FAULTS, start=1)})
-    sizes = np.asarray(tracks["size"])
-    names = list(tracks["track"])
-    return FixStore(database, True in kinds, names, sizes, floors, faults.total(), +dropped, every)
+    sizes, began, ended = spool.spans()
+    return FixStore(
+        database=database,
+        spool=spool,
+        geographic="in degrees" in kinds,
+        by_zone="by zone" in kinds,
+        tracks=sorted(spool.tracks.names),
+        sizes=sizes,
+        began=began,
+        ended=ended,
+        source_of=np.searchsorted(known, np.argsort(spool.tracks.ranks()), "right").astype(
+            np.int32
+        ),
+        floors=sorted(spool.floors.names),
+        rows_read=faults.total(),
+        dropped=dropped,
+        opened=every,
+    )
 
 
-def _check_usable(opened: Opened, faults: Counter[int], source: str) -> None:
-    """A few bad rows are dropped and counted. Mostly bad rows mean that a column was misread."""
-    columns, rows = opened.columns, faults.total()
-    no_position, no_time, no_id, _, not_on_earth = (faults[code + 1] for code in range(len(FAULTS)))
+def _load(opened: Opened, spool: Spool, so_far: int, excluded: set[str]) -> Counter[int]:
+    """Counts the rows by their fault, and notes the ids that were excluded."""
+    faults: Counter[int] = Counter()
+    for rows in batches_of(opened.rows(), BATCH // 4):
+        counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
+        faults.update(dict(enumerate(counts.tolist())))
+        check_count(so_far + faults.total())
+        if counts[EXCLUDED]:
+            excluded |= {*rows["track"].filter(pc.equal(rows["fault"], EXCLUDED)).unique().tolist()}
+        if counts[0]:
+            spool.add(rows if counts[0] == len(rows) else rows.filter(pc.equal(rows["fault"], 0)))
+    return faults
 
-    def example(column: str) -> str:
-        found = opened.sample.project(f"{identifier(column)}::VARCHAR").limit(1).fetchall()[0][0]
-        return f" The first is {found[:60]!r}." if found else ""
 
-    if not rows:
-        log.warning("%s has no rows.", source)
-    elif no_position == rows:
-        raise WayfoldError(
-            f"{source} has no readable position in {columns.east} and {columns.north}."
-            f"{example(columns.east)} Give plain numbers: metres or decimal degrees."
-        )
-    elif 2 * no_time > rows - no_position:
-        raise WayfoldError(
-            f"{source} has readable times on only {rows - no_position - no_time:,} of {rows:,} "
-            f"points, and a visit needs them.{example(columns.time)} Export it with times such "
-            "as 2024-01-31 09:30:00, or check --time-column and --date-order."
-        )
-    elif 2 * no_id > rows:
-        raise WayfoldError(f"In {source}, {columns.track} is mostly empty. Set --id-column.")
-    elif 2 * not_on_earth > rows:
-        raise WayfoldError(
-            f"In {source}, {columns.north} and {columns.east} are no latitude and longitude in "
-            "degrees. If they are swapped or in metres, set --lat-column or --x-column."
-        )
+def _check_same_kind(kinds: dict[str, str], opened: Opened, source: str) -> None:
+    columns = opened.columns
+    kind = "by zone" if columns.by_zone else "in degrees" if columns.geographic else "in metres"
+    kinds[kind] = source
+    if len(kinds) > 1:
+        (first, one), (second, other) = sorted(kinds.items())
+        raise WayfoldError(f"{one} is {first} and {other} {second}. Summarise them apart.")
 
 
 def _names(sources: Sequence[Source]) -> list[str]:
@@ -154,7 +198,7 @@ def _names(sources: Sequence[Source]) -> list[str]:
     return [stem if uses[stem] == 1 else f"{stem}-{at}" for at, stem in enumerate(stems, start=1)]
 
 
-def _join(parts: list[Fixes]) -> Fixes:
+def join(parts: list[Fixes]) -> Fixes:
     """Empties `parts`, so that a long track is not held twice."""
     joined = Fixes(*map(np.concatenate, zip(*parts, strict=True)))
     parts.clear()

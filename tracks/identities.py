@@ -20,19 +20,17 @@ def kept_ids(names: Sequence[str], tracks: NDArray) -> list[str]:
     return ids
 
 
-def unrevealing_order(
-    starts: NDArray, steps: NDArray, columns: Sequence[NDArray], seconds: NDArray
-) -> NDArray:
-    """A new number for each track, from a hash of `columns` of its own visits.
+def fingerprints(first: NDArray, columns: Sequence[NDArray]) -> NDArray[np.uint64]:
+    """A hash for each track, of `columns` of its own visits. `first` marks where tracks begin.
 
-    The order is repeatable, yet it tells no tag and no clock time.
+    Their order is repeatable, yet it tells no tag and no clock time.
     """
-    digest = steps.astype(np.uint64)
+    starts = np.flatnonzero(first)
+    digest = (np.arange(len(first)) - starts[np.cumsum(first) - 1]).astype(np.uint64)
     for column in columns:
         whole = column if column.dtype.kind == "i" else (1000 * column).round()
         digest = _mix(digest + whole.astype(np.int64).view(np.uint64))
-    order = np.lexsort((np.add.reduceat(seconds, starts), np.add.reduceat(digest, starts)))
-    return np.argsort(order)
+    return np.add.reduceat(digest, starts)
 
 
 def _mix(bits: NDArray) -> NDArray:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
+from ..algorithms.cells import find_place
 from ..errors import WayfoldError
 from ..progress import log
 from ..settings import Settings
@@ -12,12 +14,26 @@ from .calibration import Cleaning, calibrate
 from .cleaning import keep_inside
 from .fixes import Fixes, FixStore
 from .grid import Grid
+from .parking import idle_radius
 from .projection import choose_crs, project
 from .settings import Features, SummarySettings
+from .sightings import sighting_scales
 from .window import Box, data_extent, projected_box, widen
-from .zones import Zones, read_zones
+from .zone_files import read_zones
+from .zones import Zones
 
 SAMPLE = 500_000  # fixes that set the scales of cleaning
+
+
+class TripRule(Settings):
+    """Where a reused tag's trips end."""
+
+    format: Literal[1] = 1
+    idle: float | None
+    """Standing for these seconds is parking."""
+    radius: float
+    """Of standing, in metres."""
+    end_zone: tuple[str, ...]
 
 
 class Recipe(Settings):
@@ -27,6 +43,13 @@ class Recipe(Settings):
     window: Box
     cleaning: Cleaning
     features: Features
+    trips: TripRule | None = Field(default=None, exclude_if=lambda rule: rule is None)
+    by_zone: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the export named the zones. Of the cleaning, only the interval and gap then count."""
+
+    @property
+    def has_map(self) -> bool:
+        return isinstance(self.places, Grid) or bool(self.places.zones)
 
     def matches(self, other: "Recipe") -> bool:
         """Whether cells and features mean the same in both.
@@ -47,6 +70,19 @@ class Recipe(Settings):
 
 
 def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
+    features = settings.features or "rough"
+    if store.by_zone:
+        zones = read_zones(Path(settings.zones), None) if settings.zones else Zones(zones=())
+        scales = sighting_scales(store.sample(SAMPLE), settings)
+        named = Recipe(
+            places=zones,
+            crs=None,
+            window=zones.bounds,
+            cleaning=scales,
+            features=features,
+            by_zone=True,
+        )
+        return with_trip_rule(named, store, settings)
     crs = choose_crs(store)
     places = (
         Grid(side=settings.cell) if settings.cell else read_zones(Path(str(settings.zones)), crs)
@@ -62,14 +98,36 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
     sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
     cleaning = calibrate(sample, settings, places.scale)
     places.check_suits(extent, cleaning.noise)
-    features = settings.features or "rough"
-    return Recipe(places=places, crs=crs, window=window, cleaning=cleaning, features=features)
+    recipe = Recipe(places=places, crs=crs, window=window, cleaning=cleaning, features=features)
+    return with_trip_rule(recipe, store, settings)
 
 
-def given_window(box: Box, crs: str | None) -> Box:
+def with_trip_rule(recipe: Recipe, store: FixStore, settings: SummarySettings) -> Recipe:
+    """What the settings say of trips goes over what the recipe said."""
+    if not (settings.split_idle or settings.idle_radius or settings.end_zone):
+        return recipe
+    saved = recipe.trips or TripRule(idle=None, radius=0, end_zone=())
+    idle, radius = settings.split_idle or saved.idle, settings.idle_radius or saved.radius
+    if settings.idle_radius and not idle:
+        raise WayfoldError("--idle-radius is for --split-idle. Add that, or drop this.")
+    if idle and not radius and not store.by_zone:
+        sample = in_metres(store.sample(SAMPLE), recipe.crs)
+        sample, _ = keep_inside(sample, recipe.window, Counter())
+        radius = idle_radius(sample, idle, recipe.cleaning, recipe.places.scale)
+    if settings.end_zone and store.by_zone:
+        find_place(store.floors, settings.end_zone, "--end-zone")
+    elif settings.end_zone and isinstance(recipe.places, Zones):
+        zones = recipe.places.zones
+        names = [f"{it.name}@{on}" if on else it.name for it in zones for on in store.floors]
+        find_place(names, settings.end_zone, "--end-zone")
+    rule = TripRule(idle=idle, radius=radius, end_zone=settings.end_zone or saved.end_zone)
+    return recipe.model_copy(update={"trips": rule})
+
+
+def given_window(box: Box, crs: str | None, flag: str = "--window") -> Box:
     if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):
         units = "degrees" if crs else "metres"
-        raise WayfoldError(f"--window {box} is no area. Give west south east north, in {units}.")
+        raise WayfoldError(f"{flag} {box} is no area. Give west south east north, in {units}.")
     return projected_box(box, crs)
 
 

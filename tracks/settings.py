@@ -1,13 +1,19 @@
 """How tracks are read and summarised. Whatever is left unset is found from the data."""
 
-from typing import Literal, TypedDict
+from datetime import date
+from typing import Annotated, Literal, TypedDict
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
 
+from ..algorithms.cells import Place, place_names
 from ..settings import Settings
 
 Features = Literal["none", "rough", "coarse", "paper"]
 MIN_TRACKS = 5  # that a cell or a flow needs, to be shown in a report
+
+Names = Annotated[tuple[str, ...], BeforeValidator(place_names)]
+"""One name, or several."""
+Moment = Annotated[str, BeforeValidator(lambda it: it.isoformat() if isinstance(it, date) else it)]
 
 
 class ReadOptions(TypedDict, total=False):
@@ -24,6 +30,11 @@ class ReadOptions(TypedDict, total=False):
     time_unit: str | None
     frame_rate: float | None
     unit: str | None
+    zone_column: str | None
+    exclude: Place | None
+    since: str | date | None
+    before: str | date | None
+    time_zone: str | None
 
 
 class ReadSettings(Settings):
@@ -42,6 +53,16 @@ class ReadSettings(Settings):
     """Frames a second, for files that count frames."""
     unit: Literal["m", "cm", "mm", "km", "ft"] | None = None
     """Of x and y."""
+    zone_column: str | None = None
+    """Of an export that names zones. Its coordinates, if it has any, are then not read."""
+    exclude: Names = ()
+    """Ids to leave out, or patterns such as `staff*`."""
+    since: Moment | None = None
+    """Earlier fixes are left out. A day or a time, as ISO text."""
+    before: Moment | None = None
+    """Fixes from this moment on are left out."""
+    time_zone: str | None = None
+    """Of those two, and of the file's times, where they name none: such as Europe/Helsinki."""
 
 
 class CleaningSettings(ReadSettings):
@@ -59,12 +80,25 @@ class SummarySettings(CleaningSettings):
     cell: PositiveFloat | None = None
     """The side of a square cell, in metres."""
     zones: str | None = None
-    """A GeoJSON file of named polygons, in the tracks' coordinates."""
+    """Named polygons as GeoJSON, or rectangles as CSV, in the tracks' coordinates."""
     grid: str | None = None
     """A visits file or a fit whose cells, window, cleaning and features are used again."""
     features: Features | None = None
     """Default: rough."""
     keep_ids: bool = False
+    split_idle: PositiveFloat | None = None
+    """A tag that stands for these seconds is parked. That time is dropped, and ends its trip."""
+    idle_radius: PositiveFloat | None = None
+    """In metres. A tag stands while it keeps this near to its mean."""
+    end_zone: Names = ()
+    """A trip ends on leaving these cells, such as the tills."""
+
+
+class DrawingSettings(Settings):
+    floor_plan: Names = ()
+    """An image to go under the maps, or `FLOOR=IMAGE` for each floor."""
+    plan_bounds: tuple[float, float, float, float] | None = None
+    """The image's west, south, east and north edges, in the tracks' coordinates."""
 
 
 class TripSettings(CleaningSettings):

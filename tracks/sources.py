@@ -9,19 +9,29 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from ..errors import WayfoldError
-from .columns import METRES, Columns, find_columns, is_header, unit_in
+from .columns import METRES, Columns, Wanted, find_columns, is_header, unit_in
 from .database import Connection, Relation, identifier, literal, sample_of
 from .delimited import check_file, open_table
 from .gpx import read_gpx
 from .numbers import number_sql
 from .petrack import petrack_comments, read_petrack
+from .selection import Selection
 from .settings import ReadSettings
 from .times import seconds_sql
 
 Source: TypeAlias = str | PathLike[str] | pa.Table | Any
 """A file, an Arrow table, or a pandas or Polars data frame."""
 
-FAULTS = ("no_position", "no_time", "no_id", "no_lock", "not_on_earth")
+ELSEWHERE = "elsewhere"
+FAULTS = (
+    "no_position",
+    "no_time",
+    "no_id",
+    "no_lock",
+    "not_on_earth",
+    "excluded",
+    "outside_period",
+)
 """Why a row is no fix. A row's `fault` is its place here, from 1, or 0."""
 
 
@@ -31,6 +41,7 @@ class Opened:
     sample: Relation  # of that
     columns: Columns
     roles: str  # SQL for track, time, east, north and floor
+    selection: Selection
 
     def rows(self, *more: str) -> Relation:
         """Those five, then `more` expressions on the source's own columns, then the fault."""
@@ -41,6 +52,7 @@ class Opened:
             "track IS NULL",
             f"{geographic} AND east = 0 AND north = 0",
             f"{geographic} AND (abs(north) > 90 OR east < -180 OR east > 360)",
+            *self.selection,
         ]
         cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
         rows = self.raw.project(", ".join([self.roles, *more]))
@@ -71,9 +83,16 @@ def as_arrow(source: Source) -> pa.Table:
 
 
 def open_source(
-    database: Connection, source: Source, settings: ReadSettings, name: str, *, alone: bool
+    database: Connection,
+    source: Source,
+    settings: ReadSettings,
+    name: str,
+    *,
+    alone: bool,
+    wanted: Wanted = "coordinates",
 ) -> Opened:
     """`name` is the id of the source's track, if it has no ids."""
+    selection = Selection.of(database, settings)
     if not is_path(source):
         rows = database.from_arrow(as_arrow(source))
     else:
@@ -86,10 +105,10 @@ def open_source(
             rows, settings = read_petrack(database, path, comments, settings, prefix)
         else:
             rows = open_table(database, path, partial(is_header, settings=settings))
-    columns = find_columns(rows.columns, settings, describe(source))
+    columns = find_columns(rows.columns, settings, describe(source), wanted)
     sample = sample_of(database, rows)
     roles = _roles(rows, sample, columns, settings, name, describe(source))
-    return Opened(rows, sample, columns, roles)
+    return Opened(rows, sample, columns, roles, selection)
 
 
 def _roles(
@@ -100,13 +119,23 @@ def _roles(
     name: str,
     source: str,
 ) -> str:
-    east, north = (
-        number_sql(sample, column, source, comma_is_decimal=columns.geographic)
-        + ("" if columns.geographic else f" * {_metres(column, settings, source)!r}::DOUBLE")
-        for column in (columns.east, columns.north)
-    )
     track = label_sql(rows, columns.track) if columns.track else literal(name)
     floor = f"coalesce({label_sql(rows, columns.floor)}, '')" if columns.floor else "''"
+    if columns.by_zone:
+        # The whole cell takes the place of the floor, which is a label too.
+        zone = f"coalesce(nullif({label_sql(rows, columns.east)}, ''), {literal(ELSEWHERE)})"
+        east = north = "0::DOUBLE"
+        floor = f"concat_ws('@', {zone}, nullif({floor}, ''))"
+    else:
+        east, north = (
+            number_sql(sample, column, source, comma_is_decimal=columns.geographic)
+            + (
+                ""
+                if columns.geographic
+                else f" * {metres_in(column, settings.unit, source)!r}::DOUBLE"
+            )
+            for column in (columns.east, columns.north)
+        )
     seconds = seconds_sql(rows, sample, columns, settings, source)
     time = f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
     return f"{track} AS track, {time} AS time, {east} AS east, {north} AS north, {floor} AS floor"
@@ -120,8 +149,9 @@ def label_sql(rows: Relation, column: str) -> str:
     return text
 
 
-def _metres(column: str, settings: ReadSettings, source: str) -> float:
-    unit = settings.unit or unit_in(column) or "m"
+def metres_in(column: str, given: str | None, source: str) -> float:
+    """How many there are in the column's unit."""
+    unit = given or unit_in(column) or "m"
     if unit not in METRES:
         raise WayfoldError(
             f"In {source}, {column} is not in a unit of length. Convert it to metres, "

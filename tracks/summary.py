@@ -1,9 +1,9 @@
-"""Raw tracks to visits. Memory follows the longest track and the visits, not the fixes."""
+"""Raw tracks to a table of visits. They wait in a scratch file until their order is known."""
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -11,30 +11,103 @@ from numpy.typing import NDArray
 
 from ..errors import WayfoldError
 from ..progress import report_progress
-from .cleaning import keep_inside, split_tracks
-from .database import scratch_database
-from .features import SECONDS, chosen_features, coarse_features, measure
-from .fixes import Fixes, FixStore, gather
-from .identities import kept_ids, unrevealing_order
-from .recipe import Recipe, in_metres, new_recipe
-from .segmentation import cut_into_visits
+from .columns import Wanted
+from .database import scratch_database, scratch_folder, spilling
+from .features import chosen_features, coarse_features
+from .fixes import FixStore, gather
+from .identities import fingerprints, kept_ids
+from .measuring import Measured, Measuring, name_cells
+from .recipe import Recipe, new_recipe, with_trip_rule
 from .settings import SummarySettings
-from .smoothing import denoise
 from .sources import Source
-from .visits import Tally, Visits, list_causes
+from .visits import Tally, Visits
 
-PATH_POINTS = 16
+AT_ONCE = 500_000  # visits
 
 
-class Measured(NamedTuple):
-    """One entry per visit."""
+class Summary:
+    """Every visit, measured. `parts` gives them as tables, whole tracks at a time."""
 
-    track: NDArray
-    first: NDArray  # of a piece of track
-    code: NDArray
-    floor: NDArray
-    measures: NDArray
-    paths: NDArray
+    def __init__(self, measuring: Measuring, scratch: IO[bytes], *, keep_ids: bool) -> None:
+        self.recipe, self._store, self._scratch = measuring.recipe, measuring.store, scratch
+        lengths, digests, self._cells = [], [], set[str]()
+        for visits in measuring:
+            fields = [(name, it.dtype, it.shape[1:]) for name, it in visits._asdict().items()]
+            records = np.rec.fromarrays(visits, dtype=fields)
+            with spilling():
+                scratch.write(records.data)
+                scratch.flush()
+            lengths.append(np.diff(np.flatnonzero(visits.first), append=len(records)))
+            shown = coarse_features(visits.measures, self._sizes(visits)).values()
+            digests.append(fingerprints(visits.first, [visits.code, visits.floor, *shown]))
+        self.tally, self._record, self._measuring = measuring.tally(), records.dtype, measuring
+        self._lengths, (tracks, seconds) = np.concatenate(lengths), measuring.trips()
+        if keep_ids:
+            self._order = np.arange(len(tracks))
+            self._ids = pa.array(kept_ids(self._store.tracks, tracks))
+        else:
+            self._order = np.lexsort((seconds, np.concatenate(digests)))
+            self._ids = pa.array(np.arange(len(tracks)))
+
+    def parts(self) -> Iterator[Visits]:
+        size, ends = self._record.itemsize, np.cumsum(self._lengths)
+        groups = np.cumsum(self._lengths[self._order]) // AT_ONCE
+        for numbers in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(groups)) + 1):
+            report_progress("Ordering", int(numbers[0]), len(groups), "tracks")
+            lengths, last = self._lengths[self._order[numbers]], ends[self._order[numbers]]
+            spans = zip((size * lengths).tolist(), (size * (last - lengths)).tolist(), strict=True)
+            stored = b"".join([os.pread(self._scratch.fileno(), *span) for span in spans])
+            records = np.frombuffer(stored, self._record)
+            visits = Measured._make(records[name] for name in Measured._fields)
+            yield self._tabulate(visits, numbers, lengths)
+
+    def whole(self) -> Visits:
+        parts = [(part.table, part.paths) for part in self.parts()]
+        tables, paths = zip(*parts, strict=True)
+        shown = None if paths[0] is None else np.concatenate(paths)
+        return Visits(pa.concat_tables(tables), self.recipe, self.tally, shown)
+
+    def tell(self) -> None:
+        """Once the parts have been read."""
+        self.tally.tell(int(self._lengths.sum()), len(self._cells), len(self._lengths))
+        self._measuring.warn()
+
+    def _tabulate(self, visits: Measured, numbers: NDArray, lengths: NDArray) -> Visits:
+        names, cell_of = name_cells(visits, self._store, self.recipe)
+        self._cells.update(names)
+        features = chosen_features(self.recipe.features, visits.measures, self._sizes(visits))
+        if self._store.by_zone:
+            features = {name: it for name, it in features.items() if name == "log_dwell"}
+        keys = {
+            "track_id": self._ids.take(numbers.repeat(lengths)),
+            "step": np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths),
+            "cell": pa.array(names).take(cell_of),
+        }
+        paths = visits.paths.copy() if visits.paths.size else None
+        return Visits(pa.table(keys | features), self.recipe, self.tally, paths)
+
+    def _sizes(self, visits: Measured) -> NDArray:
+        return self.recipe.places.frames(visits.code)[:, 2]
+
+
+@contextmanager
+def summarising(
+    sources: Sequence[Source],
+    settings: SummarySettings,
+    recipe: Recipe | None = None,
+    *,
+    with_paths: bool = False,
+) -> Iterator[Summary]:
+    """Follow `recipe`, or make one that suits the tracks. Afterwards, log what became of them."""
+    wanted: Wanted = "either" if recipe or settings.zones else "zones"
+    with scratch_database() as database:
+        store = gather(database, sources, settings, "coordinates" if settings.cell else wanted)
+        check_times_advance(store)
+        recipe = with_trip_rule(recipe, store, settings) if recipe else new_recipe(store, settings)
+        with (scratch_folder(database) / "visits").open("w+b") as scratch:
+            measuring = Measuring(store, recipe, with_paths)
+            yield (summary := Summary(measuring, scratch, keep_ids=settings.keep_ids))
+    summary.tell()
 
 
 def summarise_tracks(
@@ -44,96 +117,18 @@ def summarise_tracks(
     *,
     with_paths: bool = False,
 ) -> Visits:
-    """Follow `recipe`, or make one that suits the tracks."""
-    with scratch_database() as database:
-        store = gather(database, sources, settings)
-        check_times_advance(store)
-        recipe = recipe or new_recipe(store, settings)
-        whole, tally = measure_visits(store, recipe, with_paths=with_paths)
-    table, order = _tabulate(whole, store, recipe, settings.keep_ids)
-    return Visits(table, recipe, tally, whole.paths[order] if with_paths else None)
+    with summarising(sources, settings, recipe, with_paths=with_paths) as summary:
+        return summary.whole()
 
 
 def measure_visits(store: FixStore, recipe: Recipe, *, with_paths: bool) -> tuple[Measured, Tally]:
-    if store.geographic != (recipe.crs is not None):
-        now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
-        raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
-    parts, dropped, done = [], store.dropped.copy(), 0
-    for batch in store.batches():
-        done += len(batch.time)
-        batch = in_metres(batch, recipe.crs)
-        if part := _summarise_batch(batch, store.floors, recipe, dropped, with_paths):
-            parts.append(part)
-        report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
-    if not parts:
-        raise WayfoldError(
-            f"No visit is left of {store.rows_read:,} fixes ({list_causes(dropped)}). "
-            "Check --id-column, --window and --max-gap, or that the grid is of this place."
-        )
-    whole = Measured(*map(np.concatenate, zip(*parts, strict=True)))
-    splits = int(whole.first.sum()) - len(np.unique(whole.track))
-    return whole, Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
-
-
-def name_cells(visits: Measured, floors: list[str], recipe: Recipe) -> tuple[list[str], NDArray]:
-    """The distinct cells, and each visit's place among them."""
-    codes, code_of = np.unique(visits.code, return_inverse=True)
-    cells, cell_of = np.unique(code_of * len(floors) + visits.floor, return_inverse=True)
-    names = [
-        recipe.places.name(int(codes[code])) + (f"@{name}" if (name := floors[floor]) else "")
-        for code, floor in zip(*np.divmod(cells, len(floors)), strict=True)
-    ]
-    return names, cell_of
+    measuring = Measuring(store, recipe, with_paths)
+    return Measured(*map(np.concatenate, zip(*measuring, strict=True))), measuring.tally()
 
 
 def check_times_advance(store: FixStore) -> None:
-    (advances,) = store.database.sql(
-        "SELECT count(*) FROM fixes JOIN tracks USING (track) WHERE time > began"
-    ).fetchall()[0]
-    if not advances and store.sizes.max() > 1:
+    if (store.began == store.ended).all() and store.sizes.max() > 1:
         raise WayfoldError(
             "All the fixes of each track have the same time, so no visit has a duration. "
             "Export the tracks with their real times, or check --time-column and --id-column."
         )
-
-
-def _summarise_batch(
-    fixes: Fixes, floors: list[str], recipe: Recipe, dropped: Counter[str], with_paths: bool
-) -> Measured | None:
-    places, cleaning = recipe.places, recipe.cleaning
-    fixes, begins = split_tracks(*keep_inside(fixes, recipe.window, dropped), cleaning, dropped)
-    if not len(begins):
-        return None
-    margins = np.minimum(0.7 * denoise(fixes, begins, cleaning, places.scale), places.scale / 4)
-    cuts = cut_into_visits(fixes, begins, margins, partial(places.locate, floors=floors))
-    corners = places.frames(cuts.code)[:, :2]
-    last = np.append(cuts.start[1:], len(begins)) - 1
-    shown = np.linspace(cuts.start, last, PATH_POINTS * with_paths, axis=1).round().astype(int)
-    paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]
-    return Measured(
-        fixes.track[cuts.start],
-        begins[cuts.start],
-        cuts.code,
-        fixes.floor[cuts.start],
-        measure(fixes, begins, cuts, corners, cleaning),
-        paths.astype(np.float32),
-    )
-
-
-def _tabulate(
-    visits: Measured, store: FixStore, recipe: Recipe, keep_ids: bool
-) -> tuple[pa.Table, NDArray]:
-    names, cell_of = name_cells(visits, store.floors, recipe)
-    sizes = recipe.places.frames(visits.code)[:, 2]
-    features = chosen_features(recipe.features, visits.measures, sizes)
-    piece, starts = np.cumsum(visits.first) - 1, np.flatnonzero(visits.first)
-    steps = np.arange(len(piece)) - starts[piece]
-    if keep_ids:
-        ids = pa.array(kept_ids(store.tracks, visits.track[starts])).take(piece)
-        order = np.arange(len(piece))
-    else:
-        shown = [visits.code, visits.floor, *coarse_features(visits.measures, sizes).values()]
-        ids = unrevealing_order(starts, steps, shown, visits.measures[:, SECONDS])[piece]
-        order = np.argsort(ids, kind="stable")
-    keys = {"track_id": ids, "step": steps, "cell": pa.array(names).take(cell_of)}
-    return pa.table(keys | features).take(order), order

@@ -23,6 +23,7 @@ _NAMED_MONTHS = [
 ]
 _UNAMBIGUOUS = ["%Y %m %d", *_NAMED_MONTHS]
 _DATES = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
+_UTC = "(Z| UTC| GMT)$"
 _WHOLE = ["%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y"]
 
 
@@ -33,12 +34,12 @@ def seconds_sql(
     value = identifier(columns.time)
     kind = str(rows.types[rows.columns.index(columns.time)])
     if kind.startswith(("TIMESTAMP", "DATE", "INTERVAL")):
-        return f"epoch({value})"
+        return _epoch(value, settings) if kind != "INTERVAL" else f"epoch({value})"
     text = f"{value}::VARCHAR"
     if (is_text(rows, columns.time) or kind.startswith("TIME")) and is_written(sample, columns):
         return _written(rows, sample, text, columns, settings, source)
     if _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
-        return f"epoch(try_strptime({text}, '%Y%m%d%H%M%S'))"
+        return _epoch(f"try_strptime({text}, '%Y%m%d%H%M%S')", settings)
     return _counted(sample, columns, settings, source)
 
 
@@ -46,6 +47,11 @@ def is_written(sample: Relation, columns: Columns) -> bool:
     """Whether the times are dates or times of day, as opposed to plain numbers."""
     number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
     return not _mostly(sample, f"{identifier(columns.time)}::VARCHAR", number)
+
+
+def _epoch(moment: str, settings: ReadSettings) -> str:
+    """The database's clock is that of `time_zone`. The cast that applies it is slow."""
+    return f"epoch({moment}::TIMESTAMPTZ)" if settings.time_zone else f"epoch({moment})"
 
 
 def _counted(sample: Relation, columns: Columns, settings: ReadSettings, source: str) -> str:
@@ -94,7 +100,7 @@ def _written(
     for pattern, replacement in (
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r"^(\w+)[-/.] ?(\w+)[-/.] ?(\d+)T?", r"\1 \2 \3 "),
-        (r"(Z| UTC| GMT)$", ""),
+        (_UTC, ""),
         (r"[\s,\x{a0}\x{202f}]+", " "),
     ):
         tidy = f"regexp_replace({tidy}, '{pattern}', '{replacement}', 'g')"
@@ -102,7 +108,11 @@ def _written(
     for order in [settings.date_order] if settings.date_order else _DATES:
         formats = [" ".join(parts) for parts in product(_DATES[order] + _UNAMBIGUOUS, _CLOCKS)]
         listed = ", ".join(map(literal, formats + _WHOLE))
-        readings[order] = f"coalesce({iso}, epoch(try_strptime({tidy}, [{listed}])))"
+        moment = f"try_strptime({tidy}, [{listed}])"
+        seconds = _epoch(moment, settings)
+        if settings.time_zone:
+            seconds = f"if(regexp_matches({text}, '{_UTC}'), epoch({moment}::TIMESTAMP), {seconds})"
+        readings[order] = f"coalesce({iso}, {seconds})"
     if len(readings) == 1:
         return readings.popitem()[1]
     dmy, mdy = readings.values()

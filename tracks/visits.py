@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pydantic import Field
 
 from ..progress import log
 from ..settings import Settings
@@ -25,7 +26,12 @@ CAUSES = {
     "same_time": "merged with a fix of the same time",
     "impossible_speed": "a jump at impossible speed",
     "lone_fix": "a track, or a piece of one, of a single fix",
+    "excluded": "a tag that --exclude names",
+    "outside_period": "outside the period",
+    "parked": "parked",
+    "after_end_zone": "on the way back from an end zone",
 }
+ASKED_FOR = ("excluded", "outside_period", "parked", "after_end_zone")
 WORRYING = 0.2  # the share of fixes lost to one cause
 
 
@@ -35,10 +41,10 @@ def list_causes(dropped: Mapping[str, int]) -> str:
 
 def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
     for cause, count in dropped.items():
-        say = log.warning if count > WORRYING * fixes else log.info
+        say = log.warning if count > WORRYING * fixes and cause not in ASKED_FOR else log.info
         say(f"Left out {count:,} of the fixes: {CAUSES[cause]}.")
     if splits:
-        log.info(f"Splits at a gap, a jump or an excursion: {splits:,}.")
+        log.info(f"Splits at a gap, a jump, an excursion or a trip's end: {splits:,}.")
 
 
 class Tally(Settings):
@@ -47,7 +53,17 @@ class Tally(Settings):
     fixes: int
     dropped: dict[str, int]
     splits: int
-    """How often a track was cut, at a gap, a jump or an excursion."""
+    """How often a track was cut, at a gap, a jump, an excursion or a trip's end."""
+    parked_seconds: float = Field(default=0, exclude_if=lambda seconds: not seconds)
+
+    def tell(self, visits: int, cells: int, tracks: int) -> None:
+        """Log what summarising made of the fixes."""
+        log.info(
+            f"{self.fixes:,} fixes gave {visits:,} visits to {cells:,} cells, in {tracks:,} tracks."
+        )
+        log_tally(self.fixes, self.dropped, self.splits)
+        if self.parked_seconds:
+            log.info(f"Tags were parked for {self.parked_seconds / 3600:,.1f} hours in all.")
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,7 @@ class Visits:
             fixes=sum(tally.fixes for tally in tallies),
             dropped=sum((Counter(tally.dropped) for tally in tallies), Counter[str]()),
             splits=sum(tally.splits for tally in tallies),
+            parked_seconds=sum(tally.parked_seconds for tally in tallies),
         )
         return cls(table, parts[0].recipe, tally)
 
@@ -88,15 +105,11 @@ class Visits:
         ids = self.table["track_id"].combine_chunks().dictionary_encode()
         return np.bincount(ids.indices.to_numpy())
 
-    def tell(self) -> None:
-        """Log what summarising made of the fixes."""
-        assert self.tally
-        fixes, cells = self.tally.fixes, len(self.table["cell"].unique())
-        log.info(
-            f"{fixes:,} fixes gave {len(self.table):,} visits to {cells:,} cells, "
-            f"in {len(self.lengths):,} tracks."
-        )
-        log_tally(fixes, self.tally.dropped, self.tally.splits)
+    @property
+    def tracks(self) -> NDArray[np.int64]:
+        """Each visit's track, from 0."""
+        lengths = self.lengths
+        return np.repeat(np.arange(len(lengths)), lengths)
 
     def numbered_cells(self) -> tuple[pa.Array, NDArray[np.int32]]:
         """The distinct cells in ascending order, and each visit's place among them."""

@@ -1,24 +1,17 @@
 """Named polygons. Where they overlap the smallest wins, and outside them all is "elsewhere"."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from shapely.errors import ShapelyError
 
 from ..errors import WayfoldError
 from ..settings import Settings
-from .delimited import check_file
-from .projection import project
+from .sources import ELSEWHERE
 from .window import Box
-
-ELSEWHERE = "elsewhere"
-_NAME_KEYS = ("name", "zone", "label", "title", "id")
 
 
 class Zone(Settings):
@@ -32,11 +25,11 @@ class Zone(Settings):
 class Zones(Settings):
     kind: Literal["zones"] = "zones"
     zones: tuple[Zone, ...]
-    """From the smallest to the largest."""
+    """From the smallest to the largest. None at all if an export only named them."""
 
     @cached_property
     def shapes(self) -> NDArray:
-        shapes = shapely.from_wkt([zone.outline for zone in self.zones])
+        shapes = shapely.from_wkt(np.array([zone.outline for zone in self.zones], dtype=object))
         shapely.prepare(shapes)
         return shapes
 
@@ -63,11 +56,11 @@ class Zones(Settings):
 
     @property
     def scale(self) -> float:
-        return float(np.sqrt(np.median(shapely.area(self.shapes))))
+        return float(np.sqrt(np.median(shapely.area(self.shapes)))) if self.zones else 0.0
 
     @property
     def bounds(self) -> Box:
-        return tuple(shapely.total_bounds(self.shapes).tolist())
+        return tuple(shapely.total_bounds(self.shapes).tolist()) if self.zones else (0, 0, 0, 0)
 
     def check_suits(self, extent: Box, noise: float) -> None:
         if not shapely.intersects(self.shapes, shapely.box(*extent).buffer(1e-6)).any():
@@ -75,39 +68,3 @@ class Zones(Settings):
                 "No zone meets the tracks. Give the zones in the tracks' coordinates: "
                 "metres, or longitude and then latitude."
             )
-
-
-def read_zones(path: Path, crs: str | None) -> Zones:
-    check_file(path)
-    parts: dict[tuple[str, str | None], list[shapely.Geometry]] = {}
-    try:
-        document = json.loads(path.read_bytes())
-        for number, feature in enumerate(document.get("features", [document]), start=1):
-            if (geometry := feature.get("geometry", feature)) is None:
-                continue
-            shape = shapely.from_geojson(json.dumps(geometry))
-            if shape.area > 0 or "Polygon" in shape.geom_type:  # not a map's markers and lines
-                parts.setdefault(_name_and_floor(feature, number), []).append(shape)
-    except (ValueError, TypeError, AttributeError, ShapelyError) as error:
-        raise WayfoldError(f"{path} is not GeoJSON: {error}. Export the zones again.") from None
-    if not parts:
-        raise WayfoldError(f"{path} has no polygons. Draw each zone as one.")
-    zones = []
-    for (name, floor), shapes in parts.items():
-        shapes = shapely.transform(shapes, lambda at: np.column_stack(project(crs, *at.T)))
-        if not np.isfinite(shapely.get_coordinates(shapes)).all():
-            raise WayfoldError(f"In {path}, {name} is far from the tracks. Put longitude first.")
-        shape = shapely.union_all(shapely.make_valid(shapes))
-        if name == ELSEWHERE or shape.area == 0:
-            raise WayfoldError(f"In {path}, the zone {name} needs an area and a name of its own.")
-        zones.append((round(shape.area, 6), Zone(name=name, floor=floor, outline=shape.wkt)))
-    return Zones(zones=tuple(zone for _, zone in sorted(zones, key=lambda pair: pair[0])))
-
-
-def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | None]:
-    given = {"id": feature.get("id"), **(feature.get("properties") or {})}
-    properties = {
-        key.lower(): str(value) for key, value in given.items() if value not in (None, "")
-    }
-    name = next((properties[key] for key in _NAME_KEYS if key in properties), f"zone {number}")
-    return name, properties.get("floor")

@@ -67,8 +67,21 @@ def expected_coefficients(totals: NDArray, prior: Prior) -> NDArray:
     return _coefficients(mean, np.linalg.cholesky(np.linalg.inv(scatter * widening[:, None, None])))
 
 
+def gaussians(coefficients: NDArray) -> tuple[NDArray, NDArray]:
+    """(..., P, K) coefficients back to (..., K, D) means and (..., K, D, D) covariances."""
+    by_state, size = coefficients.mT, _n_features(coefficients.shape[-2])
+    precision = np.zeros((*by_state.shape[:-1], size, size))
+    precision[..., *np.triu_indices(size)] = -by_state[..., 1 + size :]
+    covariance = np.linalg.inv(precision + precision.mT)
+    return (covariance @ by_state[..., 1 : 1 + size, None])[..., 0], covariance
+
+
+def _n_features(n_statistics: int) -> int:
+    return (round(np.sqrt(8 * n_statistics + 1)) - 3) // 2
+
+
 def _posterior(totals: NDArray, prior: Prior) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    size = (round(np.sqrt(8 * totals.shape[1] + 1)) - 3) // 2
+    size = _n_features(totals.shape[1])
     count, first = totals[:, 0], totals[:, 1 : 1 + size]
     second = np.empty((len(totals), size, size))
     rows, columns = np.triu_indices(size)

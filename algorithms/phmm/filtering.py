@@ -58,7 +58,7 @@ def observe(
         tracker.belief[:, 0] = 1.0
     elif cell != UNKNOWN:
         _weigh_by_move(model, tracker, cell)
-    _shift(tracker.recent, cell)
+    shift(tracker.recent, cell)
     extend_history(model, tracker.history, tracker.recent)
     prior, score = tracker.scratch[0], tracker.scratch[1]
     evidence = -np.inf
@@ -129,10 +129,10 @@ def forecast(model: Posterior, tracker: Tracker, uniforms: NDArray, out: NDArray
             uniform = uniforms[horizon, particle, 1]
             first, n_options = options_of(model, recent[0])
             if uniform < left:
-                _shift(recent, pick(model.popularity, uniform / left))
+                shift(recent, pick(model.popularity, uniform / left))
             else:
                 option = pick(tracker.chances[:n_options], uniform - left)
-                _shift(recent, model.option_outcome[first + option])
+                shift(recent, model.option_outcome[first + option])
 
     for horizon in range(len(out)):
         left = max(1 - out[horizon].sum(), NEGLIGIBLE)
@@ -148,7 +148,7 @@ def _add(model: Posterior, cell: int, chances: NDArray, weight: float, out: NDAr
 
 
 @inlined
-def _shift(recent: NDArray, cell: int) -> None:
+def shift(recent: NDArray, cell: int) -> None:
     for index in range(len(recent) - 1, 0, -1):
         recent[index] = recent[index - 1]
     recent[0] = cell

@@ -21,7 +21,7 @@ def extend_history(model: Posterior, history: NDArray, recent: NDArray) -> None:
         history[length] = ABSENT
         if history[length - 1] != ABSENT and recent[length - 1] >= 0:
             key = history[length - 1] * width + recent[length - 1]
-            at = _bisect(model.history_keys, key, 0, len(model.history_keys))
+            at = bisect(model.history_keys, key, 0, len(model.history_keys))
             if at < len(model.history_keys) and model.history_keys[at] == key:
                 history[length] = at
 
@@ -123,7 +123,7 @@ def _row(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[int, 
     """The span of a history's entries with this key, and their total count."""
     if history == ABSENT:
         return 0, 0, 0
-    begin = end = _bisect(table[:, KEY], key, starts[history], starts[history + 1])
+    begin = end = bisect(table[:, KEY], key, starts[history], starts[history + 1])
     total = 0
     while end < starts[history + 1] and table[end, KEY] == key:
         total += table[end, COUNT]
@@ -132,7 +132,7 @@ def _row(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[int, 
 
 
 @inlined
-def _bisect(keys: NDArray, key: int, low: int, high: int) -> int:
+def bisect(keys: NDArray, key: int, low: int, high: int) -> int:
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if keys[middle] < key else (low, middle)

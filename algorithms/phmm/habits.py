@@ -1,0 +1,196 @@
+"""Habits: a second hidden state that rarely changes, and so remembers where a track has been.
+
+The PHMM looks a few cells back, which serves the next cell and not the next minutes. Each habit
+has its own chances for the *events* that can follow an *arrival*. An arrival is a cell with the
+one before it, and an event adds the doubling that the dwell falls in and the next cell. Several
+independent fits are kept, since each divides the tracks in its own way.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..compiled import inlined, kernel
+from .dwell import DWELL
+from .predictive import ABSENT, bisect
+from .sequences import UNSEEN, Sequences
+
+FITS, HABITS, PASSES = 8, 12, 25
+PRIOR_VISITS = 1.0  # that draw a habit's chances toward everyone's
+MOST_VISITS = 100_000
+LONGEST_STRETCH = 200  # visits that are left out and put back together
+DOUBLINGS = 64
+ARRIVAL, DOUBLING, CELL = range(3)  # of a follower's latest visit
+
+
+class Habits(NamedTuple):
+    """R fits of G habits, over A arrivals and E events. `width` is the cells and leaving."""
+
+    arrival_keys: NDArray[np.int64]  # (A,) ascending: cell * width + the cell before
+    event_keys: NDArray[np.int64]  # (E,) ascending: (arrival * width + next) * DOUBLINGS + doubling
+    event_starts: NDArray[np.int64]  # (A + 1,)
+    log_dwell: NDArray[np.float64]  # (E, 2) mean and standard deviation
+    shared: NDArray[np.float64]  # (E,) p(event | arrival)
+    chances: NDArray[np.float32]  # (R, E, G) p(event | arrival, habit)
+    switching: NDArray[np.float64]  # (R,) the chance that a visit draws its habit afresh
+
+
+class Follower(NamedTuple):
+    """What is known of one track's habit."""
+
+    belief: NDArray[np.float64]  # (R, G) as the latest visit began
+    latest: NDArray[np.int64]  # (3,)
+
+
+def no_habits() -> Habits:
+    keys, starts = np.zeros(0, np.int64), np.zeros(1, np.int64)
+    chances = np.zeros((0, 0, HABITS), np.float32)
+    return Habits(keys, keys, starts, np.zeros((0, 2)), np.zeros(0), chances, np.zeros(0))
+
+
+def doublings(log_dwell: NDArray) -> NDArray[np.int64]:
+    return (np.round(log_dwell / np.log(2)) + DOUBLINGS // 2).clip(0, DOUBLINGS - 1).astype(int)
+
+
+def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Generator) -> Habits:
+    """Learn them from unscaled features, if one is the dwell."""
+    if DWELL not in features:
+        return no_habits()
+    sample, width = sequences.sample(MOST_VISITS, rng), sequences.n_cells + 1
+    seen = sample.outcomes != UNSEEN
+    before = np.where(sample.steps > 0, np.roll(sample.cells, 1), sample.n_cells)[seen]
+    log_dwell = sample.features[seen, features.index(DWELL)]
+    keys = sample.cells[seen].astype(np.int64) * width + before
+    arrival_keys, arrivals = np.unique(keys, return_inverse=True)
+    keys = (arrivals * width + sample.outcomes[seen]) * DOUBLINGS + doublings(log_dwell)
+    event_keys, events, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    arrival_of = event_keys // (width * DOUBLINGS)
+    shared = counts / np.bincount(arrivals)[arrival_of]
+    mean = np.bincount(events, log_dwell) / counts
+    deviation = np.sqrt(np.bincount(events, (log_dwell - mean[events]) ** 2) / counts)
+
+    edges = np.append(np.flatnonzero(sample.steps[seen] % LONGEST_STRETCH == 0), len(events))
+    fits = []
+    for _ in range(FITS):
+        shares = np.eye(HABITS)[rng.integers(HABITS, size=len(edges) - 1).repeat(np.diff(edges))]
+        fits.append(_fit(events, arrival_of, shared, edges, shares))
+    return Habits(
+        arrival_keys,
+        event_keys,
+        np.searchsorted(arrival_of, np.arange(len(arrival_keys) + 1)),
+        np.column_stack([mean, deviation]),
+        shared,
+        np.array([chances for chances, _ in fits], np.float32),
+        np.array([switching for _, switching in fits]),
+    )
+
+
+def new_follower(habits: Habits) -> Follower:
+    return Follower(np.zeros_like(habits.chances.sum(axis=1), float), np.zeros(3, np.int64))
+
+
+@kernel
+def follow(
+    habits: Habits, follower: Follower, width: int, first: bool, cell: int, doubling: int
+) -> None:
+    """Take in one visit. The cell that it entered completes the event before it."""
+    event = ABSENT if first else find_event(habits, follower, width, cell)
+    for fit in range(len(follower.belief)):
+        belief, total = follower.belief[fit], 0.0
+        for habit in range(len(belief)):
+            if first:
+                belief[habit] = 1.0
+            elif event != ABSENT:
+                belief[habit] *= habits.chances[fit, event, habit]
+            total += belief[habit]
+        for habit in range(len(belief)):
+            belief[habit] *= (1 - habits.switching[fit]) / total
+            belief[habit] += habits.switching[fit] / len(belief)
+    before = width - 1 if first else follower.latest[CELL]
+    follower.latest[ARRIVAL] = find_arrival(habits, width, cell, before)
+    follower.latest[DOUBLING], follower.latest[CELL] = doubling, cell
+
+
+@inlined
+def find_arrival(habits: Habits, width: int, cell: int, before: int) -> int:
+    return ABSENT if min(cell, before) < 0 else _find(habits.arrival_keys, cell * width + before)
+
+
+@inlined
+def find_event(habits: Habits, follower: Follower, width: int, outcome: int) -> int:
+    """That of the latest visit, if it ends so."""
+    arrival, doubling = follower.latest[ARRIVAL], follower.latest[DOUBLING]
+    if min(arrival, outcome) < 0:
+        return ABSENT
+    return _find(habits.event_keys, (arrival * width + outcome) * DOUBLINGS + doubling)
+
+
+@inlined
+def _find(keys: NDArray, key: int) -> int:
+    at = bisect(keys, key, 0, len(keys))
+    return at if at < len(keys) and keys[at] == key else ABSENT
+
+
+@kernel
+def _fit(
+    events: NDArray, arrival_of: NDArray, shared: NDArray, edges: NDArray, shares: NDArray
+) -> tuple[NDArray, float]:
+    """Forward-backward on each stretch, under the counts of all the others (CVB0).
+
+    `shares` is (N, G): each visit's habits, from which the passes start.
+    """
+    n_habits, switching = shares.shape[1], 0.02
+    counts, totals = np.zeros((len(shared), n_habits)), np.zeros((arrival_of[-1] + 1, n_habits))
+    fits, later = np.empty((LONGEST_STRETCH, n_habits)), np.empty(n_habits)
+    _count(events, arrival_of, shares, 1.0, counts, totals)
+    for _ in range(PASSES):
+        switches = 0.1
+        for stretch in range(len(edges) - 1):
+            own = slice(edges[stretch], edges[stretch + 1])
+            seen, share = events[own], shares[own]
+            _count(seen, arrival_of, share, -1.0, counts, totals)
+            for at, event in enumerate(seen):
+                evidence = 0.0
+                for habit in range(n_habits):
+                    fits[at, habit] = max(counts[event, habit], 0) + PRIOR_VISITS * shared[event]
+                    fits[at, habit] /= totals[arrival_of[event], habit] + PRIOR_VISITS
+                    held = share[at - 1, habit] if at else 1 / n_habits
+                    share[at, habit] = (held + switching * (1 / n_habits - held)) * fits[at, habit]
+                    evidence += share[at, habit]
+                for habit in range(n_habits):
+                    share[at, habit] /= evidence
+                    fits[at, habit] /= evidence
+            later[:] = 1.0
+            for at in range(len(seen) - 1, -1, -1):
+                afresh = 0.0
+                for habit in range(n_habits):
+                    share[at, habit] *= later[habit]
+                    later[habit] *= fits[at, habit]
+                    afresh += switching * later[habit] / n_habits
+                for habit in range(n_habits):
+                    later[habit] = (1 - switching) * later[habit] + afresh
+                switches += afresh if at else 0.0
+            _count(seen, arrival_of, share, 1.0, counts, totals)
+        switching = switches / (len(events) + 1)
+    for event in range(len(shared)):
+        for habit in range(n_habits):
+            counts[event, habit] = max(counts[event, habit], 0) + PRIOR_VISITS * shared[event]
+            counts[event, habit] /= totals[arrival_of[event], habit] + PRIOR_VISITS
+    return counts, switching
+
+
+@inlined
+def _count(
+    events: NDArray,
+    arrival_of: NDArray,
+    shares: NDArray,
+    sign: float,
+    counts: NDArray,
+    totals: NDArray,
+) -> None:
+    for at in range(len(events)):
+        for habit in range(shares.shape[1]):
+            counts[events[at], habit] += sign * shares[at, habit]
+            totals[arrival_of[events[at]], habit] += sign * shares[at, habit]

@@ -1,0 +1,149 @@
+"""`wayfold diff`: what changed between two periods' visits. It needs no fit and no Ray."""
+
+from os import PathLike
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from ..algorithms.changes import DWELL, FEWEST_IN_A_PERIOD, Changes, find_changes, measures_of
+from ..algorithms.phmm import dwell
+from ..algorithms.phmm.sequences import Sequences
+from ..errors import WayfoldError
+from ..progress import log
+from ..reports.changes import change_in_words, changes_report
+from ..settings import Config
+from ..storage.plan_images import read_backdrop
+from ..storage.run_folder import FinishedRun, new_run
+from ..storage.tables import write_table
+from ..storage.visit_files import read_each_visits
+from ..tracks.settings import MIN_TRACKS, DrawingSettings
+from ..tracks.sources import Source, describe
+from ..tracks.visits import Visits
+from .track_input import DrawingOptions, as_arguments, recorded, tell_end
+
+CHANGES = "changes.parquet"
+MEASURES = ("reach", "dwell", "flow")
+MOST_TOLD = 8
+
+
+class DiffSettings(DrawingSettings):
+    inputs: tuple[str, ...] = ()
+    """The visits files of the earlier and of the later period."""
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    """That all the intervals hold at once."""
+    min_tracks: int = Field(MIN_TRACKS, ge=1)
+    """Cells and flows that fewer tracks use are not compared."""
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+def diff(
+    before: Source | None = None,
+    after: Source | None = None,
+    *,
+    out: str | PathLike[str],
+    confidence: float | None = None,
+    min_tracks: int | None = None,
+    seed: int | None = None,
+    config: Config = None,
+    overwrite: bool = False,
+    **options: Unpack[DrawingOptions],
+) -> FinishedRun:
+    """Compare two periods in each cell's reach, dwell and flows, and write the run folder `out`.
+
+    `run["changes"]` lists those beyond ordinary variation, the surest first.
+    """
+    sources = [source for source in (before, after) if source is not None]
+    given = {"confidence": confidence, "min_tracks": min_tracks, "seed": seed}
+    settings = DiffSettings.resolve(
+        config, given | as_arguments(options) | {"inputs": recorded(sources)}
+    )
+    if len(sources := sources or list(settings.inputs)) != 2:
+        raise WayfoldError("Name two visits files: that of the earlier period, then the later.")
+    with new_run(out, "diff", settings, overwrite=overwrite) as run:
+        periods = read_each_visits(sources)
+        sizes = [len(period.lengths) for period in periods]
+        if min(sizes) < FEWEST_IN_A_PERIOD:
+            raise WayfoldError(
+                f"A period needs {FEWEST_IN_A_PERIOD} tracks, and "
+                f"{describe(sources[np.argmin(sizes)])} has {min(sizes)}. "
+                "If they are reused tags, summarise them with --split-idle."
+            )
+        whole = Visits.joined(periods)
+        names, cells = whole.numbered_cells()
+        backdrop = read_backdrop(settings, whole.recipe, names.to_pylist())
+        log_dwell, warnings = _comparable_dwell(periods, whole)
+        sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), whole.lengths, len(names))
+        measures = measures_of(sequences, log_dwell, settings.min_tracks)
+        is_after, rng = np.arange(sum(sizes)) >= sizes[0], np.random.default_rng(settings.seed)
+        table = _tabulate(find_changes(measures, is_after, settings.confidence, rng), names)
+        if not len(table):
+            raise WayfoldError(
+                f"No cell is used by {settings.min_tracks} tracks, so nothing can be compared. "
+                "Use larger cells, or longer periods."
+            )
+        write_table(run.path / CHANGES, table)
+        figures = _figures(table, sizes, settings) | {"warnings": warnings}
+        run.log({name: figures[name] for name in ("compared", "changed")})
+        finished = run.finish(figures, changes_report(figures, table, whole.recipe, backdrop))
+    _tell(finished)
+    return finished
+
+
+def _comparable_dwell(periods: list[Visits], whole: Visits) -> tuple[np.ndarray | None, list[str]]:
+    """Also the ways in which the periods' making, and not their people, could differ."""
+    (early, late), warnings = (period.recipe for period in periods), []
+    if early and late and early.trips != late.trips:
+        warnings.append(
+            "The periods were cut into trips by different rules, which can pass for a change. "
+            "Summarise one with --grid and the other's name."
+        )
+    if early and late and early.features != late.features:
+        return None, [*warnings, "The periods round dwell differently, so it is not compared."]
+    if dwell.DWELL not in whole.features:
+        return None, [*warnings, f"The visits have no {dwell.DWELL}, so dwell is not compared."]
+    return whole.table[dwell.DWELL].to_numpy(), warnings
+
+
+def _tabulate(found: Changes, names: pa.Array) -> pa.Table:
+    """The surest first. Dwell is in seconds, and its change a share of the dwell before."""
+    change, is_dwell = found.after - found.before, found.kind == DWELL
+    levels = {"before": found.before, "after": found.after}
+    changes = {"change": change, "low": change - found.margin, "high": change + found.margin}
+    is_cell = (found.outcome >= 0) & (found.outcome < len(names))
+    columns = {
+        "measure": pa.array(MEASURES).take(found.kind),
+        "cell": names.take(found.cell),
+        "next_cell": names.take(pa.array(found.outcome, mask=~is_cell)),
+        **{name: np.where(is_dwell, np.exp(it), it) for name, it in levels.items()},
+        **{
+            name: np.where(is_dwell, np.expm1(it.clip(max=50)), it.clip(-1, 1))
+            for name, it in changes.items()
+        },
+        "changed": found.changed,
+        "tracks": found.tracks,
+    }
+    return pa.table(columns).take(np.argsort(-np.abs(change) / found.margin, kind="stable"))
+
+
+def _figures(table: pa.Table, sizes: list[int], settings: DiffSettings) -> dict[str, Any]:
+    changes = table.filter(table["changed"]).drop_columns("changed").to_pylist()
+    others = "The rest are" if changes else "All are"
+    return {
+        "changed": bool(changes),
+        "verdict": f"{len(changes):,} of {len(table):,} measures changed. "
+        f"{others} within ordinary variation.",
+        "compared": len(table),
+        "confidence": settings.confidence,
+        "tracks": dict(zip(("before", "after"), sizes, strict=True)),
+        "min_tracks": settings.min_tracks,
+        "changes": changes,
+    }
+
+
+def _tell(run: FinishedRun) -> None:
+    log.info(run["verdict"])
+    for change in run["changes"][:MOST_TOLD]:
+        log.info("  {what}: {before} to {after}".format_map(change_in_words(change)))
+    tell_end(run)

@@ -1,0 +1,73 @@
+"""Leaving out some tags, and the fixes outside a period."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from ..errors import WayfoldError
+from ..progress import log
+from .database import Connection, literal
+from .settings import ReadSettings
+
+
+class Selection(NamedTuple):
+    """SQL that is true of the rows to leave out."""
+
+    excluded: str
+    outside_period: str
+
+    @classmethod
+    def of(cls, database: Connection, settings: ReadSettings) -> Self:
+        """Also sets the database's clock to the time zone."""
+        if settings.time_zone:
+            _set_clock(database, settings.time_zone)
+        since, before = (_milliseconds(database, settings, name) for name in ("since", "before"))
+        if since is not None and before is not None and since >= before:
+            raise WayfoldError(
+                f"No time is both since {settings.since} and before {settings.before}. "
+                "For one whole day, give --before the day after."
+            )
+        names = [literal(name.strip().lower()) for name in settings.exclude]
+        tags = [f"lower(track) IN ({', '.join(names)})"] if names else []
+        tags += [f"lower(track) GLOB {name}" for name in names if set(name) & set("*?[")]
+        limits = ("<", since), (">=", before)
+        times = [f"time {side} {limit}" for side, limit in limits if limit is not None]
+        return cls(*(" OR ".join(tests) or "false" for tests in (tags, times)))
+
+
+def tell_unmatched(names: Sequence[str], excluded: Collection[str]) -> None:
+    tags = [tag.lower() for tag in excluded]
+    for name in names:
+        pattern = name.strip().lower()
+        if pattern not in tags and not any(fnmatchcase(tag, pattern) for tag in tags):
+            log.warning(f"--exclude {name} matches no id. Give each its own --exclude.")
+
+
+def _set_clock(database: Connection, zone: str) -> None:
+    known = [name for (name,) in database.sql("SELECT name FROM pg_timezone_names()").fetchall()]
+    # Abbreviations are left out: EST has no summer time, and BST is Bangladesh.
+    names = {name.lower(): name for name in known if "/" in name or name in ("UTC", "GMT")}
+    if (typed := zone.strip().lower().replace(" ", "_")) not in names:
+        near = [it for it in names if it.endswith(f"/{typed}")] or get_close_matches(typed, names)
+        example = names[near[0]] if near else "Europe/Helsinki or UTC"
+        raise WayfoldError(f"--time-zone cannot be {zone}. Give a name such as {example}.")
+    database.execute(f"SET TimeZone = {literal(names[typed])}")
+
+
+def _milliseconds(database: Connection, settings: ReadSettings, flag: str) -> int | None:
+    if (text := getattr(settings, flag)) is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise WayfoldError(
+            f"--{flag} cannot be {text}. Give a day or a time, such as 2024-03-04 or "
+            "2024-03-04T08:00."
+        ) from None
+    if not (moment.tzinfo or settings.time_zone):
+        raise WayfoldError(
+            f"--{flag} {text} is on no stated clock. Add --time-zone, such as Europe/Helsinki."
+        )
+    return database.sql(f"SELECT epoch_ms('{moment.isoformat()}'::TIMESTAMPTZ)").fetchall()[0][0]

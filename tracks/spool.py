@@ -1,0 +1,172 @@
+"""Sorting more fixes than fit in memory, in time that follows their number.
+
+Fixes are sorted a *run* at a time, and written to one scratch file in small *blocks*. Read in the
+order of their first keys, the blocks give every fix below the next block's first key.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from .database import spilling
+
+RUN = 3_000_000  # rows
+BLOCK = 16_384
+AT_ONCE = 64  # blocks
+
+SCHEMA = pa.schema(
+    [
+        ("track", pa.int32()),
+        ("time", pa.int64()),  # milliseconds
+        ("east", pa.float64()),
+        ("north", pa.float64()),
+        ("floor", pa.int32()),
+    ]
+)
+TRACK, TIME, EAST, NORTH, FLOOR = range(5)
+Columns = list[NDArray]
+
+
+class Labels:
+    """Numbers for text, in order of arrival. The final ones are in the text's own order."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._number_of: dict[str, int] = {}
+
+    def number(self, labels: pa.Array) -> NDArray[np.int32]:
+        encoded = labels.dictionary_encode()
+        distinct = encoded.dictionary.to_pylist()
+        for name in distinct:
+            if self._number_of.setdefault(name, len(self.names)) == len(self.names):
+                self.names.append(name)
+        numbers = np.array([self._number_of[name] for name in distinct], dtype=np.int32)
+        return numbers[encoded.indices.to_numpy()]
+
+    def ranks(self, numbers: NDArray | None = None) -> NDArray[np.int32]:
+        """Each label's place in order, among all or among those with these numbers."""
+        names = self.names if numbers is None else [self.names[number] for number in numbers]
+        return np.argsort(pc.sort_indices(pa.array(names, pa.string()))).astype(np.int32)
+
+
+class Spool:
+    """Add fixes within a `with` block, and read them after it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.tracks, self.floors = path, Labels(), Labels()
+        self._pending: list[Columns] = []
+        self._firsts: list[NDArray] = []  # each block's first track and time
+        self._lasts: list[NDArray] = []
+        self._spans = np.zeros((3, 0), dtype=np.int64)
+
+    def __enter__(self) -> Self:
+        self._writer = pq.ParquetWriter(
+            self.path, SCHEMA, use_dictionary=["track", "floor"], write_statistics=False
+        )
+        return self
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        with spilling(), self._writer:
+            if not failure and self._pending:
+                self._write_run()
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        """With the columns of `SCHEMA`, but text for the track and the floor."""
+        values = [rows[name].to_numpy() for name in SCHEMA.names[TIME:FLOOR]]
+        tracks, floors = self.tracks.number(rows["track"]), self.floors.number(rows["floor"])
+        self._pending.append([tracks, *values, floors])
+        if sum(len(part[TIME]) for part in self._pending) >= RUN:
+            self._write_run()
+
+    def spans(self) -> NDArray[np.int64]:
+        """(3, tracks): each one's number of fixes, and its first and last time."""
+        return self._spans[:, np.argsort(self.tracks.ranks())]
+
+    def read(
+        self, *, wanted: NDArray[np.bool_] | None = None, start: tuple[int, int] | None = None
+    ) -> Iterator[Columns]:
+        """The fixes in order of every column, with the final numbers of tracks and floors.
+
+        Only those of the `wanted` tracks, or those of one track from a time on.
+        """
+        track_of, floor_of = self.tracks.ranks(), self.floors.ranks()
+        (first, first_time), (last, last_time) = np.hstack(self._firsts), np.hstack(self._lasts)
+        first, last = track_of[first], track_of[last]
+        blocks = np.lexsort((first_time, first))
+        if start:
+            wanted = np.arange(len(track_of)) == start[0]
+            blocks = blocks[((last != start[0]) | (last_time >= start[1]))[blocks]]
+        if wanted is not None:
+            so_far = np.append(0, np.cumsum(wanted))
+            blocks = blocks[(so_far[last + 1] > so_far[first])[blocks]]
+
+        held: list[Columns] = []
+        done = 0
+        with pq.ParquetFile(self.path) as file:
+            while done < len(blocks):
+                # At least as much as is held, or the held rows would be sorted again and again.
+                count = max(2 if start else AT_ONCE, sum(len(it[TIME]) for it in held) // BLOCK)
+                table = file.read_row_groups(blocks[done : done + count], use_threads=False)
+                rows, done = [column.to_numpy() for column in table.columns], done + count
+                rows[TRACK], rows[FLOOR] = track_of[rows[TRACK]], floor_of[rows[FLOOR]]
+                if wanted is not None:
+                    keep = wanted[rows[TRACK]] & (rows[TIME] >= start[1] if start else True)
+                    rows = [column[keep] for column in rows]
+                rows = _in_order(_joined([*held, rows]))
+                whole = len(rows[TIME])
+                if done < len(blocks):
+                    low, high = np.searchsorted(rows[TRACK], first[blocks[done]] + np.arange(2))
+                    whole = low + np.searchsorted(rows[TIME][low:high], first_time[blocks[done]])
+                held = [[column[whole:] for column in rows]]
+                if whole:
+                    yield [column[:whole] for column in rows]
+
+    def _write_run(self) -> None:
+        rows = _joined(self._pending)
+        present = np.flatnonzero(np.bincount(rows[TRACK]))
+        rank = np.zeros(len(self.tracks.names), dtype=np.int32)
+        rank[present] = self.tracks.ranks(present)
+        order = np.lexsort((rows[TIME], rank[rows[TRACK]]))
+        rows = [column[order] for column in rows]
+        with spilling():
+            self._writer.write_table(pa.table(rows, schema=SCHEMA), row_group_size=BLOCK)
+        tracks, times, firsts = rows[TRACK], rows[TIME], np.arange(0, len(order), BLOCK)
+        for keys, at in (
+            (self._firsts, firsts),
+            (self._lasts, np.append(firsts[1:], len(order)) - 1),
+        ):
+            keys.append(np.array([tracks[at], times[at]]))
+        self._note_spans(tracks, times)
+
+    def _note_spans(self, tracks: NDArray, times: NDArray) -> None:
+        starts = np.flatnonzero(np.diff(tracks, prepend=-1))
+        ends, here = np.append(starts[1:], len(tracks)), tracks[starts]
+        new = len(self.tracks.names) - self._spans.shape[1]
+        nothing = np.array([[0], [np.iinfo(np.int64).max], [np.iinfo(np.int64).min]])
+        sizes, began, ended = self._spans = np.hstack([self._spans, nothing.repeat(new, axis=1)])
+        sizes[here] += ends - starts
+        began[here] = np.minimum(began[here], times[starts])
+        ended[here] = np.maximum(ended[here], times[ends - 1])
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    """Empties `parts`, so that the rows are not held twice."""
+    joined = list(map(np.concatenate, zip(*parts, strict=True)))
+    parts.clear()
+    return joined
+
+
+def _in_order(rows: Columns) -> Columns:
+    order = np.lexsort((rows[TIME], rows[TRACK]))
+    # Fixes of one time are few, and go by their position, so that their files' order cannot show.
+    same = (np.diff(rows[TRACK][order]) == 0) & (np.diff(rows[TIME][order]) == 0)
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        order[tied] = order[tied][np.lexsort([column[order[tied]] for column in rows[::-1]])]
+    return [column[order] for column in rows]

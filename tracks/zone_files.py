@@ -1,0 +1,120 @@
+"""Zones as analysts draw or type them: GeoJSON polygons, or a table of rectangles."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.errors import ShapelyError
+
+from ..errors import WayfoldError
+from .columns import plain_name, unit_in
+from .database import reading, sample_of, scratch_database
+from .delimited import check_file, open_table
+from .numbers import number_sql
+from .projection import project
+from .sources import ELSEWHERE, label_sql, metres_in
+from .zones import Zone, Zones
+
+MOST_ZONES = 10_000
+Part = tuple[str, str | None, shapely.Geometry]
+"""A name, a floor and a shape."""
+
+_TABLES = (".csv", ".tsv", ".txt", ".parquet")
+_NAME_KEYS = ("name", "zone", "label", "title", "id")
+_FLOOR_KEYS = ("floor", "storey", "level")
+_X, _Y = "(x|lon|lng|longitude)", "(y|lat|latitude)"
+# Two opposite corners, or one and a size.
+_CORNERS = (
+    (f"{_X}min|min{_X}", f"{_Y}min|min{_Y}", f"{_X}max|max{_X}", f"{_Y}max|max{_Y}"),
+    ("west|left", "south|bottom", "east|right", "north|top"),
+    (f"{_X}0", f"{_Y}0", f"{_X}1", f"{_Y}1"),
+    (f"{_X}1", f"{_Y}1", f"{_X}2", f"{_Y}2"),
+    ("x", "y", "width|w", "height|depth|h"),
+)
+
+
+def read_zones(path: Path, crs: str | None) -> Zones:
+    check_file(path)
+    parts: dict[tuple[str, str | None], list[shapely.Geometry]] = {}
+    for name, floor, shape in (_rectangles if path.suffix.lower() in _TABLES else _polygons)(path):
+        parts.setdefault((name, floor), []).append(shape)
+        if len(parts) > MOST_ZONES:
+            raise WayfoldError(f"{path} has over {MOST_ZONES:,} zones. Merge some, or use --cell.")
+    if not parts:
+        raise WayfoldError(f"{path} has no polygons. Draw each zone as one.")
+    zones = []
+    for (name, floor), shapes in parts.items():
+        shapes = shapely.transform(shapes, lambda at: np.column_stack(project(crs, *at.T)))
+        if not np.isfinite(shapely.get_coordinates(shapes)).all():
+            raise WayfoldError(f"In {path}, {name} is far from the tracks. Put longitude first.")
+        shape = shapely.union_all(shapely.make_valid(shapes))
+        if name == ELSEWHERE or shape.area == 0:
+            raise WayfoldError(f"In {path}, the zone {name} needs an area and a name of its own.")
+        zones.append((round(shape.area, 6), Zone(name=name, floor=floor, outline=shape.wkt)))
+    return Zones(zones=tuple(zone for _, zone in sorted(zones, key=lambda pair: pair[0])))
+
+
+def _polygons(path: Path) -> Iterator[Part]:
+    try:
+        document = json.loads(path.read_bytes())
+        for number, feature in enumerate(document.get("features", [document]), start=1):
+            if (geometry := feature.get("geometry", feature)) is None:
+                continue
+            shape = shapely.from_geojson(json.dumps(geometry))
+            if shape.area > 0 or "Polygon" in shape.geom_type:  # not a map's markers and lines
+                yield *_name_and_floor(feature, number), shape
+    except (ValueError, TypeError, AttributeError, ShapelyError) as error:
+        raise WayfoldError(f"{path} is not GeoJSON: {error}. Export the zones again.") from None
+
+
+def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | None]:
+    given = {"id": feature.get("id"), **(feature.get("properties") or {})}
+    properties = {
+        key.lower(): str(value) for key, value in given.items() if value not in (None, "")
+    }
+    name = next((properties[key] for key in _NAME_KEYS if key in properties), f"zone {number}")
+    return name, properties.get("floor")
+
+
+def _rectangles(path: Path) -> Iterator[Part]:
+    with scratch_database() as database, reading(path):
+        rows = open_table(database, path, lambda row: bool(_corners(row)))
+        named = _first(rows.columns, ["(zone|area)name", *_NAME_KEYS, "zoneid|area|room"])
+        if not (corners := _corners(rows.columns)) or not named:
+            raise WayfoldError(
+                f"{path} is no table of zones, which has the columns name, x_min, y_min, x_max "
+                f"and y_max. Its columns are: {', '.join(rows.columns)[:500]}."
+            )
+        sample, floor = sample_of(database, rows), _first(rows.columns, _FLOOR_KEYS)
+        chosen = [label_sql(rows, named), label_sql(rows, floor) if floor else "NULL"]
+        chosen += [number_sql(sample, column, str(path)) for column in corners]
+        found = rows.project(", ".join(chosen)).limit(10 * MOST_ZONES + 1).fetchall()
+    if len(found) > 10 * MOST_ZONES:
+        raise WayfoldError(f"{path} has over {10 * MOST_ZONES:,} rectangles. Use --cell.")
+    units = [1 if unit_in(it) == "deg" else metres_in(it, None, str(path)) for it in corners]
+    for number, (name, level, *values) in enumerate(found, start=1):
+        one, other = np.reshape(np.array(values, dtype=float) * units, (2, 2))
+        if not name or not np.isfinite([one, other]).all():
+            raise WayfoldError(
+                f"In {path}, zone {number} ({name or 'no name'}) lacks a name or one of "
+                f"{', '.join(corners)}. Fill it in, or delete the row."
+            )
+        other += one * (plain_name(corners[0]) == "x")
+        yield name, level, shapely.box(*np.minimum(one, other), *np.maximum(one, other))
+
+
+def _corners(names: Sequence[str]) -> list[str]:
+    for patterns in _CORNERS:
+        found = [name for pattern in patterns if (name := _first(names, [pattern]))]
+        if len(found) == len(patterns):
+            return found
+    return []
+
+
+def _first(names: Sequence[str], patterns: Sequence[str]) -> str | None:
+    found = (name for it in patterns for name in names if re.fullmatch(it, plain_name(name)))
+    return next(found, None)
