@@ -65,9 +65,10 @@ class Columns:
         return _split(self.time)[0].startswith("frame")
 
 
-def plain_name(name: str) -> str:
-    """Its letters and digits in lower case, without a unit."""
-    return _split(name)[0]
+def split_length(name: str) -> tuple[str, str | None]:
+    """A length's plain name and its unit. In `x_min`, min is no unit."""
+    plain, unit = _split(name)
+    return (plain + unit, None) if unit in SECONDS and unit else (plain, unit)
 
 
 def unit_in(name: str) -> str | None:

@@ -132,7 +132,7 @@ class Measuring:
             starts, seconds = stays(fixes, begins, cleaning.interval)
             parked = (seconds >= rule.idle).repeat(np.diff(starts, append=len(begins)))
         else:
-            parked = find_parked(fixes, begins, rule.idle, rule.radius, cleaning.speed)
+            parked = find_parked(fixes, begins, rule.idle, rule.radius, cleaning)
             begins[1:] |= np.diff(fixes.time) > rule.idle
         return Cleaned(fixes, begins, parked)
 

@@ -1,5 +1,6 @@
 """Finding when a reused tag is parked: when it keeps near one point for long enough."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from ..algorithms.compiled import inlined, kernel
 from .calibration import STILL_DEVIATIONS, Cleaning
 from .fixes import Fixes
+from .smoothing import average
 
 DEVIATIONS = 5  # of the sensor's noise, in a radius
+STRIDE = 1.5  # seconds at a brisk speed: the least radius
 GRACE_SECONDS, GRACE_FIXES = 10.0, 2  # so short a stray from a spot is the sensor's
 NUDGE = 2.5  # radii. A parked tag that gets no further has made no trip.
 FEWEST_WINDOWS, FEWEST_FIXES = 20, 10  # to measure drift
@@ -23,8 +26,30 @@ class Spot(NamedTuple):
 
 def idle_radius(sample: Fixes, idle: float, cleaning: Cleaning, cell: float) -> float:
     """Wide enough for noise and for drift, yet soon crossed by someone who moves on."""
-    noise = max(cleaning.noise, _drift(sample, idle))
-    return max(DEVIATIONS * noise, 1.5 * cleaning.speed, cell / 10)
+    edges = np.append(np.flatnonzero(np.diff(sample.track, prepend=-1)), len(sample.track))
+    noise, reach = cleaning.noise, _blur(cleaning)
+    if drift := _drift(_steadied(sample, edges, reach), idle):
+        noise = max(drift, noise / np.sqrt(1 + 2 * reach / cleaning.interval))
+    return float(max(DEVIATIONS * noise, STRIDE * cleaning.speed, cell / 10))
+
+
+def _blur(cleaning: Cleaning) -> float:
+    """Seconds to average on each side. In wide noise a slow shopper would pass for parked."""
+    fixes = (DEVIATIONS * cleaning.noise / (STRIDE * cleaning.speed)) ** 2
+    reach = min((fixes - 1) / 2 * cleaning.interval, GRACE_SECONDS / 2)
+    return reach if reach >= cleaning.interval else 0.0
+
+
+def _steadied(fixes: Fixes, edges: NDArray, reach: float) -> Fixes:
+    x, y = (_averaged(fixes.time, axis, edges, reach) for axis in (fixes.x, fixes.y))
+    return fixes._replace(x=x, y=y)
+
+
+def _averaged(time: NDArray, values: NDArray, edges: NDArray, reach: float) -> NDArray:
+    values = values.astype(float, copy=reach > 0)
+    for start, end in pairwise(edges) if reach else ():
+        average(time[start:end], values[start:end], reach)
+    return values
 
 
 def _drift(sample: Fixes, idle: float) -> float:
@@ -32,10 +57,8 @@ def _drift(sample: Fixes, idle: float) -> float:
 
     Parking shows as a quarter of all such windows that scatter alike, and far less than others.
     """
-    begins = np.diff(sample.track, prepend=-1) | np.diff(sample.time // idle, prepend=-1).astype(
-        bool
-    )
-    window = np.cumsum(begins != 0) - 1
+    begins = np.diff([sample.track, sample.time // idle], prepend=-1).any(axis=0)
+    window = np.cumsum(begins) - 1
     counts = np.bincount(window)
     if np.count_nonzero(full := counts >= FEWEST_FIXES) < FEWEST_WINDOWS:
         return 0.0
@@ -46,24 +69,32 @@ def _drift(sample: Fixes, idle: float) -> float:
 
 
 def find_parked(
-    fixes: Fixes, begins: NDArray, idle: float, radius: float, speed: float
+    fixes: Fixes, begins: NDArray, idle: float, radius: float, cleaning: Cleaning
 ) -> NDArray[np.bool_]:
-    parked = np.zeros(len(begins), dtype=np.bool_)
-    _mark_pieces(fixes, np.append(np.flatnonzero(begins), len(begins)), idle, radius, speed, parked)
-    return parked
+    edges = np.append(np.flatnonzero(begins), len(begins))
+    is_silent = (np.diff(fixes.time) > idle) & (np.diff(fixes.track) == 0)
+    silent_before = np.concatenate([[False], is_silent, [False]])[edges]
+    sleeps = silent_before[:-1] | silent_before[1:]
+    steady = _steadied(fixes, edges, reach := _blur(cleaning))
+    parked = _mark_pieces(steady, edges, sleeps, idle, radius, cleaning.speed)
+    # Averaging has blurred the moments of arriving and leaving.
+    return _averaged(fixes.time, parked, edges, reach) > 0
 
 
 @kernel
 def _mark_pieces(
-    fixes: Fixes, edges: NDArray, idle: float, radius: float, speed: float, parked: NDArray
-) -> None:
+    fixes: Fixes, edges: NDArray, sleeps: NDArray, idle: float, radius: float, speed: float
+) -> NDArray:
+    """`sleeps` marks the pieces that border on a long silence, which is parking too."""
+    parked = np.zeros(len(fixes.time), dtype=np.bool_)
     crossing = 2 * radius / speed  # seconds in which even a slow walker leaves a spot
     for piece in range(len(edges) - 1):
         at = slice(edges[piece], edges[piece + 1])
         path, own = (fixes.time[at], fixes.x[at], fixes.y[at]), parked[at]
-        if _mark(path, idle, radius, crossing, own):
+        if _mark(path, idle, radius, crossing, own) or sleeps[piece]:
             _mark_ends(path, radius, GRACE_SECONDS + 2 * crossing, own)
             _mark_nudges(path, radius, own)
+    return parked
 
 
 @kernel

@@ -33,15 +33,16 @@ def _smooth_pieces(fixes: Fixes, edges: NDArray, radii: NDArray, speed: float) -
     for piece in np.flatnonzero(radii):
         at = slice(edges[piece], edges[piece + 1])
         time, x, y = fixes.time[at], fixes.x[at], fixes.y[at]
-        _average(time, x)
-        _average(time, y)
+        average(time, x, SMOOTHING_SECONDS)
+        average(time, y, SMOOTHING_SECONDS)
         _join_spots(time, x, y, radii[piece], speed)
 
 
 @kernel
-def _average(time: NDArray, values: NDArray) -> None:
+def average(time: NDArray, values: NDArray, seconds: float) -> None:
+    """In place, over so many seconds on each side."""
     raw = values - values[0]
-    origin, total, low, high, reach = values[0], 0.0, 0, 0, SMOOTHING_SECONDS + 1e-6
+    origin, total, low, high, reach = values[0], 0.0, 0, 0, seconds + 1e-6
     for at in range(len(time)):
         while high < len(time) and time[high] <= time[at] + reach:
             total, high = total + raw[high], high + 1

@@ -11,7 +11,7 @@ import shapely
 from shapely.errors import ShapelyError
 
 from ..errors import WayfoldError
-from .columns import plain_name, unit_in
+from .columns import split_length
 from .database import reading, sample_of, scratch_database
 from .delimited import check_file, open_table
 from .numbers import number_sql
@@ -95,7 +95,10 @@ def _rectangles(path: Path) -> Iterator[Part]:
         found = rows.project(", ".join(chosen)).limit(10 * MOST_ZONES + 1).fetchall()
     if len(found) > 10 * MOST_ZONES:
         raise WayfoldError(f"{path} has over {10 * MOST_ZONES:,} rectangles. Use --cell.")
-    units = [1 if unit_in(it) == "deg" else metres_in(it, None, str(path)) for it in corners]
+    units = [
+        1 if split_length(it)[1] in (None, "deg") else metres_in(it, None, str(path))
+        for it in corners
+    ]
     for number, (name, level, *values) in enumerate(found, start=1):
         one, other = np.reshape(np.array(values, dtype=float) * units, (2, 2))
         if not name or not np.isfinite([one, other]).all():
@@ -103,7 +106,7 @@ def _rectangles(path: Path) -> Iterator[Part]:
                 f"In {path}, zone {number} ({name or 'no name'}) lacks a name or one of "
                 f"{', '.join(corners)}. Fill it in, or delete the row."
             )
-        other += one * (plain_name(corners[0]) == "x")
+        other += one * (split_length(corners[0])[0] == "x")
         yield name, level, shapely.box(*np.minimum(one, other), *np.maximum(one, other))
 
 
@@ -116,5 +119,5 @@ def _corners(names: Sequence[str]) -> list[str]:
 
 
 def _first(names: Sequence[str], patterns: Sequence[str]) -> str | None:
-    found = (name for it in patterns for name in names if re.fullmatch(it, plain_name(name)))
+    found = (name for it in patterns for name in names if re.fullmatch(it, split_length(name)[0]))
     return next(found, None)
