@@ -5,6 +5,7 @@ python benchmarks/summarise_scale.py [LAYOUT...]
 It needs 15 GB of disk. The month of carts is also summarised from one file, which must agree.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -60,11 +61,7 @@ def join_files(paths, out):
             writer.write_table(pq.read_table(path))
 
 
-def count_fixes(paths):
-    return duckdb.sql(f"SELECT count(*) FROM query_table({list(map(str, paths))})").fetchone()[0]
-
-
-def summarise(clerk, paths, out):
+def summarise(paths, out):
     flags = ["--cell", "5", *["--split-idle", "300"] * ("carts" in paths[0].name)]
     command = [Path(sys.executable).with_name("wayfold"), "summarise", *paths, *flags]
     began = time.perf_counter()
@@ -73,8 +70,10 @@ def summarise(clerk, paths, out):
     seconds = time.perf_counter() - began
     if status:
         sys.exit(f"summarise failed on {paths[0]}")
+    fixes = json.loads(pq.read_schema(out).metadata[b"wayfold"])["fixes"]["fixes"]
+    visits = pq.read_metadata(out).num_rows
     print(
-        f"{paths[0].name}, {len(paths)} files: {clerk.submit(count_fixes, paths).result():,} fixes"
+        f"{paths[0].name}, {len(paths)} files: {fixes:,} fixes to {visits:,} visits,"
         f" in {seconds:.0f} s and {usage.ru_maxrss * 1024 / 1e9:.2f} GB",
         flush=True,
     )
@@ -89,12 +88,12 @@ def measure(clerk, layout, folder):
     is_carts = layout not in WALKS
     clerk.submit(*(write_carts, folder) if is_carts else (write_walks, folder, layout)).result()
     paths, daily, single = sorted(folder.iterdir()), folder / "daily", folder / "single"
-    few = summarise(clerk, paths[:FEW], daily)
+    few = summarise(paths[:FEW], daily)
     if len(paths) > FEW:
-        print(f"Ratio of the times: {summarise(clerk, paths, daily) / few:.1f}")
+        print(f"Ratio of the times: {summarise(paths, daily) / few:.1f}")
     if is_carts:
         clerk.submit(join_files, paths, month := folder / layout).result()
-        summarise(clerk, [month], single)
+        summarise([month], single)
         print("The visits are equal:", clerk.submit(are_equal, daily, single).result())
 
 

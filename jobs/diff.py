@@ -94,7 +94,7 @@ def diff(
 def _comparable_dwell(periods: list[Visits], whole: Visits) -> tuple[np.ndarray | None, list[str]]:
     """Also the ways in which the periods' making, and not their people, could differ."""
     (early, late), warnings = (period.recipe for period in periods), []
-    if early and late and early.trips != late.trips:
+    if early and late and not early.cuts_trips_like(late):
         warnings.append(
             "The periods were cut into trips by different rules, which can pass for a change. "
             "Summarise one with --grid and the other's name."

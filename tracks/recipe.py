@@ -1,6 +1,7 @@
 """Everything that turned tracks into visits, so that new tracks can be treated alike."""
 
 from collections import Counter
+from math import isclose
 from pathlib import Path
 from typing import Literal
 
@@ -50,6 +51,14 @@ class Recipe(Settings):
     @property
     def has_map(self) -> bool:
         return isinstance(self.places, Grid) or bool(self.places.zones)
+
+    def cuts_trips_like(self, other: "Recipe") -> bool:
+        """A radius that was measured on each period's own fixes differs a little."""
+        one, two = self.trips, other.trips
+        if not (one and two):
+            return one == two
+        is_asked_alike = (one.idle, set(one.end_zone)) == (two.idle, set(two.end_zone))
+        return is_asked_alike and isclose(one.radius, two.radius, rel_tol=0.25)
 
     def matches(self, other: "Recipe") -> bool:
         """Whether cells and features mean the same in both.
