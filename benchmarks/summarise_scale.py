@@ -88,7 +88,7 @@ def measure(clerk, layout, folder):
     is_carts = layout not in WALKS
     clerk.submit(*(write_carts, folder) if is_carts else (write_walks, folder, layout)).result()
     paths, daily, single = sorted(folder.iterdir()), folder / "daily", folder / "single"
-    few = summarise(paths[:FEW], daily)
+    few = summarise(paths[(len(paths) - FEW) // 2 :][:FEW], daily)
     if len(paths) > FEW:
         print(f"Ratio of the times: {summarise(paths, daily) / few:.1f}")
     if is_carts:
