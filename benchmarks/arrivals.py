@@ -17,6 +17,7 @@ import wayfold
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 
+TILL = "x9y0"  # the middle one, in 5 m cells
 BUSY_RANKS = (0, 2, 5, 10, 20)  # of the goals, among the cells by the tracks that enter them
 TRIP_SHARES = (0.1, 0.25, 0.5)  # of the median trip: the times to arrive within
 SHRINKAGES = (1e-9, 1, 3, 10, 30)  # visits' worth of the overall rate. The baseline gets its best.
@@ -59,6 +60,29 @@ def score(run, given, exact, held, asked):
         }
 
 
+def live_chances(run, given, exact, held, goal, within):
+    """Each track's probability and truth, every half minute: mostly in the middle of a visit."""
+    model, rows = wayfold.load(run), given.to_pylist()
+    for _, trip in exact[held].groupby("track_id"):
+        track, ends = model.filter(), np.exp(trip.log_dwell).cumsum().to_numpy()
+        begins = np.append(0, ends[:-1])
+        entries = begins[trip.cell == goal]
+        for at, begin, end in zip(trip.index, begins, ends, strict=True):
+            for now in 30 * np.arange(np.ceil(begin / 30), end / 30):
+                chance = track.arrival(goal, within, now_in=rows[at]["cell"], elapsed=now - begin)
+                yield chance, ((entries > now) & (entries <= now + within)).any()
+            track.update(rows[at])
+
+
+def show_live(moments, crowd=40):
+    chances, truth = np.random.default_rng(0).permutation(moments).T
+    crowds = [slice(at, at + crowd) for at in range(0, len(truth) - crowd, crowd)]
+    totals = [(wayfold.expected_arrivals(chances[it]), truth[it].sum()) for it in crowds]
+    inside = np.mean([total.low <= true <= total.high for total, true in totals])
+    print(f"Live: {chances.sum():.0f} expected and {truth.sum():.0f} true, of {len(truth)}.")
+    print(f"The 90% interval holds in {inside:.0%} of {len(crowds)} crowds of {crowd}.")
+
+
 def held_out(exact, seed):
     ids = exact.track_id.unique()
     return exact.track_id.isin(np.random.default_rng(seed).permutation(ids)[::5]).to_numpy()
@@ -81,6 +105,7 @@ def show(rows):
     print(found[["gain", "expected", "true", "total_error"]].round(3).to_string())
     gain = 1 - found.brier.sum() / found.historical.sum()
     print(f"Brier score below the historical rate's: {gain:.1%}, {found.gain.min():.1%} at worst.")
+    print(f"At least 10% below in {(found.gain >= 0.1).sum()} of {len(found)} questions.")
     print(f"Worst total: {found.total_error.abs().max():.1%} off.")
 
 
@@ -94,11 +119,13 @@ if __name__ == "__main__":
     given, exact = summaries(options.tracks or simulate_store(1500), options.cell, options.features)
     asked, rows = list(questions(exact)), []
     if not options.tracks:
-        asked += [("x9y0", 30), ("x9y0", 60), ("x9y0", 120)]  # the middle till
+        asked += [(TILL, 30), (TILL, 60), (TILL, 120)]
     with ray_running(None):
         for seed in range(options.splits):
             held = held_out(exact, seed)
             with tempfile.TemporaryDirectory() as out:
                 run = wayfold.fit(given.filter(pa.array(~held)), out=out, config={"at_once": 1})
                 rows += score(run, given, exact, held, asked)
+                if not options.tracks:
+                    show_live(list(live_chances(run, given, exact, held, TILL, 60)))
     show(rows)

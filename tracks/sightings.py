@@ -70,7 +70,8 @@ def _one_per_time(fixes: Fixes) -> NDArray:
         stays_on = end + 1 >= len(time) or time[end + 1] != time[end]  # the next row is no tie
         best, merit = start, -1
         for at in range(start, end):
-            if (own := 2 * (stays_on and zone[at] == after) + (zone[at] != before)) > merit:
+            own = 2 * int(stays_on and zone[at] == after) + int(zone[at] != before)
+            if own > merit:
                 best, merit = at, own
         kept[best], before, start = True, zone[best], end
     return kept

@@ -11,10 +11,11 @@ from .settings import ReadSettings
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
 
+_ZONES = ("", "%z", " %z")
 _CLOCKS = [
     f"{clock}{zone}"
     for clock in ("%H:%M:%S", "%H:%M:%S.%n", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%n %p", "%I:%M %p")
-    for zone in ("", "%z", " %z")
+    for zone in _ZONES
 ]
 _NAMED_MONTHS = [
     date.replace("%b", month)
@@ -23,8 +24,11 @@ _NAMED_MONTHS = [
 ]
 _UNAMBIGUOUS = ["%Y %m %d", *_NAMED_MONTHS]
 _DATES = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
-_UTC = "(Z| UTC| GMT)$"
-_WHOLE = ["%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y"]
+_WHOLE = [
+    whole + zone
+    for whole in ("%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y")
+    for zone in _ZONES
+]
 
 
 def seconds_sql(
@@ -100,7 +104,7 @@ def _written(
     for pattern, replacement in (
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r"^(\w+)[-/.] ?(\w+)[-/.] ?(\d+)T?", r"\1 \2 \3 "),
-        (_UTC, ""),
+        (r"(Z| UTC| GMT)$", " +00:00"),
         (r"[\s,\x{a0}\x{202f}]+", " "),
     ):
         tidy = f"regexp_replace({tidy}, '{pattern}', '{replacement}', 'g')"
@@ -108,11 +112,7 @@ def _written(
     for order in [settings.date_order] if settings.date_order else _DATES:
         formats = [" ".join(parts) for parts in product(_DATES[order] + _UNAMBIGUOUS, _CLOCKS)]
         listed = ", ".join(map(literal, formats + _WHOLE))
-        moment = f"try_strptime({tidy}, [{listed}])"
-        seconds = _epoch(moment, settings)
-        if settings.time_zone:
-            seconds = f"if(regexp_matches({text}, '{_UTC}'), epoch({moment}::TIMESTAMP), {seconds})"
-        readings[order] = f"coalesce({iso}, {seconds})"
+        readings[order] = f"coalesce({iso}, epoch(try_strptime({tidy}, [{listed}])))"
     if len(readings) == 1:
         return readings.popitem()[1]
     dmy, mdy = readings.values()

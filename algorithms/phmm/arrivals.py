@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from ..compiled import kernel
-from .dwell import Dwell
+from .dwell import LEAST_DEVIATION, Dwell
 from .filtering import Tracker, forecast, observe
 from .habits import ARRIVAL, CELL, Follower, Habits, find_arrival, find_event, follow
 from .posterior import Posterior
@@ -22,7 +22,7 @@ from .walkers import WALKERS, Question, event_ends, longest_history, walk_by_hab
 HABIT_WEIGHT = 0.8
 LEAST_BELIEF = 0.01  # a less likely state sends no walkers
 LEAST_MOVE = 1e-4  # a less likely next cell is passed over
-LEAST_SPREAD = 0.35  # of a running visit's log dwell, since the model may know it only rounded
+ROUNDED_SPREAD = 0.35  # of a running visit's log dwell, where the model knows but one value
 
 
 class Walks(NamedTuple):
@@ -146,7 +146,7 @@ def chance_during(
     events = slice(*habits.event_starts[arrival : arrival + 2])
     outcomes, onward = walks.event_outcome[events], walks.event_onward[events]
     mean, deviation = habits.log_dwell[events, :, None].swapaxes(0, 1)
-    own = Dwell(mean, deviation.clip(min=LEAST_SPREAD), 0.0)
+    own = Dwell(mean, np.where(deviation > LEAST_DEVIATION, deviation, ROUNDED_SPREAD), 0.0)
     seconds = np.where(onward[:, None, None] == ABSENT, np.inf, walks.habit_seconds[:, onward])
     seconds[:, question.goal[outcomes]] = 0
     weights = np.log(follower.belief[:, None] * habits.chances[:, events].astype(float))

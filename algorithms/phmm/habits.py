@@ -59,19 +59,25 @@ def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Gene
     if DWELL not in features:
         return no_habits()
     sample, width = sequences.sample(MOST_VISITS, rng), sequences.n_cells + 1
-    seen = sample.outcomes != UNSEEN
-    before = np.where(sample.steps > 0, np.roll(sample.cells, 1), sample.n_cells)[seen]
-    log_dwell = sample.features[seen, features.index(DWELL)]
-    keys = sample.cells[seen].astype(np.int64) * width + before
+    seen, log_dwell = sample.outcomes != UNSEEN, sample.features[:, features.index(DWELL)]
+    before = np.where(sample.steps > 0, np.roll(sample.cells, 1), sample.n_cells)
+    keys = sample.cells.astype(np.int64) * width + before
+    # A track's first event is to come in from outside, since where it does tells its habit too.
+    steps, firsts = sample.steps + 1, np.flatnonzero(sample.steps == 0)
+    entering = width * width - 1, sample.cells[firsts], 0.0, 0
+    keys, outcomes, log_dwell, steps = (
+        np.insert(column, firsts, entered)[np.insert(seen, firsts, True)]
+        for column, entered in zip((keys, sample.outcomes, log_dwell, steps), entering, strict=True)
+    )
     arrival_keys, arrivals = np.unique(keys, return_inverse=True)
-    keys = (arrivals * width + sample.outcomes[seen]) * DOUBLINGS + doublings(log_dwell)
+    keys = (arrivals * width + outcomes) * DOUBLINGS + doublings(log_dwell)
     event_keys, events, counts = np.unique(keys, return_inverse=True, return_counts=True)
     arrival_of = event_keys // (width * DOUBLINGS)
     shared = counts / np.bincount(arrivals)[arrival_of]
     mean = np.bincount(events, log_dwell) / counts
     deviation = np.sqrt(np.bincount(events, (log_dwell - mean[events]) ** 2) / counts)
 
-    edges = np.append(np.flatnonzero(sample.steps[seen] % LONGEST_STRETCH == 0), len(events))
+    edges = np.append(np.flatnonzero(steps % LONGEST_STRETCH == 0), len(events))
     fits = []
     for _ in range(FITS):
         shares = np.eye(HABITS)[rng.integers(HABITS, size=len(edges) - 1).repeat(np.diff(edges))]
@@ -96,20 +102,21 @@ def follow(
     habits: Habits, follower: Follower, width: int, first: bool, cell: int, doubling: int
 ) -> None:
     """Take in one visit. The cell that it entered completes the event before it."""
-    event = ABSENT if first else find_event(habits, follower, width, cell)
+    if first:
+        follower.belief[:] = 1.0
+        follower.latest[ARRIVAL] = find_arrival(habits, width, width - 1, width - 1)
+        follower.latest[DOUBLING], follower.latest[CELL] = DOUBLINGS // 2, width - 1
+    event = find_event(habits, follower, width, cell)
     for fit in range(len(follower.belief)):
         belief, total = follower.belief[fit], 0.0
         for habit in range(len(belief)):
-            if first:
-                belief[habit] = 1.0
-            elif event != ABSENT:
+            if event != ABSENT:
                 belief[habit] *= habits.chances[fit, event, habit]
             total += belief[habit]
         for habit in range(len(belief)):
             belief[habit] *= (1 - habits.switching[fit]) / total
             belief[habit] += habits.switching[fit] / len(belief)
-    before = width - 1 if first else follower.latest[CELL]
-    follower.latest[ARRIVAL] = find_arrival(habits, width, cell, before)
+    follower.latest[ARRIVAL] = find_arrival(habits, width, cell, follower.latest[CELL])
     follower.latest[DOUBLING], follower.latest[CELL] = doubling, cell
 
 

@@ -50,14 +50,15 @@ def test_changes_worked_by_hand(tmp_path):
     assert "<td>door → &lt;b&gt;</td>" in run.report.read_text()
 
 
-def test_the_command_says_that_a_small_change_is_ordinary(run_wayfold, tmp_path):
+def test_the_command_says_that_a_small_change_is_ordinary(run_wayfold, tmp_path, monkeypatch):
     period(20, 30).to_csv(tmp_path / "before.csv", index=False)
     period(25, 32).to_parquet(tmp_path / "after.parquet")
     done = run_wayfold("diff", "before.csv", "after.parquet", "--out", "run")
     assert "All are within ordinary variation." in done.stderr
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert (result["format"], result["changed"], result["changes"]) == (1, False, [])
-    again = wayfold.diff(config=tmp_path / "run" / "config.toml", out=tmp_path / "again")
+    monkeypatch.chdir(tmp_path)
+    again = wayfold.diff(config="run/config.toml", out="again")
     assert again["compared"] == result["compared"]
 
 
