@@ -6,6 +6,7 @@ Without TRACKS, it uses the simulated store. The truth comes from unrounded dwel
 """
 
 import argparse
+import logging
 import tempfile
 from itertools import product
 
@@ -116,6 +117,7 @@ if __name__ == "__main__":
     parser.add_argument("--features", default="rough")
     parser.add_argument("--splits", type=int, default=1)
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     given, exact = summaries(options.tracks or simulate_store(1500), options.cell, options.features)
     asked, rows = list(questions(exact)), []
     if not options.tracks:

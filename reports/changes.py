@@ -60,12 +60,14 @@ def _map(rows: list[dict[str, Any]], recipe: Recipe, backdrop: Backdrop | None) 
     cells, tracks = [row["cell"] for row in rows], np.array([row["tracks"] for row in rows])
     if not (plan := FloorPlan.of(cells, tracks, recipe, backdrop)):
         return None
-    changes = np.array([row["change"] * row["changed"] for row in rows])
+    changes = np.array([row["change"] if row["changed"] else np.nan for row in rows])
+    if np.isnan(changes[plan.cells]).all():
+        return None
     is_dwell = rows[0]["measure"] == "dwell"
     values = np.log2(1 + changes) if is_dwell else 100 * changes
-    scale = CenteredNorm(0, 1.2 * np.abs(values).max())
-    figure, panels, shapes = plan.heat_map(values, scale, "RdBu_r", named=changes != 0)
-    label = "dwell, after over before" if is_dwell else "change in reach, in points"
-    words = FuncFormatter(lambda tick, _: f"{2**tick:.2g} times" if is_dwell else f"{tick:+g}")
+    scale = CenteredNorm(0, 1.2 * np.nanmax(np.abs(values)))
+    figure, panels, shapes = plan.heat_map(values, scale, "RdBu_r")
+    label = "change in dwell" if is_dwell else "change in reach, in points"
+    words = FuncFormatter(lambda tick, _: f"{2**tick - 1:+.0%}" if is_dwell else f"{tick:+g}")
     figure.colorbar(shapes, ax=list(panels.values()), label=label, shrink=0.8, format=words)
     return figure

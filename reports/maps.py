@@ -62,7 +62,8 @@ class FloorPlan:
             return None
         cells, shapes, floors, names = zip(*found, strict=True)
         side = places.side if isinstance(places, Grid) else None
-        centres = shapely.get_coordinates(shapely.point_on_surface(shapes))
+        seen = shapes if side else _uncovered(shapes, floors)
+        centres = shapely.get_coordinates(shapely.point_on_surface(seen))
         outlines = [_outline(shape) for shape in shapes]
         view = np.reshape(shapely.total_bounds(shapes), (2, 2))
         if side:  # a few stray cells would shrink all the others to dots
@@ -82,10 +83,10 @@ class FloorPlan:
         colours: str = "YlOrRd",
         *,
         small: bool = False,
-        named: NDArray | None = None,
     ) -> tuple[Figure, dict[str, Axes], PathCollection]:
-        """`values` has one entry for each of the model's cells, and so has `named`."""
-        floors, sizes = np.unique(self.floors, return_counts=True)
+        """`values` has one entry for each of the model's cells. NaN: only its outline is drawn."""
+        has_value = ~np.isnan(values[self.cells])
+        floors, sizes = np.unique(self.floors[has_value], return_counts=True)
         floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
         low, high = self.view
         width = 2.6 if small else 8.5
@@ -112,7 +113,7 @@ class FloorPlan:
             if small:
                 axes.set_axis_off()
             else:
-                self._label(axes, here if named is None else here[named[self.cells[here]]])
+                self._label(axes, here[has_value[here]])
         return figure, panels, shapes
 
     def _draw_backdrop(self, axes: Axes, floor: str) -> None:
@@ -133,6 +134,16 @@ class FloorPlan:
             x, y = self.centres[at]
             name = self.names[at][:24]
             axes.text(x, y, name, fontsize=8, ha="center", va="top", bbox=box, parse_math=False)
+
+
+def _uncovered(shapes: Sequence[shapely.Geometry], floors: Sequence[str]) -> list[shapely.Geometry]:
+    """What the later, smaller zones leave of each, so that their names do not collide."""
+    tree, parts = shapely.STRtree(shapes), []
+    for at, shape in enumerate(shapes):
+        above = [shapes[it] for it in tree.query(shape) if it > at and floors[it] == floors[at]]
+        part = shape.difference(shapely.union_all(above)) if above else shape
+        parts.append(part if part.area else shape)
+    return parts
 
 
 def _outline(shape: shapely.Geometry) -> Path:

@@ -159,5 +159,6 @@ def chance_during(
 
 def _in_time(dwell: Dwell, elapsed: float, spare: NDArray) -> NDArray:
     """The chance that the visit ends within a walker's `spare` seconds, over the last axis."""
-    now = dwell.log_outlasts(np.array(elapsed))
-    return -np.expm1(dwell.log_outlasts(elapsed + spare.clip(min=0)) - now).mean(axis=-1)
+    now, then = np.array(elapsed), elapsed + spare.clip(min=0).astype(float)
+    goes_on = (dwell.log_outlasts(then) - dwell.log_outlasts(now)).clip(max=0)
+    return -np.expm1(goes_on).mean(axis=-1)

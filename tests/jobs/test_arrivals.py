@@ -71,6 +71,8 @@ def test_a_visit_that_is_still_going_on(run):
     assert found[1] == pytest.approx(0.5, abs=0.15)  # half of the waits are under 100 s
     assert found[2] > 0.75
     assert 0 <= found[3] <= 1
+    hopeless = [track.arrival("a", 5, now_in="queue", elapsed=80 + it / 3) for it in range(30)]
+    assert wayfold.expected_arrivals(hopeless).high == 0
     assert track.forecast() == before
     assert wayfold.load(run).filter().arrival("b", 60, now_in="toys", elapsed=3) > 0.95
 

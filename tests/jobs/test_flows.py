@@ -83,7 +83,7 @@ def test_rounded_dwell_says_what_the_limit_comes_to(caplog):
 
 
 def test_mistakes_are_explained():
-    with pytest.raises(WayfoldError, match="No cell is named bred.*such as: bread"):
+    with pytest.raises(WayfoldError, match=r"No cell is named bred.*such as: bread"):
         wayfold.flows(VISITS, after="bred")
     with pytest.raises(WayfoldError, match="no log_dwell"):
         wayfold.flows(VISITS.drop(columns="log_dwell"), after="bread", min_stay=5)

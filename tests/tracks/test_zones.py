@@ -56,7 +56,7 @@ def test_a_faulty_table_of_zones_is_explained(saved, text, cause):
 
 
 def test_a_misspelt_end_zone_gets_the_nearest_name(saved):
-    with pytest.raises(WayfoldError, match="named tils.*such as: tills"):
+    with pytest.raises(WayfoldError, match=r"named tils.*such as: tills"):
         wayfold.summarise(EAST, zones=saved("name,x0,y0,x1,y1\ntills,0,0,9,9\n"), end_zone="tils")
 
 
