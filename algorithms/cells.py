@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,14 +44,18 @@ def find_place(cells: Sequence[Cell], place: Place, flag: str) -> NDArray[np.boo
 
 def match_cells(keys: Sequence[str], name: str) -> NDArray[np.bool_]:
     """By the strictest rule that matches any: as written, in any letter case, or as a pattern."""
-    folded = name.strip().casefold()
+    folded = _fold(name.strip())
     rules = (
         lambda key: key == name,
-        lambda key: key.casefold() == folded,
-        lambda key: key.casefold().rpartition("@")[0] == folded,
-        lambda key: fnmatchcase(key.casefold(), folded),
+        lambda key: _fold(key) == folded,
+        lambda key: _fold(key).rpartition("@")[0] == folded,
+        lambda key: fnmatchcase(_fold(key), folded),
     )
     for rule in rules:
         if (matched := np.array([rule(key) for key in keys], dtype=bool)).any():
             break
     return matched
+
+
+def _fold(name: str) -> str:
+    return normalize("NFC", name).casefold()

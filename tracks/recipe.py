@@ -93,9 +93,10 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
         )
         return with_trip_rule(named, store, settings)
     crs = choose_crs(store)
-    places = (
-        Grid(side=settings.cell) if settings.cell else read_zones(Path(str(settings.zones)), crs)
-    )
+    if settings.cell:
+        places: Grid | Zones = Grid(side=settings.cell)
+    else:
+        places = read_zones(Path(str(settings.zones)), crs, store.floors)
     if settings.window:
         extent = window = given_window(settings.window, crs)
     else:

@@ -123,17 +123,14 @@ def _roles(
     floor = f"coalesce({label_sql(rows, columns.floor)}, '')" if columns.floor else "''"
     if columns.by_zone:
         # The whole cell takes the place of the floor, which is a label too.
-        zone = f"coalesce(nullif({label_sql(rows, columns.east)}, ''), {literal(ELSEWHERE)})"
+        zone = f"nullif(nfc_normalize({label_sql(rows, columns.east)}), '')"
+        zone = f"coalesce({zone}, {literal(ELSEWHERE)})"
         east = north = "0::DOUBLE"
         floor = f"concat_ws('@', {zone}, nullif({floor}, ''))"
     else:
         east, north = (
             number_sql(sample, column, source, comma_is_decimal=columns.geographic)
-            + (
-                ""
-                if columns.geographic
-                else f" * {metres_in(column, settings.unit, source)!r}::DOUBLE"
-            )
+            + f" * {1 if columns.geographic else metres_in(column, settings.unit, source)}::DOUBLE"
             for column in (columns.east, columns.north)
         )
     seconds = seconds_sql(rows, sample, columns, settings, source)

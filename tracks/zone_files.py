@@ -11,6 +11,7 @@ import shapely
 from shapely.errors import ShapelyError
 
 from ..errors import WayfoldError
+from ..progress import log
 from .columns import split_length
 from .database import reading, sample_of, scratch_database
 from .delimited import check_file, open_table
@@ -37,15 +38,23 @@ _CORNERS = (
 )
 
 
-def read_zones(path: Path, crs: str | None) -> Zones:
+def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones:
+    """The zones' floors are spelt as the tracks' `floors` are."""
     check_file(path)
+    spelling = {_plain_floor(floor): floor for floor in floors}
     parts: dict[tuple[str, str | None], list[shapely.Geometry]] = {}
     for name, floor, shape in (_rectangles if path.suffix.lower() in _TABLES else _polygons)(path):
+        floor = floor if not floor or floor in floors else spelling.get(_plain_floor(floor), floor)
         parts.setdefault((name, floor), []).append(shape)
         if len(parts) > MOST_ZONES:
             raise WayfoldError(f"{path} has over {MOST_ZONES:,} zones. Merge some, or use --cell.")
     if not parts:
-        raise WayfoldError(f"{path} has no polygons. Draw each zone as one.")
+        raise WayfoldError(f"{path} has no polygons or rectangles. Give each zone one.")
+    if any(floors) and (unseen := {floor for _, floor in parts if floor} - set(floors)):
+        log.warning(
+            f"{path} has zones on floor {', '.join(sorted(unseen))}, where no track is. "
+            f"The tracks' floors are: {', '.join(floors)[:200]}."
+        )
     zones = []
     for (name, floor), shapes in parts.items():
         shapes = shapely.transform(shapes, lambda at: np.column_stack(project(crs, *at.T)))
@@ -56,6 +65,11 @@ def read_zones(path: Path, crs: str | None) -> Zones:
             raise WayfoldError(f"In {path}, the zone {name} needs an area and a name of its own.")
         zones.append((round(shape.area, 6), Zone(name=name, floor=floor, outline=shape.wkt)))
     return Zones(zones=tuple(zone for _, zone in sorted(zones, key=lambda pair: pair[0])))
+
+
+def _plain_floor(floor: str) -> str:
+    """A data frame writes 1.0 for 1 if the column has a gap."""
+    return re.sub(r"[.,]0+$", "", floor).casefold()
 
 
 def _polygons(path: Path) -> Iterator[Part]:

@@ -35,10 +35,13 @@ def test_rectangles_however_they_are_typed(exact_visits, saved, text):
     np.testing.assert_allclose(visits.seconds, [12, 7.5, 19.5], rtol=1e-3)
 
 
-def test_a_rectangle_may_lie_on_one_floor(exact_visits, saved):
-    zones = saved("name,x0,y0,x1,y1,floor\nfood,0,0,50,9,0\ntoys,0,0,50,9,1\nlift,18,0,22,9,\n")
+@pytest.mark.parametrize("point", ["", ".0"])
+def test_a_rectangle_may_lie_on_one_floor(exact_visits, saved, caplog, point):
+    rows = f"food,0,0,50,9,0{point}\ntoys,0,0,50,9,1{point}\nlift,18,0,22,9,\nroof,0,0,9,9,R\n"
+    zones = saved("name,x0,y0,x1,y1,floor\n" + rows)
     visits, _ = exact_visits(EAST.assign(floor=EAST.time // 20), zones=zones)
     assert list(visits.cell) == ["food@0", "lift@0", "lift@1", "toys@1"]
+    assert "zones on floor R, where no track is" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,11 @@ def test_an_export_of_zones_needs_no_cells(exact_visits):
     assert list(visits.columns) == ["track_id", "step", "cell", "log_dwell", "seconds"]
     assert list(visits.cell) == ["007", "elsewhere", "b"]
     np.testing.assert_allclose(visits.seconds, [20, 5, 30], rtol=1e-3)
+
+
+def test_an_accent_is_one_letter_however_it_was_typed():
+    visits = wayfold.summarise(sightings(("café", 9), ("cafe\u0301", 9), ("door", 9)))
+    assert wayfold.flows(visits, after="CAFE\u0301")["next_cell"].to_pylist() == ["door"]
 
 
 def test_an_export_with_a_row_for_each_entry(exact_visits, saved):
