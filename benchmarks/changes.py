@@ -1,6 +1,6 @@
 """How often `wayfold diff` finds a moved display, and how often it reports a change of nothing.
 
-python benchmarks/changes.py [--simulations 20] [--carts 15] [--confidence 0.99]
+python benchmarks/changes.py [--simulations 20] [--carts 15] [--confidence 0.95]
 
 Each period is one day of reused carts, summarised on its own with 5 m cells and default features.
 The display is found if a change is reported in its old cell or its new one.

@@ -13,7 +13,7 @@ def diff(
     before: Annotated[Path | None, Argument(metavar="BEFORE", help="One period's visits.")] = None,
     after: Annotated[Path | None, Argument(metavar="AFTER", help="A later period's.")] = None,
     confidence: Annotated[
-        float | None, Option(help="That all the intervals hold at once. Default: 0.95.")
+        float | None, Option(help="That all the intervals hold at once. Default: 0.99.")
     ] = None,
     min_tracks: MinTracks = None,
     seed: Seed = None,

@@ -31,7 +31,7 @@ MOST_TOLD = 8
 class DiffSettings(DrawingSettings):
     inputs: tuple[str, ...] = ()
     """The visits files of the earlier and of the later period."""
-    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    confidence: float = Field(0.99, ge=0.5, le=0.999)
     """That all the intervals hold at once."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
     """Cells and flows that fewer tracks use are not compared."""

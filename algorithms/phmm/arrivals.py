@@ -19,7 +19,6 @@ from .posterior import Posterior
 from .predictive import ABSENT
 from .walkers import WALKERS, Question, event_ends, longest_history, walk_by_habit, walk_by_state
 
-HABIT_WEIGHT = 0.8
 LEAST_BELIEF = 0.01  # a less likely state sends no walkers
 LEAST_MOVE = 1e-4  # a less likely next cell is passed over
 ROUNDED_SPREAD = 0.35  # of a running visit's log dwell, where the model knows but one value
@@ -96,7 +95,7 @@ def chance_after(
     by_habit = 0.0
     for fit in range(n_fits):
         by_habit += (arriving[fit] / total[fit] if total[fit] else by_state) / n_fits
-    return min(by_state + HABIT_WEIGHT * (by_habit - by_state), 1.0)
+    return min(by_state + float(habits.weight[0]) * (by_habit - by_state), 1.0)
 
 
 @kernel
@@ -154,7 +153,7 @@ def chance_during(
     weights = np.exp(weights - logsumexp(weights, axis=(1, 2), keepdims=True))
     in_time = _in_time(own, elapsed, question.within - seconds)
     by_habit = float((weights * in_time).sum(axis=(1, 2)).mean())
-    return min(by_state + HABIT_WEIGHT * (by_habit - by_state), 1.0)
+    return min(by_state + float(habits.weight[0]) * (by_habit - by_state), 1.0)
 
 
 def _in_time(dwell: Dwell, elapsed: float, spare: NDArray) -> NDArray:

@@ -19,6 +19,7 @@ from .sequences import UNSEEN, Sequences
 
 FITS, HABITS, PASSES = 8, 12, 25
 PRIOR_VISITS = 1.0  # that draw a habit's chances toward everyone's
+DOUBT_VISITS = 10_000  # with far fewer, habits weigh as much as states. With far more, all.
 MOST_VISITS = 100_000
 LONGEST_STRETCH = 200  # visits that are left out and put back together
 DOUBLINGS = 64
@@ -35,6 +36,7 @@ class Habits(NamedTuple):
     shared: NDArray[np.float64]  # (E,) p(event | arrival)
     chances: NDArray[np.float32]  # (R, E, G) p(event | arrival, habit)
     switching: NDArray[np.float64]  # (R,) the chance that a visit draws its habit afresh
+    weight: NDArray[np.float64]  # (1,) of the habits' forecast, against that of the states
 
 
 class Follower(NamedTuple):
@@ -47,7 +49,8 @@ class Follower(NamedTuple):
 def no_habits() -> Habits:
     keys, starts = np.zeros(0, np.int64), np.zeros(1, np.int64)
     chances = np.zeros((0, 0, HABITS), np.float32)
-    return Habits(keys, keys, starts, np.zeros((0, 2)), np.zeros(0), chances, np.zeros(0))
+    none = np.zeros(0)
+    return Habits(keys, keys, starts, np.zeros((0, 2)), none, chances, none, np.zeros(1))
 
 
 def doublings(log_dwell: NDArray) -> NDArray[np.int64]:
@@ -90,6 +93,7 @@ def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Gene
         shared,
         np.array([chances for chances, _ in fits], np.float32),
         np.array([switching for _, switching in fits]),
+        np.array([1 - DOUBT_VISITS / (len(sample) + DOUBT_VISITS) / 2]),
     )
 
 
