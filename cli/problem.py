@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import Address, ConfigFile, Out, Overwrite, Seed
+from .options import Address, ConfigFile, Out, Overwrite, Resume, Seed
 
 Env = Annotated[
     str | None,
@@ -26,14 +26,22 @@ Experts = Annotated[
     ),
 ]
 Trainer = Annotated[
-    str | None, Option(metavar="match|triplet|em", help="How the encoder learns. Default: match.")
+    str | None,
+    Option(
+        metavar="match|triplet|em",
+        help="How the encoder learns. Default: match, or triplet in a sweep.",
+    ),
 ]
 EncoderRun = Annotated[Path | None, Option(metavar="RUN", help="Reuse this run's encoder.")]
 RewardOf = Annotated[
     str | None, Option(metavar="EXPERT", help="Earn this expert's reward, not the environment's.")
 ]
 Policy = Annotated[
-    str | None, Option(metavar="dqn|plan|none", help="With none, only the encoder. Default: dqn.")
+    str | None,
+    Option(
+        metavar="dqn|plan|none",
+        help="With none, only the encoder. Default: dqn, or none in a sweep.",
+    ),
 ]
 
 
@@ -52,6 +60,7 @@ def problem_command(name: str) -> Callable[..., None]:
         config: ConfigFile = None,
         address: Address = None,
         overwrite: Overwrite = False,
+        resume: Resume = False,
     ) -> None:
         job = import_module(f"..jobs.{name}", __package__)
         run = getattr(job, name)(
@@ -66,6 +75,7 @@ def problem_command(name: str) -> Callable[..., None]:
             config=config,
             address=address,
             overwrite=overwrite,
+            resume=resume,
         )
         print(*job.summary(run.figures), f"Report: {run.report.resolve()}", sep="\n")
 

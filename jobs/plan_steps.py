@@ -23,8 +23,13 @@ from .survey_steps import encode_by_survey, surveying, world_name
 
 
 def encode_and_plan(
-    problem: Problem[Any], run: RunFolder, panel: Panel, optimum: float | None
+    problem: Problem[Any],
+    run: RunFolder,
+    panel: Panel,
+    optimum: float | None,
+    found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
+    """With an encoding that was `found` in another way, only the plan is made."""
     from ..algorithms.control.surveying import plan
 
     settings = problem.settings
@@ -36,11 +41,11 @@ def encode_and_plan(
         return panel.pay(problem.payer, claims)
 
     def hold_out() -> dict[str, SimilarityBatch]:
-        walks = survey.random_walks(settings.plan.held_out_steps) if panel.actors else []
+        walks = survey.random_walks(settings.plan.held_out_steps) if panel.seats else []
         return panel.judge(walks, adding=False)
 
     with surveying(problem, panel, brief=False) as survey:
-        encoding = encode_by_survey(problem, run, panel, survey, hold_out)
+        encoding = found or encode_by_survey(problem, run, panel, survey, hold_out)
         encoder = encoding.encoder
         policy = plan(survey, encoder, problem.paying_block(encoder), pay, settings.plan.gamma)
     write_plan(run.path, policy)

@@ -85,7 +85,7 @@ class EmTrainer(ContrastiveTrainer):
 
     def embed(self, pool: Pool) -> Iterator[Tensor]:
         rows = self.inputs.batch_rows(pool.episodes)
-        previous = torch.from_numpy(pool.episodes.before(self.states(pool.episodes), 0))
+        previous = torch.as_tensor(pool.episodes.before(self.states(pool.episodes), 0))
         for _ in range(self.M_STEPS):
             chosen = self.draw_pk(pool, np.arange(len(rows)))
             yield self.cell(self.features(rows[chosen]), previous[chosen])
@@ -98,10 +98,13 @@ class TripletTrainer(ContrastiveTrainer):
     episodes_per_draw = 32
     MAX_UNROLL = 128
     """A longer episode gives a window, which starts from the state that the cell reaches there."""
+    SHORT_UNROLL, LONG_SHARE = 32, 0.25
+    """Short windows teach switches as well at a third of the cost. The long ones teach memory."""
 
     def embed(self, pool: Pool) -> Iterator[Tensor]:
         episodes = pool.episodes
-        span = min(int(episodes.lengths.max()), self.MAX_UNROLL)
+        longest = self.MAX_UNROLL if self.rng.random() < self.LONG_SHARE else self.SHORT_UNROLL
+        span = min(int(episodes.lengths.max()), longest)
         times = self._window_starts(episodes, span) + np.arange(span)[:, None]
         at = episodes.starts + np.minimum(times, episodes.lengths - 1)
         state = np.zeros((len(episodes.lengths), self.settings.dimension), dtype=np.float32)
@@ -109,8 +112,8 @@ class TripletTrainer(ContrastiveTrainer):
             state = episodes.before(self.states(episodes), 0)[at[0]]
         features = self.features(self.inputs.batch_rows(episodes)[at])
         inside = times < episodes.lengths
-        states = self.cell.unroll(features, torch.from_numpy(state))[torch.from_numpy(inside)]
-        yield states[torch.from_numpy(self.draw_pk(pool, at[inside]))]
+        states = self.cell.unroll(features, torch.as_tensor(state))[torch.as_tensor(inside)]
+        yield states[torch.as_tensor(self.draw_pk(pool, at[inside]))]
 
     def _window_starts(self, episodes: SimilarityBatch, span: int) -> np.ndarray:
         """Windows that hold a switch, since little is learned elsewhere."""

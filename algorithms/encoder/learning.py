@@ -10,9 +10,10 @@ from ...progress import report_progress
 from ..experts.batch import SimilarityBatch
 from ..experts.consistency import history_conflicts, skips_in_runs
 from ..layout import Layout
+from ..memo import FORGETFUL, Memo
 from ..pooling.symbols import exact_symbols
 from ..pooling.teams import History, Team, form_teams, read_machines
-from ..seeding import repeatable_torch
+from ..seeding import on_any_gpu, repeatable_torch
 from .agreement import batch_agreement
 from .blocks import TRAINERS, BlockTraining
 from .encoder import Encoder
@@ -27,7 +28,7 @@ PATIENCE = 4
 """Rounds without a gain or a new group before learning stops."""
 FLAWLESS_ROUNDS = 2
 LEAST_GAIN = 0.002
-_FLAWLESS = 1 - 1e-9
+FLAWLESS = 1 - 1e-9
 UPDATES_PER_RECORD = 20
 TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
 """If the encoder agrees less than this with an expert by then, the experts are doubted."""
@@ -47,60 +48,58 @@ def learn_encoder(
     stored: History = (),
     kept: Encoder | None = None,
     guide: Callable[[Encoder], None] = lambda _: None,
+    memo: Memo = FORGETFUL,
+    first_update: int = 0,
 ) -> Encoder:
     """Each round's batches first test the encoder, and only then train it.
 
     `layouts` are those of the observations and the actions. `stored` batches are there from the
     start. Experts that the `kept` encoder does not predict get blocks after its own. Experts whose
-    own judgement would mislead their exploring are sent the encoder as a `guide`.
+    own judgement would mislead their exploring are sent the encoder as a `guide`. Rounds that are
+    in the `memo` are not trained again. The experts do repeat theirs, to get back where they were.
     """
     history = _first_batches(ask, settings.batch_steps, stored, needed=kept is None)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         history += _judged(ask(2 * settings.batch_steps))
+    rng = np.random.default_rng(seed)
     training = BlockTraining(
-        layouts, trainer_name, settings, np.random.default_rng(seed), _thinned(record), kept
+        layouts, trainer_name, settings, rng, thinned(record, first_update), kept
     )
     best, doubted, stale, flawless = kept, False, 0, 0
-    most_steps = max(settings.batch_steps, NUMBERS_PER_BATCH // len(layouts[0].sizes))
 
     def teams_now() -> list[Team]:
-        new = unserved(history, kept)
-        teams = (
-            form_teams(new, with_actions=settings.previous_action, doubted=doubted) if new else []
-        )
-        # The paper's trainers can remember more than the groups show, with no machine's help.
-        is_one_pool = len(teams) == 1 and teams[0].is_pooled
-        if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(new).values())):
-            return [Team.as_judged(new)]
-        return teams
+        return teams_for(unserved(history, kept), trainer_name, settings, doubted=doubted)
 
     teams = teams_now()
-    with repeatable_torch(seed):
+    with repeatable_torch(seed), on_any_gpu():
         for done in range(1, settings.max_rounds + 1):
-            encoder = training.fit(teams)
+            if recalled := memo.recall(f"round{done}"):
+                training.adopt(encoder := recalled)
+            else:
+                encoder = training.fit(teams)
             if any(team.is_pooled for team in teams):
                 guide(encoder)
 
             groups = _groups_in_all(history)
-            fresh = _judged(
-                ask(min(settings.batch_steps * 2 ** min(done, MAX_DOUBLINGS), most_steps))
-            )
+            fresh = _judged(ask(_steps_after(done, layouts[0], settings)))
             history += fresh
             if done >= TRUSTING_ROUNDS and not doubted:
                 newest = [one for one in dict(history).values() if one.group_count > 1]
                 doubted = any(batch_agreement(encoder, one).skill < LEAST_TRUSTED for one in newest)
             teams = teams_now() if fresh or done == TRUSTING_ROUNDS else teams
-            score = _score(encoder, teams)
+            score = team_score(encoder, teams)
             # Measured again, since exploring makes later batches harder.
-            best_score = _score(best, teams) if best else -1.0
+            best_score = team_score(best, teams) if best else -1.0
             if score >= best_score:
                 best = encoder
             more_groups = _groups_in_all(history) > groups
             stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
-            flawless = flawless + 1 if max(score, best_score) > _FLAWLESS else 0
+            flawless = flawless + 1 if max(score, best_score) > FLAWLESS else 0
 
             groups = max((batch.group_count for _, batch in history), default=0)
-            record({"round": done, "agreement": score, "groups": groups})
+            if not recalled:
+                record({"round": done, "agreement": score, "groups": groups})
+                memo.keep(f"round{done}", encoder)
             report_progress("Encoder rounds", done, settings.max_rounds, f"agreement {score:.1%}")
             if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
                 break
@@ -127,21 +126,57 @@ def learn_exactly(
     readings, _ = read_machines(new, symbols)
     teams = [Team.as_judged([new[at] for at in reading.batches]) for reading in readings]
     rng = np.random.default_rng(seed)
-    training = BlockTraining(layouts, "match", settings, rng, _thinned(record), kept)
-    with repeatable_torch(seed):
+    training = BlockTraining(layouts, "match", settings, rng, thinned(record), kept)
+    with repeatable_torch(seed), on_any_gpu():
         for _ in range(settings.max_rounds):
-            if _score(encoder := training.fit(teams), teams) > _FLAWLESS:
+            if team_score(encoder := training.fit(teams), teams) > FLAWLESS:
                 break
     return with_all_experts(encoder, history)
+
+
+def gather(
+    ask: Ask, observations: Layout, settings: LearnerSettings, stored: History, *, needed: bool
+) -> tuple[History, History]:
+    """Batches to train on without further asking, and one more from each expert to test on.
+
+    They go on for as long as exploring finds new groups.
+    """
+    history = _first_batches(ask, settings.batch_steps, stored, needed=needed)
+    for done in range(1, settings.max_rounds + 1):
+        groups = _groups_in_all(history)
+        fresh = _judged(ask(_steps_after(done, observations, settings)))
+        is_enough = done > MAX_DOUBLINGS + 1 and _groups_in_all(history + fresh) == groups
+        if is_enough or done == settings.max_rounds:
+            break
+        history += fresh
+    return history, fresh
+
+
+def teams_for(
+    history: History, trainer_name: TrainerName, settings: LearnerSettings, *, doubted: bool
+) -> list[Team]:
+    if not history:
+        return []
+    teams = form_teams(history, with_actions=settings.previous_action, doubted=doubted)
+    # The paper's trainers can remember more than the groups show, with no machine's help.
+    is_one_pool = len(teams) == 1 and teams[0].is_pooled
+    if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(history).values())):
+        return [Team.as_judged(history)]
+    return teams
+
+
+def _steps_after(rounds: int, observations: Layout, settings: LearnerSettings) -> int:
+    most = max(settings.batch_steps, NUMBERS_PER_BATCH // len(observations.sizes))
+    return min(settings.batch_steps * 2 ** min(rounds, MAX_DOUBLINGS), most)
 
 
 def _is_faithful(batch: SimilarityBatch) -> bool:
     return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)
 
 
-def _thinned(record: Record) -> Record:
+def thinned(record: Record, first: int = 0) -> Record:
     """Numbers the updates, and records a few of them."""
-    updates = count()
+    updates = count(first)
 
     def on_update(figures: dict[str, float]) -> None:
         if (update := next(updates)) % UPDATES_PER_RECORD == 0:
@@ -171,7 +206,7 @@ def _judged(found: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityB
     return [(name, batch) for name, batch in found.items() if batch.group_count]
 
 
-def _score(encoder: Encoder, teams: list[Team]) -> float:
+def team_score(encoder: Encoder, teams: list[Team]) -> float:
     batches = [batch for team in teams for batch in team.latest]
     return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..experts.batch import SimilarityBatch
 from .block import Block
 from .cell import GatedCell
+from .encoder import Encoder
 from .inputs import Inputs
 from .settings import LearnerSettings
 
@@ -41,8 +42,15 @@ class Trainer(ABC):
     def fit(self, batches: list[SimilarityBatch]) -> Block:
         """Train on for one round. Most of the `batches` are those of the last round."""
 
+    def adopt(self, encoder: Encoder, expert: str) -> None:
+        """Start from the expert's block, if it has one of this size."""
+        at = encoder.block_of(expert)
+        if at is not None and len(encoder.blocks[at].weights["features.bias"]) == self.width:
+            weights = encoder.blocks[at].weights
+            self.cell.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
+
     def features(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.inputs(rows))
+        return torch.as_tensor(self.inputs(rows))
 
     def descend(self, loss: Tensor, progress: float, **figures: float) -> None:
         """One update. The step size falls to a tenth over the last half of a round's `progress`."""
