@@ -62,16 +62,18 @@ def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Gene
     if DWELL not in features:
         return no_habits()
     sample, width = sequences.sample(MOST_VISITS, rng), sequences.n_cells + 1
-    seen, log_dwell = sample.outcomes != UNSEEN, sample.features[:, features.index(DWELL)]
+    firsts = np.flatnonzero(sample.steps == 0)
+    seen = np.insert(sample.outcomes != UNSEEN, firsts, True)
+
+    def with_entries(column: NDArray, entering: NDArray | int) -> NDArray:
+        """A track's first event is to come in from outside, since where it does tells its habit."""
+        return np.insert(column, firsts, entering)[seen]
+
     before = np.where(sample.steps > 0, np.roll(sample.cells, 1), sample.n_cells)
-    keys = sample.cells.astype(np.int64) * width + before
-    # A track's first event is to come in from outside, since where it does tells its habit too.
-    steps, firsts = sample.steps + 1, np.flatnonzero(sample.steps == 0)
-    entering = width * width - 1, sample.cells[firsts], 0.0, 0
-    keys, outcomes, log_dwell, steps = (
-        np.insert(column, firsts, entered)[np.insert(seen, firsts, True)]
-        for column, entered in zip((keys, sample.outcomes, log_dwell, steps), entering, strict=True)
-    )
+    keys = with_entries(sample.cells.astype(np.int64) * width + before, width * width - 1)
+    outcomes = with_entries(sample.outcomes, sample.cells[firsts])
+    log_dwell = with_entries(sample.features[:, features.index(DWELL)], 0)
+    steps = with_entries(sample.steps + 1, 0)
     arrival_keys, arrivals = np.unique(keys, return_inverse=True)
     keys = (arrivals * width + outcomes) * DOUBLINGS + doublings(log_dwell)
     event_keys, events, counts = np.unique(keys, return_inverse=True, return_counts=True)

@@ -1,11 +1,18 @@
 """`predict --reach` and the filter's arrivals, where the right probability is known."""
 
+import glob
+import re
+import runpy
+import shlex
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.cli.main import app
 
 # The first cell alone tells these apart, and it is out of sight by the time that they part.
 BUYER = [("fruit", 10), ("a", 10), ("b", 10), ("c", 10), ("queue", 100), ("tills", 10)]
@@ -24,7 +31,7 @@ def visits_of(trips, spread=0.0):
 
 @pytest.fixture(scope="module")
 def run(local_ray, tmp_path_factory):
-    days = [visits_of([BUYER, BROWSER] * 100, spread=0.1)] * 2
+    days = [visits_of([BUYER, BROWSER] * 500, spread=0.1)] * 2
     return wayfold.fit(days, out=tmp_path_factory.mktemp("run"), chains=1, sweeps=30)
 
 
@@ -42,7 +49,7 @@ def following(run, trip):
 
 
 def test_the_time_counts_from_the_end_of_the_visit(run):
-    assert run["tracks"] == 400
+    assert run["tracks"] == 2000
     assert chances(run, [BUYER], "c", 15) == pytest.approx([0, 1, 1, 0, 0, 0], abs=0.05)
     assert chances(run, [BUYER], "c", 5) == pytest.approx([0, 0, 1, 0, 0, 0], abs=0.05)
     assert chances(run, [BUYER], "tills", 60) == pytest.approx([0, 0, 0, 0, 1, 0], abs=0.05)
@@ -94,3 +101,36 @@ def test_a_fit_that_was_stored_without_habits_forecasts_arrivals(repository):
     following = wayfold.predict(run, run / "visits.parquet")[0:1].to_pylist()[0]
     found = wayfold.predict(run, run / "visits.parquet", reach=following["next_cell"], within=1e-3)
     assert found["probability"][0].as_py() == pytest.approx(following["probability"], abs=0.05)
+
+
+def test_a_fit_of_carts_stored_in_format_1_still_forecasts(repository):
+    """Never regenerate these files. They hold habits, named zones and a rule for trips."""
+    run = repository / "tests" / "storage" / "carts_format_1"
+    zones = ["fruit"] * 10 + ["a"] * 10 + ["b"] * 10 + ["park"] * 400 + ["toys"] * 10 + ["a"] * 10
+    export = pd.DataFrame({"cart": "7", "time": range(len(zones)), "zone": zones})
+    found = wayfold.predict(run, export, reach="queue", within=60)
+    assert found["track_id"].to_pylist() == ["7", "7", "7", "7#2", "7#2"]
+    assert found["probability"].to_pylist() == pytest.approx(
+        [0.635222, 0.694148, 0.629348, 0.332765, 0.375891], abs=1e-5
+    )
+    assert wayfold.flows(run / "visits.parquet", after="c")["count"].to_pylist() == [30, 30]
+
+
+def test_the_tutorial_runs_as_it_is_written(local_ray, repository, tmp_path, monkeypatch):
+    """But on two carts, and with a short fit."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "quick.toml").write_text("chains = 1\nsweeps = 10\nmax_states = 3\nheld_out = 0")
+    text = (repository / "docs" / "store-tutorial.md").read_text().replace("\\\n", " ")
+    for line in re.findall(r"^(?:python|wayfold) .*", text, re.MULTILINE):
+        program, *words = shlex.split(line)
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", [*words, "2"])
+            runpy.run_path(repository / words[0])
+        else:
+            words = [found for word in words for found in glob.glob(word) or [word]]  # noqa: PTH207
+            app(words + ["--config", "quick.toml"] * (words[0] == "fit"), standalone_mode=False)
+    exec(re.search(r"```python(.*?)```", text, re.DOTALL)[1], names := {})
+    assert 5 < sum(names["chances"]) < 25
+    assert pd.read_csv("flows.csv").next_cell[0] == "pasta@0"
+    changes = pd.read_parquet("runs/display/changes.parquet").query("changed & measure == 'reach'")
+    assert {"aisle 8a@0", "aisle 10b@0"} <= set(changes.cell)

@@ -7,6 +7,7 @@ from PIL import Image
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.cli.main import app
 from wayfold.envs.carts import DISPLAY, simulate_carts
 from wayfold.storage.plan_images import read_backdrop
 from wayfold.storage.visit_files import read_visits
@@ -50,14 +51,15 @@ def test_changes_worked_by_hand(tmp_path):
     assert "<td>door → &lt;b&gt;</td>" in run.report.read_text()
 
 
-def test_the_command_says_that_a_small_change_is_ordinary(run_wayfold, tmp_path, monkeypatch):
+def test_the_command_says_that_a_small_change_is_ordinary(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "wayfold")
     period(20, 30).to_csv(tmp_path / "before.csv", index=False)
     period(25, 32).to_parquet(tmp_path / "after.parquet")
-    done = run_wayfold("diff", "before.csv", "after.parquet", "--out", "run")
-    assert "All are within ordinary variation." in done.stderr
+    monkeypatch.chdir(tmp_path)
+    app(["diff", "before.csv", "after.parquet", "--out", "run"], standalone_mode=False)
+    assert "All are within ordinary variation." in caplog.text
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert (result["format"], result["changed"], result["changes"]) == (1, False, [])
-    monkeypatch.chdir(tmp_path)
     again = wayfold.diff(config="run/config.toml", out="again")
     assert again["compared"] == result["compared"]
 

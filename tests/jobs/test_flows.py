@@ -4,6 +4,7 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.cli.main import app
 from wayfold.storage import visit_files
 
 # Each visit's cell and seconds.
@@ -32,10 +33,12 @@ def counts(*visits, **options):
     return dict(zip(table["next_cell"], table["count"], strict=True))
 
 
-def test_the_command_equals_a_count_made_by_hand(run_wayfold, tmp_path):
+def test_the_command_equals_a_count_made_by_hand(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level("INFO", "wayfold")
     VISITS.sample(frac=1, random_state=0).to_csv(tmp_path / "visits.csv", index=False)
-    done = run_wayfold("flows", "visits.csv", "--after", "bread", "--out", "flows.csv")
-    assert "40.0%         2  milk" in done.stderr
+    app(["flows", "visits.csv", "--after", "bread", "--out", "flows.csv"], standalone_mode=False)
+    assert "40.0%         2  milk" in caplog.text
     assert (tmp_path / "flows.csv").read_text().splitlines() == [
         '"next_cell","count","share","tracks"',
         '"milk",2,0.4,1',
