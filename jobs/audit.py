@@ -76,13 +76,15 @@ def audit(
         column = settings.person_column
         people = people_of(store, column) if column else np.arange(len(store.tracks))
         recipe, exposures = _asked_recipe(store, settings), []
+        is_reused = recipe.trips and not column  # a cart is no person
         with threadpool_limits(1):  # sums then have one order
-            for exposure in _exposures(store, recipe, people, settings):
+            for exposure in _exposures(store, recipe, None if is_reused else people, settings):
                 exposures.append(exposure)
                 for option in exposure.options:
                     run.log(_spelt(option))
         figures = _figures(exposures, recipe, settings)
-        figures |= {"tracks": len(people), "people": int(people.max()) + 1 if column else None}
+        figures["tracks"] = exposures[0].trips if is_reused else len(people)
+        figures["people"] = int(people.max()) + 1 if column else None
         finished = run.finish(figures, audit_report(figures))
     advice = finished["recommended"]
     log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
@@ -100,7 +102,7 @@ def _asked_recipe(store: FixStore, settings: AuditSettings) -> Recipe:
 
 
 def _exposures(
-    store: FixStore, recipe: Recipe, people: np.ndarray, settings: AuditSettings
+    store: FixStore, recipe: Recipe, people: np.ndarray | None, settings: AuditSettings
 ) -> Iterator[Exposure]:
     """Those of the cells that were asked for come first."""
     yield measure_exposure(store, recipe, people, settings.min_tracks, settings.seed)

@@ -33,15 +33,16 @@ class Exposure(NamedTuple):
     cell: float | None
     cells: int
     visits: int
+    trips: int
     tally: Tally
     uniqueness: Uniqueness
     options: list[Option]
 
 
 def measure_exposure(
-    store: FixStore, recipe: Recipe, people: NDArray, fewest: int, seed: int
+    store: FixStore, recipe: Recipe, people: NDArray | None, fewest: int, seed: int
 ) -> Exposure:
-    """`people` has a number for each of the store's tracks."""
+    """`people` has a number for each of the store's tracks. None: each trip is another's."""
     rng = np.random.default_rng(seed)
     visits, tally = measure_visits(store, recipe, with_paths=True)
     names, cells = name_cells(visits, store, recipe)
@@ -52,7 +53,8 @@ def measure_exposure(
             "Add tracks, or use a smaller --cell."
         )
     pieces = np.cumsum(visits.first) - 1
-    singled_out = uniqueness(cells, pieces, people[visits.track], fewest, rng)
+    owners = pieces if people is None else people[visits.track]
+    singled_out = uniqueness(cells, pieces, owners, fewest, rng)
 
     kept = sample_tracks(pieces, MOST_ATTACKED, rng)
     visits, numbers = Measured._make(column[kept] for column in visits), cells[kept]
@@ -80,7 +82,7 @@ def measure_exposure(
         Option(side, kind, errors, errors.share_of(alone), top1, top1 - markov)
         for kind, (errors, top1) in found.items()
     ]
-    return Exposure(side, len(names), len(cells), tally, singled_out, options)
+    return Exposure(side, len(names), len(cells), int(pieces[-1]) + 1, tally, singled_out, options)
 
 
 def _route_and_secret(visits: Measured, cells: NDArray, recipe: Recipe) -> tuple[Route, Secret]:

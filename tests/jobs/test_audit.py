@@ -5,6 +5,7 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.envs.carts import simulate_carts
 from wayfold.envs.store import simulate_store
 
 TRACKS = simulate_store(60, rate=2).to_pandas().assign(card=lambda it: it.track_id % 12)
@@ -46,6 +47,16 @@ def test_the_command_audits_zones_without_ray(run_wayfold, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Recommended: --features" in done.stderr
     assert "Your own ids" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_each_trip_of_a_cart_is_another_persons(tmp_path):
+    (tmp_path / "zones.csv").write_text("name,x0,y0,x1,y1\nwest,0,0,30,40\neast,30,0,60,40\n")
+    (cart,) = simulate_carts(carts=1, rate=0.5)
+    options = {"zones": tmp_path / "zones.csv", "split_idle": 500}
+    routes = wayfold.summarise(cart, **options).to_pandas().groupby("track_id").cell.agg(tuple)
+    run = wayfold.audit(cart, out=tmp_path / "run", **options)
+    assert run["tracks"] == len(routes) > 10
+    assert run["cell_sizes"][0]["routes"] == pytest.approx(1 - routes.duplicated(False).mean())
 
 
 @pytest.mark.parametrize(
