@@ -25,7 +25,7 @@ from ..tracks.labels import people_of
 from ..tracks.personal_data import personal_data
 from ..tracks.preparation import extent_of
 from ..tracks.projection import choose_crs
-from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe
+from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe, with_trip_rule
 from ..tracks.settings import MIN_TRACKS, SummarySettings
 from ..tracks.sources import Source
 from ..tracks.summary import check_times_advance
@@ -76,13 +76,15 @@ def audit(
         column = settings.person_column
         people = people_of(store, column) if column else np.arange(len(store.tracks))
         recipe, exposures = _asked_recipe(store, settings), []
+        is_reused = recipe.trips and not column  # a cart is no person
         with threadpool_limits(1):  # sums then have one order
-            for exposure in _exposures(store, recipe, people, settings):
+            for exposure in _exposures(store, recipe, None if is_reused else people, settings):
                 exposures.append(exposure)
                 for option in exposure.options:
                     run.log(_spelt(option))
         figures = _figures(exposures, recipe, settings)
-        figures |= {"tracks": len(people), "people": int(people.max()) + 1 if column else None}
+        figures["tracks"] = exposures[0].trips if is_reused else len(people)
+        figures["people"] = int(people.max()) + 1 if column else None
         finished = run.finish(figures, audit_report(figures))
     advice = finished["recommended"]
     log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
@@ -92,7 +94,7 @@ def audit(
 
 def _asked_recipe(store: FixStore, settings: AuditSettings) -> Recipe:
     if settings.grid:
-        return saved_recipe(Path(settings.grid), settings)
+        return with_trip_rule(saved_recipe(Path(settings.grid), settings), store, settings)
     if not (settings.cell or settings.zones):
         extent = extent_of(in_metres(store.sample(SAMPLE), choose_crs(store)))
         settings = settings.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
@@ -100,14 +102,15 @@ def _asked_recipe(store: FixStore, settings: AuditSettings) -> Recipe:
 
 
 def _exposures(
-    store: FixStore, recipe: Recipe, people: np.ndarray, settings: AuditSettings
+    store: FixStore, recipe: Recipe, people: np.ndarray | None, settings: AuditSettings
 ) -> Iterator[Exposure]:
     """Those of the cells that were asked for come first."""
     yield measure_exposure(store, recipe, people, settings.min_tracks, settings.seed)
     for factor in OTHER_SIZES if isinstance(recipe.places, Grid) else ():
         side = factor * recipe.places.scale
         try:
-            other = new_recipe(store, settings.model_copy(update={"cell": side}))
+            # A cell's name means another place at another size.
+            other = new_recipe(store, settings.model_copy(update={"cell": side, "end_zone": ()}))
             yield measure_exposure(store, other, people, settings.min_tracks, settings.seed)
         except WayfoldError as error:
             log.info(f"Cells of {side:g} m are left out. {error}")

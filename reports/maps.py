@@ -14,12 +14,14 @@ from matplotlib.path import Path
 from numpy.typing import NDArray
 from shapely.plotting import patch_from_polygon
 
+from ..storage.plan_images import Backdrop
 from ..tracks.grid import Grid, parse_cell
 from ..tracks.recipe import Recipe
 from .page import new_figure
 
 MOST_FLOORS = 4
-MOST_NAMES = 30
+MOST_NAMES = 50
+TINT = 0.65  # the opacity of cells over a floor plan
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,16 @@ class FloorPlan:
     names: list[str]  # of zones. A grid's cells go by the axes.
     side: float | None
     view: NDArray[np.float64]  # its lower and upper corner
+    backdrop: Backdrop | None
 
     @classmethod
-    def of(cls, labels: Sequence[object], visits: NDArray, recipe: Recipe) -> Self | None:
+    def of(
+        cls,
+        labels: Sequence[object],
+        visits: NDArray,
+        recipe: Recipe,
+        backdrop: Backdrop | None = None,
+    ) -> Self | None:
         """A cell with no `visits` is left off."""
         places, found = recipe.places, []
         if isinstance(places, Grid):
@@ -53,7 +62,8 @@ class FloorPlan:
             return None
         cells, shapes, floors, names = zip(*found, strict=True)
         side = places.side if isinstance(places, Grid) else None
-        centres = shapely.get_coordinates(shapely.point_on_surface(shapes))
+        seen = shapes if side else _uncovered(shapes, floors)
+        centres = shapely.get_coordinates(shapely.point_on_surface(seen))
         outlines = [_outline(shape) for shape in shapes]
         view = np.reshape(shapely.total_bounds(shapes), (2, 2))
         if side:  # a few stray cells would shrink all the others to dots
@@ -61,13 +71,22 @@ class FloorPlan:
             busy = np.quantile(centres, [0.01, 0.99], 0, weights=weights, method="inverted_cdf")
             room = 3.5 + np.ptp(busy, axis=0) // 4
             view = view.clip(busy[0] - room, busy[1] + room)
-        return cls(np.array(cells), outlines, centres, np.array(floors), list(names), side, view)
+        if backdrop:
+            view = np.reshape(backdrop.bounds, (2, 2)) / (side or 1)
+        drawn = np.array(cells), outlines, centres, np.array(floors), list(names)
+        return cls(*drawn, side, view, backdrop)
 
     def heat_map(
-        self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
+        self,
+        values: NDArray,
+        scale: Normalize,
+        colours: str = "YlOrRd",
+        *,
+        small: bool = False,
     ) -> tuple[Figure, dict[str, Axes], PathCollection]:
-        """`values` has one entry for each of the model's cells."""
-        floors, sizes = np.unique(self.floors, return_counts=True)
+        """`values` has one entry for each of the model's cells. NaN: only its outline is drawn."""
+        has_value = ~np.isnan(values[self.cells])
+        floors, sizes = np.unique(self.floors[has_value], return_counts=True)
         floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
         low, high = self.view
         width = 2.6 if small else 8.5
@@ -81,19 +100,27 @@ class FloorPlan:
                 array=values[self.cells[here]],
                 cmap=colours,
                 norm=scale,
+                alpha=TINT if self.backdrop else None,
                 edgecolors="#c5ccd6",
                 linewidths=0.4 if len(here) < 1000 else 0,
             )
             shapes.set_transform(axes.transData)
             axes.add_collection(shapes, autolim=False)
+            self._draw_backdrop(axes, floor)
             axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
             if floor:
                 axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
             if small:
                 axes.set_axis_off()
             else:
-                self._label(axes, here)
+                self._label(axes, here[has_value[here]])
         return figure, panels, shapes
+
+    def _draw_backdrop(self, axes: Axes, floor: str) -> None:
+        images = self.backdrop.images if self.backdrop else {}
+        if (image := images.get(floor, images.get(None))) is not None:
+            (west, south), (east, north) = self.view
+            axes.imshow(image, extent=(west, east, south, north), zorder=0)
 
     def _label(self, axes: Axes, here: NDArray) -> None:
         axes.ticklabel_format(useOffset=False, style="plain")
@@ -107,6 +134,16 @@ class FloorPlan:
             x, y = self.centres[at]
             name = self.names[at][:24]
             axes.text(x, y, name, fontsize=8, ha="center", va="top", bbox=box, parse_math=False)
+
+
+def _uncovered(shapes: Sequence[shapely.Geometry], floors: Sequence[str]) -> list[shapely.Geometry]:
+    """What the later, smaller zones leave of each, so that their names do not collide."""
+    tree, parts = shapely.STRtree(shapes), []
+    for at, shape in enumerate(shapes):
+        above = [shapes[it] for it in tree.query(shape) if it > at and floors[it] == floors[at]]
+        part = shape.difference(shapely.union_all(above)) if above else shape
+        parts.append(part if part.area else shape)
+    return parts
 
 
 def _outline(shape: shapely.Geometry) -> Path:
