@@ -2,13 +2,15 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 SOURCE := $(wildcard *.py) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
-.PHONY: setup demo test test-cluster lint
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+.PHONY: setup demo test test-all test-cluster lint benchmark
 
 setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --constraint constraints.txt --editable ".[test]"
+	"$(BIN)/pip" install --no-compile --constraint constraints.txt --editable ".[test]"
 	touch $@
 
 demo: setup
@@ -18,7 +20,19 @@ demo: setup
 	"$(BIN)/wayfold" fit runs/store-tracks.parquet --cell 5 --examples --out runs/store --overwrite
 
 test: lint
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
+
+# Takes hours, and rewrites the table and the plot of docs/peers.md.
+benchmark: export OMP_NUM_THREADS := 1
+benchmark: export PATH := $(BIN):$(PATH)
+benchmark: setup
+	"$(BIN)/pip" install --constraint constraints.txt --editable ".[test,benchmark]"
+	"$(BIN)/python" benchmarks/peers.py
+	"$(BIN)/python" benchmarks/step_speed.py dqn act help --seeds 5
+	"$(BIN)/python" benchmarks/movement_peers.py --cell 5
 
 # Needs root, sshd, rsync and iproute2. The hosts have no route out, so packages are fetched first.
 test-cluster: setup

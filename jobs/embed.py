@@ -94,7 +94,7 @@ def _from_visits(
     sources: list[Source], settings: EmbedSettings, address: str | None, run: RunFolder
 ) -> FinishedRun:
     for name in TripSettings.model_fields.keys() - {"stay"}:
-        if getattr(settings, name) is not None:
+        if getattr(settings, name) not in (None, ()):
             raise WayfoldError(f"--{name.replace('_', '-')} is for raw tracks. Drop it.")
     parts = read_each_visits(sources)
     visits = parts[0] if len(parts) == 1 else Visits.joined(parts)

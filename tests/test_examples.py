@@ -22,6 +22,7 @@ def test_an_environment_of_ones_own_and_stable_baselines(tmp_path):
     assert float(printed.removeprefix("Mean return:")) >= 0.95
 
 
+@pytest.mark.slow
 def test_popgym(tmp_path):
     run = wayfold.train(
         "popgym.envs:popgym-RepeatFirstEasy-v0", "repeat_first:expert", out=tmp_path

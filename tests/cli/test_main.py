@@ -62,7 +62,7 @@ def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_p
     assert not {path for path in paths - temporary if not any(map(path.is_relative_to, allowed))}
 
 
-@pytest.mark.parametrize("stage", ["encoder", "policy"])
+@pytest.mark.parametrize("stage", [pytest.param("encoder", marks=pytest.mark.slow), "policy"])
 def test_ctrl_c_leaves_no_process_and_no_half_written_file(wayfold_command, tmp_path, stage):
     metrics = tmp_path / "run" / "metrics.jsonl"
     job = subprocess.Popen(

@@ -7,6 +7,7 @@ from wayfold.envs.grid import Grid
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
+@pytest.mark.slow
 def test_knowing_the_task_beats_the_state_alone(tmp_path):
     def corridor():
         return TimeLimit(Grid(size=(5, 1), targets=[(0, 0), (4, 0)], reward="sparse"), 30)

@@ -93,6 +93,7 @@ def test_embeddings_likeliest_destinations_and_similar_tracks(run):
     assert itself.distance.max() < 1e-5
 
 
+@pytest.mark.slow
 def test_files_in_degrees_on_floors_give_one_result_for_one_seed(on_a_full_disk, tmp_path):
     tracks = crossing(30, seed=0).eval("lat = 47.8 + y / 111_000\nlon = 13 + x / 75_000")
     tracks = tracks.drop(columns=["x", "y"]).assign(

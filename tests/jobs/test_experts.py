@@ -55,6 +55,7 @@ def test_a_new_client_adds_a_block_and_leaves_the_others(office_run, tmp_path):
     assert run["policy_steps"] + office_run["policy_steps"] <= 5_000
 
 
+@pytest.mark.slow
 def test_walks_from_another_world_are_not_trusted(tmp_path):
     def train(width, name, **options):
         def corridor():
@@ -125,6 +126,7 @@ def test_dqn_earns_the_experts_reward_which_the_encoder_never_sees(tmp_path):
     assert len({path.read_bytes() for path in encoders}) == 1
 
 
+@pytest.mark.slow
 def test_a_random_expert_is_named_and_a_mistaken_one_is_not(tmp_path):
     def erring(name, share):
         rng = np.random.default_rng(0)

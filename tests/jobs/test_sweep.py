@@ -21,6 +21,7 @@ SPACE = {"learner": {"learning_rate": [1e-9, 6e-3], "dimension": [4, 8]}}
 SWEEP = partial(
     wayfold.sweep,
     expert="wayfold.envs.experts:numbering",
+    trainer="match",  # `triplet` needs many times as many steps.
     config=SMALL | {"sweep": {"space": SPACE, "first_rung": 1}},
 )
 
@@ -54,9 +55,18 @@ def test_a_resumed_sweep_is_the_one_left_alone(run, on_a_full_disk, tmp_path):
     assert again.figures == run.figures
 
 
+@pytest.mark.slow
+def test_the_default_trainer_tries_margins(local_ray, tmp_path):
+    config = {"env_options": THREE_TARGETS, "learner": {"dimension": 8}}
+    run = wayfold.sweep(config=config, out=tmp_path)
+    assert sorted(trial["settings"]["learner.margin"] for trial in run["trials"]) == [0.25, 1, 4]
+    assert (run["trainer"], run["tasks"], run["task_accuracy"]) == ("triplet", 3, 1)
+
+
+@pytest.mark.slow
 def test_trials_can_be_scored_by_return(local_ray, tmp_path):
     search = {"score": "return", "space": {"dqn.max_steps": [16, 4_000]}}
-    run = SWEEP(out=tmp_path, trainer="match", config=SMALL | {"sweep": search})
+    run = SWEEP(out=tmp_path, config=SMALL | {"sweep": search})
     assert (run["best"], run["policy"]) == ({"dqn.max_steps": 4_000}, "dqn")
     assert run["trials"][0]["score"] > run["trials"][1]["score"]
     assert wayfold.load(run).policy

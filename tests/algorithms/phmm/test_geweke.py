@@ -166,7 +166,7 @@ def seat_one_table_for_each_dish(real):
 @pytest.mark.parametrize(
     ("module", "name", "plant", "rounds"),
     [
-        (sampler, "redraw_states", ignore_the_next_cell, 1200),
+        pytest.param(sampler, "redraw_states", ignore_the_next_cell, 1200, marks=pytest.mark.slow),
         (sampler, "seat_states", seat_one_table_for_each_dish, 120),
         (emissions, "draw_coefficients", forget_the_half_in_the_exponent, 280),
     ],
