@@ -1,5 +1,7 @@
 import errno
 import itertools
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +62,19 @@ def on_a_full_disk(monkeypatch):
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def snippets(repository):
+    """A page's shell commands as lists of words, and its Python blocks as text, in order."""
+
+    def read(page):
+        text = (repository / page).read_text().replace("\\\n", " ")
+        for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+            lines = (shlex.split(line, comments=True) for line in block.splitlines())
+            yield from [block] if language == "python" else filter(None, lines)
+
+    return read
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,9 @@
+import ast
 import re
 
+import typer
+
+from wayfold.cli.main import app
 from wayfold.jobs.compare import CompareSettings
 from wayfold.jobs.sweep_settings import SweepSettings
 from wayfold.jobs.train import TrainSettings
@@ -19,3 +23,16 @@ def test_links_lead_somewhere(repository):
     for page in [repository / "README.md", *repository.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_every_snippet_parses(repository, snippets):
+    commands, parsed = typer.main.get_command(app).commands, set()
+    for page in [repository / "README.md", *repository.glob("docs/*.md")]:
+        for snippet in snippets(page):
+            if isinstance(snippet, str):
+                ast.parse(snippet)
+            elif "wayfold" in snippet:
+                name, *words = snippet[snippet.index("wayfold") + 1 :]
+                commands[name].make_context(name, words)
+                parsed.add(name)
+    assert parsed == commands.keys()

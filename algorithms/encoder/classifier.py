@@ -1,7 +1,10 @@
 """The K-means task classifier of equation 7."""
 
+import warnings
+
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 
 MAX_POINTS_PER_GROUP = 500
 
@@ -17,4 +20,6 @@ def task_centroids(states: np.ndarray, groups: np.ndarray, rng: np.random.Genera
     sample = np.concatenate([rng.choice(points, MAX_POINTS_PER_GROUP) for points in members])
     if len(np.unique(sample, axis=0)) < len(means):
         return means
-    return KMeans(len(means), init=means, n_init=1).fit(sample).cluster_centers_
+    # It warns when tasks all but coincide, which the encoder's agreement shows better.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return KMeans(len(means), init=means, n_init=1).fit(sample).cluster_centers_

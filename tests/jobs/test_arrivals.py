@@ -116,20 +116,20 @@ def test_a_fit_of_carts_stored_in_format_1_still_forecasts(repository):
     assert wayfold.flows(run / "visits.parquet", after="c")["count"].to_pylist() == [30, 30]
 
 
-def test_the_tutorial_runs_as_it_is_written(local_ray, repository, tmp_path, monkeypatch):
+def test_the_tutorial_runs_as_it_is_written(local_ray, repository, snippets, tmp_path, monkeypatch):
     """But on two carts, and with a short fit."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "quick.toml").write_text("chains = 1\nsweeps = 10\nmax_states = 3\nheld_out = 0")
-    text = (repository / "docs" / "store-tutorial.md").read_text().replace("\\\n", " ")
-    for line in re.findall(r"^(?:python|wayfold) .*", text, re.MULTILINE):
-        program, *words = shlex.split(line)
-        if program == "python":
+    for snippet in snippets("docs/store-tutorial.md"):
+        program, *words = snippet
+        if isinstance(snippet, str):
+            exec(snippet, names := {})
+        elif program == "python":
             monkeypatch.setattr(sys, "argv", [*words, "2"])
             runpy.run_path(repository / words[0])
         else:
             words = [found for word in words for found in glob.glob(word) or [word]]  # noqa: PTH207
             app(words + ["--config", "quick.toml"] * (words[0] == "fit"), standalone_mode=False)
-    exec(re.search(r"```python(.*?)```", text, re.DOTALL)[1], names := {})
     assert 5 < sum(names["chances"]) < 25
     assert pd.read_csv("flows.csv").next_cell[0] == "pasta@0"
     changes = pd.read_parquet("runs/display/changes.parquet").query("changed & measure == 'reach'")
