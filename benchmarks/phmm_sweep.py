@@ -16,18 +16,22 @@ from wayfold.algorithms.phmm.sequences import Sequences
 from wayfold.tracks.visits import Visits
 
 
-def time_sweep(size, sweeps):
+def started_chain(size, seed=0):
     visits, hyper = Visits(clustered_visits(size)), Hyperparameters()
     raw = visits.feature_matrix(visits.features)
     scaling = Scaling.of(raw)
     features = scaling.apply(raw)
     data = Sequences.of_tracks(visits.table["cell"].to_numpy(), features, visits.lengths, 100)
-    indexed = index_corpus(data, 2, scaling.blur).visits
+    corpus = index_corpus(data, 2, scaling.blur)
     states = KMeans(24, n_init=10, random_state=0).fit(features[:3000]).predict(features)
-    chain = new_chain(indexed, states, hyper, np.random.default_rng(0))
-    chain = advance(indexed, chain, hyper, sweeps).chain
+    return corpus, new_chain(corpus.visits, states, hyper, np.random.default_rng(seed)), hyper
+
+
+def time_sweep(size, sweeps):
+    corpus, chain, hyper = started_chain(size)
+    chain = advance(corpus.visits, chain, hyper, sweeps).chain
     began = time.process_time()
-    trace = advance(indexed, chain, hyper, sweeps).trace
+    trace = advance(corpus.visits, chain, hyper, sweeps).trace
     return (time.process_time() - began) / sweeps, int(trace[-1, 1])
 
 

@@ -9,7 +9,8 @@ from functools import partial
 
 import gymnasium as gym
 import ray
-from phmm_speed import store_visits
+from phmm_speed import VISITS
+from phmm_sweep import started_chain
 from ray import cloudpickle
 from rewards import task_accuracy
 from tabling import over_seeds, timed
@@ -18,12 +19,13 @@ import wayfold
 from wayfold.algorithms.encoder.learning import learn_encoder
 from wayfold.algorithms.encoder.settings import LearnerSettings
 from wayfold.algorithms.layout import Layout
+from wayfold.distributed.chains import Chains
 from wayfold.distributed.panel import convened
 from wayfold.envs.experts import numbering
 from wayfold.envs.source import EnvSource
 
 GRID = "wayfold/Grid-v0"
-FEW, MANY = 50, 650  # sweeps
+SWEEPS = 300
 EXPERTS = 32
 
 
@@ -33,14 +35,13 @@ def sweep(env, seed, folder):
 
 
 def chains(seed, folder):
-    """Between a short fit and a long one, which leaves out what does not grow with the sweeps."""
-    fit = partial(wayfold.fit, store_visits(), seed=seed, out=folder, overwrite=True)
-    fit(chains=2, sweeps=2)  # Both workers load their kernels.
-    rates = {}
-    for count in (1, 2):
-        short, long = (timed(fit, chains=count, sweeps=sweeps)[0] for sweeps in (FEW, MANY))
-        rates[count] = count * (MANY - FEW) / (long - short)
-    return {"sweeps/s of one": rates[1], "of two": rates[2], "ratio": rates[2] / rates[1]}
+    """Copies of one chain, so that each does the same work."""
+    corpus, chain, hyper = started_chain(VISITS, seed)
+    runner = Chains(corpus, hyper)
+    sample = partial(runner.run, keep=(), on_stretch=lambda *_: None)
+    sample([chain] * 2, 20)  # Both workers load their kernels.
+    one, two = (count * SWEEPS / timed(sample, [chain] * count, SWEEPS)[0] for count in (1, 2))
+    return {"sweeps/s of one": one, "of two": two, "ratio": two / one}
 
 
 def experts(seed, folder):
