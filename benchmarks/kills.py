@@ -58,7 +58,8 @@ def kill(job, run, began):
 def measure(name, kills, folder, rng):
     visits = folder / "visits.parquet"
     wayfold.summarise(simulate_store(1_000), cell=5, out=visits)
-    inputs = {"fit": [visits], "sweep": ["--env", "wayfold/Workshop-v0"]}.get(name, [])
+    (few := folder / "few.toml").write_text("sweep.trials = 4\nlearner.max_rounds = 4")
+    inputs = {"fit": [visits], "sweep": ["--config", few]}.get(name, [])
 
     def start(run):
         command = ["wayfold", name, *inputs, "--resume", "--out", run]

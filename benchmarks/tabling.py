@@ -1,6 +1,7 @@
 """Running named measurements over several seeds on one Ray, and printing each figure."""
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -51,6 +52,7 @@ def over_seeds(description, measures):
                 with tempfile.TemporaryDirectory() as folder:
                     row = measures[name](seed, Path(folder))
                 rows.append(row | {"seconds": time.perf_counter() - started})
+                print(name, seed, rows[-1], file=sys.stderr, flush=True)
             print_figures(name, rows)
 
 

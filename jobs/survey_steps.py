@@ -66,10 +66,12 @@ def encode_by_survey(
     is_live = settings.trainer == "match" and not problem.roster.stored
     if is_live and (found := survey_tasks(survey, partial(panel.judge, adding=True))):
         history, by_action = found
+        # The survey knows, whereas the learner's test can be fooled by so few steps.
+        acts = by_action or bool(settings.learner.previous_action)
         encoder = learn_exactly(
             history,
             problem.layouts,
-            settings.learner.model_copy(update={"previous_action": True} if by_action else {}),
+            settings.learner.model_copy(update={"previous_action": acts}),
             seed=settings.seed,
             record=lambda row: run.log({"stage": "encoder", **row}),
             kept=problem.reused,
