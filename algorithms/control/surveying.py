@@ -26,8 +26,9 @@ def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None
 
     None if the survey is given up, or if an expert skips steps or contradicts itself.
     """
-    new = survey.walks[:]
-    while new and not survey.is_given_up:
+    new, is_settled = survey.walks[:], False
+    while (new or not is_settled) and not survey.is_given_up:
+        is_settled = not new  # Asked once more, an expert that probes may find another task.
         history = [*judge(new).items()]
         if any((batch.groups == UNJUDGED).any() for _, batch in history):
             return None

@@ -61,6 +61,9 @@ class Desk:
         return walks
 
     def judge(self, walks: Sequence[Walk]) -> SimilarityBatch:
+        """Given no walk that is new to it, an expert that probes its reward finishes that."""
+        if self.prober and all(walk.studied for walk in walks):
+            self.prober.settle(walks)
         self._study(walks)
         tasks = [task for walk in walks for task in self._tasks(walk)]
         return as_batch(walks, self.layouts, shuffled_groups(tasks, self._rng))

@@ -17,6 +17,8 @@ MAX_DEPTH = 64
 """A task that takes more switches than this to reach is taken for a counter."""
 LEAST_PROBES, PROBES_PER_LETTER = 1_000, 6
 """Probes without a surprise, after which the classes count as settled."""
+FRUITLESS_FACTOR = 3
+"""So many times as many, before a reward is said to have no tasks at all."""
 MOST_SHUFFLES = 10
 _LETTERS_PER_PROBE = 2_500
 """Many letters get fewer shuffles, or probing would take minutes."""
@@ -61,12 +63,23 @@ class Prober:
             return
         for hint in islice(self._hints(words, walks), _HINTS_PER_STUDY):
             self._learn_from(hint)
-        letters = len(self._goes_on)
         if self._known < (known := len(self._observations)):
             self._known, self._clean_probes = known, 0
-        settled = LEAST_PROBES + PROBES_PER_LETTER * letters
-        effort = max(3 * letters, sum(map(len, words)))
-        goal, probes = min(settled, self._clean_probes + effort), self._probes(words)
+        effort = max(3 * len(self._goes_on), sum(map(len, words)))
+        self._probe(words, min(self._enough, self._clean_probes + effort))
+
+    def settle(self, walks: Sequence[Walk]) -> None:
+        """Finish what `study` left for later, when no more walks are coming."""
+        if walks and self._goes_on:
+            words = [self._spell(walk.episode) for walk in walks]
+            self._probe(words, self._enough * (1 if self.task_count > 1 else FRUITLESS_FACTOR))
+
+    @property
+    def _enough(self) -> int:
+        return LEAST_PROBES + PROBES_PER_LETTER * len(self._goes_on)
+
+    def _probe(self, real: list[Word], goal: int) -> None:
+        probes = self._probes(real)
         while self._clean_probes < goal:
             self._clean_probes = 0 if self._learn_from(next(probes)) else self._clean_probes + 1
 

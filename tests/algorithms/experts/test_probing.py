@@ -138,3 +138,20 @@ def test_continuous_observations_name_the_remedy():
     )
     with pytest.raises(WayfoldError, match=r"Expert\.from_task"):
         desk.collect(4_000, explore=True)
+
+
+def test_settling_finds_what_one_short_study_missed():
+    def reward(seen):
+        return seen[-1] == 7 and {30, 52} <= set(seen) and seen.count(7) == 1
+
+    found = []
+    for seed in range(8):
+        prober = Prober(Expert.from_reward(reward).reward, np.random.default_rng(seed))
+        walks = [Walk(0, episode([0, *range(60)]), [0.0] * 60)]
+        prober.study(walks)
+        before = prober.task_count
+        prober.settle(walks)
+        found.append((before, prober.task_count))
+    before, after = zip(*found, strict=True)
+    assert min(before) < 5
+    assert set(after) == {5}
