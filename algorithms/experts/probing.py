@@ -150,6 +150,10 @@ class Prober:
             elif self._surprises:
                 mattering = [letter for word in self._surprises for letter in word[1:]]
                 yield (*opening(), *rng.choice(mattering, rng.integers(1, 12)).tolist(), *suffix)
+            if self._surprises and turn % 4 == 1:
+                # What pays in one order often pays in others, which a long shuffle hides.
+                reset, *middle, end = pick(self._surprises)
+                yield (reset, *rng.permutation(middle).tolist(), end)
             if turn % 4 == 0:
                 word = pick(real)
                 yield word[: 1 + rng.integers(len(word))] + pick([(), suffix])
