@@ -74,7 +74,7 @@ def measure(name, kills, folder, rng):
         while True:
             began, job = time.time(), start(run)
             try:
-                assert job.wait(rng.uniform(0, 0.6 * seconds) if kills else None) == 0
+                assert job.wait(rng.uniform(0, seconds) if kills else None) == 0
                 break
             except subprocess.TimeoutExpired:
                 kill(job, run, began)

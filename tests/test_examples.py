@@ -30,7 +30,5 @@ def test_the_tutorial_runs_as_it_is_written(snippets, tmp_path):
 
 @pytest.mark.slow
 def test_popgym():
-    run = wayfold.train(
-        "popgym.envs:popgym-RepeatFirstEasy-v0", "repeat_first:expert", out="run"
-    )
+    run = wayfold.train("popgym.envs:popgym-RepeatFirstEasy-v0", "repeat_first:expert", out="run")
     assert run["return"] >= 0.95

@@ -1,9 +1,7 @@
 """`predict --reach` and the filter's arrivals, where the right probability is known."""
 
 import glob
-import re
 import runpy
-import shlex
 import sys
 
 import numpy as np
