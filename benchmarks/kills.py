@@ -19,6 +19,7 @@ from safetensors.numpy import load_file
 import wayfold
 from wayfold.envs.store import simulate_store
 
+SMALL_SWEEP = 'trainer = "match"\nlearner.batch_steps = 1_000\nsweep.first_rung = 1'
 READERS = {
     ".toml": lambda file: tomllib.loads(file.read_text()),
     ".json": lambda file: json.loads(file.read_text()),
@@ -58,7 +59,7 @@ def kill(job, run, began):
 def measure(name, kills, folder, rng):
     visits = folder / "visits.parquet"
     wayfold.summarise(simulate_store(1_000), cell=5, out=visits)
-    (few := folder / "few.toml").write_text("sweep.trials = 4\nlearner.max_rounds = 4")
+    (few := folder / "few.toml").write_text(SMALL_SWEEP)
     inputs = {"fit": [visits], "sweep": ["--config", few]}.get(name, [])
 
     def start(run):
