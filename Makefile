@@ -10,7 +10,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --no-compile --constraint constraints.txt --editable ".[test]"
+	"$(BIN)/pip" install --constraint constraints.txt --editable ".[test]"
 	touch $@
 
 demo: setup
