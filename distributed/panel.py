@@ -88,7 +88,16 @@ class Panel:
         return replies
 
     def open(self) -> None:
-        self._gather([*self.seats], None)
+        """They start in any order, and are recorded in their own."""
+        names, record = [*self.seats], self._record
+        rows: list[dict[str, Any]] = []
+        self._record = rows.append
+        try:
+            self._gather(names, None)
+        finally:
+            self._record = record
+        for row in sorted(rows, key=lambda row: names.index(row["expert"])):
+            record(row)
 
     def _gather(self, names: list[str], send: Send | None) -> dict[str, Any]:
         replies: dict[str, Any] = {}
