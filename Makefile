@@ -4,7 +4,7 @@ SOURCE := $(wildcard *.py) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
 PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo test test-all test-cluster lint
+.PHONY: setup demo test test-all test-cluster lint benchmark
 
 setup: .venv/installed
 
@@ -24,6 +24,15 @@ test: lint
 
 test-all: lint
 	$(PYTEST)
+
+# Takes hours, and rewrites the table and the plot of docs/peers.md.
+benchmark: export OMP_NUM_THREADS := 1
+benchmark: export PATH := $(BIN):$(PATH)
+benchmark: setup
+	"$(BIN)/pip" install --constraint constraints.txt --editable ".[test,benchmark]"
+	"$(BIN)/python" benchmarks/peers.py
+	"$(BIN)/python" benchmarks/step_speed.py dqn act help --seeds 5
+	"$(BIN)/python" benchmarks/movement_peers.py --cell 5
 
 # Needs root, sshd, rsync and iproute2. The hosts have no route out, so packages are fetched first.
 test-cluster: setup

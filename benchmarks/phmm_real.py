@@ -1,17 +1,12 @@
-"""Next-cell accuracy on real tracks, against Markov models and a tuned MLP, and figure 4's panels.
+"""Accuracy by horizon on real tracks, against Markov models, and figure 4's panels.
 
 python benchmarks/phmm_real.py TRACKS --cell METRES [--splits 5] [--figure figure4.png]
 """
 
 import argparse
 import tempfile
-import warnings
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, GroupShuffleSplit
-from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import wayfold
 from wayfold.algorithms.phmm.forecasts import forecast_all, truths
@@ -53,32 +48,14 @@ class Split:
         true = np.array([*self.names, None])[self.truth]
         return 100 * np.mean(np.reshape(found.to_pylist(), true.shape) == true, axis=0)
 
-    def markov(self, order):
+    def markov_forecasts(self, order, horizons):
         data, rng = without_features(self.data), np.random.default_rng(self.seed)
         model = fit_markov(data.select(~self.held), order, addresses(self.names), rng)
-        found = forecast_all(model, data.select(self.held), NO_BLUR, HORIZONS).likeliest
-        return 100 * np.mean(found == self.truth, axis=0)
+        return forecast_all(model, data.select(self.held), NO_BLUR, horizons)
 
-    def mlp(self):
-        """From the last two cells and the features. It may name the next cell or the move to it,
-        whichever does better on a part of the training tracks."""
-        data, train = self.data, ~self.held
-        place = addresses(self.names)
-        before = np.where(data.steps > 0, np.roll(data.cells, 1), -1)
-        entry = np.where(data.steps > 0, place[data.cells] - place[before], 10**9)
-        labels = OneHotEncoder(sparse_output=False).fit_transform(np.c_[data.cells, before, entry])
-        scaled = StandardScaler().fit(data.features[train]).transform(data.features)
-        inputs = np.c_[labels, scaled].astype(np.float32)
-        moves = np.append(place, 0)[data.outcomes] - place[data.cells]
-        candidates = []
-        for target in (data.outcomes, np.where(data.outcomes == data.n_cells, 10**9, moves)):
-            search = GridSearchCV(
-                MLPClassifier((128,), learning_rate_init=0.003, max_iter=80, random_state=0),
-                {"alpha": [0.01, 0.1, 0.5]},
-                cv=GroupShuffleSplit(1, test_size=0.2, random_state=0),
-            ).fit(inputs[train], target[train], groups=data.tracks[train])
-            candidates.append((search.best_score_, search.score(inputs[~train], target[~train])))
-        return np.array([100 * max(candidates, key=lambda scores: scores[0])[1]])
+    def markov(self, order):
+        found = self.markov_forecasts(order, HORIZONS).likeliest
+        return 100 * np.mean(found == self.truth, axis=0)
 
 
 def figure_4(split, path):
@@ -110,13 +87,12 @@ if __name__ == "__main__":
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--figure")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", ConvergenceWarning)
     paper = wayfold.summarise(given.tracks, cell=given.cell, features="paper")
     with ray_running():
         results = []
         for seed in range(given.splits):
             split = Split(paper, seed)
-            results.append({"PHMM-2": split.phmm(2), "MM-2": split.markov(2), "MLP": split.mlp()})
+            results.append({"PHMM-2": split.phmm(2), "MM-2": split.markov(2)})
             print(seed, {name: found.round(1).tolist() for name, found in results[-1].items()})
         for name in results[0] if results else ():
             print("mean", name, np.mean([result[name] for result in results], axis=0).round(1))

@@ -12,6 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import zoo
+from contests import first_card
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from tabling import print_figures
@@ -19,9 +20,6 @@ from tabling import print_figures
 import wayfold
 from wayfold.distributed.runtime import ray_running
 
-FIRST_CARD = wayfold.Expert.from_task(
-    lambda episode: [episode.observations[0]] * len(episode.observations)
-)
 REGISTERED = {
     "grid": "wayfold/Grid-v0",
     "sparse": "wayfold/SparseGrid-v0",
@@ -75,7 +73,7 @@ def measure(name, seed, trainer, policy, out):
         env, scored = REGISTERED[name], gym.make(REGISTERED[name])
     else:
         env, scored = getattr(zoo, name), getattr(zoo, name)()
-    expert = {"repeat_first": FIRST_CARD, "grid": None, "sparse": None}.get(
+    expert = {"repeat_first": first_card, "grid": None, "sparse": None}.get(
         name, "wayfold.envs.experts:numbering"
     )
     started = time.perf_counter()

@@ -56,6 +56,11 @@ def over_seeds(description, measures):
             print_figures(name, rows)
 
 
+def spread(values, decimals=0):
+    median, least, most = (f"{it:.{decimals}f}" for it in np.percentile(values, [50, 0, 100]))
+    return median if least == most else f"{median} ({least} to {most})"
+
+
 def print_figures(title, rows):
     print(title)
     for figure in rows[0]:

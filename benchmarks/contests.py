@@ -1,0 +1,100 @@
+"""The problems on which wayfold meets its peers, and the expert that wayfold gets for each."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium as gym
+import zoo
+from gymnasium.wrappers import FlattenObservation, TransformReward
+
+import wayfold
+
+first_card = wayfold.Expert.from_task(
+    lambda episode: [episode.observations[0]] * len(episode.observations)
+)
+
+
+@wayfold.Expert.from_task
+def last_cards(episode):
+    cards = tuple(episode.observations)
+    return [cards[max(0, step - 3) : step + 1] for step in range(len(cards))]
+
+
+@wayfold.Expert.from_task
+def cue_seen(episode):
+    return [info["task"] for info in episode.infos]
+
+
+class CueSeen(gym.Wrapper):
+    """Tells the expert the start room's object, from the moment that it has come into view."""
+
+    def reset(self, **options):
+        self.cue = ""
+        observation, _ = self.env.reset(**options)
+        return observation, self.info()
+
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, self.info()
+
+    def info(self):
+        world = self.unwrapped
+        place = 1, world.height // 2 - 1
+        if not self.cue and world.agent_sees(*place):
+            self.cue = world.grid.get(*place).type
+        return {"task": self.cue}
+
+
+def minigrid_memory():
+    """Its 7x7 view as 147 numbers, and 1 for the right object however long that took."""
+    from minigrid.wrappers import ImgObsWrapper
+
+    env = FlattenObservation(ImgObsWrapper(gym.make("minigrid:MiniGrid-MemoryS7-v0")))
+    return CueSeen(TransformReward(env, lambda reward: float(reward > 0)))
+
+
+class Contest(NamedTuple):
+    title: str
+    make: Callable[[], gym.Env]
+    expert: str
+    optimum: float
+    target: float = 0.95
+    """The share of the optimum to reach."""
+    peer_steps: int = 100_000
+    """A peer's budget, or five times the steps of wayfold's thriftier policy if that is more."""
+
+
+def registered(name):
+    return partial(gym.make, name)
+
+
+OURS, POPGYM = "wayfold.envs.experts:", "popgym.envs:popgym-"
+CONTESTS = {
+    "grid": Contest(
+        "Dense grid", registered("wayfold/Grid-v0"), OURS + "dense", 53.5, 0.98, 300_000
+    ),
+    "sparse": Contest("Sparse grid", registered("wayfold/SparseGrid-v0"), OURS + "sparse", 35.32),
+    "large": Contest("Sparse 10x10 grid", zoo.large, OURS + "numbering", 22.38),
+    "office": Contest("Office World, task 3", zoo.office, OURS + "office3", 1),
+    "first": Contest(
+        "RepeatFirst", registered(POPGYM + "RepeatFirstEasy-v0"), "contests:first_card", 1
+    ),
+    "previous": Contest(
+        "RepeatPrevious", registered(POPGYM + "RepeatPreviousEasy-v0"), "contests:last_cards", 1
+    ),
+    "memory": Contest("MiniGrid Memory", minigrid_memory, "contests:cue_seen", 1),
+}
+
+
+def counted():
+    """The contest that CONTEST names. Each step, in any process, adds a byte to the file STEPS."""
+    tally = Path(os.environ["STEPS"]).open("ab", buffering=0)  # noqa: SIM115
+
+    def count(reward):
+        tally.write(b".")
+        return reward
+
+    return TransformReward(CONTESTS[os.environ["CONTEST"]].make(), count)
