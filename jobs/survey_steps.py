@@ -66,7 +66,8 @@ def encode_by_survey(
     is_live = settings.trainer == "match" and not problem.roster.stored
     if is_live and (found := survey_tasks(survey, partial(panel.judge, adding=True))):
         history, by_action = found
-        # The survey knows, whereas the learner's test can be fooled by so few steps.
+        if by_action and settings.learner.previous_action is False:
+            return encode(problem, run, panel)
         acts = by_action or bool(settings.learner.previous_action)
         encoder = learn_exactly(
             history,
