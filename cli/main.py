@@ -1,5 +1,6 @@
 """The `wayfold` command. Each command imports its job only when it runs, to keep --help quick."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -42,9 +43,13 @@ def main() -> None:
     # Or Matplotlib would make a folder in ~/.config.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
+    # Imports make a million objects that all stay, and the collector would go over them many times.
+    gc.set_threshold(100_000)
     try:
         with showing_progress():
             app()
     except WayfoldError as error:
         print(f"wayfold: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # And once more at the exit.

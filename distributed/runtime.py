@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, utils
 from ray._private.node import Node
 
 from .cluster import Cluster
@@ -53,5 +53,7 @@ def _loopback_only() -> Iterator[None]:
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The API server probes cloud metadata addresses, and has no switch for that.
         patch.object(Node, "start_api_server", lambda *_, **__: None),
+        # Ray waits for its agent, which starts seconds sooner without the dashboard's packages.
+        patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield

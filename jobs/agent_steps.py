@@ -22,6 +22,8 @@ from ..storage.run_folder import FinishedRun, RunFolder
 from .launch import warn_of_uploads
 from .problem import Problem
 
+SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
+"""torch's optimisers import the latter."""
 EXPERTS_AT_FULL_SIZE = 4
 ENCODING = "encoding"
 """The checkpoint of all that the experts are needed for, but paying."""

@@ -1,7 +1,9 @@
 """Starting a job's Ray, with a warning of the two traps in `ray job submit --working-dir`."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from ..distributed.cluster import Cluster, has_working_dir
@@ -12,8 +14,14 @@ from ..storage.run_folder import RunFolder
 
 
 @contextmanager
-def launched(address: str | None, settings: ClusterSettings, run: RunFolder) -> Iterator[Cluster]:
-    with ray_running(address, settings) as cluster:
+def launched(
+    address: str | None, settings: ClusterSettings, run: RunFolder, imports: Iterable[str] = ()
+) -> Iterator[Cluster]:
+    """Ray's start is mostly waiting, so the modules that the job `imports` load meanwhile."""
+    with ExitStack() as stack:
+        with ThreadPoolExecutor(1) as importer:
+            importer.map(import_module, imports)
+            cluster = stack.enter_context(ray_running(address, settings))
         if has_working_dir() and run.path.resolve().is_relative_to(Path.cwd()):
             log.warning(
                 f"{run.path.resolve()} lies in Ray's copy of --working-dir, which Ray may delete "

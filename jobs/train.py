@@ -9,7 +9,7 @@ from ..distributed.cluster import Cluster
 from ..envs.source import EnvFactory
 from ..settings import Config
 from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
-from .agent_steps import ENCODING, Encoding, convene, finish
+from .agent_steps import ENCODING, SLOW_IMPORTS, Encoding, convene, finish
 from .dqn_steps import encode_and_learn
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_summary
@@ -58,7 +58,7 @@ def train(
     with new_run(out, "train", problem.settings, overwrite=overwrite, resume=resume) as run:
         if finished := run.begin(problem.data):
             return finished
-        with launched(address, problem.settings.cluster, run) as cluster:
+        with launched(address, problem.settings.cluster, run, SLOW_IMPORTS) as cluster:
             encoding, played = _train(problem, run, cluster, optimum)
         chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
         return finish(run, encoding, encoding.figures | chosen | played)
