@@ -2,12 +2,18 @@
 
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from pydantic import Field
 
+from ..algorithms.control.settings import PlanSettings
+from ..algorithms.control.survey import Survey
+from ..algorithms.control.surveying import survey_tasks
 from ..algorithms.experts.batch import UNJUDGED
 from ..algorithms.experts.desk import Desk
+from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.expert import Expert
 from ..envs.expert_source import find_expert
 from ..envs.source import EnvFactory, EnvSource
@@ -16,7 +22,7 @@ from ..progress import log, report_progress
 from ..settings import Config
 from ..storage.agent_files import read_agent
 from ..storage.batch_files import MAX_STEPS, add_batch, read_batches
-from .experts import check_module_name, name_of
+from .experts import HELD_OUT_EVERY, check_module_name, name_of
 from .problem import WorldSettings, env_name
 
 STEPS_PER_REPORT = 5_000
@@ -70,10 +76,11 @@ def judge(
         try:
             desk = Desk(find_expert(expert), world, rng)
             walks = desk.follow(guide) if guide else []
-            while (done := sum(walk.steps + 1 for walk in walks)) < settings.steps:
+            surveyed = _survey(desk, world, source.max_episode_steps, settings.steps // 2, rng)
+            while (done := sum(walk.steps + 1 for walk in walks + surveyed)) < settings.steps:
                 report_progress("Steps judged", done, settings.steps)
                 walks += desk.collect(min(STEPS_PER_REPORT, settings.steps - done), explore=True)
-            batch = desk.judge(walks)
+            batch = desk.judge(_never_held_out(surveyed, among=walks))
         except WayfoldError as error:
             raise WayfoldError(f"Expert {name}: {error}") from None
 
@@ -87,3 +94,25 @@ def judge(
     if (batch.groups == batch.groups[0]).all():
         log.warning("The batch has a single group or none. Check the expert, or raise --steps.")
     return folder
+
+
+def _survey(
+    desk: Desk, world: gym.Env[Any, Any], horizon: int, steps: int, rng: np.random.Generator
+) -> list[Walk]:
+    """Walks to every place under every task, where the world is small and sure enough."""
+    if not (steps and isinstance(world.action_space, gym.spaces.Discrete)):
+        return []
+    survey = Survey(world, horizon, PlanSettings(max_steps=steps), rng, brief=True)
+    survey.begin()
+    survey_tasks(survey, lambda _: {desk.expert.name: desk.judge(survey.walks)})
+    return survey.walks
+
+
+def _never_held_out(needed: list[Walk], *, among: list[Walk]) -> list[Walk]:
+    """A survey takes most steps just once, so its walks go where `train` learns from them."""
+    walks, waiting = [], needed[::-1]
+    for other in among:
+        walks.append(other)
+        while waiting and (len(walks) + 1) % HELD_OUT_EVERY:
+            walks.append(waiting.pop())
+    return walks + waiting
