@@ -17,6 +17,8 @@ from .dqn import RingDQN
 
 STEPS_PER_EVALUATION = 4_096
 """Or more where episodes are long, so that evaluating does not take most of the time."""
+GROWTH_PER_CHECK = 1.1
+"""Of the steps between two value iterations, which so take little of a long training's time."""
 
 
 @dataclass
@@ -88,8 +90,7 @@ class PolicyLearning:
                 progress = Progress(Plateau(floor, self.settings.patience))
                 self._note(progress, dqn, untrained, on_evaluation)
             while not progress.is_over:
-                while dqn.steps < progress.next_evaluation:
-                    dqn.train()
+                self._train(dqn, until=progress.next_evaluation)
                 self._note(progress, dqn, score(), on_evaluation)
                 memo.keep("dqn", progress)
 
@@ -101,6 +102,16 @@ class PolicyLearning:
             return Learned(
                 policy, test, dqn.steps, progress.curve, improved, progress.counterfactuals
             )
+
+    def _train(self, dqn: RingDQN, until: int) -> None:
+        """An optimal policy does not wait for its evaluation."""
+        checked_at = dqn.steps
+        while dqn.steps < until:
+            dqn.train()
+            if not self.budget and dqn.steps >= GROWTH_PER_CHECK * checked_at:
+                if dqn.is_optimal():
+                    return
+                checked_at = dqn.steps
 
     def _note(
         self,
