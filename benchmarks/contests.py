@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from traceback import walk_stack
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ import zoo
 from gymnasium.wrappers import FlattenObservation, TransformReward
 
 import wayfold
+from wayfold.algorithms.control.evaluation import evaluate
 
 first_card = wayfold.Expert.from_task(
     lambda episode: [episode.observations[0]] * len(episode.observations)
@@ -89,12 +91,21 @@ CONTESTS = {
 }
 
 
-def counted():
-    """The contest that CONTEST names. Each step, in any process, adds a byte to the file STEPS."""
-    tally = Path(os.environ["STEPS"]).open("ab", buffering=0)  # noqa: SIM115
+class Counted(gym.Wrapper):
+    """The contest that CONTEST names. Each step, in any process, adds a byte to the file STEPS.
 
-    def count(reward):
-        tally.write(b".")
-        return reward
+    Tests of a policy are left out, as they are for the peers.
+    """
 
-    return TransformReward(CONTESTS[os.environ["CONTEST"]].make(), count)
+    def __init__(self):
+        super().__init__(CONTESTS[os.environ["CONTEST"]].make())
+        self.tally = Path(os.environ["STEPS"]).open("ab", buffering=0)  # noqa: SIM115
+
+    def reset(self, **options):
+        self.is_test = any(frame.f_code is evaluate.__code__ for frame, _ in walk_stack(None))
+        return self.env.reset(**options)
+
+    def step(self, action):
+        if not self.is_test:
+            self.tally.write(b".")
+        return self.env.step(action)

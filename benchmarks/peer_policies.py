@@ -18,7 +18,10 @@ ENVS, TEST_EPISODES, STEPS_PER_TEST = 16, 32, 4_096
 
 
 def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma):
-    envs = VecNormalize(make_vec_env(make, ENVS, seed), norm_obs=False, gamma=gamma)
+    def flat():
+        return FlattenObservation(make())
+
+    envs = VecNormalize(make_vec_env(flat, ENVS, seed), norm_obs=False, gamma=gamma)
     return RecurrentPPO(
         "MlpLstmPolicy",
         envs,
@@ -30,7 +33,7 @@ def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma):
         gamma=gamma,
         policy_kwargs={"lstm_hidden_size": 64, "net_arch": [64]},
         seed=seed,
-    ), make
+    ), flat
 
 
 def stacked_dqn(make, seed, steps, frames, learning_rate):

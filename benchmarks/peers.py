@@ -23,15 +23,15 @@ from rewards import played
 import wayfold
 
 SEARCH_SEED = 100
-OUR_SECONDS = 300
+OUR_SECONDS = 180
 
 
 def train_ours(name, policy, seed):
-    """The whole command counts: start-up, the experts' episodes, every test, and the report."""
+    """The whole command is timed: start-up, the experts' episodes, every test, and the report."""
     contest = CONTESTS[name]
     with tempfile.TemporaryDirectory() as folder:
         steps, run = Path(folder, "steps"), Path(folder, "run")
-        flags = {"env": "contests:counted", "expert": contest.expert, "policy": policy}
+        flags = {"env": "contests:Counted", "expert": contest.expert, "policy": policy}
         flags |= {"seed": seed, "out": run}
         began = time.perf_counter()
         job = subprocess.Popen(

@@ -64,7 +64,7 @@ def played(agent, env, episodes=300):
         agent.reset()
         _, _, tasks, total = play(env, agent.act, FIRST_SEED + episode)
         returns.append(total)
-        switches.append(np.count_nonzero(np.diff(tasks)))
+        switches.append(np.not_equal(tasks[1:], tasks[:-1]).sum())
     return {"return": np.mean(returns), "true switches": np.mean(switches)}
 
 
