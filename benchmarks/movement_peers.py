@@ -14,9 +14,9 @@ from itertools import product
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
+from hmmlearn.stats import log_multivariate_normal_density
 from phmm_real import Split
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -53,11 +53,11 @@ def markov(split):
 
 def beliefs(data, features, train, states):
     """hmmlearn's own posteriors look ahead, so its fitted model is filtered here."""
-    model = GaussianHMM(states, "full", covars_prior=0.1, n_iter=30, random_state=0)
+    ridge = np.tile(0.1 * np.eye(features.shape[1]), (states, 1, 1))
+    model = GaussianHMM(states, "full", covars_prior=ridge, n_iter=30, random_state=0)
     model.fit(features[train], np.unique(data.tracks[train], return_counts=True)[1])
     spreads = model.covars_ + 0.01 * np.eye(features.shape[1])
-    gaussians = map(multivariate_normal, model.means_, spreads)
-    found = np.column_stack([gaussian.logpdf(features) for gaussian in gaussians])
+    found = log_multivariate_normal_density(features, model.means_, spreads, "full")
     for at, step in enumerate(data.steps):
         prior = found[at - 1] @ model.transmat_ if step else model.startprob_
         found[at] = softmax(found[at] + np.log(prior + 1e-6))
