@@ -165,6 +165,16 @@ def test_batches_are_judged_without_ray_and_add_up(tmp_path):
         wayfold.train(misleading_corridor, folder, out=tmp_path / "refused")
 
 
+def test_a_batch_from_a_small_world_shows_the_last_task_everywhere(tmp_path):
+    """Random walks of this length do not get as far as the patrol's last leg."""
+    folder = wayfold.judge("wayfold/Office4-v0", OFFICE[4], steps=8_000, out=tmp_path)
+    places = {}
+    for row in pq.read_table(*folder.iterdir()).to_pylist():
+        places.setdefault(row["group"], set()).add(tuple(row["observation"]))
+    # Of 108 cells, six hold a decoration and one ends the leg.
+    assert [len(cells) >= 101 for cells in places.values()].count(True) == 4
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
