@@ -14,14 +14,15 @@ from sklearn.cluster import KMeans
 from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
 from .histories import Corpus, index_corpus
-from .posterior import summarise_draws
+from .posterior import COMMON_MOVES, summarise_draws
 from .sampler import Chain, Hyperparameters, advance, new_chain
-from .sequences import Sequences
+from .sequences import UNSEEN, Sequences
 
 SAMPLE = 20_000  # visits
 HELD_OUT = 0.25
 STATES_PER_FEATURE = 12
 VISITS_PER_STATE = 15
+MOVE_WEIGHT = 5.0  # standard deviations. Visits that ended in different moves begin apart.
 SWEEPS = 30  # after each round of merges
 JUDGED = tuple(range(16, SWEEPS + 1, 2))  # the sweeps whose draws are scored
 TOLERANCE = 0.01  # nats a visit that a simpler start may lose, beyond one standard error
@@ -96,17 +97,29 @@ def _cluster(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -
     sample = corpus.sequences.sample(SAMPLE, rng)
     held = sample.held_out(HELD_OUT, rng)
     training = sample.select(~held)
+    distinct = len(np.unique(training.features, axis=0))
     size = min(
         hyper.n_states,
         STATES_PER_FEATURE * training.features.shape[1],
         len(training) // VISITS_PER_STATE,
-        len(np.unique(training.features, axis=0)),
+        distinct,
     )
     if size <= 1 or held.sum() < 2:
         return new_chain(corpus.visits, np.zeros(len(corpus.sequences), np.int64), hyper, rng)
-    clusters = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit(training.features)
-    first = _try(_pilot(training, corpus), clusters.labels_, sample, held, hyper, rng)
+    pilot, points = _pilot(training, corpus), training.features
+    # Rounded features are too blunt to tell moves apart, and between zones no move recurs.
+    if corpus.addresses is not None and distinct > len(training) / 2:
+        points = np.column_stack([points, MOVE_WEIGHT * _common_moves(pilot)])
+    clusters = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit(points)
+    first = _try(pilot, clusters.labels_, sample, held, hyper, rng)
     return Search(rng, sample, held, first, first, size)
+
+
+def _common_moves(corpus: Corpus) -> NDArray[np.bool_]:
+    """(N, moves) by which of the commonest moves each visit ended."""
+    moves = corpus.visits.event[:, 0]
+    counts = np.bincount(moves[moves != UNSEEN])
+    return moves[:, None] == np.argsort(-counts, kind="stable")[:COMMON_MOVES]
 
 
 def _pilot(training: Sequences, corpus: Corpus) -> Corpus:
