@@ -38,6 +38,8 @@ class Frontier:
         self._survival: dict[tuple[int, int, int], int] = {}
         """By machine, state and place entered: steps survived, less those that ended there."""
         self._own_survival: Counter[tuple[Node, int, int]] = Counter()
+        self._passed: dict[Node, list[tuple[int, Node, float]]] = {}
+        """The ways on from nodes with nothing wanted. Searches share them until the next step."""
         for trail, ended in zip(atlas.trails, atlas.terminated, strict=True):
             node = self.start(trail[0][1])
             for step, (action, place) in enumerate(trail[1:], 2):
@@ -52,12 +54,14 @@ class Frontier:
     def doubt(self) -> None:
         """Want each move as often as if it were random."""
         self._needed = self._samples
+        self._passed.clear()
 
     def start(self, place: int) -> Node:
         return self._after(((START,) * len(self._machines), place), RESET, place)
 
     def record(self, node: Node, action: int, arrival: int, terminated: bool) -> Node:
         states, place = node
+        self._passed.clear()
         self._arrivals[place, action][arrival] += 1
         self._own_arrivals[node, action][arrival] += 1
         self._own_survival[node, action, arrival] += -1 if terminated else 1
@@ -91,12 +95,14 @@ class Frontier:
             if node in came_from:
                 continue
             came_from[node] = origin
-            if wanted := [action for action in self._actions if self.is_wanted(node, action)]:
-                route = {node: min(wanted, key=lambda action: self._haste(node, action))}
-                while origin := came_from[node]:
-                    node, route[origin[0]] = origin
-                return route
-            for action, following, tries in self._ways_on(node):
+            if node not in self._passed:
+                if wanted := [action for action in self._actions if self.is_wanted(node, action)]:
+                    route = {node: min(wanted, key=lambda action: self._haste(node, action))}
+                    while origin := came_from[node]:
+                        node, route[origin[0]] = origin
+                    return route
+                self._passed[node] = list(self._ways_on(node))
+            for action, following, tries in self._passed[node]:
                 self.work += 1
                 if following not in came_from:
                     heappush(queue, (cost + tries, following, (node, action)))
