@@ -92,7 +92,7 @@ def sample_posterior(
     patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
     diagnostics = diagnose(trace[:, warm_up:])
     findings = Findings(
-        patterns, scores, len(exam) if exam else 0, trace, early, warm_up, diagnostics
+        patterns, scores, len(exam) if exam else 0, trace, warm_up, diagnostics
     )
     return _pool(whole, runs, hyper), scaling, findings
 

@@ -16,6 +16,5 @@ class Findings:
     scores: dict[str, Scores]  # by model, the PHMM first. Empty if nothing was held out.
     scored: int  # visits
     traces: NDArray[np.float64]  # (chains, sweeps, quantities)
-    widened_at: int  # the sweep after which the held-out visits joined
     warm_up: int  # sweeps
     diagnostics: dict[str, Convergence]
