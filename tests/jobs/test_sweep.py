@@ -50,6 +50,7 @@ def test_the_run_loads_as_its_best_trial(run, random_episode):
     assert "<th>learner.dimension</th>" in run.report.read_text()
 
 
+@pytest.mark.slow
 def test_a_resumed_sweep_is_the_one_left_alone(run, on_a_full_disk, tmp_path):
     again = on_a_full_disk(partial(SWEEP, out=tmp_path, policy="plan"), full_at=[5])
     assert again.figures == run.figures
