@@ -54,7 +54,10 @@ def markov(split):
 def beliefs(data, features, train, states):
     """hmmlearn's own posteriors look ahead, so its fitted model is filtered here."""
     ridge = np.tile(0.1 * np.eye(features.shape[1]), (states, 1, 1))
-    model = GaussianHMM(states, "full", covars_prior=ridge, n_iter=30, random_state=0)
+    # Without these, a state that loses its last visit makes the whole model NaN.
+    priors = {"covars_prior": ridge, "means_weight": 0.01, "transmat_prior": 1.01}
+    priors["covars_weight"] = features.shape[1] + 1
+    model = GaussianHMM(states, "full", n_iter=30, random_state=0, **priors)
     model.fit(features[train], np.unique(data.tracks[train], return_counts=True)[1])
     spreads = model.covars_ + 0.01 * np.eye(features.shape[1])
     found = log_multivariate_normal_density(features, model.means_, spreads, "full")
