@@ -1,6 +1,6 @@
 """The manual's table and plot, from the results that peers.py wrote.
 
-python benchmarks/peer_pages.py runs/peers
+python benchmarks/peer_pages.py benchmarks/peer_results
 """
 
 import json

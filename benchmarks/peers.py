@@ -3,6 +3,7 @@
 OMP_NUM_THREADS=1 python benchmarks/peers.py [grid sparse large office first previous memory]
 
 Each problem's results go to a file in --out, and the manual's table and plot are made from those.
+The files are kept with the code, so that one problem can be run again without the others.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from contests import CONTESTS
-from peer_pages import DOCS, publish
+from peer_pages import publish
 from peer_policies import PEERS, train_peer
 from rewards import played
 
@@ -89,7 +90,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CONTESTS))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--out", type=Path, default=DOCS.parent / "runs" / "peers")
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("peer_results"))
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     for name in given.names:
