@@ -9,7 +9,6 @@ The files are kept with the code, so that one problem can be run again without t
 import argparse
 import json
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -44,7 +43,7 @@ def train_ours(name, policy, seed):
         try:
             job.wait(OUR_SECONDS)
         except subprocess.TimeoutExpired:
-            job.send_signal(signal.SIGINT)
+            job.terminate()  # A job in the background ignores SIGINT.
             job.wait()
         cost = {"steps": steps.stat().st_size, "seconds": time.perf_counter() - began}
         if job.returncode:
