@@ -33,7 +33,7 @@ class Features:
     @classmethod
     def fit(cls, layout: Layout, rows: np.ndarray) -> "Features":
         """Scale the bins of the real columns from sample rows, (steps, columns)."""
-        budget = BINS_IN_ALL // max(1, int((layout.sizes == 0).sum()))
+        budget = _bins_per_column(rows[:, layout.sizes == 0])
         tents: list[tuple[float, ...]] = []
         for column, size in enumerate(layout.sizes):
             knots = np.arange(size) if size else _knots(rows[:, column], budget)
@@ -66,6 +66,13 @@ class Features:
         distance = rows[..., self.column] - self.centre
         tent = np.minimum(self.rise * distance, self.fall * distance) + self.peak
         return np.minimum(np.maximum(tent, self.low), _REACH)
+
+
+def _bins_per_column(rows: np.ndarray) -> int:
+    """A column with few values leaves the rest of its share to the others."""
+    distinct = [len(np.unique(column)) for column in rows.T]
+    totals = np.minimum.outer(np.arange(1, MAX_EXACT_BINS + 1), distinct).sum(axis=1)
+    return int((totals <= BINS_IN_ALL).sum())
 
 
 def _knots(values: np.ndarray, budget: int) -> np.ndarray:

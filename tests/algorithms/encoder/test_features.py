@@ -25,3 +25,17 @@ def test_units_do_not_matter():
     shifted = metres * 1_000 + 5_000
     found = [Features.fit(LINE, rows)(rows) for rows in (metres, shifted)]
     np.testing.assert_allclose(*found, atol=1e-4)
+
+
+def test_dull_columns_leave_their_bins_to_the_one_with_close_values():
+    layout = Layout.of(spaces.Box(0, 255, (200,)))
+    rows = np.zeros((5, 200), np.float32)
+    rows[:, 0] = 0, 1, 2, 5, 6
+    features = Features.fit(layout, rows)
+    np.testing.assert_allclose(features(rows)[:, :5], np.eye(5), atol=1e-6)
+
+
+def test_wide_continuous_observations_keep_to_the_budget():
+    rows = np.float32(np.random.default_rng(0).normal(size=(100, 128)))
+    features = Features.fit(Layout.of(spaces.Box(-9, 9, (128,))), rows)
+    assert features.size == 512 + 128  # The bins, and a scaled value for each column.
