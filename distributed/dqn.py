@@ -181,7 +181,15 @@ class RingDQN(DQN):
             }
         else:
             batch = {name: torch.from_numpy(values[:, 0]) for name, values in columns.items()}
+        if self._settings.regret_penalty:
+            batch[Columns.REWARDS] -= self._settings.regret_penalty * self._regrets(batch)
         return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(batch)}, env_steps=mask.size)
+
+    @torch.no_grad()
+    def _regrets(self, batch: dict[str, Any]) -> torch.Tensor:
+        """How much less than the best action each taken one is worth, by the target network."""
+        values = self.module.forward_target(batch)[QF_PREDS]
+        return values.amax(dim=-1) - values.gather(-1, batch[Columns.ACTIONS][..., None])[..., 0]
 
 
 def _state(memories: np.ndarray) -> dict[str, torch.Tensor]:

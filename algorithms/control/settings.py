@@ -22,6 +22,8 @@ class DqnSettings(Settings):
     """New environment steps for each update."""
     tau: float = Field(default=0.15, gt=0, le=1)
     """How far the target network moves toward the trained one, every four updates."""
+    regret_penalty: float = Field(default=0.8, ge=0, lt=1)
+    """The share of an action's shortfall from the best that is taken off its reward. 0 is none."""
     counterfactuals: bool = True
     """Whether `train` replays moves under other tasks too, while that proves sound."""
     evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
