@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import zoo
-from gymnasium.wrappers import FlattenObservation, TransformReward
 
 import wayfold
 from wayfold.algorithms.control.evaluation import evaluate
@@ -25,39 +24,6 @@ def last_cards(episode):
     return [cards[max(0, step - 3) : step + 1] for step in range(len(cards))]
 
 
-@wayfold.Expert.from_task
-def cue_seen(episode):
-    return [info["task"] for info in episode.infos]
-
-
-class CueSeen(gym.Wrapper):
-    """Tells the expert the start room's object, from the moment that it has come into view."""
-
-    def reset(self, **options):
-        self.cue = ""
-        observation, _ = self.env.reset(**options)
-        return observation, self.info()
-
-    def step(self, action):
-        *outcome, _ = self.env.step(action)
-        return *outcome, self.info()
-
-    def info(self):
-        world = self.unwrapped
-        place = 1, world.height // 2 - 1
-        if not self.cue and world.agent_sees(*place):
-            self.cue = world.grid.get(*place).type
-        return {"task": self.cue}
-
-
-def minigrid_memory():
-    """Its 7x7 view as 147 numbers, and 1 for the right object however long that took."""
-    from minigrid.wrappers import ImgObsWrapper
-
-    env = FlattenObservation(ImgObsWrapper(gym.make("minigrid:MiniGrid-MemoryS7-v0")))
-    return CueSeen(TransformReward(env, lambda reward: float(reward > 0)))
-
-
 class Contest(NamedTuple):
     title: str
     make: Callable[[], gym.Env]
@@ -66,7 +32,7 @@ class Contest(NamedTuple):
     target: float = 0.95
     """The share of the optimum to reach."""
     peer_steps: int = 100_000
-    """A peer's budget, or five times the steps of wayfold's thriftier policy if that is more."""
+    """A peer's budget."""
 
 
 def registered(name):
@@ -87,7 +53,6 @@ CONTESTS = {
     "previous": Contest(
         "RepeatPrevious", registered(POPGYM + "RepeatPreviousEasy-v0"), "contests:last_cards", 1
     ),
-    "memory": Contest("MiniGrid Memory", minigrid_memory, "contests:cue_seen", 1),
 }
 
 

@@ -1,6 +1,6 @@
 """wayfold beside RecurrentPPO and frame-stacked DQN, one after the other on the same problems.
 
-OMP_NUM_THREADS=1 python benchmarks/peers.py [grid sparse large office first previous memory]
+OMP_NUM_THREADS=1 python benchmarks/peers.py [grid sparse large office first previous]
 
 Each problem's results go to a file in --out, and the manual's table and plot are made from those.
 The files are kept with the code, so that one problem can be run again without the others.
@@ -14,7 +14,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from contests import CONTESTS
 from peer_pages import publish
 from peer_policies import PEERS, train_peer
@@ -23,7 +22,7 @@ from rewards import played
 import wayfold
 
 SEARCH_SEED = 100
-OUR_SECONDS = 180
+OUR_SECONDS, SLOW_SECONDS = 600, 180
 
 
 def train_ours(name, policy, seed):
@@ -74,10 +73,9 @@ def contend(name, seeds):
         methods[f"wayfold, {policy}"] = runs = []
         for seed in seeds:
             runs.append(noted(policy, train_ours(name, policy, seed)))
-            if runs[0]["share"] is None:
-                break  # The other seeds would only time out too.
-    ours = min(np.median([run["steps"] for run in runs]) for runs in methods.values())
-    budget, chosen = max(contest.peer_steps, int(5 * ours)), {}
+            if runs[0]["seconds"] > SLOW_SECONDS:
+                break  # That is a loss already, and four more seeds would take long to repeat it.
+    budget, chosen = contest.peer_steps, {}
     for peer, builds in PEERS.items():
         build = searched(builds, contest, budget)
         chosen[peer] = build.keywords

@@ -5,7 +5,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit, TransformObservation
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation, TransformReward
 
 from wayfold.envs.branching import Courier
 from wayfold.envs.grid import Grid
@@ -116,3 +116,31 @@ def office():
 def noisy_courier():
     """Slips and sensor noise together, so that no step repeats and outcomes vary."""
     return Noisy(TimeLimit(Courier(), 150))
+
+
+class CueSeen(gym.Wrapper):
+    """Tells the expert the start room's object, from the moment that it has come into view."""
+
+    def reset(self, **options):
+        self.cue = ""
+        observation, _ = self.env.reset(**options)
+        return observation, self.info()
+
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, self.info()
+
+    def info(self):
+        world = self.unwrapped
+        place = 1, world.height // 2 - 1
+        if not self.cue and world.agent_sees(*place):
+            self.cue = world.grid.get(*place).type
+        return {"task": self.cue}
+
+
+def memory():
+    """MiniGrid's MemoryS7: its 7x7 view as 147 numbers, and 1 for the right object however late."""
+    from minigrid.wrappers import ImgObsWrapper
+
+    env = FlattenObservation(ImgObsWrapper(gym.make("minigrid:MiniGrid-MemoryS7-v0")))
+    return CueSeen(TransformReward(env, lambda reward: float(reward > 0)))

@@ -164,6 +164,7 @@ class RingDQN(DQN):
 
     def _batch(self, steps: Steps, mask: np.ndarray) -> MultiAgentBatch:
         ones = np.ones(mask.shape, dtype=np.float32)
+        batch: dict[str, Any]
         columns = {
             Columns.OBS: steps.observations,
             Columns.ACTIONS: steps.actions,

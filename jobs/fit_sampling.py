@@ -91,9 +91,7 @@ def sample_posterior(
     paths = np.array([draw.seating.states for done in runs for draw in done.kept])
     patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
     diagnostics = diagnose(trace[:, warm_up:])
-    findings = Findings(
-        patterns, scores, len(exam) if exam else 0, trace, warm_up, diagnostics
-    )
+    findings = Findings(patterns, scores, len(exam) if exam else 0, trace, warm_up, diagnostics)
     return _pool(whole, runs, hyper), scaling, findings
 
 

@@ -48,16 +48,18 @@ class Quit(Cue):
         return np.ones(2, np.float32), 0.5 if action == 7 else 1.0, action == 7, self.time == 2, {}
 
 
-def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending():
+@pytest.mark.parametrize("penalty", [0, 0.5])
+def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
+    """Going on is worth 2 and quitting 0.5. The penalty divides that gap by 1 - penalty."""
     with repeatable_torch(0):
-        settings = DqnSettings(gamma=0.5, width=16)
+        settings = DqnSettings(gamma=0.5, width=16, regret_penalty=penalty)
         dqn = RingDQN(
             [Quit() for _ in range(ENVS)], settings, np.random.default_rng(0), recurrent=False
         )
         for _ in range(12):
             dqn.train()
     values = dqn.module.forward_target({"obs": torch.ones(1, 2)})["qf_preds"]
-    assert values[0].tolist() == pytest.approx([0.5, 2], abs=0.05)
+    assert values[0].tolist() == pytest.approx([2 - 1.5 / (1 - penalty), 2], abs=0.05)
 
 
 def test_the_numpy_policy_equals_rllibs():
