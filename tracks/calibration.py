@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from ..algorithms.compiled import kernel
 from ..settings import Settings
 from .fixes import Fixes
 from .settings import CleaningSettings
@@ -88,18 +89,31 @@ def measure_noise(fixes: Fixes, interval: float) -> tuple[float, float]:
 
 def _bend(fixes: Fixes, lag: int) -> float:
     """The variance of the noise that would explain the straightest quarter of the fixes."""
-    before, at, after = slice(None, -2 * lag), slice(lag, -lag), slice(2 * lag, None)
-    same = np.flatnonzero(fixes.track[before] == fixes.track[after])
-    if len(same) < FEWEST_FIXES * lag**0.5:
+    misses = _squared_misses(fixes, lag)
+    if len(misses) < FEWEST_FIXES * lag**0.5:
         return 0.0
-    time = fixes.time
-    share = (time[at] - time[before])[same] / (time[after] - time[before])[same]
-    miss = sum(
-        (axis[at][same] - (1 - share) * axis[before][same] - share * axis[after][same]) ** 2
-        for axis in (fixes.x, fixes.y)
-    )
-    variance = np.quantile(miss / (1 + share**2 + (1 - share) ** 2), 0.25) / (-2 * np.log(0.75))
+    # Every track comes here several times, and np.quantile's checks cost more than its work.
+    rank, rest = divmod(len(misses) - 1, 4)
+    misses.partition(rank)
+    quartile = misses[rank] + rest / 4 * (misses[rank + 1 :].min() - misses[rank])
+    variance = quartile / (-2 * np.log(0.75))
     return float(variance) if variance > 1e-10 else 0.0  # below that it is rounding
+
+
+@kernel
+def _squared_misses(fixes: Fixes, lag: int) -> NDArray:
+    """Of the line between a fix's neighbours, scaled to the noise of one fix."""
+    time, x, y = fixes.time, fixes.x, fixes.y
+    misses, count = np.empty(len(time)), 0
+    for at in range(lag, len(time) - lag):
+        before, after = at - lag, at + lag
+        if fixes.track[before] == fixes.track[after]:
+            share = (time[at] - time[before]) / (time[after] - time[before])
+            off_x = x[at] - (1 - share) * x[before] - share * x[after]
+            off_y = y[at] - (1 - share) * y[before] - share * y[after]
+            misses[count] = (off_x**2 + off_y**2) / (1 + share**2 + (1 - share) ** 2)
+            count += 1
+    return misses[:count]
 
 
 def _steps(fixes: Fixes, lag: int) -> tuple[NDArray, NDArray]:
