@@ -45,10 +45,14 @@ CONTESTS = {
         "Dense grid", registered("wayfold/Grid-v0"), OURS + "dense", 53.5, 0.98, 300_000
     ),
     "sparse": Contest("Sparse grid", registered("wayfold/SparseGrid-v0"), OURS + "sparse", 35.32),
-    "large": Contest("Sparse 10x10 grid", zoo.large, OURS + "numbering", 22.38),
-    "office": Contest("Office World, task 3", zoo.office, OURS + "office3", 1),
+    "large": Contest("Sparse 10x10 grid", zoo.large, OURS + "numbering", 22.38, peer_steps=250_000),
+    "office": Contest("Office World, task 3", zoo.office, OURS + "office3", 1, peer_steps=500_000),
     "first": Contest(
-        "RepeatFirst", registered(POPGYM + "RepeatFirstEasy-v0"), "contests:first_card", 1
+        "RepeatFirst",
+        registered(POPGYM + "RepeatFirstEasy-v0"),
+        "contests:first_card",
+        1,
+        peer_steps=400_000,
     ),
     "previous": Contest(
         "RepeatPrevious", registered(POPGYM + "RepeatPreviousEasy-v0"), "contests:last_cards", 1
