@@ -141,7 +141,7 @@ def assess(
         "separated": all(finding.separated for finding in tested) if tested else None,
         "experts": [asdict(finding) for finding in findings],
         "discounted": [finding.name for finding in findings if finding.verdict == "discounted"],
-        "warnings": warnings(findings, settings.trainer),
+        "warnings": warnings(findings, settings.trainer, problem.roster.held_out),
     }
     for warning in figures["warnings"]:
         log.warning("%s", warning)

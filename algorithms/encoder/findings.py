@@ -1,6 +1,6 @@
 """What an expert's held-out batch says about an encoder, in figures and in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,6 +16,7 @@ from .encoder import Encoder
 LEAST_ACCURACY = 0.95
 LEAST_BALANCED = 0.9
 LEAST_AMONG_MISTAKES = 0.6
+MORE_BATCHES = "ask its expert for another wayfold judge, with more --steps"
 
 Verdict = Literal[
     "agrees", "merges tasks", "makes mistakes", "discounted", "unexplained", "untested"
@@ -92,13 +93,16 @@ def _verdict(found: Agreement, *, may_err: bool, is_left_out: bool) -> Verdict:
     )
 
 
-def warnings(findings: Sequence[Finding], trainer: str) -> list[str]:
+def warnings(findings: Sequence[Finding], trainer: str, stored: Container[str] = ()) -> list[str]:
+    """No setting makes the batches of the `stored` experts larger."""
     found = []
     for finding in findings:
+        is_stored = finding.name in stored
         if finding.verdict == "untested":
             found.append(
                 f"The held-out batch from {finding.name} has a single group or none, so it does "
-                "not test the encoder. Check its judge, or raise learner.held_out_steps."
+                "not test the encoder. Check its judge, or "
+                + (f"{MORE_BATCHES}." if is_stored else "raise learner.held_out_steps.")
             )
         elif finding.verdict == "discounted":
             found.append(
@@ -110,12 +114,12 @@ def warnings(findings: Sequence[Finding], trainer: str) -> list[str]:
             found.append(
                 f"The encoder failed to separate the tasks of {finding.name}: it agrees on "
                 f"{finding.accuracy:.1%} of held-out steps, and on {finding.balanced:.1%} with "
-                f"every group weighing alike. {_remedy(finding, trainer)}"
+                f"every group weighing alike. {_remedy(finding, trainer, is_stored=is_stored)}"
             )
     return found
 
 
-def _remedy(finding: Finding, trainer: str) -> str:
+def _remedy(finding: Finding, trainer: str, *, is_stored: bool) -> str:
     if finding.history_conflicts:
         return (
             f"Equal histories got different groups in {finding.history_conflicts:,} of "
@@ -130,4 +134,6 @@ def _remedy(finding: Finding, trainer: str) -> str:
         )
     if trainer != "match":
         return "Try --trainer match."
+    if is_stored:
+        return f"Try a larger learner.width, or {MORE_BATCHES}."
     return "Try a larger learner.batch_steps or learner.width."

@@ -165,6 +165,15 @@ def test_batches_are_judged_without_ray_and_add_up(tmp_path):
         wayfold.train(misleading_corridor, folder, out=tmp_path / "refused")
 
 
+def test_a_folder_that_tests_nothing_is_sent_back_to_its_expert(tmp_path):
+    idle = wayfold.Expert.from_task(lambda episode: [0] * len(episode.observations))
+    folder = wayfold.judge(None, idle, steps=1_000, out=tmp_path / "batches")
+    run = wayfold.train(expert=[numbering, folder], policy="none", config=QUICK, out=tmp_path / "a")
+    (warning,) = run["warnings"]
+    assert "another wayfold judge" in warning
+    assert "held_out_steps" not in warning
+
+
 def test_a_batch_from_a_small_world_shows_the_last_task_everywhere(tmp_path):
     """Random walks of this length do not get as far as the patrol's last leg."""
     folder = wayfold.judge("wayfold/Office4-v0", OFFICE[4], steps=8_000, out=tmp_path)
