@@ -11,9 +11,6 @@ from .track_options import SUMMARISING, with_flags
 def audit(
     out: Out,
     files: Annotated[list[Path] | None, Argument(metavar="FILE...", help="Raw tracks.")] = None,
-    person_column: Annotated[
-        str | None, Option(metavar="NAME", help="Count the people in this column, not tracks.")
-    ] = None,
     min_tracks: Annotated[
         int | None, Option(metavar="K", help="A cell that fewer use is rare. Default: 5.")
     ] = None,
@@ -25,5 +22,5 @@ def audit(
     """Attack the visits that summarise would make, and recommend cells and features."""
     from ..jobs.audit import audit
 
-    options |= {"person_column": person_column, "min_tracks": min_tracks}
+    options |= {"min_tracks": min_tracks}
     audit(*files or (), out=out, seed=seed, config=config, overwrite=overwrite, **options)

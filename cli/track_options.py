@@ -12,7 +12,7 @@ TableOverwrite = Annotated[
 ]
 MinTracks = Annotated[
     int | None,
-    Option(metavar="K", help="The report hides cells and flows that fewer tracks use. Default: 5."),
+    Option(metavar="K", help="Hide what fewer people support. Default: 5."),
 ]
 
 
@@ -26,6 +26,7 @@ def _flags(panel: str, **flags: tuple[Any, str, str]) -> dict[str, Any]:
 READING = _flags(
     "Reading tracks (only where the file does not say)",
     id_column=(str, "NAME", "The column of track ids."),
+    person_column=(str, "NAME", "The column that says whose each track is."),
     time_column=(str, "NAME", "The column of times or frames."),
     x_column=(str, "NAME", "The column of x."),
     y_column=(str, "NAME", "The column of y."),
@@ -69,6 +70,10 @@ SUMMARISING = {
     ),
     "keep_ids": Annotated[
         bool | None, Option("--keep-ids", help="Do not replace ids.", rich_help_panel="Visits")
+    ],
+    "keep_people": Annotated[
+        bool | None,
+        Option("--keep-people", help="Add a number for each person.", rich_help_panel="Visits"),
     ],
     **_flags(
         "Trips from reused tags",

@@ -19,7 +19,7 @@ from ..settings import Config
 from ..storage.run_folder import FinishedRun, new_run
 from ..tracks.database import scratch_database
 from ..tracks.exposure import Exposure, measure_exposure
-from ..tracks.fixes import FixStore, gather
+from ..tracks.fixes import FixStore, check_times_advance, gather
 from ..tracks.grid import Grid
 from ..tracks.labels import people_of
 from ..tracks.personal_data import personal_data
@@ -28,7 +28,6 @@ from ..tracks.projection import choose_crs
 from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe, with_trip_rule
 from ..tracks.settings import MIN_TRACKS, SummarySettings
 from ..tracks.sources import Source
-from ..tracks.summary import check_times_advance
 from .track_input import SummaryOptions, as_arguments, flatten, recorded, saved_recipe, tell_end
 
 OTHER_SIZES = (0.5, 2)  # times the cell's side
@@ -37,8 +36,6 @@ OTHER_SIZES = (0.5, 2)  # times the cell's side
 class AuditSettings(SummarySettings):
     inputs: tuple[str, ...] = ()
     """Track files."""
-    person_column: str | None = None
-    """Says whose each track is. People are then counted, and not tracks."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
     """A cell is rare if fewer tracks, or people, use it."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -47,7 +44,6 @@ class AuditSettings(SummarySettings):
 def audit(
     *tracks: Source,
     out: str | PathLike[str],
-    person_column: str | None = None,
     min_tracks: int | None = None,
     seed: int | None = None,
     config: Config = None,
@@ -59,7 +55,7 @@ def audit(
     It tries each set of features, and half and twice the cell's side too.
     """
     sources = flatten(tracks)
-    given = {"person_column": person_column, "min_tracks": min_tracks, "seed": seed}
+    given = {"min_tracks": min_tracks, "seed": seed}
     settings = AuditSettings.resolve(
         config, given | as_arguments(options) | {"inputs": recorded(sources)}
     )

@@ -20,8 +20,9 @@ from ..storage.visit_files import is_visits, read_each_visits
 from ..tracks.settings import TripSettings
 from ..tracks.sources import Source, describe
 from ..tracks.survey import survey_tracks
+from ..tracks.tally import Tally, log_tally
 from ..tracks.visit_trips import CellChart
-from ..tracks.visits import Tally, Visits, log_tally
+from ..tracks.visits import Visits
 from .embed_learning import learn
 from .embed_settings import EmbedSettings
 from .fit_sampling import MAX_FEATURES

@@ -13,11 +13,12 @@ from ..storage.movement_files import read_fit
 from ..storage.run_folder import FinishedRun, read_result
 from ..storage.visit_files import read_visits
 from ..tracks.columns import NO_CELLS
-from ..tracks.recipe import Recipe, given_window
+from ..tracks.recipe import Recipe
 from ..tracks.settings import ReadOptions, SummarySettings
 from ..tracks.sources import Source, describe, is_path
 from ..tracks.summary import summarise_tracks
 from ..tracks.visits import Visits
+from ..tracks.window import given_window
 
 
 class CleaningOptions(ReadOptions, total=False):
@@ -37,6 +38,7 @@ class SummaryOptions(CleaningOptions, total=False):
     grid: str | PathLike[str] | None
     features: str | None
     keep_ids: bool | None
+    keep_people: bool | None
     split_idle: float | None
     idle_radius: float | None
     end_zone: Place | None

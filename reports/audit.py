@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ..algorithms.privacy.advice import LEAST_SHARE
-from ..tracks.visits import CAUSES
+from ..tracks.tally import CAUSES
 from .page import new_figure, render
 
 

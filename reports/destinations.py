@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..algorithms.destinations.evaluation import Findings
 from ..tracks.survey import Survey
+from ..tracks.tally import CAUSES
 from ..tracks.visit_trips import CellChart
-from ..tracks.visits import CAUSES
 from .destination_figures import GUESSES, Canvas, error_figure, learning_figure
 from .maps import FloorPlan
 from .page import render

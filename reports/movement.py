@@ -12,7 +12,8 @@ from ..algorithms.phmm.patterns import Patterns
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.privacy.uniqueness import users
 from ..storage.plan_images import Backdrop
-from ..tracks.visits import CAUSES, Visits
+from ..tracks.tally import CAUSES
+from ..tracks.visits import Visits
 from . import movement_figures as draw
 from .maps import FloorPlan
 from .page import render

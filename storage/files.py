@@ -9,10 +9,14 @@ from ..errors import WayfoldError
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write to, which becomes `path` only if the block succeeds."""
+def whole_file(path: Path, *, personal: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write to, which becomes `path` only if the block succeeds.
+
+    A `personal` file is readable by its owner alone from its first byte.
+    """
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        scratch.touch(0o600 if personal else 0o666)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())

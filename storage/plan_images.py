@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 
 from ..errors import WayfoldError
 from ..tracks.delimited import check_file
-from ..tracks.recipe import Recipe, given_window
+from ..tracks.recipe import Recipe
 from ..tracks.settings import DrawingSettings
-from ..tracks.window import Box
+from ..tracks.window import Box, given_window
 
 MOST_PIXELS = 1400  # on a side. No map is drawn larger.
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")

@@ -66,6 +66,10 @@ class RunFolder:
             log.info("Going on from the last checkpoint.")
         return None
 
+    def make_personal(self) -> None:
+        """Let only its owner read the run."""
+        self.path.chmod(0o700)
+
     def log(self, row: Mapping[str, Any]) -> None:
         line = json.dumps(row, allow_nan=False) + "\n"
         size = (self.path / METRICS).stat().st_size

@@ -19,9 +19,10 @@ from ..tracks.recipe import Recipe, in_metres
 from ..tracks.settings import ReadSettings, SummarySettings
 from ..tracks.sources import Source, describe
 from ..tracks.summary import summarise_tracks
+from ..tracks.tally import CAUSES, log_tally
 from ..tracks.trips import follow_live
 from ..tracks.visit_trips import CellChart
-from ..tracks.visits import CAUSES, Visits, log_tally
+from ..tracks.visits import Visits
 from .visit_files import is_visits, read_visits
 
 

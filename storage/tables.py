@@ -38,17 +38,17 @@ def claim_table(
     return path
 
 
-def write_table(path: Path, table: pa.Table) -> None:
-    write_tables(path, iter([table]))
+def write_table(path: Path, table: pa.Table, *, personal: bool = False) -> None:
+    write_tables(path, iter([table]), personal=personal)
 
 
-def write_tables(path: Path, tables: Iterator[pa.Table]) -> None:
+def write_tables(path: Path, tables: Iterator[pa.Table], *, personal: bool = False) -> None:
     """As one, holding one at a time."""
     first, formulas = next(tables), set[str]()
     writer = pyarrow.csv.CSVWriter if is_csv(path) else pq.ParquetWriter
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(path) as scratch, writer(scratch, first.schema) as file:
+        with whole_file(path, personal=personal) as scratch, writer(scratch, first.schema) as file:
             for table in chain([first], tables):
                 file.write_table(table)
                 formulas |= _formula_columns(table) if is_csv(path) else set()

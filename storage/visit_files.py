@@ -12,9 +12,10 @@ from ..tracks.database import reading, sample_of, scratch_database
 from ..tracks.delimited import check_file, is_parquet, open_table
 from ..tracks.recipe import Recipe
 from ..tracks.sources import Source, as_arrow, describe, is_path, is_track_format
+from ..tracks.tally import Tally
 from ..tracks.usable import stated_rows
 from ..tracks.visit_tables import has_keys, tidy_visits, typed_visits
-from ..tracks.visits import Tally, Visits
+from ..tracks.visits import Visits
 from .files import check_format
 
 FORMAT = 1

@@ -20,7 +20,7 @@ from .measuring import Measured, name_cells
 from .recipe import Recipe
 from .settings import Features
 from .summary import measure_visits
-from .visits import Tally
+from .tally import Tally
 
 MOST_ATTACKED = 12_000  # visits
 FEWEST_VISITS = 40

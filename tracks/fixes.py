@@ -54,6 +54,7 @@ class FixStore:
     began: NDArray[np.int64]  # in milliseconds
     ended: NDArray[np.int64]
     source_of: NDArray[np.int32]
+    people: NDArray[np.int64] | None  # each track's person, from 0, if the sources name them
     floors: list[str]
     rows_read: int
     dropped: Counter[str]
@@ -162,6 +163,7 @@ def gather(
         source_of=np.searchsorted(known, np.argsort(spool.tracks.ranks()), "right").astype(
             np.int32
         ),
+        people=None,
         floors=sorted(spool.floors.names),
         rows_read=faults.total(),
         dropped=dropped,
@@ -203,3 +205,11 @@ def join(parts: list[Fixes]) -> Fixes:
     joined = Fixes(*map(np.concatenate, zip(*parts, strict=True)))
     parts.clear()
     return joined
+
+
+def check_times_advance(store: FixStore) -> None:
+    if (store.began == store.ended).all() and store.sizes.max() > 1:
+        raise WayfoldError(
+            "All the fixes of each track have the same time, so no visit has a duration. "
+            "Export the tracks with their real times, or check --time-column and --id-column."
+        )

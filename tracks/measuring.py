@@ -21,7 +21,7 @@ from .recipe import Recipe, in_metres
 from .segmentation import cut_into_visits
 from .sightings import split_sightings, stays
 from .smoothing import denoise
-from .visits import Tally, list_causes
+from .tally import Tally, list_causes
 
 PATH_POINTS = 16
 LONGEST_TRIP = 8_000_000  # fixes. One that is still going on after so many is split.
@@ -83,6 +83,15 @@ class Measuring:
         """Each one's track, and its seconds."""
         tracks, seconds = map(np.concatenate, zip(*self._trips, strict=True))
         return tracks, seconds
+
+    def people(self) -> NDArray[np.int64]:
+        """Each trip's person, from 0. Pieces of one id are one person, unless tags are reused."""
+        tracks, _ = self.trips()
+        if self.store.people is not None:
+            tracks = self.store.people[tracks]
+        elif self.recipe.trips:
+            return np.arange(len(tracks))
+        return np.unique(tracks, return_inverse=True)[1]
 
     def tally(self) -> Tally:
         tracks, _ = self.trips()

@@ -11,9 +11,9 @@ from .cleaning import keep_inside
 from .fixes import Fixes, FixStore
 from .kalman import Motion, estimate_motion
 from .projection import choose_crs
-from .recipe import SAMPLE, given_window, in_metres
+from .recipe import SAMPLE, in_metres
 from .settings import TripSettings
-from .window import Box, data_extent, widen
+from .window import Box, data_extent, given_window, widen
 
 
 class Preparation(Settings):

@@ -19,7 +19,7 @@ from .parking import idle_radius
 from .projection import choose_crs, project
 from .settings import Features, SummarySettings
 from .sightings import sighting_scales
-from .window import Box, data_extent, projected_box, widen
+from .window import Box, data_extent, given_window, widen
 from .zone_files import read_zones
 from .zones import Zones
 
@@ -132,13 +132,6 @@ def with_trip_rule(recipe: Recipe, store: FixStore, settings: SummarySettings) -
         find_place(names, settings.end_zone, "--end-zone")
     rule = TripRule(idle=idle, radius=radius, end_zone=settings.end_zone or saved.end_zone)
     return recipe.model_copy(update={"trips": rule})
-
-
-def given_window(box: Box, crs: str | None, flag: str = "--window") -> Box:
-    if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):
-        units = "degrees" if crs else "metres"
-        raise WayfoldError(f"{flag} {box} is no area. Give west south east north, in {units}.")
-    return projected_box(box, crs)
 
 
 def in_metres(fixes: Fixes, crs: str | None) -> Fixes:

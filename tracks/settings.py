@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
     """Explained in `ReadSettings`."""
 
     id_column: str | None
+    person_column: str | None
     time_column: str | None
     x_column: str | None
     y_column: str | None
@@ -39,6 +40,8 @@ class ReadOptions(TypedDict, total=False):
 
 class ReadSettings(Settings):
     id_column: str | None = None
+    person_column: str | None = None
+    """Says whose each track is."""
     time_column: str | None = None
     x_column: str | None = None
     y_column: str | None = None
@@ -86,6 +89,8 @@ class SummarySettings(CleaningSettings):
     features: Features | None = None
     """Default: rough."""
     keep_ids: bool = False
+    keep_people: bool = False
+    """Add a `person` number to the visits, which links the trips of one person."""
     split_idle: PositiveFloat | None = None
     """A tag that stands for these seconds is parked. That time is dropped, and ends its trip."""
     idle_radius: PositiveFloat | None = None

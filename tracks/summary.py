@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..errors import WayfoldError
 from ..progress import report_progress
 from .columns import Wanted
 from .database import scratch_database, scratch_folder, spilling
 from .features import chosen_features, coarse_features
-from .fixes import FixStore, gather
+from .fixes import FixStore, check_times_advance, gather
 from .identities import fingerprints, kept_ids
 from .measuring import Measured, Measuring, name_cells
 from .recipe import Recipe, new_recipe, with_trip_rule
 from .settings import SummarySettings
 from .sources import Source
-from .visits import Tally, Visits
+from .tally import Tally
+from .visits import Visits
 
 AT_ONCE = 500_000  # visits
 
@@ -124,11 +124,3 @@ def summarise_tracks(
 def measure_visits(store: FixStore, recipe: Recipe, *, with_paths: bool) -> tuple[Measured, Tally]:
     measuring = Measuring(store, recipe, with_paths)
     return Measured(*map(np.concatenate, zip(*measuring, strict=True))), measuring.tally()
-
-
-def check_times_advance(store: FixStore) -> None:
-    if (store.began == store.ended).all() and store.sizes.max() > 1:
-        raise WayfoldError(
-            "All the fixes of each track have the same time, so no visit has a duration. "
-            "Export the tracks with their real times, or check --time-column and --id-column."
-        )

@@ -10,14 +10,13 @@ from ..algorithms.destinations.steps import Trips
 from ..errors import WayfoldError
 from ..progress import report_progress
 from .database import scratch_database
-from .fixes import Fixes, gather
+from .fixes import Fixes, check_times_advance, gather
 from .preparation import Preparation, new_preparation
 from .recipe import in_metres
 from .settings import TripSettings
 from .sources import Source
-from .summary import check_times_advance
+from .tally import Tally, list_causes
 from .trips import prepare
-from .visits import Tally, list_causes
 
 DRAWN = 150_000  # fixes
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import WayfoldError
 from .fixes import FixStore
 from .projection import project
 
@@ -74,3 +75,10 @@ def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArr
     finite = np.isfinite(corners).all(axis=(0, 1))
     counts = np.asarray(bins["fixes"])
     return corners.min(axis=0).T[finite], corners.max(axis=0).T[finite], counts[finite]
+
+
+def given_window(box: Box, crs: str | None, flag: str = "--window") -> Box:
+    if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):
+        units = "degrees" if crs else "metres"
+        raise WayfoldError(f"{flag} {box} is no area. Give west south east north, in {units}.")
+    return projected_box(box, crs)
