@@ -13,7 +13,11 @@ from .numbers import number_sql
 from .visits import KEYS
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-_LABELS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)
+_LABEL_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string)
+_PEOPLE = ("person", "person_id", "user_id", "user")  # in order of preference
+_LABELS = ("track_id", "cell", *_PEOPLE)
+_MEASURES = ("log_dwell", "pauses", "heading_x", "heading_y", "mean_x", "mean_y")
+_KNOWN = (*KEYS, *_PEOPLE, *_MEASURES, "right", "left", "up", "down", "cell_people", "move_people")
 
 
 def has_keys(names: Sequence[str]) -> bool:
@@ -25,7 +29,7 @@ def typed_visits(rows: Relation, sample: Relation, source: str) -> pa.Table:
     chosen = []
     for name in rows.columns:
         text = identifier(name)
-        if _canonical(name) in ("track_id", "cell"):
+        if _canonical(name) in _LABELS:
             whole = f"try_cast({text} AS BIGINT)"
             exact = f"bool_and({whole}::VARCHAR IS NOT DISTINCT FROM {text})"
             chosen.append(f"{whole if one_row(rows, exact)[0] else text} AS {text}")
@@ -38,7 +42,7 @@ def typed_visits(rows: Relation, sample: Relation, source: str) -> pa.Table:
 
 
 def tidy_visits(table: pa.Table, source: str) -> pa.Table:
-    """The keys and then the numeric columns, sorted by track and step."""
+    """The keys, the numeric columns and any `person`, sorted by track and step."""
     if not len(table):
         raise WayfoldError(f"{source} has no visits. Summarise some tracks into it.")
     columns = {}
@@ -47,11 +51,13 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
             column = column.cast(column.type.value_type)
         if name in columns:
             raise WayfoldError(f"{source} has two columns named {name}. Rename one.")
-        if name in ("track_id", "cell"):
-            is_label = any(test(column.type) for test in _LABELS)
+        if name in _LABELS:
+            is_label = any(test(column.type) for test in (*_LABEL_TYPES, pa.types.is_large_string))
             columns[name] = column if is_label else column.cast(pa.string())
         elif any(test(column.type) for test in _NUMERIC) and not name.startswith("__index_level_"):
             columns[name] = column.cast(pa.float64(), safe=False)
+    if people := [columns.pop(name) for name in _PEOPLE if name in columns]:
+        columns["person"] = _with_unnamed_people(people[0], columns["track_id"])
     if "step" not in columns:
         raise WayfoldError(f"In {source}, step is not a number. Count each track's visits from 0.")
     for name, column in columns.items():
@@ -77,6 +83,16 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
     return table
 
 
+def _with_unnamed_people(people: pa.ChunkedArray, tracks: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A track that names nobody is a person of its own."""
+    unnamed = people.is_null(nan_is_null=True)
+    if not pc.any(unnamed).as_py():
+        return people
+    own = pc.binary_join_element_wise("track", tracks.cast(pa.string()), " ")
+    return pc.if_else(unnamed, own, people.cast(pa.string()))
+
+
 def _canonical(name: str) -> str:
+    """The usual spelling of a known column's name, whatever its letter case and punctuation."""
     plain = re.sub(r"[\W_]", "", name).lower()
-    return next((key for key in KEYS if key.replace("_", "") == plain), name)
+    return next((key for key in _KNOWN if key.replace("_", "") == plain), name)

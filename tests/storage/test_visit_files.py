@@ -32,6 +32,23 @@ def test_a_spreadsheets_visits_keep_their_text(tmp_path):
     }
 
 
+@pytest.mark.parametrize("header", ["person", "Person", "PERSON_ID", "user_id", "User"])
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [(("ann", "007"), ["ann", "007"]), (("4", "2"), [4, 2]), (("4", ""), ["4", "track b"])],
+)
+def test_a_person_column_is_a_label(tmp_path, header, written, read):
+    path = tmp_path / "visits.csv"
+    path.write_text(f"track_id,step,cell,{header}\na,0,door,{written[0]}\nb,0,door,{written[1]}\n")
+    assert read_visits(path).table["person"].to_pylist() == read
+
+
+def test_feature_names_in_any_letter_case(tmp_path):
+    path = tmp_path / "visits.csv"
+    path.write_text("TRACK_ID,STEP,CELL,LOG_DWELL,Heading X,Wait\n1,0,door,5,1,2\n")
+    assert read_visits(path).features == ["log_dwell", "heading_x", "Wait"]
+
+
 def test_several_files_keep_their_ids_apart_and_must_share_a_grid():
     visits = wayfold.summarise(TRACKS, cell=5)
     both = read_all_visits([visits, visits])
