@@ -124,3 +124,5 @@ def _move(fixes: Fixes, source: int, target: int) -> None:
     fixes.track[target], fixes.time[target] = fixes.track[source], fixes.time[source]
     fixes.x[target], fixes.y[target] = fixes.x[source], fixes.y[source]
     fixes.floor[target] = fixes.floor[source]
+    if len(fixes.person):
+        fixes.person[target] = fixes.person[source]

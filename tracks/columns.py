@@ -28,6 +28,17 @@ _MOVER = (
     "id|uid|mmsi|individuallocalidentifier|(user|person|pedestrian|ped|visitor|customer|shopper"
     "|subject|agent|object|device|tag|cart|vehicle|taxi|animal|individual)(id|no|number)?"
 )
+_LABEL = "(id|no|nr|number|name|code|key|hash|uuid|guid)"
+_PERSON = (
+    "uid|individuallocalidentifier"
+    f"|(person|user|visitor|customer|patient|shopper|participant|subject|individual){_LABEL}?"
+    "|(pedestrian|ped|client|member|guest|employee|staff|worker|student|resident|driver|rider"
+    f"|passenger|travell?er|tourist|respondent|subscriber|account|player|animal){_LABEL}"
+)
+_PHONE = f"(phone|smartphone|handset|imei|imsi|msisdn|maid|idfa|advertising){_LABEL}?"
+_DEVICE = f"(device|(client|device|hashed)?mac(address)?){_LABEL}?"
+_CART = f"(cart|trolley|basket){_LABEL}?"
+_TAG = f"mmsi|taglocalidentifier|(tag|badge|card|tracker|logger|vehicle|taxi|cab|car){_LABEL}?"
 # For each role, patterns in order of preference: a later one counts only if no earlier one matches.
 _NAMES = {
     "time": [
@@ -59,6 +70,8 @@ class Columns:
     floor: str | None
     geographic: bool
     by_zone: bool = False  # `east` and `north` are then both the column of zones
+    person: str | None = None
+    person_is_tag: bool = False  # which stands for a person only if tags are not reused
 
     @property
     def counts_frames(self) -> bool:
@@ -134,8 +147,25 @@ def find_columns(
     if (time := choose("time")) is None:
         raise WayfoldError(f"{source} has no times. {listing} Name them with --time-column.")
     date = next((name for name in _matching(names, "(local|utc)?date") if name != time), None)
-    kind = pair[0] == "lon", pair[0] == "zone"
-    return Columns(choose("id"), time, date, east, north, choose("floor"), *kind)
+    geographic, by_zone, track = pair[0] == "lon", pair[0] == "zone", choose("id")
+    person = choose("person") if settings.person_column else _person(names, track, geographic)
+    is_tag = bool(person and not settings.person_column and _matching([person], _TAG))
+    if settings.person_column and not track:
+        track = person
+    floor = choose("floor")
+    return Columns(track, time, date, east, north, floor, geographic, by_zone, person, is_tag)
+
+
+def _person(names: Sequence[str], track: str | None, geographic: bool) -> str | None:
+    """The column that best tells people apart. It may be that of the ids."""
+    patterns = [_PERSON, _PHONE]
+    if track and not _matching([track], f"{_DEVICE}|{_TAG}|{_CART}"):
+        patterns += [_DEVICE, _TAG]
+    elif geographic:  # indoors, a device may well be on a cart
+        patterns += [_DEVICE]
+    found = next((found for pattern in patterns if (found := _matching(names, pattern))), [])
+    # Two people may share a name.
+    return min(found, key=lambda name: (name != track, "id" not in _split(name)[0]), default=None)
 
 
 def _id_candidates(names: Sequence[str]) -> list[str]:
@@ -145,10 +175,15 @@ def _id_candidates(names: Sequence[str]) -> list[str]:
     other_ids = [
         name
         for name in names
-        if re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name)
+        if (re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name) or _matching([name], _PERSON))
         and not _matching([name], "(event|row|record|point|fix|frame|floor|zone|map|site)id")
     ]
-    return _matching(names, _MOVER) or _matching(names, "taglocalidentifier") or other_ids
+    movers = _matching(names, _MOVER)
+    if len(movers) > 1 and not _matching(movers, "id"):
+        # A person may have several devices, and a cart several people.
+        movers = [name for name in movers if not _matching([name], _PERSON)] or movers
+    carried = _matching(names, f"{_PHONE}|{_DEVICE}|{_TAG}|{_CART}")
+    return movers or _matching(names, "taglocalidentifier") or other_ids or carried[:1]
 
 
 def _candidates(names: Sequence[str], role: str) -> list[str]:

@@ -1,6 +1,5 @@
 """All the sources' fixes, gathered once and then streamed in order, some whole tracks at a time."""
 
-import glob
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import WayfoldError
 from ..progress import report_progress
 from .columns import Wanted
-from .database import Connection, batches_of, literal, reading, scratch_folder
+from .database import Connection, batches_of, reading
+from .ownership import parts_of, people_of_tracks, shared_ids, take_turns
 from .selection import tell_unmatched
-from .settings import ReadSettings
+from .settings import ReadSettings, SummarySettings
 from .sources import FAULTS, Opened, Source, describe, is_path, open_source
 from .spool import Columns, Spool
 from .usable import check_count, check_usable, stated_rows
@@ -36,9 +37,10 @@ class Fixes(NamedTuple):
     x: NDArray[np.float64]
     y: NDArray[np.float64]
     floor: NDArray[np.int32]
+    person: NDArray[np.int64] = np.zeros(0, np.int64)  # or -1. Empty unless tags change hands.
 
     def select(self, index: NDArray | slice) -> "Fixes":
-        return Fixes._make(column[index] for column in self)
+        return Fixes._make(column[index] if len(column) else column for column in self)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class FixStore:
     ended: NDArray[np.int64]
     source_of: NDArray[np.int32]
     people: NDArray[np.int64] | None  # each track's person, from 0, if the sources name them
+    person_names: list[str]  # in order. Higher numbers are the people of tracks that name nobody.
     floors: list[str]
     rows_read: int
     dropped: Counter[str]
@@ -108,8 +111,9 @@ class FixStore:
         held: list[Fixes] = []
         for length in lengths:
             while sum(len(part.time) for part in held) < length and (more := next(rows, None)):
-                track, time, *rest = more
-                held.append(Fixes(track, (time - self.began[track]) / 1000, *rest))
+                track, time, x, y, floor, *rest = more
+                extras = dict(zip(self.spool.extras, rest, strict=True))
+                held.append(Fixes(track, (time - self.began[track]) / 1000, x, y, floor, **extras))
             last = held.pop()
             needed = length - sum(len(part.time) for part in held)
             held.append(last.select(slice(needed)))
@@ -124,65 +128,101 @@ def gather(
     wanted: Wanted = "coordinates",
 ) -> FixStore:
     check_count(stated_rows(sources))
-    faults: Counter[int] = Counter()
-    kinds, every, known, excluded = dict[str, str](), list[Opened](), [], set[str]()
-    with Spool(scratch_folder(database) / "fixes.parquet") as spool:
-        for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
-            report_progress("Reading", number, len(sources), describe(source))
-            with reading(describe(source)):
-                opened = open_source(
-                    database, source, settings, name, alone=len(sources) == 1, wanted=wanted
-                )
-                _check_same_kind(kinds, opened, describe(source))
-                found = _load(opened, spool, faults.total(), excluded)
-                check_usable(opened, found, describe(source))
-            faults += found
-            known.append(len(spool.tracks.names))
-            # A month's samples would add up, and only a lone source's is used again.
-            every.append(replace(opened, sample=opened.raw) if number else opened)
-    dropped = +Counter({cause: faults[code] for code, cause in enumerate(FAULTS, start=1)})
-    if not faults[0] and (dropped["excluded"] or dropped["outside_period"]):
+    every = _open_all(database, sources, settings, wanted)
+    loaded = _load(every)
+    dropped = +Counter({cause: loaded.faults[code] for code, cause in enumerate(FAULTS, start=1)})
+    if not loaded.faults[0] and (dropped["excluded"] or dropped["outside_period"]):
         raise WayfoldError("No fix is left. Check --exclude, --since, --before and --time-zone.")
-    if not faults[0]:
+    if not loaded.faults[0]:
         raise WayfoldError(f"There are no fixes in {describe(sources[0])}. Export it again.")
-    tell_unmatched(settings.exclude, excluded)
-    database.execute(
-        f"""CREATE VIEW fixes AS SELECT east, north
-            FROM read_parquet({literal(glob.escape(str(spool.path)))}, hive_partitioning = false)"""
-    )
-    sizes, began, ended = spool.spans()
+    if shared_ids(database, loaded.parts, every[0]):
+        if _reuses_tags(settings) and take_turns(database, loaded.parts, every):
+            loaded = _load(every, loaded.parts["person"].unique().drop_null().sort())
+        else:
+            every = [replace(it, prefix=("person",)) if it.columns.person else it for it in every]
+            loaded = _load(every)
+    tell_unmatched(settings.exclude, loaded.excluded)
+    spool, columns = loaded.spool, every[0].columns
+    database.execute(f"CREATE VIEW fixes AS SELECT east, north FROM read_parquet('{spool.path}')")
+    tracks, (sizes, began, ended) = sorted(spool.tracks.names), spool.spans()
+    people = people_of_tracks(loaded.parts, tracks)
+    source_of = np.searchsorted(loaded.known, np.argsort(spool.tracks.ranks()), "right")
     return FixStore(
         database=database,
         spool=spool,
-        geographic="in degrees" in kinds,
-        by_zone="by zone" in kinds,
-        tracks=sorted(spool.tracks.names),
+        geographic=columns.geographic,
+        by_zone=columns.by_zone,
+        tracks=tracks,
         sizes=sizes,
         began=began,
         ended=ended,
-        source_of=np.searchsorted(known, np.argsort(spool.tracks.ranks()), "right").astype(
-            np.int32
-        ),
-        people=None,
+        source_of=source_of.astype(np.int32),
+        people=people.of_track if people.names else None,
+        person_names=people.names,
         floors=sorted(spool.floors.names),
-        rows_read=faults.total(),
+        rows_read=loaded.faults.total(),
         dropped=dropped,
         opened=every,
     )
 
 
-def _load(opened: Opened, spool: Spool, so_far: int, excluded: set[str]) -> Counter[int]:
-    """Counts the rows by their fault, and notes the ids that were excluded."""
-    faults: Counter[int] = Counter()
-    for rows in batches_of(opened.rows(), BATCH // 4):
-        counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
-        faults.update(dict(enumerate(counts.tolist())))
-        check_count(so_far + faults.total())
-        if counts[EXCLUDED]:
-            excluded |= {*rows["track"].filter(pc.equal(rows["fault"], EXCLUDED)).unique().tolist()}
-        if counts[0]:
-            spool.add(rows if counts[0] == len(rows) else rows.filter(pc.equal(rows["fault"], 0)))
-    return faults
+def _reuses_tags(settings: ReadSettings) -> bool:
+    return isinstance(settings, SummarySettings) and bool(settings.split_idle or settings.end_zone)
+
+
+def _open_all(
+    database: Connection, sources: Sequence[Source], settings: ReadSettings, wanted: Wanted
+) -> list[Opened]:
+    kinds, every = dict[str, str](), list[Opened]()
+    for source, name in zip(sources, _names(sources), strict=True):
+        with reading(describe(source)):
+            opened = open_source(
+                database, source, settings, name, alone=len(sources) == 1, wanted=wanted
+            )
+        _check_same_kind(kinds, opened, describe(source))
+        # A month's samples would add up, and only a lone source's is used much again.
+        every.append(replace(opened, sample=opened.raw) if every else opened)
+    return every
+
+
+class _Loaded(NamedTuple):
+    spool: Spool
+    faults: Counter[int]  # the number of rows with each
+    excluded: set[str]  # ids
+    parts: pa.Table  # as `parts_of` gives them
+    known: list[int]  # the number of tracks after each source
+
+
+def _load(every: Sequence[Opened], people: pa.Array | None = None) -> _Loaded:
+    """Read all the rows. Given the names of the `people`, each fix keeps its person's number."""
+    faults, excluded, parts, known = Counter[int](), set[str](), [], []
+    with Spool(["person"] if people else []) as spool:
+        for number, opened in enumerate(every):
+            report_progress("Reading", number, len(every), opened.name)
+            found = Counter[int]()
+            with reading(opened.name):
+                for rows in batches_of(opened.rows(), BATCH // 4):
+                    counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
+                    found.update(dict(enumerate(counts.tolist())))
+                    check_count(faults.total() + found.total())
+                    if counts[EXCLUDED]:
+                        tags = rows["track"].filter(pc.equal(rows["fault"], EXCLUDED))
+                        excluded |= set(tags.unique().tolist())
+                    if counts[0] < len(rows):
+                        rows = rows.filter(pc.equal(rows["fault"], 0))
+                    parts.append(parts_of(rows, number))
+                    if counts[0]:
+                        spool.add(_with_person_numbers(rows, people) if people else rows)
+                check_usable(opened, found, opened.name)
+            faults += found
+            known.append(len(spool.tracks.names))
+    return _Loaded(spool, faults, excluded, pa.concat_tables(parts or [pa.table({})]), known)
+
+
+def _with_person_numbers(rows: pa.RecordBatch, people: pa.Array) -> pa.RecordBatch:
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    named = columns.get("person", pa.nulls(len(rows), pa.string()))
+    return pa.record_batch(columns | {"person": pc.index_in(named, people).fill_null(-1)})
 
 
 def _check_same_kind(kinds: dict[str, str], opened: Opened, source: str) -> None:

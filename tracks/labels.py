@@ -51,9 +51,9 @@ def people_of(store: FixStore, column: str) -> NDArray[np.int64]:
                 f"There is no column {column} for --person-column. "
                 f"The columns are: {', '.join(names)[:500]}."
             )
-        rows = opened.rows(f"{label_sql(opened.raw, found[0])} AS person")
-        pairs = rows.filter("fault = 0 AND person IS NOT NULL").project("track, person").distinct()
-        for track, person in pairs.order("track, person").fetchall():
+        rows = opened.rows(f"{label_sql(opened.raw, found[0])} AS owner")
+        pairs = rows.filter("fault = 0 AND owner IS NOT NULL").project("track, owner").distinct()
+        for track, person in pairs.order("track, owner").fetchall():
             if person_of.setdefault(track, person) != person:
                 raise WayfoldError(
                     f"Track {track} belongs to both {person_of[track]} and {person}. "

@@ -37,6 +37,7 @@ class Measured(NamedTuple):
     floor: NDArray
     measures: NDArray
     paths: NDArray
+    person: NDArray  # as the visit's own fixes name it, or -1
 
 
 class Cleaned(NamedTuple):
@@ -56,6 +57,7 @@ class Measuring:
     _parked_seconds: float = 0.0
     _ends_reached: int = 0
     _trips: list[tuple[NDArray, NDArray]] = field(default_factory=list)  # tracks and seconds
+    _holders: list[NDArray] = field(default_factory=list)  # the person whom each trip's fixes name
 
     def __iter__(self) -> Iterator[Measured]:
         self._check_kind()
@@ -70,6 +72,7 @@ class Measuring:
                 starts = np.flatnonzero(visits.first)
                 seconds = np.add.reduceat(visits.measures[:, SECONDS], starts)
                 self._trips.append((visits.track[starts], seconds))
+                self._holders.append(np.maximum.reduceat(visits.person, starts))
                 yield visits
             report_progress("Summarising", done, int(self.store.sizes.sum()), "fixes")
         if not self._trips:
@@ -86,12 +89,19 @@ class Measuring:
 
     def people(self) -> NDArray[np.int64]:
         """Each trip's person, from 0. Pieces of one id are one person, unless tags are reused."""
-        tracks, _ = self.trips()
-        if self.store.people is not None:
-            tracks = self.store.people[tracks]
-        elif self.recipe.trips:
-            return np.arange(len(tracks))
-        return np.unique(tracks, return_inverse=True)[1]
+        return np.unique(self.person_numbers(), return_inverse=True)[1]
+
+    def person_numbers(self) -> NDArray[np.int64]:
+        """Each trip's place in the store's `person_names`, or a higher number if it names none."""
+        (tracks, _), store = self.trips(), self.store
+        people = tracks.astype(np.int64) if store.people is None else store.people[tracks]
+        if store.spool.extras == ("person",):
+            people = np.concatenate(self._holders)
+        is_nameless = (people < 0) | (people >= len(store.person_names))
+        if self.recipe.trips:
+            is_own = is_nameless | any(it.columns.person_is_tag for it in store.opened)
+            people[is_own] = len(store.person_names) + np.arange(np.count_nonzero(is_own))
+        return people
 
     def tally(self) -> Tally:
         tracks, _ = self.trips()
@@ -136,14 +146,14 @@ class Measuring:
             inside = keep_inside(fixes, self.recipe.window, dropped)
             fixes, begins = split_tracks(*inside, cleaning, dropped)
         if not (rule and rule.idle and len(begins)):
-            return Cleaned(fixes, begins, np.zeros_like(begins))
+            return _cut_at_handovers(Cleaned(fixes, begins, np.zeros_like(begins)))
         if self.store.by_zone:
             starts, seconds = stays(fixes, begins, cleaning.interval)
             parked = (seconds >= rule.idle).repeat(np.diff(starts, append=len(begins)))
         else:
             parked = find_parked(fixes, begins, rule.idle, rule.radius, cleaning)
             begins[1:] |= np.diff(fixes.time) > rule.idle
-        return Cleaned(fixes, begins, parked)
+        return _cut_at_handovers(Cleaned(fixes, begins, parked))
 
     def _visits(self, cleaned: Cleaned, end: int) -> Measured | None:
         """Of the fixes before `end`."""
@@ -183,7 +193,7 @@ class Measuring:
         paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]
         keys = fixes.track[cuts.start], begins[cuts.start], cuts.code, fixes.floor[cuts.start]
         measures = measure(fixes, begins, cuts, corners, cleaning)
-        return Measured(*keys, measures, paths.astype(np.float32)), sizes
+        return Measured(*keys, measures, paths.astype(np.float32), _named(fixes, cuts.start)), sizes
 
     def _of_zones(self, cleaned: Cleaned, end: int) -> tuple[Measured | None, NDArray]:
         fixes, begins, parked = cleaned
@@ -191,11 +201,12 @@ class Measuring:
             return None, begins
         starts, seconds = stays(fixes, begins, self.recipe.cleaning.interval)
         kept, sizes = (starts < end) & ~parked[starts], np.diff(starts, append=len(begins))
+        people = _named(fixes, starts)[kept]
         starts, measures = starts[kept], np.zeros((np.count_nonzero(kept), PAUSES + 1))
         measures[:, SECONDS] = seconds[kept]
         codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2), np.float32)
         keys = fixes.track[starts], _trip_begins(cleaned)[starts], codes, fixes.floor[starts]
-        return Measured(*keys, measures, paths), sizes[kept]
+        return Measured(*keys, measures, paths, people), sizes[kept]
 
 
 def name_cells(visits: Measured, store: FixStore, recipe: Recipe) -> tuple[list[str], NDArray]:
@@ -210,6 +221,22 @@ def name_cells(visits: Measured, store: FixStore, recipe: Recipe) -> tuple[list[
         for code, floor in zip(*np.divmod(cells, len(floors)), strict=True)
     ]
     return names, cell_of
+
+
+def _named(fixes: Fixes, starts: NDArray) -> NDArray[np.int64]:
+    """The person whom the fixes from each start on name, or -1."""
+    if not len(fixes.person):
+        return np.full(len(starts), -1)
+    return np.maximum.reduceat(fixes.person, starts)
+
+
+def _cut_at_handovers(cleaned: Cleaned) -> Cleaned:
+    """A trip ends where its tag passes to another person."""
+    named = np.flatnonzero(cleaned.fixes.person >= 0)
+    if len(named):
+        trips, people = np.cumsum(_trip_begins(cleaned))[named], cleaned.fixes.person[named]
+        cleaned.begins[named[1:][(np.diff(trips) == 0) & (np.diff(people) != 0)]] = True
+    return cleaned
 
 
 def _trip_begins(cleaned: Cleaned) -> NDArray[np.bool_]:

@@ -37,11 +37,13 @@ FAULTS = (
 
 @dataclass(frozen=True)
 class Opened:
+    name: str  # of the source, for messages
     raw: Relation  # the source as it is
     sample: Relation  # of that
     columns: Columns
     roles: str  # SQL for track, time, east, north and floor
     selection: Selection
+    prefix: tuple[str, ...] = ()  # SQL for what else tells tracks of one id apart
 
     def rows(self, *more: str) -> Relation:
         """Those five, then `more` expressions on the source's own columns, then the fault."""
@@ -56,7 +58,11 @@ class Opened:
         ]
         cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
         rows = self.raw.project(", ".join([self.roles, *more]))
-        return rows.project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
+        rows = rows.project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
+        if not self.prefix:
+            return rows
+        whole = f"concat_ws(':', {', '.join(self.prefix)}, track)"
+        return rows.project(f"* REPLACE (if(fault = 0, {whole}, track) AS track)")
 
 
 def is_path(source: Source) -> bool:
@@ -108,7 +114,7 @@ def open_source(
     columns = find_columns(rows.columns, settings, describe(source), wanted)
     sample = sample_of(database, rows)
     roles = _roles(rows, sample, columns, settings, name, describe(source))
-    return Opened(rows, sample, columns, roles, selection)
+    return Opened(describe(source), rows, sample, columns, roles, selection)
 
 
 def _roles(
@@ -135,7 +141,10 @@ def _roles(
         )
     seconds = seconds_sql(rows, sample, columns, settings, source)
     time = f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
-    return f"{track} AS track, {time} AS time, {east} AS east, {north} AS north, {floor} AS floor"
+    roles = {"track": track, "time": time, "east": east, "north": north, "floor": floor}
+    if columns.person:
+        roles["person"] = f"nullif({label_sql(rows, columns.person)}, '')"
+    return ", ".join(f"{sql} AS {role}" for role, sql in roles.items())
 
 
 def label_sql(rows: Relation, column: str) -> str:

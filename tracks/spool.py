@@ -1,11 +1,13 @@
 """Sorting more fixes than fit in memory, in time that follows their number.
 
 Fixes are sorted a *run* at a time, and written to one scratch file in small *blocks*. Read in the
-order of their first keys, the blocks give every fix below the next block's first key.
+order of their first keys, the blocks give every fix below the next block's first key. The file has
+no name, so the system removes it however the process ends.
 """
 
-from collections.abc import Iterator
-from pathlib import Path
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -58,8 +60,14 @@ class Labels:
 class Spool:
     """Add fixes within a `with` block, and read them after it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.tracks, self.floors = path, Labels(), Labels()
+    def __init__(self, extras: Sequence[str] = ()) -> None:
+        """`extras` are further columns, of whole numbers."""
+        with spilling():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.path = f"/dev/fd/{self._file.fileno()}"
+        self.tracks, self.floors, self.extras = Labels(), Labels(), tuple(extras)
+        self._schema = pa.schema([*SCHEMA, *((name, pa.int64()) for name in extras)])
         self._pending: list[Columns] = []
         self._firsts: list[NDArray] = []  # each block's first track and time
         self._lasts: list[NDArray] = []
@@ -67,7 +75,7 @@ class Spool:
 
     def __enter__(self) -> Self:
         self._writer = pq.ParquetWriter(
-            self.path, SCHEMA, use_dictionary=["track", "floor"], write_statistics=False
+            self.path, self._schema, use_dictionary=["track", "floor"], write_statistics=False
         )
         return self
 
@@ -79,8 +87,9 @@ class Spool:
     def add(self, rows: pa.RecordBatch) -> None:
         """With the columns of `SCHEMA`, but text for the track and the floor."""
         values = [rows[name].to_numpy() for name in SCHEMA.names[TIME:FLOOR]]
+        extras = [rows[name].to_numpy() for name in self.extras]
         tracks, floors = self.tracks.number(rows["track"]), self.floors.number(rows["floor"])
-        self._pending.append([tracks, *values, floors])
+        self._pending.append([tracks, *values, floors, *extras])
         if sum(len(part[TIME]) for part in self._pending) >= RUN:
             self._write_run()
 
@@ -135,7 +144,7 @@ class Spool:
         order = np.lexsort((rows[TIME], rank[rows[TRACK]]))
         rows = [column[order] for column in rows]
         with spilling():
-            self._writer.write_table(pa.table(rows, schema=SCHEMA), row_group_size=BLOCK)
+            self._writer.write_table(pa.table(rows, schema=self._schema), row_group_size=BLOCK)
         tracks, times, firsts = rows[TRACK], rows[TIME], np.arange(0, len(order), BLOCK)
         for keys, at in (
             (self._firsts, firsts),

@@ -6,7 +6,7 @@ from wayfold.tracks import spool
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_any_fixes_come_back_as_python_sorts_them(seed, tmp_path, monkeypatch):
+def test_any_fixes_come_back_as_python_sorts_them(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     for name, most in ("RUN", 300), ("BLOCK", 40), ("AT_ONCE", 5):
         monkeypatch.setattr(spool, name, int(rng.integers(1, most)))
@@ -17,7 +17,7 @@ def test_any_fixes_come_back_as_python_sorts_them(seed, tmp_path, monkeypatch):
         "north": rng.random(600),
         "floor": rng.choice(["1", "0", ""], 600),
     }
-    with spool.Spool(tmp_path / "fixes") as fixes:
+    with spool.Spool() as fixes:
         for batch in pa.table(columns).to_batches(50):
             fixes.add(batch)
     tracks, floors = sorted(set(columns["track"])), sorted(set(columns["floor"]))
