@@ -1,23 +1,155 @@
-"""The numba decorators that every kernel shares.
+"""The numba decorators that every kernel shares, and the cache of their compiled code.
 
-Compiled code is cached between runs. numba notices a change to a kernel's own file only, so after
-editing a function that a kernel in another file calls, delete the `*.nbi` files.
+numba compiles helpers and constants into a kernel, but its own cache watches only the kernel's
+file. Here the name of a cache file is a hash of everything that was compiled into the kernel. So
+a change to any of that compiles the kernel again, and no other edit does.
 """
 
+import dis
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import EnumType
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from numba import njit
-from numba.extending import register_jitable
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.extending import is_jitted, register_jitable
 
-kernel = njit(cache=True, error_model="numpy")
+# The versions of Python, numba and NumPy stand for the code in these packages.
+_LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
+
+
+def _compiler(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        function.numba_options = options
+        dispatcher = numba.njit(**options)(function)
+        dispatcher._cache = _KernelCache(function)
+        return dispatcher
+
+    return decorate
+
+
+def _helper(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        function.numba_options = options
+        return register_jitable(**options)(function)
+
+    return decorate
+
+
+kernel = _compiler(error_model="numpy")
 # Free to reorder its sums, and so to vectorise them.
-fast = njit(cache=True, error_model="numpy", fastmath=True)
+fast = _compiler(error_model="numpy", fastmath=True)
 
 # For hot loops, which may not allocate: counting references to each array of a tuple at every
 # call would cost more than the arithmetic.
 _BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-bare = njit(cache=True, **_BARE)
+bare = _compiler(**_BARE)
 
 # Compiled into the kernels that call them.
-inlined = register_jitable(forceinline=True, **_BARE)
-vectorised = register_jitable(fastmath=True, **_BARE)
+inlined = _helper(forceinline=True, **_BARE)
+vectorised = _helper(fastmath=True, **_BARE)
+
+
+class _KernelCache(NullCache):
+    """Does no work until the kernel is first called. A cache that fails only costs time."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+        self._name = f"{function.__module__}.{function.__name__}-{sys.implementation.cache_tag}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return self._cache_for(signature).load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            files = self._cache_for(signature)
+            files.save_overload(signature, compiled)
+            for file in Path(files.cache_path).glob(f"{self._name}-*.nb[ic]"):
+                if not file.name.startswith(self._current_name):
+                    file.unlink()
+
+    @cached_property
+    def _current_name(self) -> str:
+        return f"{self._name}-{_hash((numba.__version__, np.__version__, self._function))}"
+
+    def _cache_for(self, signature: Any) -> Any:
+        try:
+            files = FunctionCache(self._function)
+        except RuntimeError as error:
+            # The temporary folder is no substitute: other users could leave code there to be run.
+            raise PermissionError("None of numba's cache folders is writable.") from error
+        name = f"{self._current_name}-{_hash(tuple(signature))}"
+        files._cache_file = IndexDataCacheFile(files.cache_path, name, source_stamp=None)
+        return files
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(_describe(value, {})).encode()).hexdigest()[:16]
+
+
+def _describe(value: Any, seen: dict[Any, int]) -> object:
+    """What numba would compile in for `value`, in a form whose repr is the same in any process."""
+    value = value.py_func if is_jitted(value) else value
+    if callable(value) and hasattr(value, "__name__") and not _is_own(value):
+        return getattr(value, "__module__", None), value.__name__
+    parts: tuple[object, ...]
+    match value:
+        case FunctionType():
+            if value in seen:
+                return seen[value]
+            seen[value] = len(seen)
+            options = getattr(value, "numba_options", None)
+            parts = options, value.__code__, value.__defaults__, *_values_read(value)
+        case CodeType():
+            names = value.co_names, value.co_varnames, value.co_argcount
+            parts = value.co_code, value.co_exceptiontable, names, value.co_consts
+        case EnumType():
+            parts = tuple(value)
+        case type():
+            parts = value.__name__, *map(vars(value).get, ("_fields", "_field_defaults"))
+        case ModuleType():
+            parts = (value.__name__,)
+        case numba.types.BaseTuple():
+            # numba would take a named tuple whose fields have changed places for the same type.
+            parts = str(value), getattr(value, "fields", None), *value.types
+        case tuple():
+            parts = type(value), *value
+        case frozenset():
+            parts = tuple(sorted(value, key=repr))
+        case np.ndarray():
+            parts = value.dtype, value.shape, value.tobytes()
+        case _:
+            return repr(value)
+    return [_describe(part, seen) for part in parts]
+
+
+def _is_own(value: object) -> bool:
+    is_python = isinstance(value, FunctionType | type)
+    return is_python and value.__module__.partition(".")[0] not in _LIBRARIES
+
+
+@cache
+def _values_read(function: FunctionType) -> tuple[object, ...]:
+    """The globals, attributes of modules and enclosing variables that a function reads."""
+
+    def read_by(code: CodeType) -> Iterator[object]:
+        value = None
+        for step in dis.get_instructions(code):
+            if step.opname == "LOAD_GLOBAL":
+                yield (value := function.__globals__.get(step.argval))
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
+                yield (value := getattr(value, step.argval, None))
+            elif isinstance(step.argval, CodeType):
+                yield from read_by(step.argval)
+            elif step.opname != "EXTENDED_ARG":
+                value = None
+
+    return *read_by(function.__code__), *(cell.cell_contents for cell in function.__closure__ or ())
