@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..algorithms.memo import Memo
+from ..errors import WayfoldError
+from .files import OWNER_ONLY, guarding, remove_if_empty, target_of_scratch
+from .run_contents import check_free, is_plain_file
 from .tensors import read_description, reading_tensors, write_tensors
 from .trees import flatten, rebuild
 
@@ -14,6 +17,8 @@ FORMAT = 1
 
 
 class Checkpoints(Memo):
+    """They hold data on single visits, so only their owner can read them."""
+
     def __init__(self, folder: Path, metrics: Path) -> None:
         self.folder, self._metrics = folder, metrics
         self.data: str | None = None
@@ -22,13 +27,15 @@ class Checkpoints(Memo):
     def keep(self, name: str, value: object) -> None:
         arrays: list[np.ndarray] = []
         description = {
+            "name": name,
             "value": flatten(value, arrays),
             "data": self.data,
             "logged": self._metrics.stat().st_size,
         }
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(OWNER_ONLY, exist_ok=True)
         numbered = {str(at): array for at, array in enumerate(arrays)}
-        write_tensors(self._path(name), FORMAT, description, numbered)
+        with guarding(self.folder, self._check_write):
+            write_tensors(self._path(name), FORMAT, description, numbered)
 
     def recall(self, name: str) -> Any:
         if not self._path(name).exists():
@@ -37,7 +44,19 @@ class Checkpoints(Memo):
             return rebuild(description["value"], [arrays[str(at)] for at in range(len(arrays))])
 
     def files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.safetensors"))
+        """Files of the user's may lie among them."""
+        return sorted(filter(_is_checkpoint, self._entries("*.safetensors")))
+
+    def remove_scratch(self) -> None:
+        for path in self._entries(".*.safetensors.*.partial"):
+            if target_of_scratch(path.name):
+                path.unlink()
+
+    def remove(self) -> None:
+        self.remove_scratch()
+        for path in self.files():
+            path.unlink()
+        remove_if_empty(self.folder)
 
     def are_outdated(self) -> bool:
         return any(read_description(path)["format"] != FORMAT for path in self.files())
@@ -49,3 +68,22 @@ class Checkpoints(Memo):
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
+
+    def _entries(self, pattern: str) -> list[Path]:
+        return (
+            [] if self.folder.is_symlink() else [*filter(is_plain_file, self.folder.glob(pattern))]
+        )
+
+    def _check_write(self, path: Path) -> bool:
+        if not _is_checkpoint(path):
+            check_free(self.folder, {path.name}, own=set())
+        return True
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        description = read_description(path)
+    except WayfoldError:
+        return False
+    # A copy that the user keeps under another name is the user's.
+    return "logged" in description and description.get("name", path.stem) == path.stem

@@ -4,20 +4,24 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
-from shutil import rmtree
 from typing import Any
 
 from ..errors import WayfoldError
 from ..progress import log
 from .checkpoints import Checkpoints
-from .files import check_format, write_whole
+from .files import restrict_to_owner, write_whole
+from .run_contents import (
+    CHECKPOINTS,
+    FORMAT,
+    METRICS,
+    REPORT,
+    RESULT,
+    check_free,
+    own_files,
+    result_of,
+)
 from .trees import digest
-
-FORMAT = 1
-CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
-CHECKPOINTS = "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -42,33 +46,55 @@ class FinishedRun:
 class RunFolder:
     """Where a running job writes. `result.json` comes last, and marks the run as finished."""
 
-    def __init__(self, path: Path, out: Path, command: str) -> None:
+    def __init__(
+        self, path: Path, out: Path, command: str, *, is_resumed: bool, owns_folder: bool
+    ) -> None:
         self.path = path
         self.memo = Checkpoints(path / CHECKPOINTS, path / METRICS)
         self._out = out
         self._command = command
+        self._files = own_files(path)
+        self._owns_folder = owns_folder
+        self._is_personal = False
+        # Until its data is checked, a resumed job may yet be refused, and must change nothing.
+        self._is_accepted = not is_resumed
 
     def begin(self, data: object) -> FinishedRun | None:
         """Go back to the last checkpoint, if it is of this `data`. Gives the run if it is done."""
         self.memo.data = digest([self._command, data])
-        if (self.path / RESULT).exists():
-            result = read_result(self.path)
-            self._check_data(result.get("digest"))
+        if result := result_of(self.path):
+            self._accept(result.get("digest"))
             log.info("%s is finished already.", self._out)
             return FinishedRun(self._out, result)
         if self.memo.are_outdated():
             log.warning("The checkpoints are from another version of wayfold. Starting over.")
-            rmtree(self.memo.folder)
+            self.memo.remove()
         logged, earlier = self.memo.latest()
-        self._check_data(earlier)
+        self._accept(earlier)
+        for path in self.memo.files():
+            restrict_to_owner(path)  # Version 0.1 left them readable.
         os.truncate(self.path / METRICS, min(logged, (self.path / METRICS).stat().st_size))
         if earlier:
             log.info("Going on from the last checkpoint.")
         return None
 
     def make_personal(self) -> None:
-        """Let only its owner read the run."""
-        self.path.chmod(0o700)
+        """Let only its owner read the run's files, both those written so far and those to come.
+
+        The folder is closed too, unless it is the user's or holds something of the user's.
+        """
+        self._is_personal = True
+        if self._is_accepted:
+            for name in self._files:
+                restrict_to_owner(self.path / name)
+            if self._owns_folder:
+                restrict_to_owner(self.path)
+
+    def check_write(self, path: Path) -> bool:
+        """Note a file that the job is about to write, and say whether it is personal."""
+        check_free(self.path, {path.name}, self._files)
+        self._files.add(path.name)
+        return self._is_personal
 
     def log(self, row: Mapping[str, Any]) -> None:
         line = json.dumps(row, allow_nan=False) + "\n"
@@ -87,31 +113,19 @@ class RunFolder:
 
     def finish(self, figures: Mapping[str, Any], report: str) -> FinishedRun:
         write_whole(self.path / REPORT, report)
-        files = sorted(file.name for file in self.path.iterdir() if file.name != CHECKPOINTS)
+        files = sorted(self._files)
         own = {"digest": self.memo.data, "files": files} if self.memo.data else {"files": files}
         result = {"format": FORMAT, "command": self._command, **figures, **own}
         text = json.dumps(result, indent=2, allow_nan=False)
         write_whole(self.path / RESULT, text + "\n")
         return FinishedRun(self._out, json.loads(text))
 
-    def _check_data(self, earlier: str | None) -> None:
+    def _accept(self, earlier: str | None) -> None:
         if earlier not in (None, self.memo.data):
             raise WayfoldError(
                 f"Cannot resume {self._out}: the data has changed since it began. Give the same "
                 "input again, or start afresh with --overwrite in place of --resume."
             )
-
-
-def read_result(run: str | PathLike[str]) -> dict[str, Any]:
-    path = Path(run) / RESULT
-    try:
-        result = json.loads(path.read_bytes())
-        found = result["format"]
-    except OSError:
-        stopped = (Path(run) / CONFIG).exists()
-        remedy = "Finish it with --resume." if stopped else "Give the --out folder of one."
-        raise WayfoldError(f"{run} is not a finished run: it has no {RESULT}. {remedy}") from None
-    except (ValueError, LookupError, TypeError):
-        raise WayfoldError(f"{path} is damaged or not wayfold's. Restore it, or rerun.") from None
-    check_format(path, found, FORMAT)
-    return result
+        self._is_accepted = True
+        if self._is_personal:
+            self.make_personal()

@@ -1,32 +1,63 @@
-"""Claiming `--out` for a job: afresh, in place of an earlier run, or to go on with one."""
+"""Claiming `--out` for a job: afresh, in place of an earlier run, or to go on with one.
+
+In a folder that is not empty, the job works in a hidden subfolder, its replacement, whose files
+move in once they are complete. Only files that `run_contents` finds to be a run's are removed.
+"""
 
 import errno
 import fcntl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from os import PathLike
 from pathlib import Path
-from shutil import rmtree
 
 import tomli_w
 
 from ..errors import WayfoldError
 from ..settings import Config, Settings
-from .files import remove_scratch, write_whole
-from .run_files import CHECKPOINTS, CONFIG, METRICS, RESULT, FinishedRun, RunFolder, read_result
+from .checkpoints import Checkpoints
+from .files import (
+    copy_permissions,
+    guarding,
+    new_folders,
+    remove_if_empty,
+    restrict_to_owner,
+    write_whole,
+)
+from .leftovers import record
+from .run_contents import (
+    CHECKPOINTS,
+    CONFIG,
+    HEADING,
+    METRICS,
+    RESULT,
+    check_free,
+    command_of,
+    names_written_by,
+    own_files,
+    read_result,
+    result_of,
+    scratch_files,
+)
+from .run_files import FinishedRun, RunFolder
 
-__all__ = ["FinishedRun", "RunFolder", "config_to_resume", "new_run", "read_result"]
+__all__ = ["FinishedRun", "RunFolder", "config_to_resume", "new_run", "read_result", "tidy_killed"]
 
 REPLACEMENT = ".replacement"
+RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
 FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
 """Settings that say where the data lies or how the work is spread. They change no result."""
+_PROOF = CONFIG, METRICS, RESULT
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def config_to_resume(out: str | PathLike[str], config: Config, *, resume: bool) -> Config:
     """A resumed job need not be told its settings again."""
-    stored = _begun_in(Path(out)) if resume and config is None else None
-    return stored / CONFIG if stored else config
+    with _claiming(Path(out)):
+        runs = _runs_in(Path(out)) if resume and config is None else []
+        return next((run / CONFIG for run in runs if (run / CONFIG).exists()), config)
 
 
 @contextmanager
@@ -44,73 +75,124 @@ def new_run(
     that a run wrote.
     """
     out = Path(out)
-    existed = out.exists()
-    with ExitStack() as locks:
+    if _is_replacement(out):
+        raise WayfoldError(f"wayfold keeps the name {out.name} for itself. Choose another --out.")
+    with ExitStack() as stack:
+        with _claiming(out):
+            for folder in _runs_in(out):
+                _lock(folder, stack)
+            begun = _run_to_resume(out, command, settings, overwrite) if resume else None
+            path = begun or _free_folder(out, command, overwrite)
+            owns_folder = _holds_only_a_run(path) if begun else not path.exists()
+            if begun:
+                record("resumed run", path)
+            else:
+                stack.enter_context(new_folders(path))
+                record("new run", path)
+                (path / METRICS).touch(exist_ok=False)  # Of two jobs at once, one fails here.
         try:
-            run, is_new = _claim(out, command, settings, locks, overwrite=overwrite, resume=resume)
-        except OSError as error:
-            raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change --out.") from None
-        try:
-            yield run
-            _conclude(out, run.path)
+            if not begun:
+                _lock(path, stack)
+                _start(path, command, settings)
+            run = RunFolder(path, out, command, is_resumed=bool(begun), owns_folder=owns_folder)
+            with guarding(path, run.check_write):
+                yield run
+            _conclude(path)
         except BaseException as error:
+            with suppress(WayfoldError, OSError):  # The first error is the one to report.
+                _tidy(path, is_new=not begun, was_stopped=not isinstance(error, Exception))
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                remedy = " with --resume" if command in RESUMABLE else ""
                 raise WayfoldError(
                     f"The disk has no room for {out}: {error.strerror}. Free some space, then "
-                    "repeat the command with --resume."
+                    f"repeat the command{remedy}."
                 ) from None
-            is_refused = isinstance(error, WayfoldError)
-            if is_new and not run.memo.files() and (is_refused or run.path != out):
-                rmtree(run.memo.folder, ignore_errors=True)
-                for file in run.path.iterdir():
-                    file.unlink()
-                if run.path != out or not existed:
-                    run.path.rmdir()
             raise
 
 
-def _claim(
-    out: Path, command: str, settings: Settings, locks: ExitStack, *, overwrite: bool, resume: bool
-) -> tuple[RunFolder, bool]:
-    """The folder to work in, and whether it was empty."""
-    for folder in (out, out / REPLACEMENT):
-        if (folder / METRICS).exists():
-            _lock(folder, locks)
-    if resume or overwrite:
-        for folder in (out, out / REPLACEMENT):
-            remove_scratch(folder)
-            if (folder / RESULT).exists():
-                _conclude(out, folder)
+def tidy_killed(run: Path, *, is_new: bool) -> None:
+    """Do for a killed job what it would have done on KeyboardInterrupt."""
+    with ExitStack() as locks, suppress(WayfoldError):  # Another job may have taken over.
+        _lock(run, locks)
+        _tidy(run, is_new=is_new, was_stopped=True)
 
-    begun = _begun_in(out) if resume else None
-    if begun and not (overwrite and (begun / RESULT).exists()):
-        _check_same(type(settings).resolve(begun / CONFIG, {}), settings, out)
-        (begun / METRICS).touch()
-        return RunFolder(begun, out, command), False
 
-    used = out.is_dir() and any(out.iterdir())
-    if used and not overwrite:
-        stopped = (begun := _begun_in(out)) and not (begun / RESULT).exists()
-        going_on = " Add --resume to finish the job in it." if stopped else ""
+@contextmanager
+def _claiming(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change --out.") from None
+
+
+def _runs_in(out: Path) -> list[Path]:
+    """The folders that hold a run, the latest first. Each stopped --overwrite may have left one."""
+    hidden = filter(_is_replacement, out.glob(f"{REPLACEMENT}*"))
+    return [*filter(command_of, [*sorted(hidden, key=_number_of, reverse=True), out])]
+
+
+def _is_replacement(folder: Path) -> bool:
+    suffix = folder.name.removeprefix(REPLACEMENT)
+    is_named_so = suffix != folder.name and (not suffix or suffix.isdecimal())
+    return is_named_so and not folder.is_symlink()
+
+
+def _number_of(replacement: Path) -> int:
+    return int(replacement.name.removeprefix(REPLACEMENT) or 0)
+
+
+def _run_to_resume(out: Path, command: str, settings: Settings, overwrite: bool) -> Path | None:
+    """The latest run in `out`, if there is one to go on with."""
+    if (runs := _runs_in(out)) and result_of(runs[0]):
+        _conclude(runs[0])
+        runs = [] if overwrite else _runs_in(out)
+    if not runs:
+        return None
+    path = runs[0]
+    if (earlier := command_of(path)) != command:
+        raise WayfoldError(
+            f"Cannot resume {out}: it holds a run of `{earlier}`. Choose another --out, or start "
+            "afresh with --overwrite in place of --resume."
+        )
+    _check_same(type(settings).resolve(path / CONFIG, {}), settings, out)
+    if not result_of(path):
+        for folder in {out, path}:
+            check_free(folder, names_written_by(command), own_files(folder))
+        if (path / CHECKPOINTS).is_symlink() or (path / CHECKPOINTS).is_file():
+            check_free(path, {CHECKPOINTS}, own=set())
+        _remove_scratch(path)
+    return path
+
+
+def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
+    """Where a new run can be written: `out` if it is empty, or else a replacement in it."""
+    if not (out.is_dir() and set(out.iterdir()) - set(scratch_files(out))):
+        return out
+    runs = _runs_in(out)
+    if not overwrite:
+        is_stopped = runs and not result_of(runs[0]) and command_of(runs[0]) in RESUMABLE
+        going_on = " Add --resume to finish the job in it." if is_stopped else ""
         raise WayfoldError(
             f"{out} is not empty.{going_on} Choose another --out, or add --overwrite."
         )
-    path = out / REPLACEMENT if used else out
-    if used:
-        rmtree(path, ignore_errors=True)
-    path.mkdir(parents=True, exist_ok=True)
-    write_whole(path / CONFIG, tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True)))
-    _lock(path, locks)
-    return RunFolder(path, out, command), True
+    if runs and runs[0] != out and result_of(runs[0]):
+        _conclude(runs[0])
+    check_free(out, names_written_by(command), own_files(out))
+    first = max((_number_of(run) + 1 for run in _runs_in(out) if run != out), default=0)
+    paths = (out / f"{REPLACEMENT}{number or ''}" for number in count(first))
+    return next(path for path in paths if not os.path.lexists(path))
 
 
-def _begun_in(out: Path) -> Path | None:
-    return next((at for at in (out / REPLACEMENT, out) if (at / CONFIG).exists()), None)
+def _start(run: Path, command: str, settings: Settings) -> None:
+    if _is_replacement(run):
+        restrict_to_owner(run)  # The files that it replaces may be closed to others.
+    text = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
+    write_whole(run / CONFIG, HEADING.format(command) + text)
 
 
 def _lock(folder: Path, locks: ExitStack) -> None:
-    metrics = locks.enter_context((folder / METRICS).open("a"))
     try:
+        metrics = locks.enter_context((folder / METRICS).open("r+"))
         fcntl.flock(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise WayfoldError(
@@ -134,19 +216,70 @@ def _check_same(stored: Settings, given: Settings, out: Path) -> None:
         )
 
 
-def _conclude(out: Path, finished: Path) -> None:
+def _tidy(run: Path, *, is_new: bool, was_stopped: bool) -> None:
+    """Conclude a run that is complete, and remove a new one that has nothing to go on from."""
+    if result_of(run):
+        _conclude(run)
+    elif is_new and not _checkpoints(run).files() and (run / METRICS).exists():
+        has_rows = (run / METRICS).stat().st_size > 0
+        can_resume = command_of(run) in RESUMABLE and not _is_replacement(run)
+        if not (was_stopped and has_rows and can_resume):
+            _remove(run)
+            (run / METRICS).unlink(missing_ok=True)  # Alone, it does not count as a run's.
+
+
+def _conclude(run: Path) -> None:
     """Drop the checkpoints, and move a replacement in. If it is cut short, it can be repeated."""
-    for folder in {finished, out}:
-        rmtree(folder / CHECKPOINTS, ignore_errors=True)
-    if finished == out:
+    _checkpoints(run).remove()
+    _remove_scratch(run)
+    if not _is_replacement(run):
         return
-    try:
-        outdated = {RESULT, *read_result(out)["files"]}
-    except WayfoldError:
-        outdated = {RESULT}
-    for file in sorted(out.iterdir(), key=lambda file: file.name != RESULT):
-        if file.name in outdated:
-            file.unlink()
-    for file in sorted(finished.iterdir(), key=lambda file: file.name == RESULT):
-        file.replace(out / file.name)
-    finished.rmdir()
+    out = run.parent
+    names = {RESULT, *read_result(run)["files"]} & {path.name for path in run.iterdir()}
+    # The metrics move first, so while they are here the earlier run can still be told.
+    if METRICS in names:
+        earlier = own_files(out)
+        check_free(out, names, earlier)
+        is_personal = not (run / RESULT).stat().st_mode & 0o077
+        for name in names & earlier:
+            copy_permissions(out / name, run / name, personal=is_personal)
+        for abandoned in set(_runs_in(out)) - {run, out}:
+            _remove(abandoned)
+            remove_if_empty(abandoned)
+        if earlier:
+            _remove(out, but=_PROOF)
+        if is_personal and earlier and _holds_only_a_run(out):
+            restrict_to_owner(out)
+        (run / METRICS).replace(out / METRICS)
+    (out / RESULT).unlink(missing_ok=True)
+    for name in sorted(names - {METRICS}, key=lambda name: name == RESULT):
+        (run / name).replace(out / name)
+    remove_if_empty(run)
+
+
+def _remove(run: Path, but: Iterable[str] = ()) -> None:
+    _checkpoints(run).remove()
+    _remove_scratch(run)
+    # The files that prove the folder to be a run go last.
+    for name in sorted(
+        own_files(run) - set(but), key=lambda name: (name == RESULT, name in _PROOF)
+    ):
+        (run / name).unlink()
+
+
+def _remove_scratch(run: Path) -> None:
+    _checkpoints(run).remove_scratch()
+    for path in scratch_files(run):
+        path.unlink()
+
+
+def _checkpoints(run: Path) -> Checkpoints:
+    return Checkpoints(run / CHECKPOINTS, run / METRICS)
+
+
+def _holds_only_a_run(folder: Path) -> bool:
+    own = {folder / name for name in own_files(folder)} | {*_runs_in(folder)}
+    checkpoints = _checkpoints(folder)
+    if {*checkpoints.folder.glob("*")} <= {*checkpoints.files()}:
+        own.add(checkpoints.folder)
+    return {*folder.iterdir()} <= own

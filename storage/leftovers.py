@@ -1,0 +1,33 @@
+"""A list of what a command would leave on disk if it were killed now.
+
+The command's supervisor reads the list once the command is dead, and cleans up. Without a
+supervisor, as in a notebook, nothing is recorded.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["scratch file", "scratch folder", "new folder", "new run", "resumed run"]
+
+_journal: int | None = None
+
+
+def start_recording() -> None:
+    """Processes that are forked from now on share one list, which is held in memory."""
+    global _journal
+    _journal = os.memfd_create("wayfold-leftovers")
+
+
+def record(kind: Kind, path: Path) -> None:
+    if _journal is not None:
+        os.write(_journal, (json.dumps([kind, str(path.absolute())]) + "\n").encode())
+
+
+def recorded() -> list[tuple[Kind, Path]]:
+    """The latest comes first, and so a folder's contents come before the folder."""
+    assert _journal is not None
+    text = os.pread(_journal, os.fstat(_journal).st_size, 0)
+    whole_lines = text.split(b"\n")[:-1]
+    return [(kind, Path(path)) for kind, path in map(json.loads, reversed(whole_lines))]
