@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..errors import WayfoldError
-from .database import Connection, Relation, identifier, literal
+from duckdb import CSVLineTerminator
 
-HEADER_WITHIN = 50  # rows
-_SCALED = ("cm", "mm", "km", "ft", "px", "ms", "us", "ns", "min", "h")
+from ..errors import WayfoldError
+from .csv_rows import LONGEST_ROW, Header, check_rows, find_header
+from .csv_text import SCALED_UNITS, UNITS, text_sql, unescaped_name
+from .database import Connection, Relation, identifier, literal
 
 
 def check_file(path: Path) -> None:
@@ -28,50 +29,63 @@ def is_parquet(path: Path) -> bool:
 def open_table(
     database: Connection, path: Path, is_header: Callable[[Sequence[str]], bool]
 ) -> Relation:
-    """A CSV begins at the first row that `is_header`, else at its first."""
+    """A CSV begins at the first row that `is_header`, or else below its titles."""
     check_file(path)
     pattern = glob.escape(str(path.resolve()))
     if is_parquet(path):
         return database.read_parquet(pattern, hive_partitioning=False)
+    header = find_header(path, is_header)
+    short = check_rows(path, header)
+    has_units = _are_units(header.next_row)
+    names = _column_names(header, has_units, path)
     rows = database.read_csv(
         pattern,
+        auto_detect=False,
         header=False,
-        all_varchar=True,
-        quotechar='"',  # the first rows may have none
-        comment="",  # an id may begin with #
-        null_padding=True,  # for titles
+        columns={f"field{at}": "VARCHAR" for at in range(len(names))},
+        sep=header.separator,
+        quotechar='"',
+        lineterminator=CSVLineTerminator.LINE_FEED,  # the one that reads all three, mixed
+        escapechar='"',
+        na_values="\n",  # which no unquoted field is, so only a missing field is NULL
+        allow_quoted_nulls=False,
+        null_padding=True,
         parallel=False,  # which padding needs, where a quoted value has a line break
         strict_mode=False,  # for mixed line ends
+        max_line_size=LONGEST_ROW,
         hive_partitioning=False,
+    ).limit(2**60, offset=header.position + 1 + has_units)
+    fields = {at: f"field{at}" for at, name in enumerate(names) if name}
+    values = {at: text_sql(field, names[at]) for at, field in fields.items()}
+    # Empty rows, and the header where it is repeated, are no data.
+    differences = " ".join(
+        f"WHEN starts_with({field}, '''') OR {values[at]} != "
+        f"{literal(unescaped_name(header.names[at]))} THEN true"
+        for at, field in fields.items()
     )
-    top = [[(value or "").strip() for value in row] for row in rows.limit(HEADER_WITHIN).fetchall()]
-    filled = [index for index, row in enumerate(top) if any(row)]
-    if not filled:
-        raise WayfoldError(f"{path} is empty. Export it again.")
-    at = next((index for index in filled if is_header(top[index])), filled[0])
-    names, skip = top[at], at + 1
-    if skip < len(top) and _are_units(top[skip]):
-        units = (unit.strip("[]()") for unit in top[skip])
-        names = [
-            f"{it} [{u}]" if it and u in _SCALED else it for it, u in zip(names, units, strict=True)
-        ]
-        skip += 1
+    rows = rows.filter(f"CASE {differences} ELSE false END")
+    if short:
+        # Any field may be the missing one. The row stays, nearly empty, so that it is counted.
+        lacks = " OR ".join(f"field{at} IS NULL AND field{at - 1} IS NOT NULL" for at in short)
+        values = {at: f"if({lacks}, NULL, {it})" if at else it for at, it in values.items()}
+    return rows.project(
+        ", ".join(f"{value} AS {identifier(names[at])}" for at, value in values.items())
+    )
+
+
+def _column_names(header: Header, has_units: bool, path: Path) -> list[str]:
+    names = list(map(unescaped_name, header.names))
+    for at, unit in enumerate(header.next_row[: len(names)] if has_units else ()):
+        if names[at] and (unit := unit.strip().strip("[]()")) in SCALED_UNITS:
+            names[at] += f" [{unit}]"
     folded = [name.casefold() for name in names]
     if repeated := [name for name in names if name and folded.count(name.casefold()) > 1]:
         raise WayfoldError(
             f"{path} has two columns named {repeated[0]}. Give it a header with distinct names."
         )
-    values = [f"nullif(trim(replace({column}, chr(160), ' ')), '')" for column in rows.columns]
-    named = {name: value for name, value in zip(names, values, strict=True) if name}
-    # Empty rows, and the header where it is repeated, are no data.
-    again = " AND ".join(f"{it} IS NOT DISTINCT FROM {literal(name)}" for name, it in named.items())
-    return (
-        rows.limit(2**60, offset=skip)
-        .filter(f"coalesce({', '.join(named.values())}) IS NOT NULL AND NOT ({again})")
-        .project(", ".join(f"{value} AS {identifier(name)}" for name, value in named.items()))
-    )
+    return names
 
 
 def _are_units(row: Sequence[str]) -> bool:
-    units = {value.strip("[]()") for value in row}
-    return bool(units & {"m", "s", *_SCALED}) and not re.search(r"\d", "".join(row))
+    units = {value.strip().strip("[]()") for value in row}
+    return bool(units.intersection(UNITS)) and not re.search(r"\d", "".join(row))

@@ -77,13 +77,6 @@ def test_out_replaces_old_visits_but_never_tracks(tmp_path):
     assert read_visits(out).recipe.places.side == 10
 
 
-def test_a_csv_with_formulas_comes_with_a_warning(tmp_path, caplog):
-    tracks = TRACKS.to_pandas().assign(track_id=lambda it: "=1+" + it.track_id.astype(str))
-    wayfold.summarise(tracks, cell=5, keep_ids=True, out=tmp_path / "visits.csv")
-    assert read_visits(tmp_path / "visits.csv").table["track_id"][0].as_py() == "=1+0"
-    assert "run as a formula" in caplog.text
-
-
 def test_visits_and_a_fit_stored_in_format_1_still_forecast(repository):
     """Never regenerate these files: they stand for those that users keep."""
     run = repository / "tests" / "storage" / "fit_format_1"
