@@ -1,10 +1,21 @@
 """Find the hidden state in trajectories without collecting what is private."""
 
+# ruff: noqa: E402
+import signal
+import sys
+
+# The imports take a third of a second. In the `wayfold` command, a signal that comes meanwhile
+# must wait for cli/supervisor.py.
+_PROGRAM = getattr(sys.modules["__main__"], "__file__", None)
+if sys.platform == "linux" and f"/{_PROGRAM}".endswith("/wayfold"):
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import envs as envs  # Registers the environments with Gymnasium.
 from .errors import WayfoldError
+from .interrupts import interruptible
 
 if TYPE_CHECKING:
     from .algorithms.control.agent import Agent
@@ -82,7 +93,12 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULE_OF[name], __name__), name)
+    with interruptible():
+        found = getattr(import_module(_MODULE_OF[name], __name__), name)
+    if not isinstance(found, type):
+        found = interruptible()(found)
+        found.__module__ = __name__  # This is where pickle will find it.
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

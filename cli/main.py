@@ -18,6 +18,7 @@ from .judge import export, judge
 from .predict import predict
 from .problem import problem_command
 from .summarise import summarise
+from .supervisor import supervise
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -40,9 +41,9 @@ def describe() -> None:
 
 
 def main() -> None:
-    # Or Matplotlib would make a folder in ~/.config.
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
+    supervise()
+    if "MPLCONFIGDIR" not in os.environ:
+        os.environ["MPLCONFIGDIR"] = _matplotlib_folder()
     # Imports make a million objects that all stay, and the collector would go over them many times.
     gc.set_threshold(100_000)
     try:
@@ -53,3 +54,13 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()  # And once more at the exit.
+
+
+def _matplotlib_folder() -> str:
+    """Matplotlib would make one in ~/.config, and warn where it cannot."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(cache, "matplotlib").absolute()
+    nearest = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
+    if os.access(nearest, os.W_OK | os.X_OK) and not cache.startswith("~"):
+        return str(folder)
+    return str(Path(os.environ.get("TMPDIR", "/tmp"), "matplotlib"))

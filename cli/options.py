@@ -16,4 +16,4 @@ Address = Annotated[
 Resume = Annotated[
     bool, Option("--resume", help="Go on from the last checkpoint of the job in --out.")
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]

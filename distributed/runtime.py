@@ -1,22 +1,31 @@
-"""Starting and stopping Ray. A local Ray stays on loopback and out of the home folder."""
+"""Starting and stopping Ray. A local Ray stays on loopback, and leaves no file behind."""
 
+import faulthandler
 import logging
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, utils
-from ray._private.node import Node
+from ray._private import ray_constants, utils, worker
+from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
+from ray._private.node import Node, psutil
 
+from ..errors import WayfoldError
+from ..interrupts import uninterrupted
+from ..storage.leftovers import record
 from .cluster import Cluster
 from .joining import join
 from .settings import ClusterSettings
 
-# Ray reads its token once per process, so every local cluster of this process shares one.
-_LOCAL_TOKEN = secrets.token_hex(32)
+LONGEST_SESSION_ROOT = 43
+"""In bytes. The path of a Unix socket may have 107, and Ray adds up to 64."""
 
 
 @contextmanager
@@ -28,15 +37,45 @@ def ray_running(
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if not ray.is_initialized():
+            stack.enter_context(_unobtrusive())
             if address == "local":
                 stack.enter_context(_loopback_only())
-                stack.callback(ray.shutdown)
-                ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+                root = stack.enter_context(_session_root())
+                stack.callback(_shut_down_local)
+                with uninterrupted():  # Ray cannot stop the processes of a start that is cut short.
+                    ray.init(
+                        address,
+                        include_dashboard=False,
+                        logging_level=logging.ERROR,
+                        _temp_dir=root,
+                    )
             else:
                 stack.callback(ray.shutdown)
                 join(address, cluster.settings.wait)
         cluster.check_nodes()
         yield cluster
+
+
+@contextmanager
+def _unobtrusive() -> Iterator[None]:
+    """Keep Ray from uploading the user's files, and from changing this process for good."""
+    # Ray reads a token once for each process, and the next cluster may have another.
+    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    with (
+        # Under `uv run`, Ray would send the whole current folder to the cluster.
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray would set a native and a Python handler for SIGTERM, and never remove them.
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        patch.object(utils, "set_sigterm_handler", lambda _: None),
+    ):
+        had_fault_handler = faulthandler.is_enabled()
+        forget_token()
+        try:
+            yield
+        finally:
+            forget_token()
+            if not had_fault_handler:
+                faulthandler.disable()
 
 
 @contextmanager
@@ -46,7 +85,7 @@ def _loopback_only() -> Iterator[None]:
         # Despite its name this also works on Linux: no route look-up, no public listener.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         # Without a token Ray would write one to ~/.ray.
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _LOCAL_TOKEN),
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
     }
     with (
         patch.dict(os.environ, variables),
@@ -57,3 +96,41 @@ def _loopback_only() -> Iterator[None]:
         patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
         yield
+
+
+@contextmanager
+def _session_root() -> Iterator[str]:
+    """A private temporary folder for a local Ray's sockets, logs and spilled objects."""
+    asked = os.environ.get("RAY_TMPDIR", "")
+    with ExitStack() as stack:
+        try:
+            parent = asked if os.access(asked, os.W_OK) else tempfile.gettempdir()
+            root = Path(parent, f"wayfold-ray-{secrets.token_hex(4)}").absolute()
+            record("scratch folder", root)
+            root.mkdir(0o700)
+        except OSError as error:
+            raise WayfoldError(
+                f"Cannot write to the temporary folder: {error.strerror}. Set TMPDIR to another."
+            ) from None
+        stack.callback(shutil.rmtree, root, ignore_errors=True)
+        if len(bytes(root)) > LONGEST_SESSION_ROOT:
+            # Linux gives each open folder a short name, which other processes can use too.
+            opened = os.open(root, os.O_DIRECTORY)
+            stack.callback(os.close, opened)
+            root = Path(f"/proc/{os.getpid()}/fd/{opened}")
+        yield str(root)
+
+
+def _shut_down_local() -> None:
+    """`ray.shutdown` alone leaves workers and agents running for a while, and writing logs."""
+    with uninterrupted():
+        servers: list[Any] = worker._global_node.live_processes() if worker._global_node else []
+        helpers = [
+            helper
+            for _, server in servers
+            for helper in psutil.Process(server.pid).children(recursive=True)
+        ]
+        ray.shutdown(wait_for_processes=True)
+        for helper in helpers:
+            with suppress(psutil.NoSuchProcess):
+                helper.kill()

@@ -42,7 +42,7 @@ _KEYS = {
     "audit": {"inputs", "min_tracks", "seed", "exclude", "keep_ids", "end_zone"},
 }
 """A run that version 0.1 stored has no heading, and is known by stating all these settings."""
-_ROW_KEYS = {"stage", "chain", "features"}
+_ROW_KEYS = {"stage", "chain", "features", "compared"}
 """Each row of a run's metrics has one of these."""
 
 

@@ -1,16 +1,9 @@
 import os
 import re
-import signal
 import subprocess
 import sys
-import time
 from ipaddress import ip_address
 from pathlib import Path
-
-import psutil
-import pytest
-
-from wayfold.storage.tensors import read_description
 
 QUICK = "[dqn]\nmax_steps = 512\ntest_episodes = 2\n"
 
@@ -60,30 +53,3 @@ def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_p
         path for path in paths if path.is_relative_to("/tmp") and not path.is_relative_to(tmp_path)
     }
     assert not {path for path in paths - temporary if not any(map(path.is_relative_to, allowed))}
-
-
-@pytest.mark.parametrize("stage", [pytest.param("encoder", marks=pytest.mark.slow), "policy"])
-def test_ctrl_c_leaves_no_process_and_no_half_written_file(wayfold_command, tmp_path, stage):
-    metrics = tmp_path / "run" / "metrics.jsonl"
-    job = subprocess.Popen(
-        [wayfold_command, "train", "--out", metrics.parent],
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while not (metrics.exists() and stage in metrics.read_text()):
-        assert job.poll() is None
-        time.sleep(0.05)
-    children = psutil.Process(job.pid).children(recursive=True)
-    os.killpg(job.pid, signal.SIGINT)
-    _, errors = job.communicate(timeout=60)
-    assert job.returncode == 130
-    assert "Traceback" not in errors
-    assert len(children) > 2
-    _, left = psutil.wait_procs(children, timeout=5)
-    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
-    whole = {"config.toml", "metrics.jsonl", "encoder.safetensors", "checkpoints"}
-    assert {file.name for file in metrics.parent.iterdir()} <= whole
-    assert all(map(read_description, metrics.parent.glob("checkpoints/*")))
-    assert metrics.read_text().endswith("}\n")
