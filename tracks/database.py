@@ -15,6 +15,7 @@ Relation = duckdb.DuckDBPyRelation
 
 MEMORY = "1200MB"
 SAMPLE = 30_000  # rows
+POSITION = "row_number() OVER ()"  # SQL for a row's place in a relation, from 1
 THREADS = 4  # each needs buffers of its own within that memory
 
 
@@ -81,4 +82,6 @@ def literal(text: str) -> str:
 
 
 def one_row(rows: Relation, aggregates: str) -> tuple:
-    return rows.aggregate(aggregates).fetchall()[0]
+    if POSITION in aggregates:  # SQL allows no window function within an aggregate
+        rows = rows.project(f"*, {POSITION} AS _position")
+    return rows.aggregate(aggregates.replace(POSITION, "_position")).fetchall()[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
@@ -10,6 +9,7 @@ from ..errors import WayfoldError
 from ..progress import log
 from .database import Connection, literal
 from .settings import ReadSettings
+from .time_zones import zone_named
 
 
 class Selection(NamedTuple):
@@ -22,7 +22,7 @@ class Selection(NamedTuple):
     def of(cls, database: Connection, settings: ReadSettings) -> Self:
         """Also sets the database's clock to the time zone."""
         if settings.time_zone:
-            _set_clock(database, settings.time_zone)
+            database.execute(f"SET TimeZone = {literal(zone_named(settings.time_zone))}")
         since, before = (_milliseconds(database, settings, name) for name in ("since", "before"))
         if since is not None and before is not None and since >= before:
             raise WayfoldError(
@@ -43,17 +43,6 @@ def tell_unmatched(names: Sequence[str], excluded: Collection[str]) -> None:
         pattern = name.strip().lower()
         if pattern not in tags and not any(fnmatchcase(tag, pattern) for tag in tags):
             log.warning(f"--exclude {name} matches no id. Give each its own --exclude.")
-
-
-def _set_clock(database: Connection, zone: str) -> None:
-    known = [name for (name,) in database.sql("SELECT name FROM pg_timezone_names()").fetchall()]
-    # Abbreviations are left out: EST has no summer time, and BST is Bangladesh.
-    names = {name.lower(): name for name in known if "/" in name or name in ("UTC", "GMT")}
-    if (typed := zone.strip().lower().replace(" ", "_")) not in names:
-        near = [it for it in names if it.endswith(f"/{typed}")] or get_close_matches(typed, names)
-        example = names[near[0]] if near else "Europe/Helsinki or UTC"
-        raise WayfoldError(f"--time-zone cannot be {zone}. Give a name such as {example}.")
-    database.execute(f"SET TimeZone = {literal(names[typed])}")
 
 
 def _milliseconds(database: Connection, settings: ReadSettings, flag: str) -> int | None:

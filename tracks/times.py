@@ -3,10 +3,12 @@
 from itertools import product
 
 from ..errors import WayfoldError
+from .clock_changes import LocalTimes, check_no_change, seconds_in_zone
 from .columns import SECONDS, Columns, unit_in
 from .database import Relation, identifier, literal, one_row
 from .numbers import is_text, number_sql
 from .settings import ReadSettings
+from .time_zones import offsets_of, zone_named
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
@@ -29,22 +31,49 @@ _WHOLE = [
     for whole in ("%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y")
     for zone in _ZONES
 ]
+_CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[AaPp][Mm])?"
+_NAMES_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
+_ZONE_NAME = rf"({_CLOCK})\s?\(?([A-Za-z]{{3,5}}|[A-Z]T)\)?$"
 
 
 def seconds_sql(
     rows: Relation, sample: Relation, columns: Columns, settings: ReadSettings, source: str
 ) -> str:
-    """An expression that is NULL where the time cannot be read."""
+    """An expression that is NULL where the time cannot be read.
+
+    Over a repeated hour it depends on each row's position, so use it on `rows` unfiltered,
+    in a projection or through `one_row`.
+    """
     value = identifier(columns.time)
-    kind = str(rows.types[rows.columns.index(columns.time)])
-    if kind.startswith(("TIMESTAMP", "DATE", "INTERVAL")):
-        return _epoch(value, settings) if kind != "INTERVAL" else f"epoch({value})"
+    kind, is_local = str(rows.types[rows.columns.index(columns.time)]), "true"
     text = f"{value}::VARCHAR"
-    if (is_text(rows, columns.time) or kind.startswith("TIME")) and is_written(sample, columns):
-        return _written(rows, sample, text, columns, settings, source)
-    if _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
-        return _epoch(f"try_strptime({text}, '%Y%m%d%H%M%S')", settings)
-    return _counted(sample, columns, settings, source)
+    if kind.startswith(("INTERVAL", "TIMESTAMP WITH")):
+        return f"epoch({value})"
+    if kind.startswith("DATE"):
+        return _epoch(value, settings)
+    if kind.startswith("TIMESTAMP"):
+        seconds = _epoch(value, settings)
+    elif (is_text(rows, columns.time) or kind.startswith("TIME")) and is_written(sample, columns):
+        text = _with_offsets(rows, sample, text, settings, source)
+        seconds = _written(rows, sample, text, columns, settings, source)
+        is_local = f"NOT regexp_full_match({text}, '{_NAMES_ZONE}')"
+    elif _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
+        seconds = _epoch(f"try_strptime({text}, '%Y%m%d%H%M%S')", settings)
+    else:
+        return _counted(sample, columns, settings, source)
+    if not one_row(sample, f"bool_or({is_local})")[0]:
+        return seconds
+
+    east, north = (
+        "NULL::DOUBLE" if columns.by_zone else number_sql(sample, it, source, comma_is_decimal=True)
+        for it in (columns.east, columns.north)
+    )
+    owners = [identifier(name) for name in (columns.track, columns.person) if name]
+    times = LocalTimes(rows, seconds, is_local, ", ".join(owners) or "0", east, north)
+    if settings.time_zone:
+        return seconds_in_zone(times, zone_named(settings.time_zone), source)
+    check_no_change(times, source)
+    return seconds
 
 
 def is_written(sample: Relation, columns: Columns) -> bool:
@@ -81,6 +110,46 @@ def _counted(sample: Relation, columns: Columns, settings: ReadSettings, source:
     return f"{number} * {SECONDS[stated]!r}::DOUBLE"
 
 
+def _with_offsets(
+    rows: Relation, sample: Relation, text: str, settings: ReadSettings, source: str
+) -> str:
+    """The text with offsets in place of abbreviations, of which DuckDB takes BST for Dhaka's."""
+    if not one_row(sample, f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))")[
+        0
+    ]:
+        return text
+    for pattern, replacement in (
+        (r"(\S+:\d\d [A-Z]{2,5}) (\d{4})$", r"\2 \1"),  # Mon Jul 01 12:00:00 BST 2024
+        (r"(?:GMT|UTC)([-+])(\d(:\d\d)?)$", r"\10\2"),
+        (r"(?:GMT|UTC)([-+]\d)", r"\1"),
+        (r"([-+]\d\d:?\d\d) ?([A-Z]{2,5}|\(.*\)|\[.*\])$", r"\1"),  # the offset is enough
+    ):
+        text = f"regexp_replace({text}, '{pattern}', '{replacement}')"
+    name = f"upper(regexp_extract({text}, '{_ZONE_NAME}', 2))"
+    year = f"try_cast(regexp_extract({text}, '\\b(19|20)\\d\\d\\b') AS INTEGER)"
+    named = rows.project(f"{name} AS name, {year} AS year").filter("name != ''")
+    found = named.aggregate("name, coalesce(max(year), year(today()))").order("name").fetchall()
+    cases = " ".join(f"WHEN '{it}' THEN '{_offset(it, on, settings, source)}'" for it, on in found)
+    offset = f"CASE {name} {cases} ELSE '' END" if cases else "''"
+    return f"(regexp_replace({text}, '{_ZONE_NAME}', '\\1') || {offset})"
+
+
+def _offset(name: str, year: int, settings: ReadSettings, source: str) -> str:
+    """As in ISO text. It is empty for an unknown name, which then stands for --time-zone."""
+    zone = settings.time_zone and zone_named(settings.time_zone)
+    offsets = [
+        f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
+        for seconds in sorted(offsets_of(name, year, zone))
+    ]
+    if len(offsets) > 1 or not (offsets or zone):
+        meaning = f"could be UTC{' or UTC'.join(offsets)}" if offsets else "is not known"
+        raise WayfoldError(
+            f"In {source}, the time zone {name} {meaning}. Give --time-zone the place where "
+            "the times were written, such as Europe/London, America/Chicago or Asia/Kolkata."
+        )
+    return offsets[0] if offsets else ""
+
+
 def _written(
     rows: Relation,
     sample: Relation,
@@ -95,8 +164,9 @@ def _written(
             text = f"({day} || ' ' || {text})"
         else:
             text = f"('1970-01-01 ' || {text})"
-    # DuckDB would read 01/02/24 as a day in the year 1.
-    iso = f"if(substr({text}, 5, 1) IN ('-', '/'), epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
+    # DuckDB would read 01/02/24 as a day in the year 1, and guess at a zone such as CST.
+    is_iso = f"substr({text}, 5, 1) IN ('-', '/') AND NOT suffix({text}, 'ST')"
+    iso = f"if({is_iso}, epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
     if one_row(sample, f"count({iso}) = count({text})")[0]:
         return iso
 
