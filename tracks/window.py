@@ -1,23 +1,53 @@
-"""The rectangle in which fixes count. Far-away excursions are left outside it."""
+"""The rectangle in which fixes count. It holds every site, and no far-away excursion."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from ..errors import WayfoldError
+from ..progress import log
 from .fixes import FixStore
-from .projection import project
-
-Box = tuple[float, float, float, float]
-"""West, south, east and north, in metres."""
+from .projection import TRUE_SCALE, project, scale_error, unproject
+from .projection import Box as Box
 
 MOST_BINS = 500_000
 METRES_PER_DEGREE = 111_320
 REACH = 4  # times the distance that holds nearly all fixes
 MOAT = 3  # an empty ring this many times wider than all within it ends the site
 NEAR = 10  # cells: never far away
+WORST_SCALE = 0.1  # the error in lengths at the edge of a single site, such as a continent
+LEAST_FIXES = 10  # of a further site
 
 
-def data_extent(store: FixStore, crs: str | None, cell: float) -> Box:
+def data_extent(store: FixStore, crs: str | None, cell: float, *, one_site: bool = False) -> Box:
+    """The bounds of all the sites in metres. With `one_site`, a second one is an error."""
+    main = _main_site(store, crs, cell)
+    others = _other_sites(store, crs, main, cell)
+    error = _scale_error(crs, main, others) if crs else 0
+    if others:
+        sites = [_unprojected_box(main, crs), *others]
+        flags = " or ".join(_window_flag(site, crs) for site in sites[:5])
+        if one_site or error > TRUE_SCALE:
+            raise WayfoldError(
+                f"The tracks are at {len(sites)} sites, too far apart for one map. "
+                f"Take one at a time, with {flags}."
+            )
+        log.info(f"The tracks are at {len(sites)} sites. For one alone, add {flags}.")
+    elif error > WORST_SCALE:
+        raise WayfoldError(
+            "The tracks span too much of the globe for one flat map, on which lengths would be "
+            f"over {WORST_SCALE:.0%} too long. Take one region at a time, with --window W S E N."
+        )
+    elif error > TRUE_SCALE:
+        log.info(f"The tracks span so far that lengths at the edge are {error:.0%} too long.")
+    boxes = np.array([main, *(projected_box(site, crs) for site in others)])
+    west, south, east, north = *boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)
+    return float(west), float(south), float(east), float(north)
+
+
+def _main_site(store: FixStore, crs: str | None, cell: float) -> Box:
     """The bounds of the fixes that are not far from the rest."""
     low, high, counts = _occupied_bins(store, crs, cell)
     middle = (low + high) / 2
@@ -36,6 +66,78 @@ def data_extent(store: FixStore, crs: str | None, cell: float) -> Box:
     near = order[distance <= limit]
     (west, south), (east, north) = low[near].min(axis=0), high[near].max(axis=0)
     return float(west), float(south), float(east), float(north)
+
+
+def _other_sites(store: FixStore, crs: str | None, main: Box, cell: float) -> list[Box]:
+    """Groups of fixes far from the main site that are no excursion, in the tracks' own coordinates.
+
+    An excursion is a part of a track that comes back, or a small part of all the fixes.
+    """
+    window = widen(main, cell)
+    side = max(window[2] - window[0], window[3] - window[1]) / (METRES_PER_DEGREE if crs else 1) / 8
+    found = store.database.sql(
+        f"""SELECT track, floor(east / {side!r}) AS col, floor(north / {side!r}) AS row,
+                   count(*) AS fixes, min(time) AS began, max(time) AS ended,
+                   min(east) AS west, min(north) AS south, max(east) AS east, max(north) AS north
+            FROM read_parquet('{store.spool.path}')
+            WHERE NOT (east >= ? AND north >= ? AND east <= ? AND north <= ?)
+            GROUP BY track, col, row ORDER BY ALL""",
+        params=_unprojected_box(main, crs),
+    ).fetchnumpy()
+    track, counts = store.spool.tracks.ranks()[found["track"]], found["fixes"]
+    boxes = np.column_stack([found[name] for name in ("west", "south", "east", "north")])
+    x, y = project(crs, *((boxes[:, :2] + boxes[:, 2:]) / 2).T)
+    outside = ~((x >= window[0]) & (x <= window[2]) & (y >= window[1]) & (y <= window[3]))
+    is_end = (found["began"] <= store.began[track]) | (found["ended"] >= store.ended[track])
+    lives_there = np.bincount(track, counts * outside, len(store.sizes)) >= 0.9 * store.sizes
+    ends_there = np.bincount(track, is_end & outside, len(store.sizes)) > 0
+    chosen = np.flatnonzero(outside & (lives_there | ends_there)[track])
+    if counts[chosen].sum() < LEAST_FIXES:
+        return []
+
+    groups = _groups(np.column_stack([found["col"], found["row"]])[chosen])
+    sites, sizes, total = [], np.bincount(groups, counts[chosen]), store.sizes.sum()
+    order = np.argsort(groups, kind="stable")
+    members = np.split(chosen[order], np.flatnonzero(np.diff(groups[order])) + 1)
+    for group in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= LEAST_FIXES)]:
+        own = members[group]
+        residents = own[lives_there[track[own]]]
+        is_used = (
+            counts[residents].sum() >= 0.01 * total
+            or len(np.unique(track[residents])) >= 5
+            or sizes[group] >= 0.1 * total
+        )
+        low, high = boxes[own, :2].min(axis=0), boxes[own, 2:].max(axis=0)
+        if is_used and (high > low).any():  # a faulty receiver repeats one position
+            sites.append((*low.tolist(), *high.tolist()))
+    return sites
+
+
+def _groups(bins: NDArray) -> NDArray[np.int32]:
+    """A number for each bin, which is the same for those that a chain of near ones joins."""
+    distinct, bin_of = np.unique(bins, axis=0, return_inverse=True)
+    pairs = KDTree(distinct).query_pairs(4, p=np.inf, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
+    return connected_components(links, directed=False)[1][bin_of]
+
+
+def _scale_error(crs: str, main: Box, others: list[Box]) -> float:
+    lon, lat = unproject(crs, np.array(main[::2]), np.full(2, (main[1] + main[3]) / 2))
+    corners = np.reshape(others, (-1, 2))
+    return scale_error(crs, np.append(lon, corners[:, 0]), np.append(lat, corners[:, 1])).max()
+
+
+def _unprojected_box(box: Box, crs: str | None) -> Box:
+    east, north = unproject(crs, np.repeat(box[::2], 2), np.tile(box[1::2], 2))
+    return float(east[:2].min()), float(north.min()), float(east[2:].max()), float(north.max())
+
+
+def _window_flag(box: Box, crs: str | None) -> str:
+    """With some room around the site, and in round numbers."""
+    digits = 4 if crs else 0
+    room = (box[3] - box[1]) / 10 + 10**-digits
+    edges = np.add(box, [-room, -room, room, room])
+    return "--window " + " ".join(f"{edge:.{digits}f}" for edge in edges)
 
 
 def widen(box: Box, cell: float) -> Box:
@@ -78,6 +180,8 @@ def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArr
 
 
 def given_window(box: Box, crs: str | None, flag: str = "--window") -> Box:
+    if crs and box[0] - box[2] > 180:  # across the antimeridian
+        box = box[0], box[1], box[2] + 360, box[3]
     if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):
         units = "degrees" if crs else "metres"
         raise WayfoldError(f"{flag} {box} is no area. Give west south east north, in {units}.")
