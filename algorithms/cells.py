@@ -1,8 +1,8 @@
 """Cells as users name them."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 from typing import TypeAlias
 from unicodedata import normalize
 
@@ -16,6 +16,7 @@ Place: TypeAlias = Cell | Sequence[Cell]
 """One or more cells. A name may leave out the floor, or be a pattern such as `till*`."""
 
 MOST_LISTED = 8
+_PATTERN_PART = r"(?s)\[(\w-\w|[*?])\]|."
 
 
 def cell_key(cell: Cell) -> str:
@@ -44,17 +45,32 @@ def find_place(cells: Sequence[Cell], place: Place, flag: str) -> NDArray[np.boo
 
 def match_cells(keys: Sequence[str], name: str) -> NDArray[np.bool_]:
     """By the strictest rule that matches any: as written, in any letter case, or as a pattern."""
-    folded = _fold(name.strip())
+    pattern = pattern_regex(folded := _fold(name.strip()))
     rules = (
         lambda key: key == name,
         lambda key: _fold(key) == folded,
         lambda key: _fold(key).rpartition("@")[0] == folded,
-        lambda key: fnmatchcase(_fold(key), folded),
+        lambda key: bool(re.fullmatch(pattern, _fold(key))),
     )
     for rule in rules:
         if (matched := np.array([rule(key) for key in keys], dtype=bool)).any():
             break
     return matched
+
+
+def pattern_regex(pattern: str) -> str:
+    """`*` is any text, `?` any character, `[1-3]` one of a range, and `[*]` and `[?]` themselves.
+
+    Other brackets are part of the name, as in `cart[1]`.
+    """
+
+    def translate(found: re.Match[str]) -> str:
+        part = found[0]
+        if part in ("[*]", "[?]") or (len(part) == 5 and part[1] <= part[3]):
+            return part
+        return {"*": ".*", "?": "."}.get(part, re.escape(part))
+
+    return f"(?s:{re.sub(_PATTERN_PART, translate, pattern)})"
 
 
 def _fold(name: str) -> str:

@@ -1,4 +1,7 @@
-"""PeTrack text: `id frame x y z` between blanks, under # lines that give the rate and unit."""
+"""PeTrack text: `id frame x y z` between blanks, under # lines that give the rate and unit.
+
+Other trackers write `frame id x y` in the same way.
+"""
 
 import glob
 import re
@@ -6,9 +9,12 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from ..errors import WayfoldError
-from .database import Connection, Relation, literal
+from .database import Connection, Relation, literal, one_row, sample_of
 from .settings import ReadSettings
 
+CLOSER = 1.5  # times, for the data to show which column has the ids
+
+_ID, _FRAME = r"(\w*id|ped|person|agent)", r"(fr|frame\w*)"
 _ROW = re.compile(r"\s*\d+\s+-?\d+(\s+[-+.\deE]+){2}(\s.*)?\s*")
 
 
@@ -39,12 +45,53 @@ def read_petrack(
         {"frame_rate": settings.frame_rate, "unit": settings.unit},
     )
     rows = database.sql(
-        f"""SELECT {literal(prefix)} || field[1] AS id,
-                   field[2] AS frame, field[3] AS x, field[4] AS y
+        f"""SELECT field[1] AS first, field[2] AS second, field[3] AS x, field[4] AS y
             FROM (SELECT regexp_extract_all(line, '\\S+') AS field
-                  FROM read_csv({literal(glob.escape(str(path.resolve())))}, delim = chr(31),
-                                quote = '', header = false, columns = {{'line': 'VARCHAR'}},
+                  FROM read_csv({literal(glob.escape(str(path.resolve())))}, auto_detect = false,
+                                delim = chr(31), quote = '', comment = '#', new_line = '\\n',
+                                header = false, columns = {{'line': 'VARCHAR'}},
                                 strict_mode = false, hive_partitioning = false))
-            WHERE field[1] NOT LIKE '#%'"""
+            WHERE field[1] IS NOT NULL"""
     )
-    return rows, stated
+    is_id_first = _stated_order(comments, settings)
+    if is_id_first is None:
+        is_id_first = _shown_order(sample_of(database, rows), path)
+    ids, frames = ("first", "second") if is_id_first else ("second", "first")
+    return rows.project(f"{literal(prefix)} || {ids} AS id, {frames} AS frame, x, y"), stated
+
+
+def _stated_order(comments: str, settings: ReadSettings) -> bool | None:
+    """Whether the id is before the frame, if a flag or a # line says."""
+    if settings.id_column in ("1", "2"):
+        return settings.id_column == "1"
+    if settings.time_column in ("1", "2"):
+        return settings.time_column == "2"
+    for is_id_first, names in ((True, (_ID, _FRAME)), (False, (_FRAME, _ID))):
+        if re.search(r"\b{}\W+{}\W+(pos_?)?x".format(*names), comments, re.IGNORECASE):
+            return is_id_first
+    return None
+
+
+def _shown_order(sample: Relation, path: Path) -> bool:
+    """There are fewer ids than frames, and one id's positions are closer than one frame's."""
+    (firsts, first_step), (seconds, second_step) = (
+        _tracks_and_step(sample, *order) for order in (("first", "second"), ("second", "first"))
+    )
+    if first_step is None or second_step is None:
+        return second_step is None
+    if firsts <= seconds and CLOSER * first_step < second_step:
+        return True
+    if seconds <= firsts and CLOSER * second_step < first_step:
+        return False
+    raise WayfoldError(
+        f"{path} has no header, and its columns could be id, frame, x, y or frame, id, x, y. "
+        "Add --id-column 1 or --id-column 2."
+    )
+
+
+def _tracks_and_step(sample: Relation, ids: str, frames: str) -> tuple[int, float | None]:
+    """The number of tracks and the median length of their steps, if the columns are read so."""
+    along = f"OVER (PARTITION BY {ids} ORDER BY try_cast({frames} AS DOUBLE))"
+    x, y = (f"try_cast({it} AS DOUBLE) - lag(try_cast({it} AS DOUBLE)) {along}" for it in "xy")
+    steps = sample.project(f"{ids} AS id, sqrt(({x}) ** 2 + ({y}) ** 2) AS step")
+    return one_row(steps, "count(DISTINCT id), median(step)")

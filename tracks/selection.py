@@ -1,10 +1,11 @@
 """Leaving out some tags, and the fixes outside a period."""
 
+import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
+from ..algorithms.cells import pattern_regex
 from ..errors import WayfoldError
 from ..progress import log
 from .database import Connection, literal
@@ -29,19 +30,27 @@ class Selection(NamedTuple):
                 f"No time is both since {settings.since} and before {settings.before}. "
                 "For one whole day, give --before the day after."
             )
-        names = [literal(name.strip().lower()) for name in settings.exclude]
-        tags = [f"lower(track) IN ({', '.join(names)})"] if names else []
-        tags += [f"lower(track) GLOB {name}" for name in names if set(name) & set("*?[")]
+        names = [name.strip().lower() for name in settings.exclude]
+        tags = [f"lower(track) IN ({', '.join(map(literal, names))})"] if names else []
+        patterns = [pattern_regex(name) for name in names if set(name) & set("*?[")]
+        tags += [f"regexp_full_match(lower(track), {literal(it)})" for it in patterns]
         limits = ("<", since), (">=", before)
         times = [f"time {side} {limit}" for side, limit in limits if limit is not None]
         return cls(*(" OR ".join(tests) or "false" for tests in (tags, times)))
 
 
 def tell_unmatched(names: Sequence[str], excluded: Collection[str]) -> None:
-    tags = [tag.lower() for tag in excluded]
-    for name in names:
-        pattern = name.strip().lower()
-        if pattern not in tags and not any(fnmatchcase(tag, pattern) for tag in tags):
+    """Also stops at a name that is both a tag, such as `cart?`, and a pattern for others."""
+    tags, given = {tag.lower() for tag in excluded}, [name.strip().lower() for name in names]
+    for name, plain in zip(names, given, strict=True):
+        matched = set(filter(re.compile(pattern_regex(plain)).fullmatch, tags))
+        if plain in tags and (others := matched.difference(given)):
+            alone = re.sub(r"[*?]", r"[\g<0>]", name)
+            raise WayfoldError(
+                f"--exclude {name} is a tag, and also a pattern for others such as {min(others)}. "
+                f"For that tag alone give '{alone}'. Give the others their own --exclude."
+            )
+        if plain not in tags and not matched:
             log.warning(f"--exclude {name} matches no id. Give each its own --exclude.")
 
 

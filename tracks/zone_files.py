@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.errors import ShapelyError
 
 from ..errors import WayfoldError
@@ -28,6 +29,11 @@ _TABLES = (".csv", ".tsv", ".txt", ".parquet")
 _NAME_KEYS = ("name", "zone", "label", "title", "id")
 _FLOOR_KEYS = ("floor", "storey", "level")
 _X, _Y = "(x|lon|lng|longitude)", "(y|lat|latitude)"
+_TOTAL = re.compile(
+    r"\b((grand|sub)?tota+l[est]?|totaux|(zwischen|end)?sum(s|me|ma|a)?|som+[ae]?|(ins)?gesamt\w*"
+    r"|overall|ergebnis|yhteensä|razem|celkem|toplam|i alt|итого?|всего)\b|[合総总小][計计]|합계",
+    re.IGNORECASE,
+)
 # Two opposite corners, or one and a size.
 _CORNERS = (
     (f"{_X}min|min{_X}", f"{_Y}min|min{_Y}", f"{_X}max|max{_X}", f"{_Y}max|max{_Y}"),
@@ -113,15 +119,42 @@ def _rectangles(path: Path) -> Iterator[Part]:
         1 if split_length(it)[1] in (None, "deg") else metres_in(it, None, str(path))
         for it in corners
     ]
-    for number, (name, level, *values) in enumerate(found, start=1):
-        one, other = np.reshape(np.array(values, dtype=float) * units, (2, 2))
-        if not name or not np.isfinite([one, other]).all():
+    values = np.array([row[2:] for row in found], dtype=float).reshape(-1, 4) * units
+    one, other = values[:, :2], values[:, 2:] + values[:, :2] * (split_length(corners[0])[0] == "x")
+    boxes = np.hstack([np.minimum(one, other), np.maximum(one, other)])
+    totals = _totals([row[0] or "" for row in found], values, boxes)
+    for at, (name, level, *_) in enumerate(found):
+        if at in totals:
+            log.info(f"In {path}, row {at + 1} ({name or 'no name'}) is a total, and no zone.")
+        elif name and np.isfinite(boxes[at]).all():
+            yield name, level, shapely.box(*boxes[at])
+        else:
             raise WayfoldError(
-                f"In {path}, zone {number} ({name or 'no name'}) lacks a name or one of "
+                f"In {path}, zone {at + 1} ({name or 'no name'}) lacks a name or one of "
                 f"{', '.join(corners)}. Fill it in, or delete the row."
             )
-        other += one * (split_length(corners[0])[0] == "x")
-        yield name, level, shapely.box(*np.minimum(one, other), *np.maximum(one, other))
+
+
+def _totals(names: Sequence[str], values: NDArray, boxes: NDArray) -> set[int]:
+    """The rows that only sum up others. A zone named Total with a rectangle of its own is none."""
+    totals, is_named = set[int](), np.array([_TOTAL.search(it) for it in names], dtype=bool)
+    is_part, rows = np.isfinite(values).all(axis=1), np.arange(len(names))
+    for at in np.flatnonzero(is_named).tolist():
+        # It may sum up the whole table, or the rows since the last total.
+        others = is_part & (rows != at)
+        scopes = others & ~is_named, others & (rows < at) & (rows > max(totals, default=-1))
+        sums = [values[scope].sum(axis=0) for scope in scopes if scope.any()]
+        parts, (low, high) = boxes[scopes[0]], boxes[at].reshape(2, 2)
+        holds_all = len(parts) > 1 and (parts[:, :2] >= low).all() and (parts[:, 2:] <= high).all()
+        is_sum = any(np.allclose(values[at], it, rtol=1e-3) for it in sums)
+        # A name such as "Dim sum" or "Total Fitness" is not enough on its own.
+        is_bare = re.sub(r"(?i)grand|\(.*\)|\W", "", _TOTAL.sub("", names[at])) == ""
+        is_blank = np.isnan(values[at]).sum() > 1
+        if is_sum or is_blank or (is_bare and (holds_all or not (high > low).all())):
+            totals.add(at)
+    if len(names) > 3 and np.allclose(values[-1], values[:-1].sum(axis=0)):  # in any language
+        totals.add(len(names) - 1)
+    return totals
 
 
 def _corners(names: Sequence[str]) -> list[str]:

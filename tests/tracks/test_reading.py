@@ -1,5 +1,6 @@
 """However a file spells the same tracks, the visits are the same."""
 
+import re
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.algorithms.cells import match_cells
+from wayfold.tracks.zone_files import read_zones
 
 BEGAN = datetime(2024, 3, 13, 23, 59, 30, tzinfo=UTC)  # the tracks cross midnight
 HEADER = ("track_id", "time", "x", "y")
@@ -159,6 +162,79 @@ def test_petrack(tmp_path, clean):
     assert visits(path, unit="cm", frame_rate=16).equals(clean)
 
 
+@pytest.mark.parametrize("comment", ["# Jülich, 20 °C".encode("latin-1"), "# 東京 €".encode()])
+def test_petrack_comments_in_any_encoding(tmp_path, clean, comment):
+    rows = [f"{name} {(at - BEGAN).seconds} {x} {y}".encode() for name, at, x, y in ROWS]
+    (path := tmp_path / "run.txt").write_bytes(b"\r\n".join([comment, *rows, b"  " + comment]))
+    assert visits(path, unit="m", frame_rate=1).equals(clean)
+
+
+def test_text_with_the_frame_before_the_id(tmp_path, clean):
+    rows = sorted(((at - BEGAN).seconds, name, x, y) for name, at, x, y in ROWS)
+    np.savetxt(path := tmp_path / "run.txt", np.array(rows, dtype=object), "%s")
+    assert visits(path, unit="m", frame_rate=1).equals(clean)
+
+
+def test_frames_and_ids_that_cannot_be_told_apart(tmp_path):
+    rows = [(frame, name, 8 * frame, 2 * name) for frame in range(30) for name in range(3)]
+    np.savetxt(path := tmp_path / "run.txt", rows, "%d")
+    options = {"unit": "m", "frame_rate": 1}
+    with pytest.raises(WayfoldError, match="--id-column 1 or --id-column 2"):
+        visits(path, **options)
+    assert len(visits(path, id_column="1", **options)["track_id"].unique()) == 30
+    assert len(visits(path, id_column="2", **options)["track_id"].unique()) == 3
+    np.savetxt(path, rows, "%d", header="frame id x y")
+    assert len(visits(path, **options)["track_id"].unique()) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "left_out"),
+    [
+        ("cart[1]", {"cart[1]"}),
+        ("Cart[12]", {"cart[12]"}),
+        ("cart[1*", {"cart[1]", "cart[12]"}),
+        ("cart[1-2]", {"cart1", "cart2"}),
+        ("cart[?]", {"cart?"}),
+        ("a\\*", {"a\\b"}),
+    ],
+)
+def test_brackets_are_part_of_a_name(name, left_out):
+    tags = ["cart[1]", "cart[12]", "cart1", "cart2", "cart?", "a\\b"]
+    rows = pd.DataFrame([(tag, *row[1:]) for tag in tags for row in ROWS[:60]], columns=HEADER)
+    assert set(tags) - set(visits(rows, exclude=name)["track_id"].to_pylist()) == left_out
+    assert set(np.array(tags)[match_cells(tags, name)]) == left_out
+
+
+def test_a_name_with_brackets_stands_for_no_other_cell():
+    assert not match_cells(["till1"], "till[1]").any()
+
+
+def test_a_tag_that_is_also_a_pattern_is_a_question():
+    rows = pd.DataFrame(ROWS, columns=HEADER).replace({"007": "?"})
+    rows = pd.concat([rows, rows[:60].assign(track_id="cart")])
+    with pytest.raises(WayfoldError, match=r"such as 7.*'\[\?\]'"):
+        visits(rows, exclude="?")
+
+
+@pytest.mark.parametrize(
+    ("rows", "real"),
+    [
+        ("Total,20,0,60,80", None),
+        ("Grand total:,,,60,", None),
+        ("GESAMT,0,0,80,40", None),
+        ("Sum", None),
+        ("Floor 1 total,20,0,60,80\nc,40,0,50,40\nTotal,60,0,110,120", "c"),
+        ("c,40,0,50,40\nÖsszesen,60,0,110,120", "c"),
+        ("Total,40,0,60,40", "Total"),
+        ("Dim sum hall,0,0,80,40", "Dim sum hall"),
+    ],
+)
+def test_a_row_of_totals_is_no_zone(tmp_path, rows, real):
+    zones = tmp_path / "zones.csv"
+    zones.write_text(f"name,x_min,y_min,x_max,y_max\na,0,0,20,40\nb,20,0,40,40\n{rows}\n")
+    assert {zone.name for zone in read_zones(zones, None).zones} == {"a", "b", real} - {None}
+
+
 def test_rows_shuffled_and_spread_over_files(tmp_path, clean):
     rows = [ROWS[at] for at in np.random.default_rng(0).permutation(len(ROWS))]
     files = [write(tmp_path / f"{part}.csv", rows[part::3]) for part in range(3)]
@@ -190,6 +266,29 @@ def test_gpx_tracks_are_measured_in_metres(tmp_path):
     found = visits(gpx(tmp_path / "walk.gpx")).to_pandas().groupby("track_id")["up"].sum()
     # A degree of latitude is 111,171 m at 47 degrees north.
     assert found.to_dict() == pytest.approx({"walk:1": 55.59, "walk:2": 55.59}, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: re.sub(r"<(/?)(?=\w)", r"<\1g:", text).replace('1.1"', '1.1" xmlns:g="urn:g"'),
+        lambda text: text.replace("<time>", "<time>\n  ").replace("</time>", " </time>"),
+        lambda text: text.replace("<trk>", "<trk><name>Zürich</name>"),
+        lambda text: text.replace("</time>", "</time><extensions><time>0</time></extensions>"),
+        lambda text: text.replace("2024-03-", "2024-3-"),
+    ],
+)
+def test_gpx_as_programs_write_it(tmp_path, change):
+    plain = visits(path := gpx(tmp_path / "walk.gpx"))
+    path.write_text(change(path.read_text()), encoding="latin-1")
+    assert visits(path).equals(plain)
+
+
+def test_gpx_entities_are_not_expanded(tmp_path):
+    path = gpx(tmp_path / "walk.gpx")
+    path.write_text(path.read_text().replace("<gpx", '<!DOCTYPE gpx [<!ENTITY a "aa">]><gpx'))
+    with pytest.raises(WayfoldError, match="declares the entity a"):
+        visits(path)
 
 
 def test_gpx_without_times(tmp_path):
