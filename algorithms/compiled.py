@@ -117,9 +117,9 @@ def _describe(value: Any, seen: dict[Any, int]) -> object:
             parts = value.__name__, *map(vars(value).get, ("_fields", "_field_defaults"))
         case ModuleType():
             parts = (value.__name__,)
-        case numba.types.BaseTuple():
+        case numba.types.BaseTuple() if members := getattr(value, "types", ()):
             # numba would take a named tuple whose fields have changed places for the same type.
-            parts = str(value), getattr(value, "fields", None), *value.types
+            parts = str(value), getattr(value, "fields", None), *members
         case tuple():
             parts = type(value), *value
         case frozenset():

@@ -13,6 +13,7 @@ import numpy as np
 from wayfold.algorithms.compiled import inlined, kernel
 
 SCALE, OFFSET, UNUSED = 10, 20, 30
+ONES = np.ones(60)
 TABLE = np.arange(5_000)
 
 class Span(NamedTuple):
@@ -29,7 +30,7 @@ def helper(): return innermost()
 def other_kernel(step=50): return step
 
 @inlined
-def steady(): return np.sum(np.int64(60))
+def steady(): return np.sum(ONES)
 """
 KERNELS = """
 import helpers
