@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-SOURCE := $(wildcard *.py) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
+SOURCE := $(filter-out setup.py,$(wildcard *.py)) $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
 PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo test test-all test-cluster lint benchmark
+.PHONY: setup demo test test-all test-cluster lint manifest benchmark
 
 setup: .venv/installed
 
@@ -25,6 +25,10 @@ test: lint
 test-all: lint
 	$(PYTEST)
 
+# Run it after `git add`, `git mv` or `git rm` of a file of the package.
+manifest:
+	$(PYTHON) scripts/write_manifest.py
+
 # Takes hours, and rewrites the table and the plot of docs/peers.md.
 benchmark: export OMP_NUM_THREADS := 1
 benchmark: export PATH := $(BIN):$(PATH)
@@ -39,7 +43,7 @@ test-cluster: setup
 	"$(BIN)/pip" wheel --quiet --constraint constraints.txt --wheel-dir dist/wheels . setuptools
 	rm dist/wheels/wayfold-*
 	unshare --net --pid --mount --fork --mount-proc --kill-child \
-		bash -c '"$(BIN)/pytest" --verbose --exitfirst --durations 0 tests/ray_up; exit $$?'
+		bash -c 'PATH="$(BIN):$$PATH" pytest --verbose --exitfirst --durations 0 tests/ray_up; exit $$?'
 
 # mypy names a package after its folder, so it reads the checkout through a link.
 lint: setup

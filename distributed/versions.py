@@ -1,6 +1,7 @@
 """Telling whether two nodes have the same wayfold. Between releases, only the source shows that."""
 
 import hashlib
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,10 +16,17 @@ class VersionError(WayfoldError):
 @cache
 def own_version() -> str:
     root, hashed = Path(__file__).parents[1], hashlib.sha256()
-    nested = [file for init in root.glob("*/__init__.py") for file in init.parent.rglob("*.py")]
-    for file in sorted([*root.glob("*.py"), *nested]):
+    for file in sorted(_modules(root)):
         hashed.update(file.read_bytes())
     return f"{version('wayfold')} (source {hashed.hexdigest()[:8]})"
+
+
+def _modules(root: Path) -> list[Path]:
+    """A checkout may also hold the user's own modules, which no node installs."""
+    if not (manifest := root / "MANIFEST.in").exists():
+        return [*root.rglob("*.py")]
+    listed = re.findall(r"^include (\S+\.py)$", manifest.read_text(), re.MULTILINE)
+    return [root / name for name in listed if (root / name).exists()]
 
 
 def check_same(wanted: str, found: str | None, host: str) -> None:

@@ -1,4 +1,4 @@
-# One sweep on Kubernetes, with the KubeRay operator. This file has not been launched.
+# One sweep on Kubernetes, with KubeRay 1.6 or later. This file has not been launched.
 # YOUR_IMAGE has Python 3.11, wget, your modules, and `pip install --constraint constraints.txt .`
 # The run stays on the volume claim `wayfold-runs`, where a second attempt resumes it.
 apiVersion: ray.io/v1
@@ -11,6 +11,8 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # Without a token, any pod that reaches the head could run code on the cluster.
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {disable-usage-stats: "true"}
       template:

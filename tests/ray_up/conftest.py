@@ -60,7 +60,7 @@ class Laptop:
     wait_for = staticmethod(wait_for)
 
     def __init__(self, folder, checkout):
-        self.folder, self._checkout, self.key = folder, checkout, folder / ".ssh" / "wayfold"
+        self.folder, self.checkout, self.key = folder, checkout, folder / ".ssh" / "wayfold"
         self.key.parent.mkdir()
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.key)
         self._environment = {
@@ -83,7 +83,7 @@ class Laptop:
         self.yaml.write_text(text)
 
     def ray(self, *arguments):
-        return run("ray", *arguments, cwd=self._checkout, env=self._environment, timeout=1_800)
+        return run("ray", *arguments, cwd=self.checkout, env=self._environment, timeout=1_800)
 
     def start(self, *arguments):
         with (self.folder / "log").open("a") as log:
@@ -92,14 +92,25 @@ class Laptop:
             )
 
 
-@pytest.fixture(scope="module")
-def laptop(tmp_path_factory, repository):
+@pytest.fixture(scope="session")
+def network():
     if socket.if_nameindex() != [(1, "lo")]:
         pytest.exit("Run `make test-cluster`, which gives this test a network of its own.", 2)
     run("ip", "link", "set", "lo", "up")
     run("ip", "link", "add", "lan", "up", "type", "bridge")
     run("ip", "address", "add", "10.77.0.1/24", "dev", "lan")
-    return Laptop(tmp_path_factory.mktemp("laptop"), repository)
+
+
+@pytest.fixture(scope="module")
+def laptop(network, tmp_path_factory, repository):
+    """Its checkout also holds files of the user's."""
+    checkout = tmp_path_factory.mktemp("checkout")
+    for name in run("git", "ls-files", cwd=repository).splitlines():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(repository / name, checkout / name)
+    for name in "stray.py", "stray.parquet", "envs/stray.py":
+        (checkout / name).touch()
+    return Laptop(tmp_path_factory.mktemp("laptop"), checkout)
 
 
 @pytest.fixture(scope="module")

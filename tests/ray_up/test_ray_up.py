@@ -49,8 +49,8 @@ def submit(laptop, hosts, repository):
     write_table(project / "tracks.parquet", simulate_store(100))
     shutil.copy(project / "private.py", hosts["keeper"].home)
 
-    def start(name, *arguments):
-        job = "wayfold", *arguments, "--out", f"/root/runs/{name}"
+    def start(name, *arguments, runs="/root/runs"):
+        job = "wayfold", *arguments, "--out", f"{runs}/{name}"
         address = "--address", "http://127.0.0.1:8265"
         return laptop.start("job", "submit", *address, "--working-dir", project, "--", *job)
 
@@ -73,6 +73,22 @@ def rows(hosts, name):
 
 def used(hosts, name):
     return {row["host"] for row in rows(hosts, name)}
+
+
+def test_no_file_of_the_users_checkout_reaches_a_host(hosts, submit):
+    for host in hosts.values():
+        assert [*host.home.glob(".wayfold/venv/lib/*/site-packages/wayfold/envs/store.py")]
+        assert [*host.home.parent.rglob("stray.*")] == []
+
+
+def test_the_user_can_still_send_a_file_from_the_checkout(laptop, hosts, submit):
+    laptop.ray("rsync-up", laptop.yaml, "stray.parquet", "/root/sent.parquet")
+    assert (hosts["head"].home / "sent.parquet").exists()
+
+
+def test_a_run_folder_that_ray_may_delete_is_refused(laptop, submit):
+    assert submit("lost", *FIT, runs="runs").wait(1_800) != 0
+    assert "Give an absolute --out" in (laptop.folder / "log").read_text()
 
 
 def test_chains_run_on_every_host(laptop, hosts, submit):
