@@ -27,7 +27,13 @@ READING = _flags(
     "Reading tracks (only where the file does not say)",
     id_column=(str, "NAME", "The column of track ids."),
     person_column=(str, "NAME", "The column that says whose each track is."),
+    recording_column=(str, "NAME", "Ids start again for each of its values, such as each video."),
+    ids=(str, "shared|restart", "Whether ids start again in each file or recording."),
     time_column=(str, "NAME", "The column of times or frames."),
+    day_column=(str, "NAME", "The column of days, if times count from the start of each."),
+    end_column=(str, "NAME|none", "When the stay of each row ends."),
+    duration_column=(str, "NAME|none", "How long the stay of each row lasts."),
+    duration_unit=(str, "UNIT", "Of durations: s, ms, us, ns, min, h or days."),
     x_column=(str, "NAME", "The column of x."),
     y_column=(str, "NAME", "The column of y."),
     lat_column=(str, "NAME", "The column of latitudes."),
@@ -81,6 +87,14 @@ SUMMARISING = {
         idle_radius=(float, "METRES", "Of standing. Measured on the data by default."),
         end_zone=(list[str], "CELL", "A trip ends on leaving it. Repeat it, or give 'till*'."),
     ),
+    "keep_stops": Annotated[
+        bool | None,
+        Option(
+            "--keep-stops",
+            help="Long stops are dwell, not parking.",
+            rich_help_panel="Trips from reused tags",
+        ),
+    ],
     **CLEANING,
     **READING,
 }

@@ -40,6 +40,7 @@ class SummaryOptions(CleaningOptions, total=False):
     keep_ids: bool | None
     keep_people: bool | None
     split_idle: float | None
+    keep_stops: bool | None
     idle_radius: float | None
     end_zone: Place | None
 

@@ -79,6 +79,12 @@ def fix_rows(source: Source, preparation: Preparation, settings: ReadSettings) -
         if store.geographic != (preparation.crs is not None):
             now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
             raise WayfoldError(f"{name} is in {now}, and the run in {then}. Give tracks like its.")
+        if store.has_stays != preparation.has_stays:
+            now, then = ("stays", "fixes") if store.has_stays else ("fixes", "stays")
+            raise WayfoldError(
+                f"The rows of {name} are {now}, and the run learnt from {then}. "
+                "Give tracks like its, or check --end-column and --duration-column."
+            )
         known = preparation.floors
         levels = np.array([known.index(it) if it in known else -1 for it in store.floors], np.int32)
         if (levels < 0).all():

@@ -4,8 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from ..algorithms.compiled import kernel
+from ..errors import WayfoldError
 from ..settings import Settings
 from .fixes import Fixes
 from .settings import CleaningSettings
@@ -13,6 +15,11 @@ from .settings import CleaningSettings
 SMOOTHING_SECONDS = 0.5  # on each side of a fix
 STILL_DEVIATIONS = 4.5  # noise goes this far once in 25,000 fixes
 FEWEST_FIXES = 30  # to tell noise from movement
+INDOORS = 500.0  # metres: the longest side of a site that is taken for a building
+SILENCE_INDOORS, SILENCE_OUTDOORS = 12 * 3600.0, 14 * 86_400.0  # seconds: the longest silent stay
+NEVER = 1e9  # seconds
+ABSENCE = 3600.0  # seconds between two rows that are stays, beyond which a new trip begins
+PAUSE_OF_STAY = 10.0  # seconds: a shorter row is a step on the way
 
 
 class Cleaning(Settings):
@@ -33,11 +40,21 @@ class Cleaning(Settings):
     max_gap: float
     resume_radius: float
     """A track that resumes this close after a gap has stayed."""
+    longest_silence: float = Field(default=NEVER, exclude_if=lambda it: it == NEVER)
+    """A longer gap is no stay, wherever the track resumes."""
     pause_speed: float
     pause_seconds: float
 
 
-def calibrate(sample: Fixes, settings: CleaningSettings, cell: float) -> Cleaning:
+def calibrate(
+    sample: Fixes, settings: CleaningSettings, cell: float, *, geographic: bool
+) -> Cleaning:
+    """`sample` is in metres, with one fix for each track and time."""
+    if len(sample.end):
+        return _for_stays(sample, settings, cell)
+    is_indoors = not geographic and (
+        not len(sample.x) or max(np.ptp(sample.x), np.ptp(sample.y)) < INDOORS
+    )
     seconds, metres = _steps(sample, 1)
     interval = float(np.median(seconds)) if len(seconds) else 1.0
     white, noise = measure_noise(sample, interval)
@@ -58,9 +75,23 @@ def calibrate(sample: Fixes, settings: CleaningSettings, cell: float) -> Cleanin
         max_speed=settings.max_speed or max(10 * speed, 70),  # a walker may board a train
         max_gap=settings.max_gap or max(10 * interval, 30),
         resume_radius=max(cell / 2, 6 * noise, usual_step),
+        longest_silence=SILENCE_INDOORS if is_indoors else SILENCE_OUTDOORS,
         pause_speed=speed / 5,
         pause_seconds=max(2, interval),
     )
+
+
+def _for_stays(sample: Fixes, settings: CleaningSettings, cell: float) -> Cleaning:
+    """Stays are neither smoothed nor checked for jumps, and `max_gap` ends their trips."""
+    for name in ("noise", "max_speed"):
+        if getattr(settings, name) is not None:
+            raise WayfoldError(
+                f"--{name.replace('_', '-')} is not for rows that are stays. Drop it."
+            )
+    exact = settings.model_copy(update={"noise": 0.0, "max_gap": settings.max_gap or ABSENCE})
+    cleaning = calibrate(sample._replace(end=np.zeros(0)), exact, cell, geographic=False)
+    own = {"interval": 1.0, "resume_radius": cell / 2, "pause_seconds": PAUSE_OF_STAY}
+    return cleaning.model_copy(update=own | {"longest_silence": NEVER})
 
 
 def still_radius(white: float, noise: float, interval: float, cell: float) -> float:

@@ -1,6 +1,7 @@
 """Dropping what is no real fix, and splitting a track where it cannot be followed."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,33 @@ from .fixes import Fixes
 from .window import Box
 
 LONGEST_SPIKE = 10  # fixes
+GAP, JUMP, OUTSIDE, BETWEEN_STAYS, PARKED = range(1, 6)
+LOST_TO = {
+    GAP: "gap",
+    JUMP: "impossible_speed",
+    OUTSIDE: "outside_window",
+    BETWEEN_STAYS: "between_stays",
+    PARKED: "parked",
+}
+
+
+class Pieces(NamedTuple):
+    """Clean fixes, with an entry for each in the other fields."""
+
+    fixes: Fixes
+    begins: NDArray[np.bool_]  # a piece of track
+    lost: NDArray[np.int8]  # why the time since the fix before is nobody's dwell, or 0
+    rows: NDArray[np.int8]  # 1, or 0 for a fix that was added to mark where a row ends
+
+
+def is_inside(fixes: Fixes, window: Box) -> NDArray[np.bool_]:
+    west, south, east, north = window
+    return (fixes.x >= west) & (fixes.x <= east) & (fixes.y >= south) & (fixes.y <= north)
 
 
 def keep_inside(fixes: Fixes, window: Box, dropped: Counter[str]) -> tuple[Fixes, NDArray]:
     """The fixes in the window, one per time, and the seconds seen outside just before each."""
-    west, south, east, north = window
-    inside = (fixes.x >= west) & (fixes.x <= east) & (fixes.y >= south) & (fixes.y <= north)
+    inside = is_inside(fixes, window)
     away = np.zeros(len(inside), dtype=np.float32)
     kept = _merge(fixes, inside, away)
     dropped["outside_window"] += len(inside) - int(inside.sum())
@@ -24,16 +46,13 @@ def keep_inside(fixes: Fixes, window: Box, dropped: Counter[str]) -> tuple[Fixes
     return fixes.select(slice(kept)), away[:kept]
 
 
-def split_tracks(
-    fixes: Fixes, away: NDArray, cleaning: Cleaning, dropped: Counter[str]
-) -> tuple[Fixes, NDArray]:
-    """The fixes that are left, and which of them begin a piece of track."""
-    begins = np.zeros(len(away), dtype=np.bool_)
+def split_tracks(fixes: Fixes, away: NDArray, cleaning: Cleaning, dropped: Counter[str]) -> Pieces:
+    lost = np.zeros(len(away), dtype=np.int8)
     limits = cleaning.spike_speed, cleaning.max_speed, cleaning.max_gap, cleaning.resume_radius
-    kept, spikes = _split(fixes, away, begins, 8 * cleaning.noise, *limits)
+    kept, spikes = _split(fixes, away, lost, 8 * cleaning.noise, *limits, cleaning.longest_silence)
     dropped["impossible_speed"] += spikes
     dropped["lone_fix"] += len(away) - kept - spikes
-    return fixes.select(slice(kept)), begins[:kept]
+    return Pieces(fixes.select(slice(kept)), lost[:kept] > 0, lost[:kept], np.ones(kept, np.int8))
 
 
 @kernel
@@ -68,19 +87,20 @@ def _merge(fixes: Fixes, inside: NDArray, away: NDArray) -> int:
 def _split(
     fixes: Fixes,
     away: NDArray,
-    begins: NDArray,
+    lost: NDArray,
     slack: float,
     spike_speed: float,
     max_speed: float,
     max_gap: float,
     resume_radius: float,
+    longest_silence: float,
 ) -> tuple[int, int]:
     """Compacts `fixes` in place. Returns how many are left, and how many were spikes."""
     kept = spikes = at = 0
     while at < len(away):
         last = kept - 1
-        begin = kept == 0 or fixes.track[at] != fixes.track[last]
-        if not begin:
+        cause = GAP if kept == 0 or fixes.track[at] != fixes.track[last] else 0
+        if not cause:
             seconds, metres = fixes.time[at] - fixes.time[last], _distance(fixes, last, at)
             if metres > slack + spike_speed * seconds:
                 back = _way_back(fixes, last, at, slack, spike_speed)
@@ -88,17 +108,18 @@ def _split(
                     spikes, at = spikes + back - at, back
                     continue
             moved = metres > resume_radius or fixes.floor[at] != fixes.floor[last]
-            begin = (
-                metres > slack + max_speed * seconds
-                or (seconds > max_gap and moved)
-                or away[at] > max_gap
-            )
-        if begin and kept and begins[last]:
+            if away[at] > max_gap:
+                cause = OUTSIDE
+            elif seconds > max_gap and (moved or seconds > longest_silence):
+                cause = GAP
+            elif metres > slack + max_speed * seconds:
+                cause = JUMP
+        if cause and kept and lost[last]:
             kept -= 1  # one fix has no duration
         _move(fixes, at, kept)
-        begins[kept] = begin
+        lost[kept] = cause
         kept, at = kept + 1, at + 1
-    return kept - (kept > 0 and begins[kept - 1]), spikes
+    return kept - (kept > 0 and lost[kept - 1] > 0), spikes
 
 
 @inlined

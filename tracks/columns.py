@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..errors import WayfoldError
@@ -17,7 +17,9 @@ SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.
 _SPELLINGS = {
     "m": "met(?:re|er)s?",
     "s": "sec(?:ond)?s?",
-    "ms": "milli(?:second)?s",
+    "ms": "milli(?:second)?s|msecs?",
+    "min": "mins|minutes?",
+    "h": "hrs?|hours?",
     "ft": "feet",
     "px": "pixels?",
     "deg": "degrees|°|dd|wgs84",
@@ -37,15 +39,43 @@ _PERSON = (
 )
 _PHONE = f"(phone|smartphone|handset|imei|imsi|msisdn|maid|idfa|advertising){_LABEL}?"
 _DEVICE = f"(device|(client|device|hashed)?mac(address)?){_LABEL}?"
-_CART = f"(cart|trolley|basket){_LABEL}?"
+_OF_STAY = "(stay|visit|session|stop|dwell|event|zone|room|local|utc)?"
+_AT = "(at|on|ts|frame|(date)?time(stamp)?)?(local|utc)?"
+_START = (
+    f"{_OF_STAY}(enter(ed)?|entry|arrival|arrived?|start(ed)?|begin|began|seen|first(seen)?"
+    f"|check(ed)?in|connect(ed)?){_AT}|(t|time|timestamp|datetime|frame)(in|start|begin|from|entry)"
+    "|(in|from)time|from"
+)
+_END = (
+    f"{_OF_STAY}(end(ed)?|stop(ped)?|finish(ed)?|exit(ed)?|leave|leaving|depart(ure|ed)?|lastseen"
+    f"|check(ed)?out|disconnect(ed)?|until){_AT}|(left|last|out|to)(at|time|timestamp|frame)"
+    "|(t|time|timestamp|datetime|frame)(out|end|stop|to|exit|left)|to"
+)
 _TAG = f"mmsi|taglocalidentifier|(tag|badge|card|tracker|logger|vehicle|taxi|cab|car){_LABEL}?"
+_KINDS = {
+    "trip": "trip|journey|session",
+    "cart": "cart|trolley|basket|buggy|wheelchair|forklift|bike|scooter",
+    "recording": "video|vid|scene|scenario|clip|sequence|seq|recording|run|trial|experiment|episode"
+    "|take|match|game|half",
+    "day": "day|date|weekday|dayofweek",
+    "sensor": "camera|cam|file|dataset|site|store",
+}
 # For each role, patterns in order of preference: a later one counts only if no earlier one matches.
 _NAMES = {
     "time": [
         "(base|gps|local|utc|unix|epoch)?(date)?time(stamp)?|t|ts|epoch|(track|record)edat",
         "frame(id|no|nr|number)?",
         "date",
-        "(enter(ed)?|entry|arrival|arrived|start|seen|first(seen)?)(at|time|timestamp)?",
+        _START,
+        "(start|entry|arrival)date",
+    ],
+    "start": [_START],
+    "date": ["(local|utc)?date"],
+    "end": [_END, "(end|exit|departure)date"],
+    "duration": [
+        f"{_OF_STAY}(duration|dur)(time)?|(dwell(ing)?|stay|residence|stop)(time|length)?"
+        "|(session|visit)length|timespent|timeinzone|(length|duration)ofstay",
+        "sec(ond)?s|min(ute)?s",
     ],
     "x": ["(pos|position|loc|location|coord)?x|x(pos|position|coord|coordinate)|easting"],
     "y": ["(pos|position|loc|location|coord)?y|y(pos|position|coord|coordinate)|northing"],
@@ -72,10 +102,13 @@ class Columns:
     by_zone: bool = False  # `east` and `north` are then both the column of zones
     person: str | None = None
     person_is_tag: bool = False  # which stands for a person only if tags are not reused
+    recording: str | None = None  # in each of which the ids may start again
+    end: str | None = None  # of a row that is a stay
+    duration: str | None = None
 
     @property
     def counts_frames(self) -> bool:
-        return _split(self.time)[0].startswith("frame")
+        return bool(re.search("^frame|frame$", _split(self.time)[0]))
 
 
 def split_length(name: str) -> tuple[str, str | None]:
@@ -91,24 +124,21 @@ def unit_in(name: str) -> str | None:
 
 def is_header(row: Sequence[str], settings: ReadSettings) -> bool:
     given = {settings.x_column, settings.y_column, settings.lat_column, settings.lon_column}
-    known = [role for role in ("x", "y", "lat", "lon") if _candidates(row, role)]
-    names_zones = settings.zone_column in row or _candidates(row, "zone")
-    has_times = settings.time_column in row or _candidates(row, "time")
+    known = [role for role in ("x", "y", "lat", "lon") if candidates(row, role)]
+    names_zones = settings.zone_column in row or candidates(row, "zone")
+    has_times = settings.time_column in row or candidates(row, "time")
     return len(known) + len(given.intersection(row)) >= 2 or bool(names_zones and has_times)
 
 
 def find_columns(
     names: Sequence[str], settings: ReadSettings, source: str, wanted: Wanted = "coordinates"
 ) -> Columns:
-    listing = f"Its columns are: {', '.join(names)[:500]}."
+    listing = _listing(names)
 
     def choose(role: str) -> str | None:
-        if given := getattr(settings, f"{role}_column"):
-            found = [name for name in names if name.casefold() == given.strip().casefold()]
-            if not found:
-                raise WayfoldError(f"{source} has no column {given} for --{role}-column. {listing}")
-            return found[0]
-        found = _id_candidates(names) if role == "id" else _candidates(names, role)
+        if given := named_column(names, settings, role, source):
+            return given
+        found = _id_candidates(names) if role == "id" else candidates(names, role)
         if len(found) > 1:
             raise WayfoldError(
                 f"In {source}, the {role} could be {' or '.join(found)}. "
@@ -146,20 +176,59 @@ def find_columns(
     pair, east, north = complete[0]
     if (time := choose("time")) is None:
         raise WayfoldError(f"{source} has no times. {listing} Name them with --time-column.")
-    date = next((name for name in _matching(names, "(local|utc)?date") if name != time), None)
     geographic, by_zone, track = pair[0] == "lon", pair[0] == "zone", choose("id")
     person = choose("person") if settings.person_column else _person(names, track, geographic)
     is_tag = bool(person and not settings.person_column and _matching([person], _TAG))
     if settings.person_column and not track:
         track = person
     floor = choose("floor")
-    return Columns(track, time, date, east, north, floor, geographic, by_zone, person, is_tag)
+    found_columns = Columns(
+        track, time, None, east, north, floor, geographic, by_zone, person, is_tag
+    )
+    return with_time(found_columns, names, time)
+
+
+def with_time(columns: Columns, names: Sequence[str], time: str) -> Columns:
+    """With that column as the time, and with the date that goes with it."""
+    dates = [day_beside(names, time), *candidates(names, "date"), day_beside(names, columns.time)]
+    return replace(columns, time=time, date=next((it for it in dates if it and it != time), None))
+
+
+def day_beside(names: Sequence[str], time: str) -> str | None:
+    """Such as `start_day` beside `start_min`, or `end_date` beside `end_time`."""
+    stem = re.sub(f"{_AT}$", "", _split(time)[0], count=1)
+    return next(iter(_matching(names, f"{stem}(day|date)(no|number)?")), None) if stem else None
+
+
+def named_column(
+    names: Sequence[str], settings: ReadSettings, role: str, source: str
+) -> str | None:
+    """The column that the role's flag names, if the flag is given."""
+    if not (given := getattr(settings, f"{role}_column")):
+        return None
+    if not (found := [name for name in names if name.casefold() == given.strip().casefold()]):
+        raise WayfoldError(f"{source} has no column {given} for --{role}-column. {_listing(names)}")
+    return found[0]
+
+
+def is_kind(name: str, kind: str) -> bool:
+    """Whether a column, or an id such as `cart-7`, is named after one of the `_KINDS`."""
+    return bool(_matching([name], rf"({_KINDS[kind]})({_LABEL}|\d+)?"))
+
+
+def recording_candidates(names: Sequence[str]) -> list[str]:
+    """The likeliest first."""
+    return [it for kind in ("recording", "day", "sensor") for it in names if is_kind(it, kind)]
+
+
+def _listing(names: Sequence[str]) -> str:
+    return f"Its columns are: {', '.join(names)[:500]}."
 
 
 def _person(names: Sequence[str], track: str | None, geographic: bool) -> str | None:
     """The column that best tells people apart. It may be that of the ids."""
     patterns = [_PERSON, _PHONE]
-    if track and not _matching([track], f"{_DEVICE}|{_TAG}|{_CART}"):
+    if track and not _matching([track], f"{_DEVICE}|{_TAG}") and not is_kind(track, "cart"):
         patterns += [_DEVICE, _TAG]
     elif geographic:  # indoors, a device may well be on a cart
         patterns += [_DEVICE]
@@ -182,11 +251,12 @@ def _id_candidates(names: Sequence[str]) -> list[str]:
     if len(movers) > 1 and not _matching(movers, "id"):
         # A person may have several devices, and a cart several people.
         movers = [name for name in movers if not _matching([name], _PERSON)] or movers
-    carried = _matching(names, f"{_PHONE}|{_DEVICE}|{_TAG}|{_CART}")
+    other_ids = [name for name in other_ids if not recording_candidates([name])] or other_ids
+    carried = _matching(names, f"{_PHONE}|{_DEVICE}|{_TAG}|({_KINDS['cart']}){_LABEL}?")
     return movers or _matching(names, "taglocalidentifier") or other_ids or carried[:1]
 
 
-def _candidates(names: Sequence[str], role: str) -> list[str]:
+def candidates(names: Sequence[str], role: str) -> list[str]:
     return next((found for pattern in _NAMES[role] if (found := _matching(names, pattern))), [])
 
 
@@ -199,5 +269,5 @@ def _split(name: str) -> tuple[str, str | None]:
     words = re.findall(r"[^\W_]+|°", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     for unit in {*METRES, *SECONDS, *_SPELLINGS} if len(words) > 1 else ():
         if re.fullmatch(f"{unit}|{_SPELLINGS.get(unit, unit)}", words[-1]):
-            return "".join(words[:-1]), unit
+            return "".join(words[: -2 if words[1:-1][-1:] == ["in"] else -1]), unit
     return "".join(words), None

@@ -24,9 +24,24 @@ def measure(
     seconds = measures[:, SECONDS, None]
     means = np.column_stack([fixes.x[cuts.start], fixes.y[cuts.start]]) - corners
     measures[:, MEAN_X:PAUSES] = means + measures[:, MEAN_X:PAUSES] / seconds.clip(min=1e-9)
-    # A cell in which a fix was seen was not left in no time.
-    measures[:, SECONDS] = measures[:, SECONDS].clip(min=cleaning.interval / 10)
     return measures
+
+
+def give_least_dwell(seconds: NDArray, first: NDArray, least: float) -> None:
+    """In place. A cell in which a fix was seen was not left in no time.
+
+    The trip's longest visit gives up the difference, or as much of it as it can spare.
+    """
+    starts, trip = np.flatnonzero(first), np.cumsum(first) - 1
+    longest = np.maximum.reduceat(seconds, starts)
+    donors = np.flatnonzero(seconds == longest[trip])
+    donors = donors[np.diff(trip[donors], prepend=-1) != 0]
+    lacking = (least - seconds).clip(min=0)
+    lacking[donors] = 0
+    needed = np.add.reduceat(lacking, starts)
+    given = np.minimum(needed, longest / 2)
+    seconds += lacking * (given / needed.clip(min=1e-12))[trip]
+    seconds[donors] -= given
 
 
 def chosen_features(kind: Features, measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:

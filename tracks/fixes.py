@@ -2,30 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import WayfoldError
 from ..progress import report_progress
-from .columns import Wanted
-from .database import Connection, batches_of, reading
-from .ownership import parts_of, people_of_tracks, shared_ids, take_turns
+from .clock_faults import with_true_clocks
+from .columns import Columns, Wanted, is_kind
+from .database import SAMPLE, Connection, reading
+from .loading import load
+from .opened import Opened
+from .ownership import Ownership, people_of_tracks
 from .selection import tell_unmatched
 from .settings import ReadSettings, SummarySettings
-from .sources import FAULTS, Opened, Source, describe, is_path, open_source
-from .spool import Columns, Spool
-from .usable import check_count, check_usable, stated_rows
+from .sources import Source, describe, is_path, open_source
+from .spool import Spool
+from .usable import check_count, stated_rows
 
 BATCH = 1_000_000  # fixes. A longer track is a batch of its own.
 STRETCH = 2_000_000  # fixes of one track that are summarised at a time
 GLIMPSES = 32  # that sample long tracks
-EXCLUDED = FAULTS.index("excluded") + 1
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -38,6 +39,7 @@ class Fixes(NamedTuple):
     y: NDArray[np.float64]
     floor: NDArray[np.int32]
     person: NDArray[np.int64] = np.zeros(0, np.int64)  # or -1. Empty unless tags change hands.
+    end: NDArray[np.float64] = np.zeros(0)  # on the clock of `time`. Empty unless rows are stays.
 
     def select(self, index: NDArray | slice) -> "Fixes":
         return Fixes._make(column[index] if len(column) else column for column in self)
@@ -62,6 +64,22 @@ class FixStore:
     rows_read: int
     dropped: Counter[str]
     opened: list[Opened]  # each source
+    _samples: dict[int, Fixes] = field(default_factory=dict)
+
+    @property
+    def has_stays(self) -> bool:
+        """Whether each row has an end."""
+        return "end" in self.spool.extras
+
+    @cached_property
+    def floor_seconds(self) -> NDArray[np.float64]:
+        """The total length of the stays on each floor, or in each zone."""
+        totals = self.database.sql(
+            f"""SELECT sum("end" - time) / 1000 AS seconds
+                FROM (SELECT DISTINCT * FROM read_parquet('{self.spool.path}'))
+                GROUP BY floor ORDER BY floor"""
+        ).fetchnumpy()["seconds"]
+        return np.asarray(totals)[np.argsort(self.spool.floors.ranks())]
 
     def sources(self) -> NDArray[np.int32]:
         """For each track, the first source that holds some of it."""
@@ -69,12 +87,20 @@ class FixStore:
 
     def sample(self, size: int) -> Fixes:
         """Evenly spaced tracks, or stretches of long ones, up to `size` fixes in all."""
+        if size not in self._samples:
+            self._samples[size] = self._sample(size)
+        return Fixes._make(it.copy() for it in self._samples[size])  # cleaning works in place
+
+    def first_fixes(self, wanted: NDArray[np.bool_], size: int) -> Fixes:
+        """Up to `size` fixes of the `wanted` tracks."""
+        return next(self._cut(self.spool.read(wanted=wanted), [size]))
+
+    def _sample(self, size: int) -> Fixes:
         total = int(self.sizes.sum())
-        if total > size and self.sizes.max() > size / 8:
+        if total > size and self.sizes.max() > size / 8 and not self.has_stays:
             return join([self._glimpse(at, size // GLIMPSES) for at in range(GLIMPSES)])
         stride = max(1, min(total // size, len(self.sizes)))
-        wanted = np.arange(len(self.sizes)) % stride == 0
-        return next(self._cut(self.spool.read(wanted=wanted), [size]))
+        return self.first_fixes(np.arange(len(self.sizes)) % stride == 0, size)
 
     def batches(self) -> Iterator[Fixes]:
         return self._cut(self.spool.read(), np.diff(self._edges(), prepend=0))
@@ -84,7 +110,7 @@ class FixStore:
         ends, edges = np.cumsum(self.sizes), self._edges()
         inner = [
             edge
-            for track in np.flatnonzero(self.sizes > STRETCH)
+            for track in np.flatnonzero((self.sizes > STRETCH) & (not self.has_stays))
             for edge in range(ends[track] - self.sizes[track], ends[track], STRETCH)[1:]
         ]
         edges = np.union1d(edges, np.array(inner, dtype=np.int64))
@@ -107,12 +133,14 @@ class FixStore:
         fixes = next(self._cut(self.spool.read(start=start), [size]))
         return fixes._replace(track=np.full_like(fixes.track, number))
 
-    def _cut(self, rows: Iterator[Columns], lengths: Iterable[int]) -> Iterator[Fixes]:
+    def _cut(self, rows: Iterator[list[NDArray]], lengths: Iterable[int]) -> Iterator[Fixes]:
         held: list[Fixes] = []
         for length in lengths:
             while sum(len(part.time) for part in held) < length and (more := next(rows, None)):
                 track, time, x, y, floor, *rest = more
                 extras = dict(zip(self.spool.extras, rest, strict=True))
+                if self.has_stays:
+                    extras["end"] = (extras["end"] - self.began[track]) / 1000
                 held.append(Fixes(track, (time - self.began[track]) / 1000, x, y, floor, **extras))
             last = held.pop()
             needed = length - sum(len(part.time) for part in held)
@@ -128,25 +156,21 @@ def gather(
     wanted: Wanted = "coordinates",
 ) -> FixStore:
     check_count(stated_rows(sources))
-    every = _open_all(database, sources, settings, wanted)
-    loaded = _load(every)
-    dropped = +Counter({cause: loaded.faults[code] for code, cause in enumerate(FAULTS, start=1)})
-    if not loaded.faults[0] and (dropped["excluded"] or dropped["outside_period"]):
-        raise WayfoldError("No fix is left. Check --exclude, --since, --before and --time-zone.")
-    if not loaded.faults[0]:
-        raise WayfoldError(f"There are no fixes in {describe(sources[0])}. Export it again.")
-    if shared_ids(database, loaded.parts, every[0]):
-        if _reuses_tags(settings) and take_turns(database, loaded.parts, every):
-            loaded = _load(every, loaded.parts["person"].unique().drop_null().sort())
-        else:
-            every = [replace(it, prefix=("person",)) if it.columns.person else it for it in every]
-            loaded = _load(every)
+    names, every = _names(sources), _open_all(database, sources, settings, wanted)
+    loaded = load(every)
+    if mended := with_true_clocks(database, loaded.spool, every):
+        every, loaded = mended, load(mended)
+    ownership = Ownership(database, loaded.parts, every, settings)
+    every, changes_hands = ownership.told_apart(names, reuses_tags=_reuses_tags(every[0], settings))
+    if changes_hands or any(opened.prefix for opened in every):
+        holders = loaded.parts["person"].unique().drop_null().sort() if changes_hands else None
+        loaded = load(every, holders)
     tell_unmatched(settings.exclude, loaded.excluded)
     spool, columns = loaded.spool, every[0].columns
     database.execute(f"CREATE VIEW fixes AS SELECT east, north FROM read_parquet('{spool.path}')")
     tracks, (sizes, began, ended) = sorted(spool.tracks.names), spool.spans()
     people = people_of_tracks(loaded.parts, tracks)
-    source_of = np.searchsorted(loaded.known, np.argsort(spool.tracks.ranks()), "right")
+    firsts = loaded.parts.group_by("track").aggregate([("source", "min")]).sort_by("track")
     return FixStore(
         database=database,
         spool=spool,
@@ -156,82 +180,59 @@ def gather(
         sizes=sizes,
         began=began,
         ended=ended,
-        source_of=source_of.astype(np.int32),
+        source_of=firsts["source_min"].to_numpy().astype(np.int32),
         people=people.of_track if people.names else None,
         person_names=people.names,
         floors=sorted(spool.floors.names),
-        rows_read=loaded.faults.total(),
-        dropped=dropped,
+        rows_read=loaded.rows_read,
+        dropped=loaded.dropped,
         opened=every,
     )
 
 
-def _reuses_tags(settings: ReadSettings) -> bool:
-    return isinstance(settings, SummarySettings) and bool(settings.split_idle or settings.end_zone)
+def _reuses_tags(opened: Opened, settings: ReadSettings) -> bool:
+    """Whether a summary is to cut each tag into trips, which may have different people."""
+    is_cart = is_kind(opened.columns.track or "", "cart")
+    return isinstance(settings, SummarySettings) and bool(
+        is_cart or settings.split_idle or settings.end_zone
+    )
 
 
 def _open_all(
     database: Connection, sources: Sequence[Source], settings: ReadSettings, wanted: Wanted
 ) -> list[Opened]:
-    kinds, every = dict[str, str](), list[Opened]()
-    for source, name in zip(sources, _names(sources), strict=True):
+    every, alike, first = list[Opened](), dict[tuple[str, ...], Columns](), None
+    for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
+        report_progress("Opening", number, len(sources), describe(source))
         with reading(describe(source)):
             opened = open_source(
-                database, source, settings, name, alone=len(sources) == 1, wanted=wanted
+                database,
+                source,
+                settings,
+                name,
+                alone=len(sources) == 1,
+                wanted=wanted,
+                alike=alike,
             )
-        _check_same_kind(kinds, opened, describe(source))
+            has_rows = bool(opened.sample.limit(1).fetchall())
+        if has_rows:
+            alike.setdefault(opened.header, opened.columns)
+            _check_same_kind(first := first or opened, opened)
         # A month's samples would add up, and only a lone source's is used much again.
-        every.append(replace(opened, sample=opened.raw) if every else opened)
+        every.append(replace(opened, sample=opened.raw.limit(SAMPLE)) if number else opened)
     return every
 
 
-class _Loaded(NamedTuple):
-    spool: Spool
-    faults: Counter[int]  # the number of rows with each
-    excluded: set[str]  # ids
-    parts: pa.Table  # as `parts_of` gives them
-    known: list[int]  # the number of tracks after each source
+def _check_same_kind(one: Opened, other: Opened) -> None:
+    def kind(opened: Opened) -> str:
+        columns = opened.columns
+        unit = "by zone" if columns.by_zone else "in degrees" if columns.geographic else "in metres"
+        return f"{unit} with a row for each stay" if "held" in opened.roles else unit
 
-
-def _load(every: Sequence[Opened], people: pa.Array | None = None) -> _Loaded:
-    """Read all the rows. Given the names of the `people`, each fix keeps its person's number."""
-    faults, excluded, parts, known = Counter[int](), set[str](), [], []
-    with Spool(["person"] if people else []) as spool:
-        for number, opened in enumerate(every):
-            report_progress("Reading", number, len(every), opened.name)
-            found = Counter[int]()
-            with reading(opened.name):
-                for rows in batches_of(opened.rows(), BATCH // 4):
-                    counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
-                    found.update(dict(enumerate(counts.tolist())))
-                    check_count(faults.total() + found.total())
-                    if counts[EXCLUDED]:
-                        tags = rows["track"].filter(pc.equal(rows["fault"], EXCLUDED))
-                        excluded |= set(tags.unique().tolist())
-                    if counts[0] < len(rows):
-                        rows = rows.filter(pc.equal(rows["fault"], 0))
-                    parts.append(parts_of(rows, number))
-                    if counts[0]:
-                        spool.add(_with_person_numbers(rows, people) if people else rows)
-                check_usable(opened, found, opened.name)
-            faults += found
-            known.append(len(spool.tracks.names))
-    return _Loaded(spool, faults, excluded, pa.concat_tables(parts or [pa.table({})]), known)
-
-
-def _with_person_numbers(rows: pa.RecordBatch, people: pa.Array) -> pa.RecordBatch:
-    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-    named = columns.get("person", pa.nulls(len(rows), pa.string()))
-    return pa.record_batch(columns | {"person": pc.index_in(named, people).fill_null(-1)})
-
-
-def _check_same_kind(kinds: dict[str, str], opened: Opened, source: str) -> None:
-    columns = opened.columns
-    kind = "by zone" if columns.by_zone else "in degrees" if columns.geographic else "in metres"
-    kinds[kind] = source
-    if len(kinds) > 1:
-        (first, one), (second, other) = sorted(kinds.items())
-        raise WayfoldError(f"{one} is {first} and {other} {second}. Summarise them apart.")
+    if kind(one) != kind(other):
+        raise WayfoldError(
+            f"{one.name} is {kind(one)} and {other.name} {kind(other)}. Summarise them apart."
+        )
 
 
 def _names(sources: Sequence[Source]) -> list[str]:

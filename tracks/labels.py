@@ -13,7 +13,8 @@ from .database import identifier
 from .delimited import is_parquet
 from .fixes import FixStore
 from .numbers import is_text, number_sql
-from .sources import Opened, Source, describe, is_path, label_sql
+from .opened import Opened
+from .sources import Source, describe, is_path, label_sql
 from .times import is_written
 
 

@@ -1,9 +1,12 @@
 """Which rows make one track, and whose each track is.
 
-An id alone does not always tell a track: trip numbers may start again for each user.
+An id alone does not always tell a track. Ids may start again in each file, in each recording within
+a file, or for each person. The rows of one id in one file, recording or person are a *part*.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +15,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import WayfoldError
-from .database import Connection, literal, one_row
-from .sources import Opened
+from ..progress import log
+from .columns import is_kind
+from .database import Connection, Relation, literal, one_row
+from .opened import DAY, FIRST_DATE, Opened
+from .settings import ReadSettings
 
-KEYS = ["track", "person"]
 COMPARED_IDS, COMPARED_ROWS = 50, 200_000  # that are read again, to see if parts are one path
+METRES_PER_DEGREE = 1e5  # nearly enough
 
 
 class People(NamedTuple):
@@ -24,43 +30,127 @@ class People(NamedTuple):
     names: list[str]  # in order. Higher numbers are the people of tracks that name nobody.
 
 
-def parts_of(rows: pa.RecordBatch, source: int) -> pa.Table:
-    """The `first` and `last` time and the number of `rows`, for each id and person."""
-    keys = [name for name in KEYS if name in rows.schema.names]
-    totals = [("time", "min"), ("time", "max"), ("time", "count")]
-    found = pa.table(rows).group_by(keys, use_threads=False).aggregate(totals)
-    absent = pa.nulls(len(found), pa.string())
-    return pa.table(
-        {name: found[name] if name in keys else absent for name in KEYS}
-        | {"source": np.full(len(found), source), "rows": found["time_count"]}
-        | {"first": found["time_min"], "last": found["time_max"]}
-    )
+@dataclass(frozen=True)
+class Ownership:
+    """What the sources' parts, as `load` gives them, show of their ids."""
 
+    database: Connection
+    parts: pa.Table
+    every: Sequence[Opened]
+    settings: ReadSettings
 
-def shared_ids(database: Connection, parts: pa.Table, opened: Opened) -> bool:
-    """Whether some id belongs to several people."""
-    shared = database.from_arrow(parts).query(
-        "parts",
-        """SELECT track, min(person) AS one, max(person) AS other,
-                  count(DISTINCT person) AS people, sum(rows) AS rows
-           FROM parts GROUP BY track HAVING one != other""",
-    )
-    example, people, rows = one_row(shared, "min([track, one, other]), sum(people), sum(rows)")
-    if example and 2 * people > rows:
-        track, one, other = example
-        raise WayfoldError(
-            f"Track {track} belongs to both {one} and {other}, and {opened.columns.person} "
-            "changes on most rows. Name the column of people with --person-column."
+    def told_apart(self, files: Sequence[str], *, reuses_tags: bool) -> tuple[list[Opened], bool]:
+        """The sources with a name for each track, and whether tags pass from person to person."""
+        keys = list[str]()
+        if self._starts_again("source", ["track", "person", "recording"]):
+            keys.append("source")
+        if self._starts_again("recording", ["track", "person", *keys]):
+            keys.append("recording")
+        has_owners = self._has_several_people(["track", *keys])
+        changes_hands = has_owners and reuses_tags and self._take_turns(["track", *keys])
+        if has_owners and not changes_hands:
+            keys.append("person")
+        if keys:
+            scopes = [self._scope(key) for key in keys]
+            log.info(f"Ids start again for each {' and each '.join(scopes)}.")
+        named = [_prefixed(it, keys, file) for it, file in zip(self.every, files, strict=True)]
+        return named, changes_hands
+
+    def _scope(self, key: str) -> str:
+        named = (getattr(opened.columns, key, None) for opened in self.every)
+        return next(filter(None, named), "file")
+
+    def _parts_by(self, key: str, within: Sequence[str]) -> Relation:
+        """The parts of the ids that have several, each with the end of the part before it."""
+        group = ", ".join(within)
+        self.database.register("parts", self.parts)
+        return self.database.sql(
+            f"""SELECT *, max(ended) OVER (own ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS seen
+                FROM (SELECT track, hash({group}) AS id, {key} AS part, sum(rows) AS rows,
+                             min(first) AS began, max(last) AS ended
+                      FROM parts WHERE {key} IS NOT NULL GROUP BY {group}, {key})
+                WINDOW own AS (PARTITION BY id ORDER BY began, ended)
+                QUALIFY count(*) OVER (PARTITION BY id) > 1""",
         )
-    return bool(example)
 
+    def _starts_again(self, key: str, within: Sequence[str]) -> bool:
+        if pc.count_distinct(self.parts[key]).as_py() < 2:
+            return False
+        is_named = key == "recording" and self.settings.recording_column
+        if is_named or self.settings.ids:
+            return bool(is_named) or self.settings.ids == "restart"
+        parts = self._parts_by(key, within)
+        ids, overlapping, example, joins, smooth_joins = one_row(
+            parts,
+            """count(DISTINCT id), count(DISTINCT id) FILTER (began <= seen), min(track),
+               count(seen), count(*) FILTER (
+                   began > seen AND began - seen <= 5 * (ended - began) / greatest(rows - 1, 1))""",
+        )
+        if not ids or 2 * smooth_joins > joins:
+            return False
+        scope, latest = self._scope(key), pc.max(self.parts["last"]).as_py()
+        is_dated, is_time_of_day = latest > FIRST_DATE, is_kind(scope, "day") and latest < 2 * DAY
+        clock_restarts = is_time_of_day or (not is_dated and self._ranges_overlap(parts, key))
+        is_recording = key == "recording" and is_kind(scope, "recording")
+        if clock_restarts and key == "recording" and not is_kind(scope, "sensor"):
+            return True
+        rows = self._overlapping_rows(parts, key, within) if overlapping else None
+        apart = _distances_apart(rows, self.every[0], is_dated=is_dated) if rows else []
+        if len(apart) and np.mean(np.greater(apart, 1)) <= 0.1:
+            return False
+        if len(apart) and np.median(apart) > (3 if is_dated else 1):
+            if not is_dated or overlapping > 0.3 * ids:
+                return True
+        elif not len(apart) and not clock_restarts:
+            return is_recording
+        raise WayfoldError(
+            f"Ids such as {example} occur in more than one {scope}. They could be the same tracks "
+            f"throughout, or start again in each {scope}. Add --ids shared or --ids restart."
+        )
 
-def take_turns(database: Connection, parts: pa.Table, every: Sequence[Opened]) -> bool:
-    """Whether the people who share an id have it one after another, as with a cart."""
-    rows = _overlapping_rows(database, parts, every, "person")
-    track, person = (_numbers(rows[name]) for name in ("track", "person"))
-    returns = (track[2:] == track[:-2]) & (person[2:] == person[:-2]) & (person[2:] != person[1:-1])
-    return not (returns & (person[2:] >= 0) & (person[1:-1] >= 0)).any()
+    def _ranges_overlap(self, parts: Relation, key: str) -> bool:
+        """Whether most of the files or recordings that share ids begin before another has ended."""
+        sharing = parts.project("part").distinct().to_arrow_table()["part"]
+        ranges = self.parts.filter(pc.is_in(self.parts[key], sharing)).group_by(key)
+        ranges = ranges.aggregate([("first", "min"), ("last", "max")]).sort_by("first_min")
+        first, last = ranges["first_min"].to_numpy(), ranges["last_max"].to_numpy()
+        return bool(np.mean(first[1:] < np.maximum.accumulate(last)[:-1]) >= 0.5)
+
+    def _has_several_people(self, within: Sequence[str]) -> bool:
+        if pc.count_distinct(self.parts["person"]).as_py() < 2:
+            return False
+        parts = self._parts_by("person", within)
+        track, people = one_row(parts, "min(track), count(*)")
+        if 2 * people > pc.sum(self.parts["rows"]).as_py() and "held" not in self.every[0].roles:
+            own = parts.filter(f"track = {literal(track)}")
+            one, other = one_row(own, "min(part), max(part)")
+            raise WayfoldError(
+                f"Track {track} belongs to both {one} and {other}, and {self._scope('person')} "
+                "changes on most rows. Name the column of people with --person-column."
+            )
+        return bool(people)
+
+    def _take_turns(self, within: Sequence[str]) -> bool:
+        """Whether the people who share an id have it one after another, as with a cart."""
+        rows = self._overlapping_rows(self._parts_by("person", within), "person", within)
+        ids, people = rows["id"].to_numpy(), _numbers(rows["part"])
+        returns = (ids[2:] == ids[:-2]) & (people[2:] == people[:-2]) & (people[2:] != people[1:-1])
+        return bool((returns & (people[2:] >= 0) & (people[1:-1] >= 0)).sum() <= 0.01 * len(ids))
+
+    def _overlapping_rows(self, parts: Relation, key: str, within: Sequence[str]) -> pa.Table:
+        """The rows, in order of time, of some ids whose parts overlap in time."""
+        ids = parts.filter("began <= seen").project("track").distinct().order("hash(track)")
+        listed = ", ".join(["NULL", *(literal(it) for (it,) in ids.limit(COMPARED_IDS).fetchall())])
+        tables = []
+        for number, opened in enumerate(self.every):
+            absent = {"person": "NULL::VARCHAR", "recording": "NULL::VARCHAR", "held": "0::BIGINT"}
+            more = [f"{sql} AS {role}" for role, sql in absent.items() if role not in opened.roles]
+            rows = opened.rows(f"{number} AS source", *more)
+            rows = rows.filter(f"fault = 0 AND track IN ({listed})").project(
+                f"hash({', '.join(within)}) AS id, {key} AS part, time, held, east, north, floor"
+            )
+            tables.append(rows.limit(max(1000, COMPARED_ROWS // len(self.every))).to_arrow_table())
+        return pa.concat_tables(tables).sort_by([("id", "ascending"), ("time", "ascending")])
 
 
 def people_of_tracks(parts: pa.Table, tracks: Sequence[str]) -> People:
@@ -74,28 +164,68 @@ def people_of_tracks(parts: pa.Table, tracks: Sequence[str]) -> People:
     return People(people, names.to_pylist())
 
 
-def _overlapping_rows(
-    database: Connection, parts: pa.Table, every: Sequence[Opened], key: str
-) -> pa.Table:
-    """Rows, in order, of some ids whose parts by `key` overlap in time."""
-    ids = database.from_arrow(parts).query(
-        "parts",
-        f"""SELECT DISTINCT track FROM (
-                SELECT track, min(first) AS began, max(last) AS ended FROM parts
-                GROUP BY track, {key}
-                QUALIFY began <= lag(ended) OVER (PARTITION BY track ORDER BY began, ended))
-            ORDER BY hash(track) LIMIT {COMPARED_IDS}""",
+def _prefixed(opened: Opened, keys: Sequence[str], file: str) -> Opened:
+    columns, roles = opened.columns, opened.roles
+    own = [key for key in keys if key in roles or (key == "source" and columns.track)]
+    prefix = tuple(literal(file) if key == "source" else key for key in own)
+    in_videos = columns.counts_frames or (
+        "recording" in own and not is_kind(str(columns.recording), "day")
     )
-    wanted = ", ".join(["NULL", *(literal(track) for (track,) in ids.fetchall())])
-    tables = [
-        opened.rows(f"{number} AS source")
-        .filter(f"fault = 0 AND track IN ({wanted})")
-        .limit(max(1000, COMPARED_ROWS // len(every)))
-        .to_arrow_table()
-        for number, opened in enumerate(every)
-    ]
-    rows = pa.concat_tables(tables, promote_options="default")
-    return rows.sort_by([(name, "ascending") for name in ("track", "time", key)])
+    if own and not columns.person and not in_videos:
+        # Nothing says who is who, so count the fewest people that there may be: one for each
+        # file of numbered trips, or else one for each id.
+        has_trips = "source" in own and is_kind(str(columns.track), "trip")
+        roles = roles | {"person": literal(file) if has_trips else roles["track"]}
+        columns = replace(columns, person_is_tag=True)
+    return replace(opened, columns=columns, roles=roles, prefix=prefix)
+
+
+def _distances_apart(rows: pa.Table, opened: Opened, *, is_dated: bool) -> list[float]:
+    """For each id that can be judged, how far its parts are from being one path. Over 1 is far."""
+    columns, has_ends = opened.columns, "held" in opened.roles
+    ids, parts = rows["id"].to_numpy(), _numbers(rows["part"])
+    time, held = rows["time"].to_numpy(), rows["held"].to_numpy()
+    place = rows["east"].to_numpy() + 1j * rows["north"].to_numpy()
+    place = _numbers(rows["floor"]) if columns.by_zone else place
+    place = place * (METRES_PER_DEGREE if columns.geographic else 1)
+    found = []
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(ids)) + 1), len(ids)]):
+        own = np.arange(start, end)
+        is_main = parts[own] == np.bincount(parts[own] + 1).argmax() - 1
+        main, other = own[is_main], own[~is_main]
+        before = main[(np.searchsorted(time[main], time[other], "right") - 1).clip(min=0)]
+        if has_ends or columns.by_zone:
+            # Zones may be nested, and their readers may each write a file.
+            is_during = (time[other] - time[before] < held[before]) & (time[other] > time[before])
+            is_judged = (time[other] == time[before]) | is_during
+            differs = (place[other] != place[before])[is_judged]
+            if len(differs) and not (columns.by_zone and is_dated):
+                found.append(np.inf if differs.mean() > 0.3 else 0.0)
+        elif len(main) > 2 and len(other):
+            distance = _distance_from_path(time[main], place[main], time[other], place[other])
+            found += distance or [0.0] * _joins_smoothly(is_main, place[own])
+    return found
+
+
+def _distance_from_path(
+    time: NDArray, place: NDArray, other_time: NDArray, other_place: NDArray
+) -> list[float]:
+    """In units of what noise and turns explain. Empty if the fixes fall outside or in gaps."""
+    after = np.searchsorted(time, other_time).clip(1, len(time) - 1)
+    is_within = (other_time >= time[0]) & (other_time <= time[-1])
+    is_within &= time[after] - time[after - 1] <= 3 * np.median(np.diff(time))
+    if not is_within.any():
+        return []
+    misses = np.abs(other_place - np.interp(other_time, time, place))[is_within]
+    own_misses = np.abs(place[1:-1:2] - np.interp(time[1:-1:2], time[::2], place[::2]))
+    explained = 3 * np.median(own_misses) + np.median(np.abs(np.diff(place))) / 4 + 0.01
+    return [float(np.median(misses) / explained)]
+
+
+def _joins_smoothly(is_main: NDArray, place: NDArray) -> bool:
+    """Whether the steps from one part to another are like the rest, as between two cameras."""
+    steps, joins = np.abs(np.diff(place)), np.diff(is_main)
+    return bool((~joins).any() and np.median(steps[joins]) <= 3 * np.quantile(steps[~joins], 0.9))
 
 
 def _numbers(labels: pa.ChunkedArray) -> NDArray[np.int32]:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from pydantic import Field
 
 from ..errors import WayfoldError
 from ..settings import Settings
@@ -10,6 +11,7 @@ from .calibration import Cleaning, calibrate
 from .cleaning import keep_inside
 from .fixes import Fixes, FixStore
 from .kalman import Motion, estimate_motion
+from .misreading import check_discarding, check_merging
 from .projection import choose_crs
 from .recipe import SAMPLE, in_metres
 from .settings import TripSettings
@@ -28,6 +30,8 @@ class Preparation(Settings):
     stay_radius: float
     stride: float
     """The encoder takes a step when the track has moved this far."""
+    has_stays: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the rows had ends. They are then not filtered."""
 
 
 def new_preparation(store: FixStore, settings: TripSettings) -> Preparation:
@@ -40,8 +44,13 @@ def new_preparation(store: FixStore, settings: TripSettings) -> Preparation:
         window = widen(data_extent(store, crs, cell), cell)
     sample, _ = keep_inside(sample, window, Counter())
     extent = extent_of(sample)
-    cleaning = calibrate(sample, settings, extent / 50)
-    motion = estimate_motion(sample, cleaning.interval, cleaning.speed, settings.noise)
+    cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)
+    check_merging(store, in_metres(store.sample(SAMPLE), crs), window, cleaning, extent / 20)
+    check_discarding(store, {})
+    if store.has_stays:
+        motion = Motion(noise=0, agility=0, speed=cleaning.speed)
+    else:
+        motion = estimate_motion(sample, cleaning.interval, cleaning.speed, settings.noise)
     # Wide enough for noise and for shuffling about, yet soon crossed by someone who moves on.
     room = min(max(extent / 200, min(extent / 20, 1)), cleaning.speed * settings.stay / 4)
     radius = settings.stay_radius or max(3.5 * cleaning.noise, motion.noise, room)
@@ -55,6 +64,7 @@ def new_preparation(store: FixStore, settings: TripSettings) -> Preparation:
         stay=settings.stay,
         stay_radius=radius,
         stride=max(extent / 50, 3.5 * cleaning.noise),
+        has_stays=store.has_stays,
     )
 
 

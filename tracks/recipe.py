@@ -15,8 +15,10 @@ from .calibration import Cleaning, calibrate
 from .cleaning import keep_inside
 from .fixes import Fixes, FixStore
 from .grid import Grid
+from .misreading import check_merging
 from .parking import idle_radius
 from .projection import choose_crs, project
+from .reused_tags import EXAMINED, parking_seconds, possibly_reused
 from .settings import Features, SummarySettings
 from .sightings import sighting_scales
 from .window import Box, data_extent, given_window, widen
@@ -47,6 +49,10 @@ class Recipe(Settings):
     trips: TripRule | None = Field(default=None, exclude_if=lambda rule: rule is None)
     by_zone: bool = Field(default=False, exclude_if=lambda it: not it)
     """Whether the export named the zones. Of the cleaning, only the interval and gap then count."""
+    has_stays: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the rows had ends. The cleaning's `max_gap` is then the absence that ends a trip."""
+    keeps_stops: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the owner has said that long stops are not parking."""
 
     @property
     def has_map(self) -> bool:
@@ -90,8 +96,9 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
             cleaning=scales,
             features=features,
             by_zone=True,
+            has_stays=store.has_stays,
         )
-        return with_trip_rule(named, store, settings)
+        return with_trip_rule(named, store, settings, is_new=True)
     crs = choose_crs(store)
     if settings.cell:
         places: Grid | Zones = Grid(side=settings.cell)
@@ -105,22 +112,88 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
             west, south, east, north = zip(extent, places.bounds, strict=True)
             covered = min(west), min(south), max(east), max(north)
         window = widen(covered, places.scale)
-    sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
-    cleaning = calibrate(sample, settings, places.scale)
+    cleaning = _calibrated(store, crs, window, places.scale, settings)
     places.check_suits(extent, cleaning.noise)
-    recipe = Recipe(places=places, crs=crs, window=window, cleaning=cleaning, features=features)
-    return with_trip_rule(recipe, store, settings)
+    recipe = Recipe(
+        places=places,
+        crs=crs,
+        window=window,
+        cleaning=cleaning,
+        features=features,
+        has_stays=store.has_stays,
+    )
+    return with_trip_rule(recipe, store, settings, is_new=True)
 
 
-def with_trip_rule(recipe: Recipe, store: FixStore, settings: SummarySettings) -> Recipe:
-    """What the settings say of trips goes over what the recipe said."""
+def _calibrated(
+    store: FixStore, crs: str | None, window: Box, cell: float, settings: SummarySettings
+) -> Cleaning:
+    if store.by_zone:
+        return sighting_scales(store.sample(SAMPLE), settings)
+    sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
+    return calibrate(sample, settings, cell, geographic=store.geographic)
+
+
+def with_trip_rule(
+    recipe: Recipe, store: FixStore, settings: SummarySettings, *, is_new: bool = False
+) -> Recipe:
+    """The recipe for these tracks, once they are known to suit it.
+
+    What the settings say of trips goes over what the recipe said.
+    """
+    _check_kind(recipe, store)
+    if recipe.has_stays != store.has_stays:  # fixes and stays have the same cells, but no scale
+        cleaning = _calibrated(store, recipe.crs, recipe.window, recipe.places.scale, settings)
+        recipe = recipe.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
+    sample = in_metres(store.sample(SAMPLE), recipe.crs)
+    check_merging(store, sample, recipe.window, recipe.cleaning, recipe.places.scale)
+    if settings.keep_stops and settings.split_idle:
+        raise WayfoldError("Give one of --keep-stops and --split-idle.")
+    if settings.keep_stops:
+        recipe = recipe.model_copy(update={"keeps_stops": True})
+    recipe = _with_rule(recipe, store, settings)
+    # A prediction reads new tracks exactly as its run did.
+    is_prediction = not (is_new or settings.grid)
+    return recipe if is_prediction else _with_parking(recipe, store, settings)
+
+
+def _check_kind(recipe: Recipe, store: FixStore) -> None:
+    if store.by_zone and not recipe.by_zone:
+        raise WayfoldError("The tracks only name zones, and the saved grid needs coordinates.")
+    if recipe.by_zone and not store.by_zone:
+        raise WayfoldError("The saved grid is for exports that name zones. Add --zone-column.")
+    if store.geographic != (recipe.crs is not None):
+        now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+        raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
+
+
+def _with_parking(recipe: Recipe, store: FixStore, settings: SummarySettings) -> Recipe:
+    """Parked time must not pass for dwell. An end zone shows that tags are reused; else ask."""
+    if recipe.keeps_stops or (recipe.trips and recipe.trips.idle):
+        return recipe
+    if not (wanted := possibly_reused(store)).any():
+        return recipe
+    fixes = in_metres(store.first_fixes(wanted, EXAMINED), recipe.crs)
+    if not (idle := parking_seconds(store, fixes, recipe.window, recipe.cleaning)):
+        return recipe
+    if recipe.trips:
+        log.info(f"Tags are parked between their trips, so --split-idle is {idle:g}.")
+        return _with_rule(recipe, store, settings.model_copy(update={"split_idle": idle}))
+    raise WayfoldError(
+        f"Tags such as {store.tracks[fixes.track[0]]} stand still for much of the time. They could "
+        f"be parked between trips, as carts are: add --split-idle {idle:g} to cut the trips and "
+        "drop the parked time. If those stops are dwell, add --keep-stops."
+    )
+
+
+def _with_rule(recipe: Recipe, store: FixStore, settings: SummarySettings) -> Recipe:
     if not (settings.split_idle or settings.idle_radius or settings.end_zone):
         return recipe
     saved = recipe.trips or TripRule(idle=None, radius=0, end_zone=())
     idle, radius = settings.split_idle or saved.idle, settings.idle_radius or saved.radius
     if settings.idle_radius and not idle:
         raise WayfoldError("--idle-radius is for --split-idle. Add that, or drop this.")
-    if idle and not radius and not store.by_zone:
+    if idle and not radius and not (store.by_zone or store.has_stays):
         sample = in_metres(store.sample(SAMPLE), recipe.crs)
         sample, _ = keep_inside(sample, recipe.window, Counter())
         radius = idle_radius(sample, idle, recipe.cleaning, recipe.places.scale)

@@ -9,6 +9,7 @@ from ..algorithms.cells import Place, place_names
 from ..settings import Settings
 
 Features = Literal["none", "rough", "coarse", "paper"]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "days"]
 MIN_TRACKS = 5  # that a cell or a flow needs, to be shown in a report
 
 Names = Annotated[tuple[str, ...], BeforeValidator(place_names)]
@@ -21,7 +22,13 @@ class ReadOptions(TypedDict, total=False):
 
     id_column: str | None
     person_column: str | None
+    recording_column: str | None
+    ids: str | None
     time_column: str | None
+    day_column: str | None
+    end_column: str | None
+    duration_column: str | None
+    duration_unit: str | None
     x_column: str | None
     y_column: str | None
     lat_column: str | None
@@ -42,7 +49,18 @@ class ReadSettings(Settings):
     id_column: str | None = None
     person_column: str | None = None
     """Says whose each track is."""
+    recording_column: str | None = None
+    """Ids start again for each of its values, such as each video."""
+    ids: Literal["shared", "restart"] | None = None
+    """Whether an id means the same in all the files and recordings, or starts again in each."""
     time_column: str | None = None
+    day_column: str | None = None
+    """The day from whose beginning each row's time counts."""
+    end_column: str | None = None
+    """When the stay of each row ends. `none`: the rows are ordinary fixes."""
+    duration_column: str | None = None
+    """How long the stay of each row lasts. `none`: the rows are ordinary fixes."""
+    duration_unit: TimeUnit | None = None
     x_column: str | None = None
     y_column: str | None = None
     lat_column: str | None = None
@@ -50,7 +68,7 @@ class ReadSettings(Settings):
     floor_column: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether 01/02/2024 is in February (dmy) or January (mdy)."""
-    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "days"] | None = None
+    time_unit: TimeUnit | None = None
     """Of times that are plain numbers."""
     frame_rate: PositiveFloat | None = None
     """Frames a second, for files that count frames."""
@@ -93,6 +111,8 @@ class SummarySettings(CleaningSettings):
     """Add a `person` number to the visits, which links the trips of one person."""
     split_idle: PositiveFloat | None = None
     """A tag that stands for these seconds is parked. That time is dropped, and ends its trip."""
+    keep_stops: bool = False
+    """Long stops are dwell, even where the tags look like parked carts."""
     idle_radius: PositiveFloat | None = None
     """In metres. A tag stands while it keeps this near to its mean."""
     end_zone: Names = ()

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from ..algorithms.compiled import kernel
 from ..errors import WayfoldError
-from .calibration import Cleaning
+from .calibration import ABSENCE, NEVER, Cleaning
+from .cleaning import GAP, Pieces
 from .fixes import Fixes
 from .settings import CleaningSettings
 
 FLICKER = 3.0  # seconds in another zone, between two stays in the same
-NO_GAP = 1e9  # seconds
+LONG_GAP, LONGEST_GAP = 4 * 3600.0, 14 * 86_400.0  # seconds: the bounds on a row's longest dwell
 STEADY = 0.6  # the share of rows that repeat a zone. Rows for entries and exits give a half.
 
 
@@ -24,36 +25,64 @@ def sighting_scales(sample: Fixes, settings: CleaningSettings) -> Cleaning:
     for name in ("window", "noise", "max_speed"):
         if getattr(settings, name) is not None:
             raise WayfoldError(f"--{name.replace('_', '-')} needs coordinates. Drop it.")
+    of_coordinates = dict.fromkeys(Cleaning.model_fields, 0) | {
+        "speed": 1,
+        "longest_silence": NEVER,
+    }
+    interval, max_gap = (1.0, ABSENCE) if len(sample.end) else _interval_and_gap(sample)
+    own = {"interval": interval, "max_gap": settings.max_gap or max_gap}
+    return Cleaning.model_validate(of_coordinates | own)
+
+
+def _interval_and_gap(sample: Fixes) -> tuple[float, float]:
     steps = (np.diff(sample.track) == 0) & (np.diff(sample.time) > 0)
-    interval = float(np.median(np.diff(sample.time)[steps])) if steps.any() else 1.0
-    is_steady = np.count_nonzero(np.diff(sample.floor)[steps] == 0) > STEADY * steps.sum()
-    of_coordinates = dict.fromkeys(Cleaning.model_fields, 0) | {"speed": 1}
-    max_gap = settings.max_gap or (max(10 * interval, 30) if is_steady else NO_GAP)
-    return Cleaning.model_validate(of_coordinates | {"interval": interval, "max_gap": max_gap})
+    seconds = np.diff(sample.time)[steps]
+    # The lower quartile is a step within a trip, even where trips have only two rows.
+    brief = np.quantile(seconds, 0.25, method="lower") if len(seconds) else 0
+    longest = float(np.clip(20 * brief, LONG_GAP, LONGEST_GAP))
+    within_trips = seconds <= longest
+    interval = float(np.median(seconds[within_trips])) if within_trips.any() else 1.0
+    repeats = (np.diff(sample.floor)[steps] == 0)[within_trips]
+    is_steady = np.count_nonzero(repeats) > STEADY * len(repeats)
+    return interval, max(10 * interval, 30) if is_steady else longest
 
 
 def split_sightings(
-    fixes: Fixes, cleaning: Cleaning, dropped: Counter[str]
-) -> tuple[Fixes, NDArray[np.bool_]]:
-    """One row for each time and no flicker, and which rows begin a piece of track."""
+    fixes: Fixes, cleaning: Cleaning, dropped: Counter[str], *, parks: bool
+) -> Pieces:
+    """One row for each time and no flicker. An added fix ends the last row of each piece.
+
+    If tags may be parked, a long wait is left for that rule to find.
+    """
     kept = _one_per_time(fixes)
     dropped["same_time"] += len(kept) - int(kept.sum())
-    fixes = fixes.select(kept)
-    begins = np.diff(fixes.track, prepend=-1) != 0
-    begins[1:] |= (np.diff(fixes.time) > cleaning.max_gap) & (np.diff(fixes.floor) != 0)
+    fixes, is_steady = fixes.select(kept), cleaning.max_gap < LONG_GAP
+    begins, gaps = np.diff(fixes.track, prepend=-1) != 0, np.diff(fixes.time)
+    if is_steady or not parks:
+        is_absence = gaps > (NEVER if parks else LONG_GAP)
+        begins[1:] |= (gaps > cleaning.max_gap) & (is_absence | (np.diff(fixes.floor) != 0))
     is_lone = begins & np.append(begins[1:], True)
     dropped["lone_fix"] += int(is_lone.sum())
     fixes, begins = fixes.select(~is_lone), begins[~is_lone]
-    if cleaning.interval < FLICKER and cleaning.max_gap < NO_GAP:
+    if cleaning.interval < FLICKER and is_steady:
         _steady(fixes, begins)
-    return fixes, begins
+
+    lasts = np.flatnonzero(np.roll(begins, -1))
+    room = np.where(np.diff(fixes.track, append=-1), np.inf, np.diff(fixes.time, append=0))[lasts]
+    fixes = fixes.select(np.insert(np.arange(len(begins)), lasts + 1, lasts))
+    rows = np.insert(np.ones(len(begins), np.int8), lasts + 1, 0)
+    fixes.time[rows == 0] += np.minimum(cleaning.interval, room)
+    begins = np.insert(begins, lasts + 1, False)
+    return Pieces(fixes, begins, (begins * GAP).astype(np.int8), rows)
 
 
-def stays(fixes: Fixes, begins: NDArray, interval: float) -> tuple[NDArray, NDArray]:
-    """The first row of each stay in a zone, and its seconds. A piece's last row lasts as usual."""
-    seconds = np.where(np.append(begins[1:], True), interval, np.diff(fixes.time, append=0))
-    starts = np.flatnonzero(begins | (np.diff(fixes.floor, prepend=-1) != 0))
-    return starts, np.add.reduceat(seconds, starts)
+def runs(pieces: Pieces) -> tuple[NDArray, NDArray]:
+    """The first fix of each run of fixes at the very same place, and its seconds."""
+    fixes, moves = pieces.fixes, pieces.begins.copy()
+    for column in fixes.x, fixes.y, fixes.floor:
+        moves[1:] |= np.diff(column) != 0
+    seconds = np.diff(fixes.time, append=0) * np.roll(pieces.lost == 0, -1)
+    return (starts := np.flatnonzero(moves)), np.add.reduceat(seconds, starts)
 
 
 @kernel

@@ -1,68 +1,43 @@
-"""Every kind of input as rows of one shape: track, millisecond, east, north, floor, fault."""
+"""Opening every kind of input, and choosing its columns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from ..errors import WayfoldError
-from .columns import METRES, Columns, Wanted, find_columns, is_header, unit_in
-from .database import Connection, Relation, identifier, literal, sample_of
-from .delimited import check_file, open_table
+from ..progress import log
+from .columns import (
+    METRES,
+    Columns,
+    Wanted,
+    find_columns,
+    is_header,
+    is_kind,
+    named_column,
+    recording_candidates,
+    unit_in,
+)
+from .database import Connection, Relation, identifier, literal, one_row, sample_of
+from .delimited import check_file, is_parquet, open_table
 from .gpx import read_gpx
 from .numbers import number_sql
+from .opened import FIRST_DATE, Opened
 from .petrack import petrack_comments, read_petrack
 from .selection import Selection
 from .settings import ReadSettings
-from .times import seconds_sql
+from .stay_rows import start_sql, with_lengths, with_row_start, with_same_lengths
+from .usable import check_one_mover
 
 Source: TypeAlias = str | PathLike[str] | pa.Table | Any
 """A file, an Arrow table, or a pandas or Polars data frame."""
 
 ELSEWHERE = "elsewhere"
-FAULTS = (
-    "no_position",
-    "no_time",
-    "no_id",
-    "no_lock",
-    "not_on_earth",
-    "excluded",
-    "outside_period",
-)
-"""Why a row is no fix. A row's `fault` is its place here, from 1, or 0."""
-
-
-@dataclass(frozen=True)
-class Opened:
-    name: str  # of the source, for messages
-    raw: Relation  # the source as it is
-    sample: Relation  # of that
-    columns: Columns
-    roles: str  # SQL for track, time, east, north and floor
-    selection: Selection
-    prefix: tuple[str, ...] = ()  # SQL for what else tells tracks of one id apart
-
-    def rows(self, *more: str) -> Relation:
-        """Those five, then `more` expressions on the source's own columns, then the fault."""
-        geographic = self.columns.geographic
-        faults = [
-            "NOT coalesce(abs(east) < 1e15 AND abs(north) < 1e15, false)",
-            "time IS NULL",
-            "track IS NULL",
-            f"{geographic} AND east = 0 AND north = 0",
-            f"{geographic} AND (abs(north) > 90 OR east < -180 OR east > 360)",
-            *self.selection,
-        ]
-        cases = " ".join(f"WHEN {test} THEN {code}" for code, test in enumerate(faults, start=1))
-        rows = self.raw.project(", ".join([self.roles, *more]))
-        rows = rows.project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
-        if not self.prefix:
-            return rows
-        whole = f"concat_ws(':', {', '.join(self.prefix)}, track)"
-        return rows.project(f"* REPLACE (if(fault = 0, {whole}, track) AS track)")
 
 
 def is_path(source: Source) -> bool:
@@ -80,12 +55,31 @@ def describe(source: Source) -> str:
 
 def as_arrow(source: Source) -> pa.Table:
     try:
-        return pa.table(source)
+        return pa.table(_with_plain_columns(source) if hasattr(source, "iloc") else source)
     except (TypeError, ValueError) as error:
         raise WayfoldError(
             f"Cannot use this {type(source).__name__} as a table: {error}. "
             "Give a file, an Arrow table or a data frame."
         ) from None
+
+
+def _with_plain_columns(frame: Any) -> Any:
+    """A pandas column that Arrow or DuckDB cannot hold, as one of mixed objects, becomes text."""
+    plain = frame.copy(deep=False)
+    for at, kind in enumerate(frame.dtypes if frame.ndim == 2 else ()):
+        if kind == np.float16:
+            plain.isetitem(at, frame.iloc[:, at].astype(float))
+        elif kind.kind in "Oc" and not _has_one_type(frame.iloc[:, at]):
+            plain.isetitem(at, frame.iloc[:, at].astype(object).map(str, na_action="ignore"))
+    return plain
+
+
+def _has_one_type(column: Any) -> bool:
+    try:
+        kind = pa.array(column).type
+    except (pa.ArrowException, TypeError, OverflowError):
+        return False
+    return not (pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.ExtensionType))
 
 
 def open_source(
@@ -96,35 +90,48 @@ def open_source(
     *,
     alone: bool,
     wanted: Wanted = "coordinates",
+    alike: Mapping[tuple[str, ...], Columns],
 ) -> Opened:
-    """`name` is the id of the source's track, if it has no ids."""
-    selection = Selection.of(database, settings)
+    """`name` is the id of the source's track, if it has no ids.
+
+    `alike` has the columns chosen for earlier sources, by their header. They are chosen again.
+    """
+    selection, label = Selection.of(database, settings), describe(source)
     if not is_path(source):
-        rows = database.from_arrow(as_arrow(source))
+        kind, rows = "a data frame", database.from_arrow(as_arrow(source))
     else:
         check_file(path := Path(source))
         if path.suffix.lower() == ".gpx":
-            rows, settings = database.from_arrow(read_gpx(path, name)), ReadSettings(time_unit="s")
+            kind, settings = "GPX", ReadSettings(time_unit="s")
+            rows = database.from_arrow(read_gpx(path, name))
         elif (comments := petrack_comments(path)) is not None:
             # Each recording numbers its people from 1.
-            prefix = "" if alone else f"{name}:"
+            kind, prefix = "PeTrack", "" if alone else f"{name}:"
             rows, settings = read_petrack(database, path, comments, settings, prefix)
         else:
+            kind = "Parquet" if is_parquet(path) else "CSV"
             rows = open_table(database, path, partial(is_header, settings=settings))
-    columns = find_columns(rows.columns, settings, describe(source), wanted)
-    sample = sample_of(database, rows)
-    roles = _roles(rows, sample, columns, settings, name, describe(source))
-    return Opened(describe(source), rows, sample, columns, roles, selection)
+    sample, earlier = sample_of(database, rows), alike.get(tuple(rows.columns))
+    columns = earlier or find_columns(rows.columns, settings, label, wanted)
+    columns = earlier or with_row_start(columns, sample, settings)
+    opened = Opened(label, tuple(rows.columns), rows, sample, columns, {}, selection)
+    roles = _roles(opened, settings, name)
+    if not earlier:
+        columns = replace(columns, recording=_recording(opened, roles["time"], settings))
+    for role in ("person", "recording"):
+        if column := getattr(columns, role):
+            roles[role] = f"nullif({label_sql(rows, column)}, '')"
+    opened = replace(opened, columns=columns, roles=roles)
+    if earlier:
+        return with_same_lengths(opened, settings)
+    opened = with_lengths(opened, settings)
+    check_one_mover(opened, settings)
+    log.info(f"Reading {label} as {kind}: {_choices(opened, settings)}.")
+    return opened
 
 
-def _roles(
-    rows: Relation,
-    sample: Relation,
-    columns: Columns,
-    settings: ReadSettings,
-    name: str,
-    source: str,
-) -> str:
+def _roles(opened: Opened, settings: ReadSettings, name: str) -> dict[str, str]:
+    rows, columns, source = opened.raw, opened.columns, opened.name
     track = label_sql(rows, columns.track) if columns.track else literal(name)
     floor = f"coalesce({label_sql(rows, columns.floor)}, '')" if columns.floor else "''"
     if columns.by_zone:
@@ -135,16 +142,59 @@ def _roles(
         floor = f"concat_ws('@', {zone}, nullif({floor}, ''))"
     else:
         east, north = (
-            number_sql(sample, column, source, comma_is_decimal=columns.geographic)
+            number_sql(opened.sample, column, source, comma_is_decimal=columns.geographic)
             + f" * {1 if columns.geographic else metres_in(column, settings.unit, source)}::DOUBLE"
             for column in (columns.east, columns.north)
         )
-    seconds = seconds_sql(rows, sample, columns, settings, source)
-    time = f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
-    roles = {"track": track, "time": time, "east": east, "north": north, "floor": floor}
-    if columns.person:
-        roles["person"] = f"nullif({label_sql(rows, columns.person)}, '')"
-    return ", ".join(f"{sql} AS {role}" for role, sql in roles.items())
+    time = start_sql(opened, settings)
+    return {"track": track, "time": time, "east": east, "north": north, "floor": floor}
+
+
+def _recording(opened: Opened, time: str, settings: ReadSettings) -> str | None:
+    """A column such as `video` or `day`, in each of whose values the ids may start again."""
+    names, columns = opened.raw.columns, opened.columns
+    if given := named_column(names, settings, "recording", opened.name):
+        return given
+    taken = columns.track, columns.time, columns.east, columns.floor, settings.day_column
+    for column in recording_candidates([name for name in names if name not in taken]):
+        values, rows, latest = one_row(
+            opened.sample, f"count(DISTINCT {identifier(column)}), count(*), max({time})"
+        )
+        is_in_the_time = is_kind(column, "day") and (latest or 0) > FIRST_DATE
+        if 2 * values <= rows and not is_in_the_time:  # `seq` may number the rows
+            return column
+    return None
+
+
+def _choices(opened: Opened, settings: ReadSettings) -> str:
+    """The columns and units that were chosen, in words."""
+    columns = opened.columns
+    if columns.by_zone:
+        place = f"zones in {columns.east}"
+    else:
+        unit = "degrees" if columns.geographic else settings.unit or unit_in(columns.east) or "m"
+        place = f"positions in {columns.east} and {columns.north} ({unit})"
+    length = columns.duration and _spelling(opened, columns.duration, "held")
+    choices = [
+        f"ids in {columns.track}" if columns.track else "no ids, so one track",
+        columns.person and f"people in {columns.person}",
+        f"times in {columns.time}{_spelling(opened, columns.time, 'time')}",
+        columns.end and f"ends of stays in {columns.end}",
+        columns.duration and f"lengths of stays in {columns.duration}{length}",
+        place,
+        columns.floor and f"floors in {columns.floor}",
+    ]
+    return "; ".join(filter(None, choices))
+
+
+def _spelling(opened: Opened, column: str, role: str) -> str:
+    """One value and what it was read as, which shows the unit and the order of day and month."""
+    values = opened.sample.project(f"{identifier(column)}::VARCHAR, {opened.roles[role]} AS ms")
+    for given, milliseconds in values.filter("ms > 0").limit(1).fetchall():
+        is_date = role == "time" and FIRST_DATE < milliseconds < 1e14
+        meant = np.datetime64(milliseconds // 1000, "s") if is_date else milliseconds / 1000
+        return f" ({given} is {meant}{' UTC' if is_date else ' s'})"
+    return ""
 
 
 def label_sql(rows: Relation, column: str) -> str:

@@ -94,7 +94,7 @@ class Spool:
             self._write_run()
 
     def spans(self) -> NDArray[np.int64]:
-        """(3, tracks): each one's number of fixes, and its first and last time."""
+        """(3, tracks): each one's number of fixes, and its first and last time or end."""
         return self._spans[:, np.argsort(self.tracks.ranks())]
 
     def read(
@@ -151,9 +151,12 @@ class Spool:
             (self._lasts, np.append(firsts[1:], len(order)) - 1),
         ):
             keys.append(np.array([tracks[at], times[at]]))
-        self._note_spans(tracks, times)
+        has_ends = "end" in self.extras
+        self._note_spans(
+            tracks, times, rows[self._schema.names.index("end" if has_ends else "time")]
+        )
 
-    def _note_spans(self, tracks: NDArray, times: NDArray) -> None:
+    def _note_spans(self, tracks: NDArray, times: NDArray, lasts: NDArray) -> None:
         starts = np.flatnonzero(np.diff(tracks, prepend=-1))
         ends, here = np.append(starts[1:], len(tracks)), tracks[starts]
         new = len(self.tracks.names) - self._spans.shape[1]
@@ -161,7 +164,7 @@ class Spool:
         sizes, began, ended = self._spans = np.hstack([self._spans, nothing.repeat(new, axis=1)])
         sizes[here] += ends - starts
         began[here] = np.minimum(began[here], times[starts])
-        ended[here] = np.maximum(ended[here], times[ends - 1])
+        ended[here] = np.maximum(ended[here], np.maximum.reduceat(lasts, starts))
 
 
 def _joined(parts: list[Columns]) -> Columns:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from ..algorithms.compiled import kernel
 from ..algorithms.destinations.steps import Steps, Trips
-from .cleaning import LONGEST_SPIKE, keep_inside, split_tracks
+from .cleaning import LONGEST_SPIKE, is_inside, keep_inside, split_tracks
 from .fixes import Fixes
-from .kalman import kalman_filter
+from .kalman import Motion, kalman_filter
 from .preparation import Preparation
+from .stay_segments import split_stays, without_time_between
 from .stays import Stays, find_stays, still_since
 
 
@@ -40,14 +41,16 @@ class Prepared:
 
 def prepare(fixes: Fixes, preparation: Preparation, dropped: Counter[str]) -> Prepared | None:
     """Clean, filter and label whole tracks. It overwrites `fixes`."""
-    cleaning = preparation.cleaning
-    fixes, begins = split_tracks(
-        *keep_inside(fixes, preparation.window, dropped), cleaning, dropped
-    )
+    cleaning, window = preparation.cleaning, preparation.window
+    if preparation.has_stays:
+        pieces, _ = split_stays(fixes, is_inside(fixes, window), cleaning.max_gap, None, dropped)
+        fixes, begins = without_time_between(pieces), pieces.begins
+    else:
+        fixes, begins, *_ = split_tracks(*keep_inside(fixes, window, dropped), cleaning, dropped)
+        # A track that jumps is still on its way to the same place.
+        begins &= _new_tracks(fixes) | (np.diff(fixes.time, prepend=0) > cleaning.max_gap)
     if not len(begins):
         return None
-    # A track that jumps is still on its way to the same place.
-    begins &= _new_tracks(fixes) | (np.diff(fixes.time, prepend=0) > cleaning.max_gap)
     filtered, since, taken, steps = follow(fixes, begins, preparation)
     stays = find_stays(fixes.time, since, preparation.stay)
     spots = np.column_stack([filtered.x, filtered.y, filtered.floor])
@@ -78,7 +81,8 @@ def prepare(fixes: Fixes, preparation: Preparation, dropped: Counter[str]) -> Pr
 
 def follow(fixes: Fixes, begins: NDArray, preparation: Preparation) -> Followed:
     cleaning, stay = preparation.cleaning, preparation.stay
-    x, east, y, north = np.ascontiguousarray(kalman_filter(fixes, begins, preparation.motion).T)
+    filter_of_kind = _states_of_stays if preparation.has_stays else kalman_filter
+    x, east, y, north = np.ascontiguousarray(filter_of_kind(fixes, begins, preparation.motion).T)
     filtered = fixes._replace(x=x, y=y)
     since = still_since(filtered, begins, preparation.stay_radius, cleaning.resume_radius, stay)
     patience = 2 * preparation.stride / cleaning.speed
@@ -104,14 +108,38 @@ def follow_live(fixes: Fixes, preparation: Preparation) -> tuple[Steps, NDArray,
     """The steps, each fix's latest one, and the fixes in the window. It never looks ahead."""
     cleaning = preparation.cleaning
     west, south, east, north = preparation.window
-    inside = (fixes.x >= west) & (fixes.x <= east) & (fixes.y >= south) & (fixes.y <= north)
+    inside = is_inside(fixes, preparation.window)
     # A track that has not yet entered the window is taken to be at its edge.
     fixes = fixes._replace(x=fixes.x.clip(west, east), y=fixes.y.clip(south, north))
+    if preparation.has_stays:
+        return *_follow_stays(fixes, inside, preparation), inside
     limits = 8 * cleaning.noise, cleaning.spike_speed, cleaning.max_gap, cleaning.resume_radius
-    trusted, begins = _screen(fixes, inside, *limits)
+    trusted, begins = _screen(fixes, inside, *limits, cleaning.longest_silence)
     followed = follow(fixes.select(trusted), begins[trusted], preparation)
     at = np.flatnonzero(trusted)[followed.taken]
     return followed.steps, np.searchsorted(at, np.arange(len(trusted)), side="right") - 1, inside
+
+
+def _follow_stays(stays: Fixes, inside: NDArray, preparation: Preparation) -> tuple[Steps, NDArray]:
+    """The steps, and for each row the latest one when its place is first left."""
+    used = inside | _new_tracks(stays)
+    pieces, rows = split_stays(stays, used, preparation.cleaning.max_gap, None, Counter())
+    followed = follow(without_time_between(pieces), pieces.begins, preparation)
+    firsts = np.flatnonzero(pieces.rows)
+    # A row that holds no time takes the forecast before it, or else its track's first.
+    fix_of = np.searchsorted(pieces.fixes.track, stays.track).clip(max=len(rows) - 1)
+    fix_of[rows[firsts]] = firsts + 1
+    is_own = _new_tracks(stays)
+    is_own[rows] = True
+    fix_of = fix_of[np.maximum.accumulate(np.arange(len(used)) * is_own)]
+    return followed.steps, np.searchsorted(followed.taken, fix_of, side="right") - 1
+
+
+def _states_of_stays(fixes: Fixes, begins: NDArray, motion: Motion) -> NDArray:
+    """As the Kalman filter's. A stay is reached at the usual speed, from the one before it."""
+    step = np.diff(fixes.x + 1j * fixes.y, prepend=0) * ~begins
+    velocity = motion.speed * step / np.abs(step).clip(min=1e-9)
+    return np.column_stack([fixes.x, velocity.real, fixes.y, velocity.imag])
 
 
 def _new_tracks(fixes: Fixes) -> NDArray:
@@ -120,7 +148,13 @@ def _new_tracks(fixes: Fixes) -> NDArray:
 
 @kernel
 def _screen(
-    fixes: Fixes, inside: NDArray, slack: float, speed: float, max_gap: float, resume: float
+    fixes: Fixes,
+    inside: NDArray,
+    slack: float,
+    speed: float,
+    max_gap: float,
+    resume: float,
+    longest_silence: float,
 ) -> tuple[NDArray, NDArray]:
     """Which fixes to believe, and which of those begin a piece of track."""
     trusted, begins = np.zeros(len(inside), np.bool_), np.zeros(len(inside), np.bool_)
@@ -138,7 +172,8 @@ def _screen(
                     doubted += 1
                     continue
                 begin = believed < LONGEST_SPIKE
-            begin |= seconds > max_gap and (metres > resume or fixes.floor[at] != fixes.floor[last])
+            moved = metres > resume or fixes.floor[at] != fixes.floor[last]
+            begin |= seconds > max_gap and (moved or seconds > longest_silence)
         trusted[at], begins[at] = True, begin
         last, believed, doubted = at, 1 if begin else believed + 1, 0
     return trusted, begins

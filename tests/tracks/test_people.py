@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import wayfold
+from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.fixes import gather
 from wayfold.tracks.measuring import Measuring
@@ -79,3 +81,134 @@ def test_fixes_are_in_no_file_with_a_name(tmp_path, monkeypatch):
         store = gather(database, [walk(0)], SummarySettings())
         assert len(next(store.batches()).x) == 41
         assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def lanes(visits):
+    """The rows of cells that each track visits."""
+    rows = visits.cell.str.partition("y")[2].astype(int).groupby(visits.track_id)
+    return rows.agg(lambda it: sorted(set(it))).to_dict()
+
+
+@pytest.mark.parametrize("delay", [0, 0.5, 1000])
+def test_trip_numbers_start_again_for_each_user(exact_visits, delay):
+    trips = [
+        walk(2 * user + trip, 100 * trip + delay * user, user_id=f"u{user}", trip_id=trip)
+        for user in range(2)
+        for trip in range(2)
+    ]
+    expected = {"u0:0": [0], "u0:1": [1], "u1:0": [2], "u1:1": [3]}
+    assert lanes(exact_visits(pd.concat(trips), cell=10)[0]) == expected
+    assert people(*trips) == ["u0", "u0", "u1", "u1"]
+    if not delay:
+        assert lanes(exact_visits(pd.concat(trips), cell=10, split_idle=300)[0]) == expected
+
+
+def videos(start=0.0):
+    return [pd.concat(walk(2 * at + n, start * at, id=n) for n in range(2)) for at in range(2)]
+
+
+@pytest.mark.parametrize("start", [0, 0.3, 25])
+@pytest.mark.parametrize("clock", [0, 1.7e9])
+def test_ids_start_again_in_each_file(exact_visits, tmp_path, start, clock):
+    for name, video in zip("ab", videos(start), strict=True):
+        video.assign(time=video.time + clock).to_csv(tmp_path / f"{name}.csv", index=False)
+    visits, _ = exact_visits(sorted(tmp_path.iterdir()), cell=10)
+    assert lanes(visits) == {"a:0": [0], "a:1": [1], "b:0": [2], "b:1": [3]}
+
+
+def test_the_people_of_videos_differ_and_those_of_days_do_not():
+    in_frames = [video.rename(columns={"time": "frame"}) for video in videos()]
+    assert people(*in_frames, frame_rate=1) == [0, 1, 2, 3]
+    days = pd.concat(video.assign(day=day) for day, video in enumerate(videos()))
+    assert people(days) == ["0", "1", "0", "1"]
+
+
+@pytest.mark.parametrize("column", ["video", "Scene ID", "day", "camera", "trial_no"])
+def test_ids_start_again_in_each_recording(exact_visits, column):
+    given = pd.concat(video.assign(**{column: at}) for at, video in enumerate(videos()))
+    expected = {"0:0": [0], "0:1": [1], "1:0": [2], "1:1": [3]}
+    assert lanes(exact_visits(given, cell=10)[0]) == expected
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_one_track_may_be_dealt_over_files_or_repeated_in_them(exact_visits, noise):
+    given = videos()[0].reset_index(drop=True)
+    given[["x", "y"]] += np.random.default_rng(0).normal(0, noise, (len(given), 2))
+    whole, _ = exact_visits(given, cell=10)
+    for files in (
+        [given[at::3] for at in range(3)],
+        [given[:60], given[60:]],
+        [given[given.time < 30], given[given.time > 10]],
+        [given, given],
+        [given.assign(camera=given.time // 7 % 2)],
+    ):
+        assert exact_visits(files, cell=10)[0].equals(whole)
+
+
+def test_files_that_could_be_read_both_ways_are_a_question(exact_visits):
+    files = [pd.concat([walk(0, 200 * at, id=1), walk(2, 200 - 200 * at, id=2)]) for at in range(2)]
+    with pytest.raises(WayfoldError, match="--ids shared or --ids restart"):
+        wayfold.summarise(files, cell=10)
+    assert len(set(people(*files, ids="shared"))) == 2
+    names = exact_visits(files, cell=10, ids="restart")[0].track_id
+    assert set(names) == {"table-1:1", "table-1:2", "table-2:1", "table-2:2"}
+
+
+@pytest.mark.parametrize("start", [0, 0.5])
+def test_an_unknown_column_that_tells_tracks_apart_is_named(exact_visits, start):
+    given = pd.concat(video.assign(Versuch=at) for at, video in enumerate(videos(start)))
+    with pytest.raises(WayfoldError, match="--recording-column Versuch"):
+        wayfold.summarise(given, cell=10)
+    assert len(lanes(exact_visits(given, cell=10, recording_column="Versuch")[0])) == 4
+
+
+WALKS = pd.concat(videos(), ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (WALKS, "two places at once.*--id-column"),
+        (WALKS.assign(zone=WALKS.y).drop(columns=["x", "y"]), "two places at once"),
+        (WALKS.assign(id=WALKS.y, time=WALKS.time // 39), "export finer times"),
+        (WALKS.assign(id=WALKS.index), "names tracks and not rows"),
+        (
+            walk(0).assign(x=lambda it: [f"{x} m" if x > 9 else str(x) for x in it.x]),
+            "readable positions on only 9 of 41",
+        ),
+    ],
+)
+def test_a_file_that_cleaning_would_ruin_is_refused(given, cause):
+    with pytest.raises(WayfoldError, match=cause):
+        wayfold.summarise(given, **{"cell": 5} if "x" in given else {})
+
+
+def test_duplicates_rounded_times_and_a_phones_gaps_are_ordinary(exact_visits):
+    assert exact_visits(pd.concat([walk(0)] * 4), cell=10)[1]["dropped"] == {"same_time": 123}
+    tenths = np.arange(400) / 10
+    rounded = pd.DataFrame({"time": tenths // 1, "x": 1.4 * tenths, "y": 5})
+    assert len(exact_visits(rounded, cell=2)[0]) == 28
+    steps = np.tile([10, 10, 10, 10, 900, 900, 900], 30)
+    phone = pd.DataFrame({"time": steps.cumsum(), "lat": 47, "lon": 8 + steps.cumsum() / 1e5})
+    assert exact_visits(phone, cell=500)[1]["dropped"] == {"lone_fix": 61}
+
+
+def test_the_choices_are_printed_once_for_alike_files(tmp_path, caplog):
+    caplog.set_level("INFO", "wayfold")
+    for at in range(3):
+        given = walk(at, 1.7e9, trip=at, user="a")
+        given = given.assign(time=(1000 * given.time).astype(int)).rename(columns={"x": "x_ft"})
+        given.rename(columns={"y": "y_ft"}).to_csv(tmp_path / f"{at}.csv", index=False)
+    wayfold.summarise(sorted(tmp_path.iterdir()), cell=3)
+    assert caplog.text.count(" as CSV") == 1
+    assert (
+        "ids in trip; people in user; times in time (1700000000000 is 2023-11-14T22:13:20 UTC); "
+        "positions in x_ft and y_ft (ft)."
+    ) in caplog.text
+
+
+def test_a_data_frame_may_have_columns_of_any_objects(exact_visits):
+    odd = [1, "a", None, {"b": 2}, [3], object(), 2**70]
+    given = walk(0).assign(note=(odd * 6)[:41], z=1j, span=pd.period_range("2024", periods=41))
+    given = given.assign(half=np.float16(1), band=pd.cut(given.x, 3), id=[7, "7"] * 20 + [7])
+    assert exact_visits(given, cell=10)[0].equals(exact_visits(walk(0, id=7), cell=10)[0])

@@ -1,5 +1,7 @@
 """Trips from tags that are used again and again, and a month that comes in many files."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -90,12 +92,59 @@ def test_an_end_zone_that_nobody_reaches_is_named(caplog):
     assert "No track gets to --end-zone x7y0" in caplog.text
 
 
-def test_a_track_of_days_names_the_option(caplog):
-    given = carts(2, carts=1, rate=0.1)
-    wayfold.summarise(given, cell=5, split_idle=400)
-    assert "hours, and" not in caplog.text
-    wayfold.summarise(given, cell=5)
-    assert "cart-1 for 2.0 days. If tags are reused, as on carts, add --split-idle" in caplog.text
+SLOW_CARTS = carts(rate=0.1).to_pandas().drop(columns="true_trip")
+UNNAMED = SLOW_CARTS.assign(tag=SLOW_CARTS.tag.cat.codes).rename(columns={"tag": "id"})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        SLOW_CARTS,
+        UNNAMED,
+        UNNAMED[UNNAMED.time.dt.hour.between(7, 10)],
+        carts(rate=0.2, sleep_after=60),
+        TWO_TRIPS.rename(columns={"track_id": "trolley_id"}),
+        SLOW_CARTS[["tag", "time"]].assign(
+            zone=np.where(SLOW_CARTS.y < -2, "A", SLOW_CARTS.x // 20)
+        ),
+    ],
+)
+def test_parked_carts_are_a_question_whose_answer_works(given):
+    cells = {} if "zone" in pa.table(given).column_names else {"cell": 5}
+    with pytest.raises(WayfoldError, match=r"--split-idle \d+ .* --keep-stops") as caught:
+        wayfold.summarise(given, **cells)
+    idle = int(re.findall(r"--split-idle (\d+)", str(caught.value))[0])
+    assert 300 <= idle <= 900
+    trips = wayfold.summarise(given, split_idle=idle, **cells)
+    whole = wayfold.summarise(given, keep_stops=True, **cells)
+    assert len(trips["track_id"].unique()) > len(whole["track_id"].unique())
+
+
+def test_an_end_zone_alone_drops_the_parked_time_too(exact_visits):
+    tills = [f"x{column}y-1" for column in (8, 9, 10)]
+    visits, tally = exact_visits(SLOW_CARTS, cell=5, end_zone=tills)
+    assert visits.seconds.max() < 600
+    assert tally["parked_seconds"] > 24 * 3600
+
+
+def days_of(places, hours, name):
+    """Three days with a fix a minute. Each place is kept for its hours, and left in 5 minutes."""
+    leaves = 3600 * np.cumsum(np.tile(hours, 3))
+    knots = np.column_stack([np.append(0, leaves[:-1] + 300), leaves]).ravel()
+    time = np.arange(0, leaves[-1], 60)
+    x = np.interp(time, knots, np.tile(places, 3).repeat(2))
+    return pd.DataFrame({"id": name, "time": time, "x": x, "y": 5})
+
+
+def test_people_who_stand_still_are_no_question():
+    commuter = days_of([0, 3000, 0], [8, 9, 7], "a")
+    near_home = commuter.assign(lon=8 + commuter.x / 1e6, lat=47).drop(columns=["x", "y"])
+    desks = pd.concat(days_of([4 + 2 * at, 40], [1, 0.09], at) for at in range(4))
+    clinic = pd.concat(days_of([4, 12, 4, 30], [0.5, 0.3, 0.4, 0.2], at) for at in range(4))
+    named = days_of([0, 30, 0], [8, 9, 7], "a").rename(columns={"id": "patient_id"})
+    for given in commuter, near_home, desks, clinic, named:
+        visits = wayfold.summarise(given, cell=20)
+        assert len(visits["track_id"].unique()) == given.iloc[:, 0].nunique()
 
 
 def test_a_saved_grid_brings_its_rule_for_trips(exact_visits, tmp_path):
