@@ -13,6 +13,7 @@ from contextlib import suppress
 from enum import EnumType
 from functools import cache, cached_property
 from pathlib import Path
+from pickle import UnpicklingError
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -65,12 +66,13 @@ class _KernelCache(NullCache):
         self._name = f"{function.__module__}.{function.__name__}-{sys.implementation.cache_tag}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError):
+        with suppress(OSError, EOFError, UnpicklingError):
             return self._cache_for(signature).load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
             files = self._cache_for(signature)
+            files.flush()  # The index may be what was unreadable.
             files.save_overload(signature, compiled)
             for file in Path(files.cache_path).glob(f"{self._name}-*.nb[ic]"):
                 if not file.name.startswith(self._current_name):

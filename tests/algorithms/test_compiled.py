@@ -115,6 +115,14 @@ def test_a_kernel_is_compiled_again_only_if_something_in_it_has_changed(folder):
     assert call(folder, FIRST) == [second, [*FIRST]]
 
 
+def test_a_cache_that_a_power_cut_left_as_zeros_is_written_again(folder):
+    call(folder, ["constant"])
+    for file in folder.glob("__pycache__/*"):
+        file.write_bytes(bytes(file.stat().st_size))
+    assert call(folder, ["constant"]) == [{"constant": 10}, []]
+    assert call(folder, ["constant"]) == [{"constant": 10}, ["constant"]]
+
+
 def test_kernels_run_where_no_cache_can_be_written(folder):
     """A file in a folder's place stops root too, which permissions would not."""
     (blocked := folder / "__pycache__").touch()
