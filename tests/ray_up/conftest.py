@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -47,7 +48,11 @@ class Host:
         run("ip", "link", "add", name, "master", "lan", "up", "type", "veth", *peer)
 
     def commands(self):
-        return [one.name() for one in psutil.Process(self.process.pid).children(recursive=True)]
+        names = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                names.append(process.name())
+        return names
 
     def kill(self):
         self.process.kill()
@@ -76,7 +81,7 @@ class Laptop:
             "WORKER_ADDRESSES": f"{ADDRESSES['keeper']}, {ADDRESSES['victim']}",
             "SSH_USER": "root",
             "~/.ssh/wayfold": str(self.key),  # ssh takes no notice of HOME.
-            "/pip install": "/pip install --no-index --find-links /run/wheels",
+            "/pip install": "/pip install --no-compile --no-index --find-links /run/wheels",
         }.items():
             assert text.count(blank) == 1
             text = text.replace(blank, filled)
