@@ -43,12 +43,12 @@ _OF_STAY = "(stay|visit|session|stop|dwell|event|zone|room|local|utc)?"
 _AT = "(at|on|ts|frame|(date)?time(stamp)?)?(local|utc)?"
 _START = (
     f"{_OF_STAY}(enter(ed)?|entry|arrival|arrived?|start(ed)?|begin|began|seen|first(seen)?"
-    f"|check(ed)?in|connect(ed)?){_AT}|(t|time|timestamp|datetime|frame)(in|start|begin|from|entry)"
+    f"|check(ed)?in|admit(ted)?|admission|connect(ed)?){_AT}|(t|time|timestamp|datetime|frame)(in|start|begin|from|entry)"
     "|(in|from)time|from"
 )
 _END = (
     f"{_OF_STAY}(end(ed)?|stop(ped)?|finish(ed)?|exit(ed)?|leave|leaving|depart(ure|ed)?|lastseen"
-    f"|check(ed)?out|disconnect(ed)?|until){_AT}|(left|last|out|to)(at|time|timestamp|frame)"
+    f"|check(ed)?out|discharged?|disconnect(ed)?|until){_AT}|(left|last|out|to)(at|time|timestamp|frame)"
     "|(t|time|timestamp|datetime|frame)(out|end|stop|to|exit|left)|to"
 )
 _TAG = f"mmsi|taglocalidentifier|(tag|badge|card|tracker|logger|vehicle|taxi|cab|car){_LABEL}?"
@@ -58,6 +58,7 @@ _KINDS = {
     "recording": "video|vid|scene|scenario|clip|sequence|seq|recording|run|trial|experiment|episode"
     "|take|match|game|half",
     "day": "day|date|weekday|dayofweek",
+    "carrier": "device|tag|vehicle|taxi|driver",
     "sensor": "camera|cam|file|dataset|site|store",
 }
 # For each role, patterns in order of preference: a later one counts only if no earlier one matches.
@@ -73,7 +74,7 @@ _NAMES = {
     "date": ["(local|utc)?date"],
     "end": [_END, "(end|exit|departure)date"],
     "duration": [
-        f"{_OF_STAY}(duration|dur)(time)?|(dwell(ing)?|stay|residence|stop)(time|length)?"
+        f"{_OF_STAY}(duration|dur)(time)?|(total)?(dwell(ing)?|stay|residence|stop)(time|length)?"
         "|(session|visit)length|timespent|timeinzone|(length|duration)ofstay",
         "sec(ond)?s|min(ute)?s",
     ],
@@ -102,7 +103,7 @@ class Columns:
     by_zone: bool = False  # `east` and `north` are then both the column of zones
     person: str | None = None
     person_is_tag: bool = False  # which stands for a person only if tags are not reused
-    recording: str | None = None  # in each of which the ids may start again
+    recordings: tuple[str, ...] = ()  # in each of whose values the ids may start again
     end: str | None = None  # of a row that is a stay
     duration: str | None = None
 
@@ -216,9 +217,16 @@ def is_kind(name: str, kind: str) -> bool:
     return bool(_matching([name], rf"({_KINDS[kind]})({_LABEL}|\d+)?"))
 
 
-def recording_candidates(names: Sequence[str]) -> list[str]:
-    """The likeliest first."""
-    return [it for kind in ("recording", "day", "sensor") for it in names if is_kind(it, kind)]
+def recording_candidates(names: Sequence[str], track: str | None = None) -> list[str]:
+    """The widest first. Trips may also be numbered for each cart or device."""
+    has_trips = bool(track and _matching([track], _TRACK))
+    kinds = ["day", "recording", "sensor", *["cart", "carrier"] * has_trips]
+    return [name for kind in kinds for name in names if is_kind(name, kind)]
+
+
+def is_device(name: str) -> bool:
+    """Whether a column could name a receiver, or a label, as well as what a person carries."""
+    return bool(_matching([name], f"{_DEVICE}|{_TAG}"))
 
 
 def _listing(names: Sequence[str]) -> str:

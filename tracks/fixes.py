@@ -162,7 +162,11 @@ def gather(
         every, loaded = mended, load(mended)
     ownership = Ownership(database, loaded.parts, every, settings)
     every, changes_hands = ownership.told_apart(names, reuses_tags=_reuses_tags(every[0], settings))
-    if changes_hands or any(opened.prefix for opened in every):
+    is_renamed = any(
+        new.prefix or new.roles != old.roles
+        for new, old in zip(every, ownership.every, strict=True)
+    )
+    if changes_hands or is_renamed:
         holders = loaded.parts["person"].unique().drop_null().sort() if changes_hands else None
         loaded = load(every, holders)
     tell_unmatched(settings.exclude, loaded.excluded)

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from ..errors import WayfoldError
 from ..progress import report_progress
 from .database import batches_of, reading
-from .opened import EXCLUDED, FAULTS, Opened
+from .opened import EXCLUDED, FAULTS, KEYS, Opened
 from .spool import Spool
 from .usable import check_count, check_usable
 
 AT_ONCE = 250_000  # rows
-KEYS = ("track", "person", "recording")
 
 
 class Loaded(NamedTuple):

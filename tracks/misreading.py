@@ -28,16 +28,21 @@ def check_merging(
     """The rows of one track and time must agree on where it was. `sample` is in metres."""
     if not store.by_zone:
         sample = sample.select(is_inside(sample, window))
-    if len(sample.time) < FEWEST_FIXES or (store.has_stays and store.by_zone):
+    if len(sample.time) < FEWEST_FIXES:
         return
     same_track = np.diff(sample.track) == 0
     starts = np.flatnonzero(np.append(True, ~same_track | (np.diff(sample.time) != 0)))
     sizes, advice = np.diff(starts, append=len(sample.time)), "Otherwise check --time-column."
     if store.has_stays:
-        moves = np.hypot(np.diff(sample.x), np.diff(sample.y)) > cell
-        overlaps = sample.end[:-1] - sample.time[1:] > (sample.end - sample.time)[:-1] / 4
-        share = np.mean(same_track & moves & overlaps)
-        is_misread = share > 0.5
+        quarter = (sample.end - sample.time) / 4
+        clashes = same_track & (sample.end[:-1] - sample.time[1:] > quarter[:-1])
+        if store.by_zone:  # one zone may lie within another, but cannot straddle its end
+            clashes &= (np.diff(sample.floor) != 0) & (np.diff(sample.time) > 0)
+            clashes &= np.diff(sample.end) > (sample.end - sample.time)[1:] / 10
+        else:
+            clashes &= np.hypot(np.diff(sample.x), np.diff(sample.y)) > cell
+        share = np.mean(clashes)
+        is_misread = share > (MOST_APART if store.by_zone else 0.5)
     elif store.by_zone:
         # A log of entries and exits names two zones at a time too, but not the same two again.
         low, high = (it.reduceat(sample.floor, starts) for it in (np.minimum, np.maximum))
@@ -47,9 +52,11 @@ def check_merging(
         advice = "Otherwise export one zone for each time."
     else:
         # Times that are rounded, and sensor noise, put the fixes of one time a little apart.
-        reach = min(8 * cleaning.noise + cleaning.speed * cleaning.interval + cell / 4, 2 * cell)
-        reach = reach if cleaning.per_track else max(reach, 8 * cleaning.noise)
-        share = sizes[_spread(sample, starts) > 2 * reach].sum() / sizes.sum()
+        reach = min(
+            14 * cleaning.noise + 1.5 * cleaning.speed * cleaning.interval + cell / 4, 4 * cell
+        )
+        reach = reach if cleaning.per_track else max(reach, 14 * cleaning.noise)
+        share = sizes[_spread(sample, starts) > reach].sum() / sizes.sum()
         is_misread = share > MOST_APART
         advice = "Otherwise export finer times, or give the sensor's --noise."
     if is_misread:

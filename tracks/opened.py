@@ -18,6 +18,9 @@ FAULTS = (
     "clock_reset",
 )
 """Why a row is no fix. A row's `fault` is its place here, from 1, or 0."""
+RECORDINGS = "recording1", "recording2", "recording3"
+KEYS = "track", "person", *RECORDINGS
+"""The roles that may tell tracks apart."""
 EXCLUDED = FAULTS.index("excluded") + 1
 DAY = 86_400_000  # milliseconds
 FIRST_DATE = 3e11  # milliseconds. Times before 1979 count from the start of a recording or a day.
@@ -32,12 +35,17 @@ class Opened:
     sample: Relation  # of that
     columns: Columns
     roles: dict[str, str]
-    """SQL for `track`, `time`, `east`, `north` and `floor`, and perhaps for `person`, `recording`
+    """SQL for `track`, `time`, `east`, `north` and `floor`, and perhaps for the other `KEYS`
     and `held`, which is how long a row lasts. Times are milliseconds."""
     selection: Selection
     prefix: tuple[str, ...] = ()  # SQL for what else tells the tracks of one id apart
     true_time: str = "time"  # SQL that mends a faulty clock
     clock_reset: str = "false"  # SQL that is true where it cannot be mended
+
+    @property
+    def keys(self) -> str:
+        """SQL that lists those of the `KEYS` that this source has."""
+        return ", ".join(key for key in KEYS if key in self.roles)
 
     def rows(self, *more: str) -> Relation:
         """The roles, then `more` expressions on the source's own columns, then the fault."""

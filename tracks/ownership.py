@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from ..errors import WayfoldError
 from ..progress import log
-from .columns import is_kind
+from .columns import is_device, is_kind
 from .database import Connection, Relation, literal, one_row
-from .opened import DAY, FIRST_DATE, Opened
+from .opened import DAY, FIRST_DATE, KEYS, RECORDINGS, Opened
 from .settings import ReadSettings
 
 COMPARED_IDS, COMPARED_ROWS = 50, 200_000  # that are read again, to see if parts are one path
@@ -41,24 +41,28 @@ class Ownership:
 
     def told_apart(self, files: Sequence[str], *, reuses_tags: bool) -> tuple[list[Opened], bool]:
         """The sources with a name for each track, and whether tags pass from person to person."""
-        keys = list[str]()
-        if self._starts_again("source", ["track", "person", "recording"]):
-            keys.append("source")
-        if self._starts_again("recording", ["track", "person", *keys]):
-            keys.append("recording")
-        has_owners = self._has_several_people(["track", *keys])
-        changes_hands = has_owners and reuses_tags and self._take_turns(["track", *keys])
+        keys, scopes, every = list[str](), ["source", *RECORDINGS], self.every
+        for at, key in enumerate(scopes):
+            if self._starts_again(key, ["track", "person", *keys, *scopes[at + 1 :]]):
+                keys.append(key)
+        within = ["track", *keys]
+        has_owners = self._has_several_people(within)
+        if has_owners and self._may_be_receiver() and not self._starts_again("person", within):
+            has_owners, every = False, [_without_person(opened) for opened in every]
+        changes_hands = has_owners and reuses_tags and self._take_turns(within)
         if has_owners and not changes_hands:
             keys.append("person")
         if keys:
-            scopes = [self._scope(key) for key in keys]
-            log.info(f"Ids start again for each {' and each '.join(scopes)}.")
-        named = [_prefixed(it, keys, file) for it, file in zip(self.every, files, strict=True)]
+            log.info(f"Ids start again for each {' and each '.join(map(self._scope, keys))}.")
+        named = [_prefixed(it, keys, file) for it, file in zip(every, files, strict=True)]
         return named, changes_hands
 
     def _scope(self, key: str) -> str:
-        named = (getattr(opened.columns, key, None) for opened in self.every)
-        return next(filter(None, named), "file")
+        """The column of that role, for messages."""
+        return next(filter(None, (_column_of(opened, key) for opened in self.every)), "file")
+
+    def _may_be_receiver(self) -> bool:
+        return not self.settings.person_column and is_device(self._scope("person"))
 
     def _parts_by(self, key: str, within: Sequence[str]) -> Relation:
         """The parts of the ids that have several, each with the end of the part before it."""
@@ -76,33 +80,38 @@ class Ownership:
     def _starts_again(self, key: str, within: Sequence[str]) -> bool:
         if pc.count_distinct(self.parts[key]).as_py() < 2:
             return False
-        is_named = key == "recording" and self.settings.recording_column
+        is_named = key == RECORDINGS[0] and self.settings.recording_column
         if is_named or self.settings.ids:
             return bool(is_named) or self.settings.ids == "restart"
         parts = self._parts_by(key, within)
-        ids, overlapping, example, joins, smooth_joins = one_row(
+        ids, overlapping, example, pieces, joins, smooth_joins = one_row(
             parts,
             """count(DISTINCT id), count(DISTINCT id) FILTER (began <= seen), min(track),
-               count(seen), count(*) FILTER (
+               count(*), count(seen), count(*) FILTER (
                    began > seen AND began - seen <= 5 * (ended - began) / greatest(rows - 1, 1))""",
         )
-        if not ids or 2 * smooth_joins > joins:
+        is_per_row = key != "source" and 2 * pieces > pc.sum(self.parts["rows"]).as_py()
+        if not ids or 2 * smooth_joins > joins or is_per_row:
             return False
         scope, latest = self._scope(key), pc.max(self.parts["last"]).as_py()
         is_dated, is_time_of_day = latest > FIRST_DATE, is_kind(scope, "day") and latest < 2 * DAY
         clock_restarts = is_time_of_day or (not is_dated and self._ranges_overlap(parts, key))
-        is_recording = key == "recording" and is_kind(scope, "recording")
-        if clock_restarts and key == "recording" and not is_kind(scope, "sensor"):
+        if clock_restarts and (is_kind(scope, "recording") or is_kind(scope, "day")):
             return True
-        rows = self._overlapping_rows(parts, key, within) if overlapping else None
-        apart = _distances_apart(rows, self.every[0], is_dated=is_dated) if rows else []
+        # The files of a site's zones, or of its readers, may well cover the same time.
+        is_open = key != "source" or not (is_dated and self.every[0].columns.by_zone)
+        rows = self._overlapping_rows(parts, key, within) if overlapping and is_open else None
+        apart = _distances_apart(rows, self.every[0]) if rows else []
         if len(apart) and np.mean(np.greater(apart, 1)) <= 0.1:
             return False
         if len(apart) and np.median(apart) > (3 if is_dated else 1):
             if not is_dated or overlapping > 0.3 * ids:
                 return True
-        elif not len(apart) and not clock_restarts:
-            return is_recording
+        elif key != "source" and not is_kind(scope, "sensor"):
+            if not overlapping:
+                return not is_kind(scope, "day")
+        elif not (len(apart) or clock_restarts or self.every[0].columns.counts_frames):
+            return False
         raise WayfoldError(
             f"Ids such as {example} occur in more than one {scope}. They could be the same tracks "
             f"throughout, or start again in each {scope}. Add --ids shared or --ids restart."
@@ -121,7 +130,8 @@ class Ownership:
             return False
         parts = self._parts_by("person", within)
         track, people = one_row(parts, "min(track), count(*)")
-        if 2 * people > pc.sum(self.parts["rows"]).as_py() and "held" not in self.every[0].roles:
+        is_per_row = 2 * people > pc.sum(self.parts["rows"]).as_py()
+        if is_per_row and "held" not in self.every[0].roles and not self._may_be_receiver():
             own = parts.filter(f"track = {literal(track)}")
             one, other = one_row(own, "min(part), max(part)")
             raise WayfoldError(
@@ -143,7 +153,7 @@ class Ownership:
         listed = ", ".join(["NULL", *(literal(it) for (it,) in ids.limit(COMPARED_IDS).fetchall())])
         tables = []
         for number, opened in enumerate(self.every):
-            absent = {"person": "NULL::VARCHAR", "recording": "NULL::VARCHAR", "held": "0::BIGINT"}
+            absent = dict.fromkeys(KEYS, "NULL::VARCHAR") | {"held": "0::BIGINT"}
             more = [f"{sql} AS {role}" for role, sql in absent.items() if role not in opened.roles]
             rows = opened.rows(f"{number} AS source", *more)
             rows = rows.filter(f"fault = 0 AND track IN ({listed})").project(
@@ -164,14 +174,24 @@ def people_of_tracks(parts: pa.Table, tracks: Sequence[str]) -> People:
     return People(people, names.to_pylist())
 
 
+def _column_of(opened: Opened, key: str) -> str | None:
+    columns = opened.columns
+    return dict(zip(RECORDINGS, columns.recordings, strict=False), person=columns.person).get(key)
+
+
+def _without_person(opened: Opened) -> Opened:
+    roles = {role: sql for role, sql in opened.roles.items() if role != "person"}
+    columns = replace(opened.columns, person=None, person_is_tag=False)
+    return replace(opened, columns=columns, roles=roles)
+
+
 def _prefixed(opened: Opened, keys: Sequence[str], file: str) -> Opened:
     columns, roles = opened.columns, opened.roles
     own = [key for key in keys if key in roles or (key == "source" and columns.track)]
     prefix = tuple(literal(file) if key == "source" else key for key in own)
-    in_videos = columns.counts_frames or (
-        "recording" in own and not is_kind(str(columns.recording), "day")
-    )
-    if own and not columns.person and not in_videos:
+    scopes = [_column_of(opened, key) or "file" for key in own]
+    is_repeated = all(scope == "file" or is_kind(scope, "day") for scope in scopes)
+    if own and is_repeated and not (columns.person or columns.counts_frames):
         # Nothing says who is who, so count the fewest people that there may be: one for each
         # file of numbered trips, or else one for each id.
         has_trips = "source" in own and is_kind(str(columns.track), "trip")
@@ -180,10 +200,9 @@ def _prefixed(opened: Opened, keys: Sequence[str], file: str) -> Opened:
     return replace(opened, columns=columns, roles=roles, prefix=prefix)
 
 
-def _distances_apart(rows: pa.Table, opened: Opened, *, is_dated: bool) -> list[float]:
+def _distances_apart(rows: pa.Table, opened: Opened) -> list[float]:
     """For each id that can be judged, how far its parts are from being one path. Over 1 is far."""
-    columns, has_ends = opened.columns, "held" in opened.roles
-    ids, parts = rows["id"].to_numpy(), _numbers(rows["part"])
+    columns, ids, parts = opened.columns, rows["id"].to_numpy(), _numbers(rows["part"])
     time, held = rows["time"].to_numpy(), rows["held"].to_numpy()
     place = rows["east"].to_numpy() + 1j * rows["north"].to_numpy()
     place = _numbers(rows["floor"]) if columns.by_zone else place
@@ -193,15 +212,20 @@ def _distances_apart(rows: pa.Table, opened: Opened, *, is_dated: bool) -> list[
         own = np.arange(start, end)
         is_main = parts[own] == np.bincount(parts[own] + 1).argmax() - 1
         main, other = own[is_main], own[~is_main]
-        before = main[(np.searchsorted(time[main], time[other], "right") - 1).clip(min=0)]
-        if has_ends or columns.by_zone:
-            # Zones may be nested, and their readers may each write a file.
-            is_during = (time[other] - time[before] < held[before]) & (time[other] > time[before])
-            is_judged = (time[other] == time[before]) | is_during
-            differs = (place[other] != place[before])[is_judged]
-            if len(differs) and not (columns.by_zone and is_dated):
-                found.append(np.inf if differs.mean() > 0.3 else 0.0)
-        elif len(main) > 2 and len(other):
+        if len(other) and ("held" in opened.roles or columns.by_zone):
+            at = (np.searchsorted(time[main], time[other], "right") - 1).clip(min=0)
+            before, after = main[at], main[(at + 1).clip(max=len(main) - 1)]
+            since, differs = time[other] - time[before], place[other] != place[before]
+            is_known = (since == 0) | ((since > 0) & (since < held[before]))
+            if "held" not in opened.roles and 2 * np.count_nonzero(np.diff(place[main])) < len(
+                main
+            ):
+                is_known |= (since > 0) & (after > before) & (place[before] == place[after])
+            if is_known.any():
+                found.append(np.inf if np.mean(differs[is_known]) > 0.3 else 0.0)
+            elif "held" in opened.roles:  # the stays of each part fit between those of the other
+                found.append(0.0)
+        elif len(main) > 1 and len(other):
             distance = _distance_from_path(time[main], place[main], time[other], place[other])
             found += distance or [0.0] * _joins_smoothly(is_main, place[own])
     return found
@@ -218,7 +242,11 @@ def _distance_from_path(
         return []
     misses = np.abs(other_place - np.interp(other_time, time, place))[is_within]
     own_misses = np.abs(place[1:-1:2] - np.interp(time[1:-1:2], time[::2], place[::2]))
-    explained = 3 * np.median(own_misses) + np.median(np.abs(np.diff(place))) / 4 + 0.01
+    explained = (
+        3 * np.median(own_misses if len(own_misses) else 0)
+        + np.median(np.abs(np.diff(place))) / 4
+        + 0.01
+    )
     return [float(np.median(misses) / explained)]
 
 

@@ -27,11 +27,11 @@ from .database import Connection, Relation, identifier, literal, one_row, sample
 from .delimited import check_file, is_parquet, open_table
 from .gpx import read_gpx
 from .numbers import number_sql
-from .opened import FIRST_DATE, Opened
+from .opened import FIRST_DATE, RECORDINGS, Opened
 from .petrack import petrack_comments, read_petrack
 from .selection import Selection
 from .settings import ReadSettings
-from .stay_rows import start_sql, with_lengths, with_row_start, with_same_lengths
+from .stay_rows import start_sql, with_columns_of_stays, with_lengths, with_same_lengths
 from .usable import check_one_mover
 
 Source: TypeAlias = str | PathLike[str] | pa.Table | Any
@@ -113,13 +113,16 @@ def open_source(
             rows = open_table(database, path, partial(is_header, settings=settings))
     sample, earlier = sample_of(database, rows), alike.get(tuple(rows.columns))
     columns = earlier or find_columns(rows.columns, settings, label, wanted)
-    columns = earlier or with_row_start(columns, sample, settings)
+    columns = earlier or with_columns_of_stays(columns, sample, settings)
     opened = Opened(label, tuple(rows.columns), rows, sample, columns, {}, selection)
     roles = _roles(opened, settings, name)
     if not earlier:
-        columns = replace(columns, recording=_recording(opened, roles["time"], settings))
-    for role in ("person", "recording"):
-        if column := getattr(columns, role):
+        columns = replace(columns, recordings=_recordings(opened, roles["time"], settings))
+    for role, column in (
+        ("person", columns.person),
+        *zip(RECORDINGS, columns.recordings, strict=False),
+    ):
+        if column:
             roles[role] = f"nullif({label_sql(rows, column)}, '')"
     opened = replace(opened, columns=columns, roles=roles)
     if earlier:
@@ -150,20 +153,20 @@ def _roles(opened: Opened, settings: ReadSettings, name: str) -> dict[str, str]:
     return {"track": track, "time": time, "east": east, "north": north, "floor": floor}
 
 
-def _recording(opened: Opened, time: str, settings: ReadSettings) -> str | None:
-    """A column such as `video` or `day`, in each of whose values the ids may start again."""
+def _recordings(opened: Opened, time: str, settings: ReadSettings) -> tuple[str, ...]:
+    """Columns such as `video` or `day`, in each of whose values the ids may start again."""
     names, columns = opened.raw.columns, opened.columns
-    if given := named_column(names, settings, "recording", opened.name):
-        return given
-    taken = columns.track, columns.time, columns.east, columns.floor, settings.day_column
-    for column in recording_candidates([name for name in names if name not in taken]):
+    given = named_column(names, settings, "recording", opened.name)
+    taken = columns.track, columns.person, columns.time, columns.east, settings.day_column, given
+    found = [given] if given else []
+    for column in recording_candidates([it for it in names if it not in taken], columns.track):
         values, rows, latest = one_row(
             opened.sample, f"count(DISTINCT {identifier(column)}), count(*), max({time})"
         )
         is_in_the_time = is_kind(column, "day") and (latest or 0) > FIRST_DATE
         if 2 * values <= rows and not is_in_the_time:  # `seq` may number the rows
-            return column
-    return None
+            found.append(column)
+    return tuple(found[: len(RECORDINGS)])
 
 
 def _choices(opened: Opened, settings: ReadSettings) -> str:

@@ -34,18 +34,26 @@ class _Rows(NamedTuple):
     stays_put: NDArray  # whether the next row has the same floor or zone
 
 
-def with_row_start(columns: Columns, sample: Relation, settings: ReadSettings) -> Columns:
-    """Prefer a `start_time` of each row to a `date`, or to the time when a stay was logged."""
-    names = sample.columns
+def with_columns_of_stays(columns: Columns, sample: Relation, settings: ReadSettings) -> Columns:
+    """A table of stays may have an id for each row, and a date or log time beside its start."""
+
+    def distinct(*names: str | None) -> int:
+        listed = ", ".join(identifier(name) for name in names if name)
+        return one_row(sample, f"count(DISTINCT ({listed}))")[0]
+
+    names, flagged = sample.columns, settings.end_column or settings.duration_column
+    has_length = flagged or candidates(names, "end") or candidates(names, "duration")
+    if has_length and columns.track and columns.person and not settings.id_column:
+        rows = distinct(columns.track, columns.person, columns.time)
+        if distinct(columns.track) > 0.95 * rows > distinct(columns.person):
+            columns = replace(columns, track=columns.person)
     starts = candidates(names, "start")
-    has_length = candidates(names, "end") or candidates(names, "duration")
     is_rival = len(starts) == 1 and (has_length or columns.time in candidates(names, "date"))
     if settings.time_column or not is_rival or columns.time in starts:
         return columns
-    track = identifier(columns.track) if columns.track else "0"
-    counts = (f"count(DISTINCT ({track}, {identifier(it)}))" for it in (starts[0], columns.time))
-    of_start, of_time = one_row(sample, ", ".join(counts))
-    return with_time(columns, names, starts[0]) if of_start >= 0.9 * of_time else columns
+    is_per_row = distinct(columns.track, starts[0]) >= 0.9 * distinct(columns.track, columns.time)
+    is_time = is_per_row and 2 * distinct(starts[0]) >= distinct(columns.time)  # and no station
+    return with_time(columns, names, starts[0]) if is_time else columns
 
 
 def start_sql(opened: Opened, settings: ReadSettings) -> str:
@@ -80,7 +88,8 @@ def with_lengths(opened: Opened, settings: ReadSettings) -> Opened:
         found = [
             tried
             for column in candidates(names, role)
-            if column != opened.columns.time and (tried := _tried(opened, role, column, settings))
+            if column not in vars(opened.columns).values()
+            and (tried := _tried(opened, role, column, settings))
         ]
         if len(found) > 1:
             rivals = " or ".join(str(it.columns.end or it.columns.duration) for it in found)
@@ -114,13 +123,13 @@ def _tried(opened: Opened, role: str, column: str, settings: ReadSettings) -> Op
     if is_pair:
         return stays
     rows = _examine(stays)
-    if len(rows.step) and _are_steady_fixes(rows):
+    if len(rows.step) and _are_steady_fixes(rows, stays.columns):
         return None
     _check_unit(stays, rows, settings)
     return stays if not len(rows.step) or _fit_between(rows, stays.columns) else None
 
 
-def _are_steady_fixes(rows: _Rows) -> bool:
+def _are_steady_fixes(rows: _Rows, columns: Columns) -> bool:
     """Whether the rows come at a steady rate, and the column explains no longer step."""
     usual = np.median(rows.step)
     if np.mean(np.abs(rows.step - usual) <= 0.2 * usual) < 0.7:
@@ -130,6 +139,8 @@ def _are_steady_fixes(rows: _Rows) -> bool:
         return False
     if usual <= 2:
         return True
+    if columns.end or (columns.by_zone and np.mean(rows.stays_put) < 0.5):
+        return False
     # A stay of 10 minutes in every 15 is no fix, and nor is one of 10 minutes a day.
     is_brief = np.median(rows.held) < 30 and np.median(rows.held / rows.step) < 0.5
     return bool(is_brief and np.ptp(rows.held) > 0 and usual <= 3600)
@@ -188,8 +199,7 @@ def _examine(stays: Opened) -> _Rows:
         ids = rows.limit(SAMPLE).project("track").distinct().order("track").limit(EXAMINED_IDS)
         listed = ", ".join(["NULL", *(literal(track) for (track,) in ids.fetchall())])
         rows = rows.filter(f"track IN ({listed})").limit(EXAMINED_ROWS)
-    keys = ", ".join(key for key in ("track", "person", "recording") if key in stays.roles)
-    over = f"OVER (PARTITION BY {keys} ORDER BY time, held DESC)"
+    over = f"OVER (PARTITION BY {stays.keys} ORDER BY time, held DESC)"
     found = rows.distinct().project(
         f"""held / 1000 AS held, (lead(time) {over} - time) / 1000 AS step,
             coalesce((time - lag(time) {over}) / 1000, 'inf') AS step_before,

@@ -95,11 +95,11 @@ def check_one_mover(opened: Opened, settings: ReadSettings) -> None:
     columns = opened.columns
     if columns.by_zone or settings.ids == "shared" or "held" in opened.roles:
         return
-    unused = [name for name in opened.raw.columns if name not in vars(columns).values()]
-    keys = ", ".join(key for key in ("track", "person", "recording") if key in opened.roles)
+    used = *vars(columns).values(), *columns.recordings
+    unused = [name for name in opened.raw.columns if name not in used]
     hashes = [f"hash({identifier(name)}) AS unused{at}" for at, name in enumerate(unused)]
     rows = replace(opened, raw=opened.sample).rows(*hashes).filter("fault = 0")
-    found = rows.project(f"hash({keys}) AS mover, *").order("mover, time").fetchnumpy()
+    found = rows.project(f"hash({opened.keys}) AS mover, *").order("mover, time").fetchnumpy()
     mover, place = found["mover"], found["east"] + 1j * found["north"]
     follows = mover[1:] == mover[:-1]
     if not follows.any() or np.median(np.diff(found["time"])[follows]) > 60_000:

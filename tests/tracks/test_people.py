@@ -130,6 +130,25 @@ def test_ids_start_again_in_each_recording(exact_visits, column):
     assert lanes(exact_visits(given, cell=10)[0]) == expected
 
 
+@pytest.mark.parametrize(
+    "names", [("video", "camera", "id"), ("cart_id", "day", "trip"), ("user", "device_id", "trip")]
+)
+def test_several_columns_together_may_tell_a_track(exact_visits, names):
+    walks = [walk(at, **dict(zip(names, (at // 2, at % 2, 1), strict=True))) for at in range(4)]
+    assert sorted(lanes(exact_visits(pd.concat(walks), cell=10)[0]).values()) == [
+        [0],
+        [1],
+        [2],
+        [3],
+    ]
+
+
+def test_the_device_that_saw_a_track_is_no_person():
+    given = pd.concat(walk(at, track_id=at) for at in range(2))
+    for receiver in given.time // 15, given.time % 3:
+        assert people(given.assign(device_id=receiver)) == [0, 1]
+
+
 @pytest.mark.parametrize("noise", [0, 0.3])
 def test_one_track_may_be_dealt_over_files_or_repeated_in_them(exact_visits, noise):
     given = videos()[0].reset_index(drop=True)
@@ -171,6 +190,10 @@ WALKS = pd.concat(videos(), ignore_index=True)
         (WALKS, "two places at once.*--id-column"),
         (WALKS.assign(zone=WALKS.y).drop(columns=["x", "y"]), "two places at once"),
         (WALKS.assign(id=WALKS.y, time=WALKS.time // 39), "export finer times"),
+        (
+            pd.DataFrame({"start": range(20), "end": range(5, 25), "zone": [*"ab"] * 10}),
+            "two places",
+        ),
         (WALKS.assign(id=WALKS.index), "names tracks and not rows"),
         (
             walk(0).assign(x=lambda it: [f"{x} m" if x > 9 else str(x) for x in it.x]),

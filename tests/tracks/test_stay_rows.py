@@ -168,6 +168,19 @@ def test_an_absence_starts_a_trip_and_one_row_is_a_visit(exact_visits):
     assert exact_visits(given, max_gap=10)[0].track_id.nunique() == 4
 
 
+def test_a_session_that_is_one_row_belongs_to_its_devices_track(exact_visits):
+    given = ZONES.rename(columns={"id": "device_id"}).assign(
+        session_id=range(4), start=START, end=END
+    )
+    assert set(exact_visits(given)[0].track_id) == {"a"}
+
+
+def test_stays_may_be_dealt_over_files(exact_visits):
+    given = PLACES.assign(start=[0, 600, 1500, 1860], duration=SECONDS)
+    visits, _ = exact_visits(given[::2], given[1::2], cell=10)
+    np.testing.assert_allclose(visits.seconds, SECONDS, rtol=1e-4)
+
+
 def test_a_grid_serves_stays_and_fixes_alike(exact_visits, tmp_path):
     fixes = pd.DataFrame({"time": np.arange(50), "x": np.arange(50) + 0.5, "y": 5})
     given = PLACES.assign(time=START, end=END)
