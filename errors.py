@@ -14,6 +14,13 @@ class UserCodeError(WayfoldError):
     """The user's own code raised an exception. Unlike a broken rule, that may not happen again."""
 
 
+class ExpertCodeError(UserCodeError):
+    """An expert's code raised an exception. The message is for its owner alone."""
+
+    public = ""
+    """The message for the learner, without the exception's text or place."""
+
+
 @contextmanager
 def blaming(what: str, remedy: str) -> Iterator[None]:
     """Turn an exception from the user's own code into a message that says where it arose."""
@@ -21,14 +28,35 @@ def blaming(what: str, remedy: str) -> Iterator[None]:
         yield
     except WayfoldError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise blame(what, error, remedy) from error
 
 
-def blame(what: str, error: Exception, remedy: str) -> WayfoldError:
+@contextmanager
+def blaming_expert(what: str, remedy: str) -> Iterator[None]:
+    """`blaming` for private code, where even a WayfoldError may hold a private value."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise blame_expert(what, error, remedy) from error
+
+
+def blame(what: str, error: BaseException, remedy: str) -> WayfoldError:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f" ({Path(frame.filename).name}, line {frame.lineno})"
     # An import error's last frame is the importer's, and a syntax error names its own place.
     place = "" if isinstance(error, ImportError | SyntaxError) else place
     cause = f"{type(error).__name__}: {error}".rstrip(".: ")
     return UserCodeError(f"{what} raised {cause}{place}. {remedy}")
+
+
+def blame_expert(what: str, error: BaseException, remedy: str) -> ExpertCodeError:
+    blamed = ExpertCodeError(str(blame(what, error, remedy)))
+    blamed.public = f"{what} raised {public_type(error)}. {remedy}"
+    return blamed
+
+
+def public_type(value: object) -> str:
+    """The nearest type of Python's or NumPy's, since the name of an expert's class is private."""
+    kinds = type(value).__mro__
+    return next(kind.__name__ for kind in kinds if kind.__module__ in ("builtins", "numpy"))

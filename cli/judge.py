@@ -21,8 +21,10 @@ def judge(
     config: ConfigFile = None,
 ) -> None:
     """Add one expert's batch to a folder, without Ray. train takes the folder as an --expert."""
+    from ..envs.deadline import exit_when_stuck
     from ..jobs.judge import judge
 
+    exit_when_stuck()
     judge(env, expert, out=out, explore_from=explore_from, steps=steps, seed=seed, config=config)
 
 

@@ -62,6 +62,9 @@ def problem_command(name: str) -> Callable[..., None]:
         overwrite: Overwrite = False,
         resume: Resume = False,
     ) -> None:
+        from ..envs.deadline import exit_when_stuck
+
+        exit_when_stuck()
         job = import_module(f"..jobs.{name}", __package__)
         run = getattr(job, name)(
             out=out,

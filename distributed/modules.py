@@ -1,18 +1,14 @@
 """The user's own modules as source text, for nodes that have no copy of them."""
 
-import ast
-import site
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
-from importlib.util import resolve_name, spec_from_loader
+from importlib.util import spec_from_loader
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+from ..envs.fingerprint import imported_names, is_installed
 
 
 class Source(NamedTuple):
@@ -31,7 +27,7 @@ def sources_of(names: Iterable[str]) -> dict[str, Source]:
     while waiting:
         if (name := waiting.pop()) not in found and (source := _own_source(name)):
             found[name], parent = source, name.rpartition(".")[0]
-            waiting += [parent, *_imports(source.text, name if source.is_package else parent)]
+            waiting += [parent, *imported_names(source.text, name if source.is_package else parent)]
     return found
 
 
@@ -66,19 +62,7 @@ def _own_source(name: str) -> Source | None:
     folders = [*getattr(module, "__path__", [])]
     # A folder without an `__init__.py` is a package too.
     path = Path(getattr(module, "__file__", None) or Path(*folders[:1], "__init__.py"))
-    is_own = path.is_absolute() and not any(map(path.is_relative_to, _INSTALLED))
+    is_own = path.is_absolute() and not is_installed(path)
     if not (is_own and path.suffix == ".py" and (folders or path.exists())):
         return None
     return Source(str(path), path.read_bytes() if path.exists() else b"", bool(folders))
-
-
-@cache
-def _imports(text: bytes, package: str) -> list[str]:
-    def names(node: ast.AST) -> Iterator[str]:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
-            yield (base := resolve_name("." * node.level + (node.module or ""), package))
-            yield from (f"{base}.{alias.name}" for alias in node.names)
-
-    return [name for node in ast.walk(ast.parse(text)) for name in names(node)]

@@ -52,6 +52,11 @@ class Panel:
     def actors(self) -> dict[str, Any]:
         return {name: seat.actor for name, seat in self.seats.items()}
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of the code of the experts that were given by name."""
+        return {name: seat.fingerprint for name, seat in self.seats.items() if seat.fingerprint}
+
     def ask(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
         """A fresh batch of at least `steps` steps from each expert."""
         return self.call(lambda actor: actor.sample.remote(steps, explore))
@@ -141,7 +146,7 @@ class Panel:
             elif isinstance(error, UserCodeError) and not (was_opening and send is None):
                 self._fail(seat, str(error), send, busy)
             else:
-                raise WayfoldError(f"Expert {seat.name}: {error}") from None
+                raise WayfoldError(f"Expert {seat.name}: {seat.with_log(str(error))}") from None
         except RayTaskError:
             raise
         except RayError:
@@ -149,12 +154,21 @@ class Panel:
         else:
             seat.heard_at = time.monotonic()
             if was_opening:
-                self._record({"expert": seat.name, "event": "started", "host": reply})
+                self._note_start(seat, *reply)
             if not seat.pending:
                 replies[seat.name], seat.failures = reply, 0
                 del busy[seat.name]
                 if cause := self._causes.pop(seat.name, None):
                     self._warn(seat, "restarted", cause)
+
+    def _note_start(self, seat: Seat, host: str, fingerprint: str) -> None:
+        if seat.fingerprint not in (None, fingerprint):
+            raise WayfoldError(
+                f"Expert {seat.name} was restarted, and its code has changed since the job began. "
+                "Undo the change and add --resume, or start afresh with --overwrite."
+            )
+        seat.fingerprint = fingerprint
+        self._record({"expert": seat.name, "event": "started", "host": host})
 
     def _silent(self, busy: dict[str, Seat]) -> list[Seat]:
         for seat in busy.values():
@@ -168,6 +182,7 @@ class Panel:
         return [seat for seat in late if not ray.wait([seat.pending[0]], timeout=0)[0]]
 
     def _fail(self, seat: Seat, cause: str, send: Send | None, busy: dict[str, Seat]) -> None:
+        cause = seat.with_log(cause)
         seat.stop()
         seat.failures += 1
         if seat.failures >= MAX_FAILURES:
@@ -179,7 +194,7 @@ class Panel:
     def _miss(
         self, seat: Seat, send: Send | None, busy: dict[str, Seat], replies: dict[str, Any]
     ) -> None:
-        cause = (
+        cause = seat.with_log(
             f"it gave no sign of life for {self._cluster.settings.deadline:g} s. If it is only "
             "slow, raise cluster.deadline in a --config file."
         )

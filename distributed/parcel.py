@@ -4,6 +4,8 @@ import io
 import os
 import socket
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
@@ -32,7 +34,9 @@ class Parcel(Generic[Contents]):
             (packer := _Packer(file)).dump(contents)
             self._pickled, self._sources = file.getvalue(), sources_of(packer.modules)
 
-    def open(self) -> Contents:
+    def open(
+        self, blaming: Callable[[str, str], AbstractContextManager[None]] = blaming
+    ) -> Contents:
         if self._node == _this_node():
             sys.path += [folder for folder in self._folders if folder not in sys.path]
         else:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
 from ..algorithms.experts.expert import Expert
 from ..envs.source import EnvSource
@@ -27,8 +28,11 @@ class Seat:
         self.name, self.resource, self._cluster = name, "", cluster
         if isinstance(expert, str):
             expert, _, self.resource = expert.partition("@")
-        self._parcel, self._seed = Parcel((expert, source)), seed
+        self._parcels, self._seed = (Parcel(expert), Parcel(source)), seed
         self.actor: Any = None
+        self._log: Any = None
+        self.fingerprint: str | None = None
+        """Of its code, as its first actor found it."""
         self.is_pinned = False
         """To the learner's node, where it finds what the others lack."""
         self.past: list[Send] = []
@@ -54,6 +58,13 @@ class Seat:
         if (beat := self._pulse.read()) != self._last_beat:
             self._last_beat, self.heard_at = beat, time.monotonic()
 
+    def with_log(self, cause: str) -> str:
+        """The cause of a fault, and where the expert's owner finds out more."""
+        try:
+            return f"{cause} Its output and its errors are in {ray.get(self._log, timeout=0)}."
+        except RayError:  # Its process never got as far as opening the log.
+            return cause
+
     def stop(self) -> None:
         if self.actor is not None:
             ray.kill(self.actor)
@@ -74,6 +85,8 @@ class Seat:
         elif self.is_pinned:
             options["scheduling_strategy"] = on_node(ray.get_runtime_context().get_node_id())
         self.actor = ray.remote(ExpertActor).options(**options).remote()
-        self.pending.append(self.actor.open.remote(self._parcel, self._seed, self._pulse))
+        self._log = self.actor.open_log.remote(self.name)
+        opened = self.actor.open.remote(self._log, *self._parcels, self._seed, self._pulse)
+        self.pending.append(opened)
         self.is_opening = True
         self.pending.extend(send(self.actor) for send in self.past)

@@ -5,6 +5,7 @@ from functools import partial
 
 from ..algorithms.control.evaluation import Learned
 from ..algorithms.memo import FORGETFUL, Memo
+from ..envs.deadline import exit_when_stuck
 from .cluster import Cluster
 from .errands import Errands
 from .policy_learning import PolicyLearning
@@ -21,10 +22,15 @@ def learn_side_by_side(
     with Errands(cluster or Cluster(), "Training") as errands:
         for number, learning in enumerate(learnings):
             if found[number] is None:
-                errands.send(number, partial(PolicyLearning.run, learning))
+                errands.send(number, partial(_learn, learning))
         for number in range(len(learnings)):
             while found[number] is None:
                 done = errands.next_done()
                 memo.keep(f"training{done.number}", done.value)
                 found[done.number] = done.value
             on_result(number, found[number])
+
+
+def _learn(learning: PolicyLearning) -> Learned:
+    exit_when_stuck()
+    return learning.run()

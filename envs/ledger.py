@@ -1,4 +1,4 @@
-"""An environment whose steps an expert pays for later, many at a time."""
+"""Wrappers that write steps down, so that an expert can pay for them later, many at a time."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -7,7 +7,29 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.reward import Claim
+
+
+class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Adds each episode to `walks` at its reset, which must have a seed."""
+
+    def __init__(self, env: gym.Env[Any, Any], walks: list[Walk]) -> None:
+        super().__init__(env)
+        self._walks = walks
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        assert seed is not None
+        self._walk = Walk.begin(self.env, seed)
+        self._walks.append(self._walk)
+        return self._walk.episode.observations[0], self._walk.episode.infos[0]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        (walk := self._walk).step(self.env, action)
+        ends = walk.terminated, walk.ended and not walk.terminated
+        return walk.episode.observations[-1], walk.rewards[-1], *ends, walk.episode.infos[-1]
 
 
 class Ledger(gym.Wrapper[Any, Any, Any, Any]):

@@ -14,13 +14,13 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ..algorithms.layout import Layout
 from ..errors import WayfoldError, blame, blaming
+from .deadline import HangError, within
+from .episode_limit import MAX_EPISODE_STEPS, layers, own_limit
+from .fingerprint import fingerprint
 
 Env: TypeAlias = gym.Env[Any, Any]
 EnvFactory: TypeAlias = Callable[..., Env]
 
-ENDLESS_EPISODE_STEPS = 1_000
-"""Where an episode is cut if the environment has no time limit of its own."""
-MAX_EPISODE_STEPS = 20_000
 _MEND = "Mend the environment, or check --env and env_options."
 
 
@@ -29,10 +29,18 @@ class EnvSource:
     name: str
     factory: EnvFactory
     max_episode_steps: int
+    deadline: float | None = None
+    """Seconds that one call of the environment may take. Unset, there is no limit."""
+    fingerprint: str = ""
+    """Of the code of its factory, its wrappers and its class."""
 
     @classmethod
     def of(
-        cls, env: str | EnvFactory, options: Mapping[str, Any], max_episode_steps: int | None = None
+        cls,
+        env: str | EnvFactory,
+        options: Mapping[str, Any],
+        max_episode_steps: int | None = None,
+        deadline: float | None = None,
     ) -> "EnvSource":
         """Resolve an id, a `module:factory` or a factory, and try it out."""
         if not isinstance(env, str) and not callable(env):
@@ -41,20 +49,34 @@ class EnvSource:
                 f"id, or as a function that makes one, not as a {type(env).__name__} object."
             )
         name = env if isinstance(env, str) else factory_name(env)
-        factory = partial(_find(env) if isinstance(env, str) else env, **options)
-        with cls(name, factory, MAX_EPISODE_STEPS).make() as trial:
+        found = _find(env, deadline) if isinstance(env, str) else env
+        factory = partial(found, **options)
+        with cls(name, factory, MAX_EPISODE_STEPS, deadline).make() as trial:
             Layout.of(trial.observation_space)
             Layout.of(trial.action_space)
-            return cls(name, factory, max_episode_steps or _own_limit(trial))
+            kinds = [type(layer) for layer in layers(trial)]
+            modules = [name.rpartition(":")[0], *(kind.__module__ for kind in kinds)]
+            code = fingerprint((found, *kinds), modules)
+            return cls(name, factory, max_episode_steps or own_limit(trial, name), deadline, code)
 
     def make(self) -> "Checked":
-        with blaming(f"Making the environment {self.name}", _MEND):
-            env = self.factory()
+        what = f"Making the environment {self.name}"
+        with blaming(what, _MEND):
+            env = within(self.deadline, what, self.factory)
         if not isinstance(env, gym.Env):
             raise WayfoldError(
                 f"{self.name} returned a {type(env).__name__}. Have it return one gymnasium.Env."
             )
-        return Checked(env, self.max_episode_steps)
+        for name in ("observation_space", "action_space"):
+            with blaming(f"The environment's {name}", _MEND):
+                space = getattr(env, name, None)
+            if not isinstance(space, gym.Space):
+                found = f"no {name}" if space is None else f"{space!r:.50} as its {name}"
+                raise WayfoldError(
+                    f"The environment {self.name} has {found}. Set self.{name} in its constructor "
+                    "to a space from gymnasium.spaces, such as Discrete(4)."
+                )
+        return Checked(env, self.max_episode_steps, self.deadline)
 
     def optimum(self) -> float | None:
         """What the environment's `optimal_return(horizon)` gives, unless wrappers may alter it."""
@@ -69,31 +91,47 @@ class EnvSource:
 
 
 class Checked(gym.Wrapper[Any, Any, Any, Any]):
-    """Cuts endless episodes, and turns the environment's faults into messages."""
+    """Cuts endless episodes, and turns the environment's faults and hangs into messages."""
 
-    def __init__(self, env: Env, max_episode_steps: int) -> None:
+    def __init__(self, env: Env, max_episode_steps: int, deadline: float | None) -> None:
         super().__init__(env)
-        self._limit, self._steps = max_episode_steps, 0
+        self._limit, self._deadline, self._steps = max_episode_steps, deadline, 0
+        self._is_hung = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
-        with blaming("The environment's reset", _MEND):
-            observation, info = self.env.reset(seed=seed, options=options)
+        with blaming(what := "The environment's reset", _MEND):
+            observation, info = self._call(what, lambda: self.env.reset(seed=seed, options=options))
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            reward = float(reward)
-        except Exception as error:
-            raise blame("The environment's step", error, _MEND) from error
+        what = "The environment's step"
+        try:  # `blaming` would take as long as a small environment's whole step.
+            answer = self._call(what, self.env.step, action)
+            observation, reward, terminated, truncated, info = answer
+            reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
+        except HangError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise blame(what, error, _MEND) from error
         if not math.isfinite(reward):
             raise WayfoldError(f"The environment paid {reward}. Have it return finite rewards.")
         self._steps += 1
-        cut = self._steps >= self._limit
-        return observation, reward, bool(terminated), bool(truncated) or cut, info
+        return observation, reward, terminated, truncated or self._steps >= self._limit, info
+
+    def close(self) -> None:
+        if not self._is_hung:  # Closing would wait for whatever the hung call waits for.
+            with blaming(what := "The environment's close", _MEND):
+                self._call(what, self.env.close)
+
+    def _call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return within(self._deadline, what, function, *arguments)
+        except HangError:
+            self._is_hung = True
+            raise
 
 
 def factory_name(factory: Callable[..., Any]) -> str:
@@ -108,13 +146,13 @@ def search_current_folder() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def _find(name: str) -> EnvFactory:
+def _find(name: str, deadline: float | None) -> EnvFactory:
     module_name, _, attribute = name.rpartition(":")
     remedy = "Give a registered Gymnasium id, module:id, or module:factory."
     if module_name:
         search_current_folder()
-        with blaming(f"Importing the environment {name}", remedy):
-            module = import_module(module_name)
+        with blaming(what := f"Importing the environment {name}", remedy):
+            module = within(deadline, what, import_module, module_name)
         if callable(factory := getattr(module, attribute, None)):
             return factory
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == attribute]
@@ -126,21 +164,3 @@ def _find(name: str) -> EnvFactory:
         raise WayfoldError(f"Unknown environment {name}. {error} {remedy}") from None
     # The spec travels, so that workers need not repeat whatever registered it.
     return partial(gym.make, spec, disable_env_checker=True)
-
-
-def _own_limit(env: Checked) -> int:
-    """The registered time limit, else a length at which random episodes end, else the cut."""
-    if env.spec and env.spec.max_episode_steps:
-        return min(env.spec.max_episode_steps, MAX_EPISODE_STEPS)
-    lengths = set()
-    for seed in range(2):
-        env.reset(seed=seed)
-        env.action_space.seed(seed)
-        length, terminated, truncated = 0, False, False
-        while not (terminated or truncated):
-            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
-            length += 1
-        if length == MAX_EPISODE_STEPS:
-            return ENDLESS_EPISODE_STEPS
-        lengths.add(length)
-    return max(ENDLESS_EPISODE_STEPS, *lengths) if len(lengths) == 1 else ENDLESS_EPISODE_STEPS

@@ -19,6 +19,7 @@ from ..progress import log
 from ..storage.agent_files import write_encoder
 from ..storage.machine_files import read_machines, write_machines
 from ..storage.run_folder import FinishedRun, RunFolder
+from .code_changes import record_code
 from .launch import warn_of_uploads
 from .problem import Problem
 
@@ -27,6 +28,8 @@ SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
 EXPERTS_AT_FULL_SIZE = 4
 ENCODING = "encoding"
 """The checkpoint of all that the experts are needed for, but paying."""
+ENCODER_ALONE = "encoder"
+"""An earlier checkpoint, as soon as the encoder is stored. With it, a failed job's run is kept."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def convene(
                 f"The expert {payer} judges tasks and holds no reward. Give --reward-of "
                 "one that was made with Expert.from_reward, or leave it out."
             )
+        record_code(problem, run, panel.fingerprints)
         yield panel
 
 
@@ -156,6 +160,7 @@ def assess(
     richest = max(
         (held_out[one.name] for one in tested), key=lambda one: one.group_count, default=None
     )
+    write_machines(run.path, machines)
     return Encoding(encoder, figures, richest, machines)
 
 
@@ -167,7 +172,7 @@ def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> Finis
         "faults": [{"expert": row["expert"], "event": row["event"]} for row in faults],
         "warnings": [*dict.fromkeys([*figures["warnings"], *(row["warning"] for row in faults)])],
     }
-    write_machines(run.path, encoding.machines)
+    write_machines(run.path, encoding.machines)  # Version 0.1 stored none before this point.
     curves = run.logged("encoder"), run.logged("policy")
     page = agent_page(figures, encoding.encoder, encoding.held_out, *curves, encoding.machines)
     return run.finish(figures, page)

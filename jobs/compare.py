@@ -21,6 +21,7 @@ from ..settings import Config, Settings
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
 from .agent_steps import ENCODING, convene, encode, finish
+from .code_changes import refuse_changed_code
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_figures, policy_summary
 from .launch import launched
@@ -76,9 +77,10 @@ def compare(
         notes.append('The true-task arm is skipped: the environment gives no info["task"].')
         log.info("%s", notes[-1])
     with new_run(out, "compare", problem.settings, overwrite=overwrite, resume=resume) as run:
-        if finished := run.begin(problem.data):
-            return finished
         with launched(address, problem.settings.cluster, run) as cluster:
+            refuse_changed_code(problem, run, cluster)
+            if finished := run.begin(problem.data):
+                return finished
             with convene(problem, run, cluster) as panel:
                 encoding = run.memo.once(ENCODING, lambda: encode(problem, run, panel))
             arms = _train_arms(problem, encoding.encoder, names, run, cluster)

@@ -14,7 +14,7 @@ from ..distributed.panel import Panel
 from ..progress import report_progress
 from ..storage.agent_files import write_policy
 from ..storage.run_folder import RunFolder
-from .agent_steps import ENCODING, Encoding, hold_out
+from .agent_steps import ENCODER_ALONE, ENCODING, Encoding, hold_out
 from .figures import played_figures
 from .problem import Problem
 from .survey_steps import encode_by_survey, surveying
@@ -36,7 +36,9 @@ def encode_and_learn(
     def encode_and_tour() -> tuple[Encoding, list[Route], int]:
         with surveying(problem, panel, brief=True) as survey:
             held_back = partial(hold_out, problem, panel)
-            encoding = found or encode_by_survey(problem, run, panel, survey, held_back)
+            encoding = found or run.memo.once(
+                ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, held_back)
+            )
             return encoding, tour(survey, problem.paid_part(encoding.encoder)), survey.steps
 
     encoding, routes, surveyed = run.memo.once(ENCODING, encode_and_tour)

@@ -15,13 +15,13 @@ from ..algorithms.experts.batch import UNJUDGED
 from ..algorithms.experts.desk import Desk
 from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.expert import Expert
-from ..envs.expert_source import find_expert
-from ..envs.source import EnvFactory, EnvSource
+from ..envs.expert_source import expert_fingerprint, find_expert
+from ..envs.source import EnvFactory
 from ..errors import WayfoldError
 from ..progress import log, report_progress
 from ..settings import Config
 from ..storage.agent_files import read_agent
-from ..storage.batch_files import MAX_STEPS, add_batch, read_batches
+from ..storage.batch_files import MAX_STEPS, add_batch, changed_code, read_batches
 from .experts import HELD_OUT_EVERY, check_module_name, name_of
 from .problem import WorldSettings, env_name
 
@@ -53,7 +53,7 @@ def judge(
     settings = JudgeSettings.resolve(
         config, flags | {"explore_from": explore_from and fspath(explore_from)}
     )
-    source = EnvSource.of(env or settings.env, settings.env_options, settings.max_episode_steps)
+    source = settings.source(env)
     folder, name = Path(out), name_of(expert)
     if isinstance(expert, str):
         check_module_name(expert)
@@ -75,6 +75,13 @@ def judge(
         rng = np.random.default_rng([settings.seed, len(earlier), *name.encode()])
         try:
             desk = Desk(find_expert(expert), world, rng)
+            code = {"its code": expert_fingerprint(expert)}
+            code[f"the code of {source.name}"] = source.fingerprint
+            if earlier and (changed := changed_code(folder, name, code)):
+                raise WayfoldError(
+                    f"{changed[0]} has changed since it wrote to {folder}, and old and new batches "
+                    "would be mixed. Choose another --out, or move the old batches out."
+                )
             walks = desk.follow(guide) if guide else []
             surveyed = _survey(desk, world, source.max_episode_steps, settings.steps // 2, rng)
             while (done := sum(walk.steps + 1 for walk in walks + surveyed)) < settings.steps:
@@ -86,7 +93,7 @@ def judge(
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path = add_batch(folder, batch, name, desk.layouts)
+        path = add_batch(folder, batch, name, desk.layouts, code)
     except OSError as error:
         raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change --out.") from None
     judged = int((batch.groups != UNJUDGED).sum())

@@ -1,22 +1,26 @@
 """`train --policy plan`: the encoder and a plan, both from one survey of the environment."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..algorithms.control.evaluation import evaluate
+from ..algorithms.control.evaluation import Evaluation, evaluate
 from ..algorithms.control.explorer import ENVS
 from ..algorithms.control.routes import new_seed
+from ..algorithms.control.table_policy import TablePolicy
 from ..algorithms.experts.batch import SimilarityBatch
 from ..algorithms.experts.episode import Walk
 from ..algorithms.experts.reward import Claim
 from ..distributed.panel import Panel
+from ..envs.ledger import Recorder
+from ..envs.wrapper import TaskAwareObservation
 from ..storage.agent_files import write_plan
 from ..storage.run_folder import RunFolder
 from ..storage.walk_files import write_walks
-from .agent_steps import Encoding
+from .agent_steps import ENCODER_ALONE, Encoding
 from .figures import played_figures
 from .problem import Problem
 from .survey_steps import encode_by_survey, surveying, world_name
@@ -42,26 +46,43 @@ def encode_and_plan(
 
     def hold_out() -> dict[str, SimilarityBatch]:
         walks = survey.random_walks(settings.plan.held_out_steps) if panel.seats else []
+        # A walk on a surveyed seed would repeat that walk's luck, and so mislead the plan's check.
+        surveyed = {walk.seed for walk in survey.walks}
+        others.extend(walk for walk in walks if walk.seed not in surveyed)
         return panel.judge(walks, adding=False)
 
+    def play(policy: TablePolicy) -> list[Walk]:
+        episodes = 1 if survey.always_repeats else settings.plan.test_episodes
+        rng = np.random.default_rng([settings.seed, survey.steps, len(tests)])
+        seeds = [new_seed(rng) for _ in range(episodes)]
+        walks: list[Walk] = []
+        with ExitStack() as stack:
+            envs = [stack.enter_context(problem.source.make()) for _ in seeds[:ENVS]]
+            views = [
+                TaskAwareObservation(Recorder(env, walks), encoder, binned=True) for env in envs
+            ]
+            tests.append(evaluate(views, policy.greedy, 0, seeds))
+        return walks
+
+    others: list[Walk] = []
+    tests: list[Evaluation] = []
     with surveying(problem, panel, brief=False) as survey:
-        encoding = found or encode_by_survey(problem, run, panel, survey, hold_out)
+        encoding = found or run.memo.once(
+            ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, hold_out)
+        )
         encoder = encoding.encoder
-        policy = plan(survey, encoder, problem.paying_block(encoder), pay, settings.plan.gamma)
+        block = problem.paying_block(encoder)
+        policy, earned = plan(survey, encoder, block, pay, settings.plan.gamma, play, others)
     write_plan(run.path, policy)
-    write_walks(run.path, survey.walks, problem.layouts, world_name(problem))
+    world = world_name(problem), problem.source.fingerprint
+    write_walks(run.path, survey.walks, problem.layouts, *world)
     if survey.is_cut_short:
         encoding.warn(
             "The survey ran out of steps with moves left to try, so the plan may miss a better "
             "way. Raise plan.max_steps, or use --policy dqn."
         )
 
-    episodes = 1 if survey.always_repeats else settings.plan.test_episodes
-    rng = np.random.default_rng([settings.seed, survey.steps])
-    seeds = [new_seed(rng) for _ in range(episodes)]
-    with ExitStack() as stack:
-        views = [stack.enter_context(closing(problem.view(encoder))) for _ in seeds[:ENVS]]
-        test = evaluate(views, policy.greedy, 0, seeds, problem.settling(panel.pay))
+    test = replace(tests[-1], returns=np.array([rewards.sum() for rewards in earned]))
     run.log({"stage": "plan", "steps": survey.steps, "return": test.mean})
     return encoding, played_figures(test, optimum) | {
         "policy_steps": survey.steps,

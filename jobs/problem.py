@@ -19,8 +19,9 @@ from ..algorithms.experts.reward import Claim
 from ..algorithms.layout import Layout
 from ..distributed.settings import ClusterSettings
 from ..envs import REFERENCE_GRID
+from ..envs.episode_limit import MAX_EPISODE_STEPS
 from ..envs.ledger import Ledger, settle
-from ..envs.source import MAX_EPISODE_STEPS, EnvFactory, EnvSource, factory_name
+from ..envs.source import EnvFactory, EnvSource, factory_name
 from ..envs.wrapper import TaskAwareObservation
 from ..errors import WayfoldError
 from ..settings import Config, Settings
@@ -37,9 +38,15 @@ class WorldSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """One seed gives one result."""
     max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
-    """Where episodes are cut. Unset, at the environment's own limit, else at 1,000 steps."""
+    """Where episodes are cut. Unset, at the environment's own limit, or at 1,000 if it has none."""
     env_options: dict[str, Any] = Field(default={})
     """Keyword arguments for the environment."""
+    cluster: ClusterSettings = ClusterSettings()
+
+    def source(self, env: str | EnvFactory | None) -> EnvSource:
+        """`env` is the caller's own argument, since the settings hold only a factory's name."""
+        limits = self.max_episode_steps, self.cluster.deadline
+        return EnvSource.of(env or self.env, self.env_options, *limits)
 
     @field_validator("env_options")
     @classmethod
@@ -64,7 +71,6 @@ class ProblemSettings(WorldSettings):
     """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
     learner: LearnerSettings = LearnerSettings()
     dqn: DqnSettings = DqnSettings()
-    cluster: ClusterSettings = ClusterSettings()
 
     @field_validator("expert", mode="before")
     @classmethod
@@ -150,7 +156,7 @@ def pose(
         "reward_of": None if reward_of is None else name_of(reward_of),
     }
     settings = kind.resolve(config, {**named, **flags})
-    source = EnvSource.of(env or settings.env, settings.env_options, settings.max_episode_steps)
+    source = settings.source(env)
     with source.make() as sample:
         found, inner = (sample.observation_space, sample.action_space), sample.unwrapped
         is_ours = type(inner).__module__.startswith("wayfold.envs.")

@@ -30,7 +30,8 @@ def surveying(problem: Problem[Any], panel: Panel, *, brief: bool) -> Iterator[S
         survey = Survey(env, problem.source.max_episode_steps, settings.plan, rng, brief=brief)
         # Stored walks have no `info` and no pay, so they serve only experts that hold a reward.
         if problem.reused and problem.payer and all(panel.holds_reward().values()):
-            survey.recall(read_walks(settings.encoder, world_name(problem), *problem.spaces))
+            world = world_name(problem), problem.source.fingerprint
+            survey.recall(read_walks(settings.encoder, *world, *problem.spaces))
         survey.begin()
         yield survey
 

@@ -11,6 +11,7 @@ from ..errors import WayfoldError
 from ..settings import Config
 from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
 from .agent_steps import ENCODING, Encoding, assess, convene, finish
+from .code_changes import refuse_changed_code
 from .dqn_steps import encode_and_learn, learn_policy
 from .experts import Experts, OneExpert
 from .launch import launched
@@ -49,9 +50,10 @@ def sweep(
     _check(problem)
     optimum = problem.optimum()
     with new_run(out, "sweep", problem.settings, overwrite=overwrite, resume=resume) as run:
-        if finished := run.begin(problem.data):
-            return finished
         with launched(address, problem.settings.cluster, run) as cluster:
+            refuse_changed_code(problem, run, cluster)
+            if finished := run.begin(problem.data):
+                return finished
             encoding, figures = _sweep(problem, points, run, cluster, optimum)
         chosen = {"policy": problem.settings.policy, "reward_of": problem.payer, "optimum": optimum}
         return finish(run, encoding, encoding.figures | chosen | figures)

@@ -10,6 +10,7 @@ from ..envs.source import EnvFactory
 from ..settings import Config
 from ..storage.run_folder import FinishedRun, RunFolder, config_to_resume, new_run
 from .agent_steps import ENCODING, SLOW_IMPORTS, Encoding, convene, finish
+from .code_changes import refuse_changed_code
 from .dqn_steps import encode_and_learn
 from .experts import Experts, OneExpert
 from .figures import encoder_summary, policy_summary
@@ -56,9 +57,10 @@ def train(
         problem.require_discrete_actions()
     optimum = problem.optimum()
     with new_run(out, "train", problem.settings, overwrite=overwrite, resume=resume) as run:
-        if finished := run.begin(problem.data):
-            return finished
         with launched(address, problem.settings.cluster, run, SLOW_IMPORTS) as cluster:
+            refuse_changed_code(problem, run, cluster)
+            if finished := run.begin(problem.data):
+                return finished
             encoding, played = _train(problem, run, cluster, optimum)
         chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
         return finish(run, encoding, encoding.figures | chosen | played)

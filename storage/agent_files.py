@@ -15,7 +15,8 @@ from ..algorithms.encoder.features import Features
 from ..algorithms.encoder.inputs import Channel, Inputs
 from ..algorithms.layout import Layout, Part
 from ..errors import WayfoldError
-from .run_folder import read_result
+from .run_contents import RESULT, read_result
+from .run_folder import config_to_resume
 from .tensors import reading_tensors, write_tensors
 
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
@@ -36,13 +37,23 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
     write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
 
 
+def stopped_encoder(run: str | PathLike[str]) -> Path | None:
+    """The folder with the finished encoder of a job that then was stopped, failed or still runs."""
+    if (Path(run) / RESULT).exists():
+        return None
+    # With --overwrite, the job works in a subfolder.
+    config = config_to_resume(run, None, resume=True)
+    folders = [config.parent, Path(run)] if isinstance(config, Path) else []
+    return next((folder for folder in folders if (folder / ENCODER).is_file()), None)
+
+
 def read_encoder(run: str | PathLike[str]) -> Encoder:
-    result = read_result(run)
-    if ENCODER not in result["files"]:
+    stopped = stopped_encoder(run)
+    if not stopped and ENCODER not in (result := read_result(run))["files"]:
         raise WayfoldError(
             f"{run} is a `{result['command']}` run, with no encoder. Give a `train` run."
         )
-    with reading_tensors(Path(run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
+    with reading_tensors(Path(stopped or run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
         channels = {
             name: Channel(
                 Layout(tuple(Part(**part) for part in parts)), Features(**_group(arrays, name))
@@ -71,7 +82,8 @@ def write_plan(folder: Path, policy: TablePolicy) -> None:
 
 
 def read_agent(run: str | PathLike[str]) -> Agent:
-    encoder, files = read_encoder(run), read_result(run)["files"]
+    encoder = read_encoder(run)
+    files = [] if stopped_encoder(run) else read_result(run)["files"]
     if PLAN in files:
         with reading_tensors(Path(run) / PLAN, PLAN_FORMAT) as (description, arrays):
             return Agent(encoder, TablePolicy(**arrays, first_action=description["first_action"]))

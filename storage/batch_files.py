@@ -5,7 +5,7 @@ A folder of them comes from someone else, so nothing in it is trusted.
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from gymnasium import Space, spaces
 
 from ..algorithms.experts.batch import MAX_TASKS, UNJUDGED, SimilarityBatch
 from ..algorithms.layout import Layout
-from ..envs.source import MAX_EPISODE_STEPS
+from ..envs.episode_limit import MAX_EPISODE_STEPS
 from ..errors import WayfoldError
 from .files import check_format, write_whole
 
@@ -37,9 +37,16 @@ def batch_files(folder: Path) -> list[Path]:
 
 
 def add_batch(
-    folder: Path, batch: SimilarityBatch, expert: str, layouts: tuple[Layout, Layout]
+    folder: Path,
+    batch: SimilarityBatch,
+    expert: str,
+    layouts: tuple[Layout, Layout],
+    code: Mapping[str, str] | None = None,
 ) -> Path:
-    """Names sort from the oldest, and two writers at once cannot take the same one."""
+    """Names sort from the oldest, and two writers at once cannot take the same one.
+
+    `code` has the fingerprints of the expert and the environment, by what a message calls each.
+    """
 
     def lists(rows: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> pa.Array:
         offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
@@ -54,7 +61,7 @@ def add_batch(
             "action": lists(batch.actions, layouts[1], batch.times == 0),
             "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
         },
-        metadata={_KEY: json.dumps({"format": FORMAT, "expert": expert})},
+        metadata={_KEY: json.dumps({"format": FORMAT, "expert": expert, "code": code})},
     )
     pq.write_table(table, sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
@@ -64,6 +71,17 @@ def add_batch(
     )
     write_whole(path, content)
     return path
+
+
+def changed_code(folder: Path, expert: str, code: Mapping[str, str]) -> list[str]:
+    """The keys of `code` that had another fingerprint in an earlier batch of this expert.
+
+    The batches must have passed `read_batches`.
+    """
+    headers = (_header(pq.read_schema(path)) for path in batch_files(folder))
+    earlier = [header.get("code") for header in headers if header.get("expert") == expert]
+    earlier = [one for one in earlier if isinstance(one, dict)]
+    return [key for key, now in code.items() if any(one.get(key, now) != now for one in earlier)]
 
 
 def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, SimilarityBatch]]:
@@ -88,7 +106,7 @@ def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, Simil
                         f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
                         f"{MAX_NUMBERS:,} numbers. Keep fewer batches in it."
                     )
-                header = json.loads((file.schema_arrow.metadata or {}).get(_KEY, "{}"))
+                header = _header(file.schema_arrow)
                 check_format(Path("It"), header.get("format", FORMAT), FORMAT)
                 name = header.get("expert")
                 yield (
@@ -102,6 +120,10 @@ def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, Simil
                 f"{path} is damaged, or is no batch ({error}). Write it again, "
                 "or move it out of the folder."
             ) from None
+
+
+def _header(schema: pa.Schema) -> Any:
+    return json.loads((schema.metadata or {}).get(_KEY, "{}"))
 
 
 def _table(path: Path, schema: pa.Schema) -> pa.Table:

@@ -4,12 +4,17 @@ from os import PathLike
 from typing import Any
 
 from ..errors import WayfoldError
-from .agent_files import read_agent
+from .agent_files import read_agent, stopped_encoder
 from .run_folder import read_result
 
 
 def load(run: str | PathLike[str]) -> Any:
-    """A run's model: an `Agent`, a fit's `MovementModel`, or `embed`'s `DestinationModel`."""
+    """A run's model: an `Agent`, a fit's `MovementModel`, or `embed`'s `DestinationModel`.
+
+    A run that stopped after its encoder was finished gives an `Agent` with no policy.
+    """
+    if stopped_encoder(run):
+        return read_agent(run)
     command = read_result(run).get("command")
     if command in ("train", "compare", "sweep", "export"):
         return read_agent(run)

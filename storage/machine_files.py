@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..algorithms.control.task_machine import Switch, TaskMachine
 from ..errors import WayfoldError
+from .agent_files import stopped_encoder
 from .files import check_format, write_whole
 
 JSON, DOT, FORMAT = "machine.json", "machine.dot", 1
@@ -21,7 +22,7 @@ def write_machines(folder: Path, machines: Sequence[TaskMachine]) -> None:
 
 def read_machines(run: str | PathLike[str]) -> list[TaskMachine]:
     """Empty for a run that has no such file."""
-    path = Path(run) / JSON
+    path = Path(stopped_encoder(run) or run) / JSON
     if not path.exists():
         return []
     try:

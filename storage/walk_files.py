@@ -20,9 +20,9 @@ WALKS, FORMAT = "walks.safetensors", 1
 
 
 def write_walks(
-    folder: Path, walks: Sequence[Walk], layouts: tuple[Layout, Layout], world: str
+    folder: Path, walks: Sequence[Walk], layouts: tuple[Layout, Layout], world: str, code: str
 ) -> None:
-    """`world` names the environment and its options."""
+    """`world` names the environment and its options, and `code` is its fingerprint."""
     batch = as_batch(walks, layouts)
     arrays = {
         "observations": batch.observations,
@@ -31,17 +31,21 @@ def write_walks(
         "seeds": np.array([walk.seed for walk in walks]),
         "terminated": np.array([walk.terminated for walk in walks]),
     }
-    write_tensors(folder / WALKS, FORMAT, {"world": world}, arrays)
+    write_tensors(folder / WALKS, FORMAT, {"world": world, "code": code}, arrays)
 
 
 def read_walks(
-    run: str | PathLike[str], world: str, observation_space: Space[Any], action_space: Space[Any]
+    run: str | PathLike[str],
+    world: str,
+    code: str,
+    observation_space: Space[Any],
+    action_space: Space[Any],
 ) -> list[Walk]:
-    """Empty unless the run surveyed the same `world`."""
+    """Empty unless the run surveyed the same `world`, with the same `code` if it recorded any."""
     if not (path := Path(run) / WALKS).exists():
         return []
     with reading_tensors(path, FORMAT) as (description, arrays):
-        if description["world"] != world:
+        if description["world"] != world or description.get("code", code) != code:
             return []
         ends = np.cumsum(arrays["lengths"])[:-1]
         return [

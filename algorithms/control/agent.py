@@ -29,8 +29,9 @@ class Agent:
         """The action for this step. Call it once per step, and take the action that it gives."""
         if self.policy is None:
             raise WayfoldError(
-                "This run has an encoder and no policy. Train one with "
-                "`wayfold train --encoder RUN`, or use `embed`, `tasks` and `encoder`."
+                "This run has an encoder and no policy. Train one with `wayfold train "
+                "--encoder RUN`, or with --resume if its job was stopped, or use `embed`, `tasks` "
+                "and `encoder`."
             )
         seen, self._embedding = self.encoder.read(self._embedding, observation, self._action)
         self._action = self.policy.first_action + int(self.policy(np.append(seen, self._embedding)))

@@ -1,5 +1,7 @@
 """Value iteration over tasks and places, on the dynamics that a survey has shown."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.stats import chi2
 
@@ -10,41 +12,75 @@ from .outcomes import Outcomes, kinds_of
 MAX_TRANSITIONS = 2_000_000
 _FALSE_ALARM = 1e-4
 _TOLERANCE = 1e-9
+_NEGLIGIBLE = 0.01
 
 
-def best_actions(
-    atlas: Atlas, machine: Machine, rewards: np.ndarray, action_count: int, gamma: float
-) -> np.ndarray:
-    """(states, places), counted from 0. `rewards` are those of the atlas's moves."""
-    moves = atlas.moves(machine)
-    shape = len(machine.table), len(atlas.rows), action_count
-    possible, chances = _transitions(moves, shape)
-    endings = Outcomes(moves, moves.terminated)
-    # Endings by chance or by the clock are too rare to estimate for each move.
-    going_on = chances * (1 - endings.expected(possible, finely=not endings.are_random))
-    origins = np.ravel_multi_index(possible[:3], shape)
-    pay = np.bincount(
-        origins, chances * Outcomes(moves, rewards).expected(possible), np.prod(shape)
-    )
-    pay[np.bincount(origins, minlength=len(pay)) == 0] = -np.inf
-    steps = zip(
-        *(column.tolist() for column in (possible.tasks, possible.actions, possible.arrivals)),
-        strict=True,
-    )
-    targets = (
-        np.array([atlas.follow(machine, *step) for step in steps]) * shape[1] + possible.arrivals
-    )
+class Solution(NamedTuple):
+    gamma: float
+    worth: np.ndarray
+    """(states, places, actions): the expected discounted return, or -inf for an untried move."""
+    values: np.ndarray
+    """(states, places): that of the best action."""
 
-    # A place that was never left is worth no more than the worst pay, for ever.
-    unknown = min(rewards.min(), 0) / (1 - gamma)
-    values = np.zeros(shape[0] * shape[1])
-    while True:
-        worth = (pay + gamma * np.bincount(origins, going_on * values[targets], len(pay))).reshape(
-            shape
-        )
-        before, values = values, np.maximum(worth.max(axis=2).ravel(), unknown)
-        if np.abs(values - before).max() <= _TOLERANCE * np.abs(rewards).max():
-            return worth.argmax(axis=2)
+    @property
+    def actions(self) -> np.ndarray:
+        """(states, places), counted from 0."""
+        return self.worth.argmax(axis=2)
+
+
+class Model:
+    """The chances and the pay of every move under every task."""
+
+    def __init__(
+        self, atlas: Atlas, machine: Machine, rewards: np.ndarray, action_count: int
+    ) -> None:
+        """`rewards` are those of the atlas's moves."""
+        moves = atlas.moves(machine)
+        self._shape = shape = len(machine.table), len(atlas.rows), action_count
+        possible, chances = _transitions(moves, shape)
+        endings = Outcomes(moves, moves.terminated)
+        # Endings by chance or by the clock are too rare to estimate for each move.
+        self._going_on = chances * (1 - endings.expected(possible, finely=not endings.are_random))
+        self._origins = np.ravel_multi_index(possible[:3], shape)
+        paid = chances * Outcomes(moves, rewards).expected(possible)
+        self._pay = np.bincount(self._origins, paid, np.prod(shape))
+        self._pay[np.bincount(self._origins, minlength=len(self._pay)) == 0] = -np.inf
+        steps = np.column_stack([possible.tasks, possible.actions, possible.arrivals]).tolist()
+        tasks = np.array([atlas.follow(machine, *step) for step in steps])
+        self._targets = tasks * shape[1] + possible.arrivals
+        self._worst_pay, self._largest_pay = min(rewards.min(), 0), np.abs(rewards).max()
+
+    def solve(self, gamma: float) -> Solution:
+        values = np.zeros(self._shape[:2])
+        while True:
+            worth = self._worth(values, gamma)
+            before, values = values, self._floored(worth.max(axis=2), gamma)
+            if np.abs(values - before).max() <= _TOLERANCE * self._largest_pay:
+                return Solution(gamma, worth, values)
+
+    def loss_to_time_limit(
+        self, solution: Solution, starts: tuple[np.ndarray, np.ndarray], horizon: int, gamma: float
+    ) -> float:
+        """The share of the best return that a plan forgoes because it cannot see the clock."""
+        if gamma**horizon < _NEGLIGIBLE or not len(starts[0]):
+            return 0.0
+        best = own = np.zeros(self._shape[:2])
+        actions = solution.actions[..., None]
+        for _ in range(horizon):
+            best = self._floored(self._worth(best, gamma).max(axis=2), gamma)
+            taken = np.take_along_axis(self._worth(own, gamma), actions, axis=2)
+            own = self._floored(taken[..., 0], gamma)
+        loss = (best - own)[starts].mean()
+        return float(loss and loss / max(np.abs(best[starts]).mean(), loss))
+
+    def _worth(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        onward = self._going_on * values.ravel()[self._targets]
+        worth = self._pay + gamma * np.bincount(self._origins, onward, len(self._pay))
+        return worth.reshape(self._shape)
+
+    def _floored(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """A place that was never left is worth no more than the worst pay, for ever."""
+        return np.maximum(values, self._worst_pay / (1 - gamma))
 
 
 def _transitions(moves: Moves, shape: tuple[int, int, int]) -> tuple[Moves, np.ndarray]:

@@ -22,6 +22,7 @@ BRIEF_STEPS, BRIEF_PLACES = 20_000, 1_000
 _LEAST_NEW = 0.9
 _FREE_WORK, _WORK_PER_STEP = 2_000_000, 100
 _OPENING_STEPS, _TEST_WALK_STEPS = 60, 200
+_MOST_RESETS = 100
 _ROUNDS_PER_DOUBLING = 8
 _STEPS_IN_SHORT_ROUNDS = 4_000
 """Until then, the machines are revised after nearly every walk."""
@@ -47,7 +48,7 @@ class Survey:
         """Taken in the environment, so not those that were recalled."""
         self.recalled_steps = 0
         self.is_random = False
-        self._env, self._horizon, self._settings, self._rng = env, horizon, settings, rng
+        self._env, self._horizon, self._settings, self.rng = env, horizon, settings, rng
         self.max_steps = min(settings.max_steps, BRIEF_STEPS) if brief else settings.max_steps
         self._brief = brief
         self._starts: set[int] = set()
@@ -88,12 +89,37 @@ class Survey:
         self.steps += again.steps
         if repr(again.episode.observations) != repr(stored.episode.observations):
             return
-        for walk in walks:
-            first, *later = map(self.atlas.place, walk.rows(self.layouts)[0])
-            self._keep(walk, first)
-            self.recalled_steps += walk.steps
-            for action, place in zip(walk.episode.actions, later, strict=True):
-                self.atlas.extend(action - self.first_action, place, terminated=walk.terminated)
+        self._take_in(walks)
+        self.recalled_steps += sum(walk.steps for walk in walks)
+
+    def adopt(self, walks: Sequence[Walk]) -> list[Walk]:
+        """Take in new walks, as many of them as the budget allows, and give those."""
+        totals = self.steps + np.cumsum([walk.steps for walk in walks])
+        walks = [walk for walk, total in zip(walks, totals, strict=True) if total < self.max_steps]
+        self._take_in(walks)
+        self.steps += sum(walk.steps for walk in walks)
+        self._fruitless = 0
+        return walks
+
+    def enter(self, walk: Walk, atlas: Atlas) -> None:
+        """Write a finished walk into this survey's atlas, or into a copy of it."""
+        first, *later = map(atlas.place, walk.rows(self.layouts)[0])
+        atlas.begin(first)
+        for action, place in zip(walk.episode.actions, later, strict=True):
+            atlas.extend(action - self.first_action, place, terminated=walk.terminated)
+
+    def probe(self, start: np.ndarray, actions: Sequence[int]) -> Walk:
+        """Take these actions on a fresh seed, from the observation `start` if a reset gives it.
+
+        The survey neither keeps nor counts the walk.
+        """
+        for _ in range(min(RESETS_PER_START * len(self._starts), _MOST_RESETS)):
+            walk = Walk.begin(self._env, new_seed(self.rng))
+            if np.array_equal(self.layouts[0].row(walk.episode.observations[0]), start):
+                break
+        while not walk.ended and walk.steps < len(actions):
+            walk.step(self._env, self.first_action + actions[walk.steps])
+        return walk
 
     def explore(
         self, machines: Sequence[Machine], *, thorough: bool = False, noisy: bool = False
@@ -123,13 +149,13 @@ class Survey:
         """
         walks: list[Walk] = []
         while steps > 0:
-            route = Route(new_seed(self._rng))
+            route = Route(new_seed(self.rng))
             if self.walks and len(walks) % 2:
-                earlier = self.walks[self._rng.integers(len(self.walks))]
+                earlier = self.walks[self.rng.integers(len(self.walks))]
                 route = Route(earlier.seed, earlier.episode.actions[:_OPENING_STEPS])
             walks.append(walk := Walk.begin(self._env, route.seed))
             while not walk.ended and walk.steps < min(steps, _TEST_WALK_STEPS):
-                chance = self.first_action + int(self._rng.integers(self.action_count))
+                chance = self.first_action + int(self.rng.integers(self.action_count))
                 on_route = walk.steps < len(route.actions)
                 walk.step(self._env, route.actions[walk.steps] if on_route else chance)
             steps -= walk.steps
@@ -145,7 +171,7 @@ class Survey:
             and idle <= RESETS_PER_START * len(self._starts)
             and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
         ):
-            walk = Walk.begin(self._env, new_seed(self._rng))
+            walk = Walk.begin(self._env, new_seed(self.rng))
             place = self._place(walk)
             node = frontier.start(place)
             route = {} if node in done else self._route(frontier, node, self._horizon)
@@ -157,6 +183,12 @@ class Survey:
             else:
                 done.add(node)
             idle = 0 if route else idle + 1
+
+    def _take_in(self, walks: Sequence[Walk]) -> None:
+        for walk in walks:
+            self.enter(walk, self.atlas)
+            self.walks.append(walk)
+            self._starts.add(self.atlas.trails[-1][0][1])
 
     def _keep(self, walk: Walk, start: int) -> None:
         self.walks.append(walk)
@@ -180,7 +212,7 @@ class Survey:
     def _route(self, frontier: Frontier, node: Node, steps: int) -> dict[Node, int]:
         """Where moves have dozens of outcomes, searching at every step would take hours."""
         if self.is_random and self._work > _FREE_WORK + _WORK_PER_STEP * self.steps:
-            actions = self._rng.permutation(self.action_count).tolist()
+            actions = self.rng.permutation(self.action_count).tolist()
             return {node: max(actions, key=partial(frontier.is_wanted, node))}
         before, route = frontier.work, frontier.route(node, steps)
         self._work += frontier.work - before

@@ -1,9 +1,11 @@
 """What a survey is for: the experts' machines, a plan, and a tour that starts DQN off."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from ...errors import WayfoldError
 from ...progress import report_progress
 from ..encoder.encoder import Encoder
 from ..experts.batch import UNJUDGED, SimilarityBatch
@@ -11,14 +13,19 @@ from ..experts.episode import Walk
 from ..pooling.teams import History, read_machines
 from .atlas import RESET, Machine
 from .outcomes import Outcomes
-from .planning import best_actions
+from .plan_check import Pay, PlanCheck
+from .planning import Model
 from .routes import Route
 from .survey import Survey
 from .table_policy import TablePolicy
 
 JudgeAll = Callable[[Sequence[Walk]], Mapping[str, SimilarityBatch]]
 """New walks -> each expert's batch of those and all before."""
-Pay = Callable[[Sequence[Walk]], list[np.ndarray]]
+
+MOST_CHECKS = 5
+MOST_ADOPTED_STEPS = 10_000
+"""Of the plan's own episodes, after each check that it fails."""
+MOST_LOST_TO_TIME_LIMIT = 0.1
 
 
 def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None:
@@ -54,13 +61,86 @@ def tour(survey: Survey, encoder: Encoder) -> list[Route]:
 
 
 def plan(
-    survey: Survey, encoder: Encoder, block: int | None, pay: Pay, gamma: float
-) -> TablePolicy:
-    """Survey on until the pay is known too. `block` holds the paying tasks, if that is known."""
+    survey: Survey,
+    encoder: Encoder,
+    block: int | None,
+    pay: Pay,
+    gamma: float,
+    play: Callable[[TablePolicy], list[Walk]],
+    others: Sequence[Walk] = (),
+) -> tuple[TablePolicy, list[np.ndarray]]:
+    """A plan that has passed its check, and the pay of the episodes that it last played.
+
+    `block` holds the paying tasks, if that is known. `play` gives a policy's episodes on fresh
+    seeds, and `others` are walks outside the survey, which help to check the model.
+    """
     paid: list[np.ndarray] = []
-    new = survey.walks[:]
-    while new:
-        paid += pay(new)
+    discount = gamma
+    for rounds_left in reversed(range(MOST_CHECKS)):
+        blocks, machine, embeddings = _survey_pay(survey, encoder, block, pay, paid)
+        rewards = np.concatenate(paid)
+        model = Model(survey.atlas, machine, rewards, survey.action_count)
+        solution = model.solve(discount)
+        places = encoder.inputs.observation.features(np.array(survey.atlas.rows))
+        columns = np.concatenate([np.r_[encoder.slices[at][1]] for at in blocks]) + places.shape[1]
+        actions = solution.actions[1:]
+        policy = TablePolicy(places, embeddings[1:], columns, actions, survey.first_action)
+
+        report_progress("Survey steps", survey.steps, survey.max_steps, "checking the plan")
+        played = play(policy)
+        check = PlanCheck(survey, machine, solution, rewards, pay)
+        check.run(played, earned := pay(played), others)
+        is_misled = check.is_misled()
+        if rounds_left and (is_misled or check.is_surprised()):
+            few = np.searchsorted(np.cumsum([walk.steps for walk in played]), MOST_ADOPTED_STEPS)
+            if survey.adopt([*check.probes, *played[: few + 1]]):
+                others = ()
+                continue
+        if is_misled:
+            raise _refusal(
+                "what a move pays or where it leads depends on more than the observation and the "
+                "task, such as a hidden position, a timer or a stage that no expert tells apart",
+                "Add that to the observation or to a judge's tasks",
+            )
+        if np.ptp(rewards) == 0 and not (rewards[0] and any(survey.atlas.terminated)):
+            raise _refusal(
+                f"all {len(rewards):,} surveyed steps paid the same, so no reward was found",
+                "Check the rewards and --reward-of",
+            )
+        loss = partial(
+            model.loss_to_time_limit, starts=check.starts, horizon=check.horizon, gamma=gamma
+        )
+        if loss(solution) <= MOST_LOST_TO_TIME_LIMIT:
+            break
+        # A stronger discount stands in for the time limit, if any does.
+        tried = (model.solve(max(1 - times / check.horizon, 0.1)) for times in (1, 2, 4, 8))
+        if not rounds_left or loss(solution := min(tried, key=loss)) > MOST_LOST_TO_TIME_LIMIT:
+            raise _refusal(
+                f"episodes end after {check.horizon:,} steps, and the best action depends on the "
+                "time that is left",
+                "Add the time to the observation with gymnasium.wrappers.TimeAwareObservation",
+            )
+        discount = solution.gamma
+    return policy, earned
+
+
+def _refusal(cause: str, remedy: str) -> WayfoldError:
+    return WayfoldError(
+        f"A plan cannot be trusted here: {cause}. {remedy}, or use --policy dqn. The encoder is "
+        "kept in the run's folder, for --encoder."
+    )
+
+
+def _survey_pay(
+    survey: Survey, encoder: Encoder, block: int | None, pay: Pay, paid: list[np.ndarray]
+) -> tuple[list[int], Machine, np.ndarray]:
+    """Survey on until the pay is known too, and add that of each new walk to `paid`.
+
+    Gives the blocks that account for the pay, their machine, and its states' embeddings.
+    """
+    while True:
+        if unpaid := survey.walks[len(paid) :]:
+            paid += pay(unpaid)
         rewards = np.concatenate(paid)
         for blocks in _candidates(encoder, block, rewards):
             machine, embeddings = _machine(
@@ -75,11 +155,8 @@ def plan(
         new = survey.explore([machine], thorough=not is_plain, noisy=outcomes.are_random)
         if not new and np.ptp(rewards) == 0:
             new = survey.explore([machine], thorough=True)
-
-    actions = best_actions(survey.atlas, machine, rewards, survey.action_count, gamma)
-    places = encoder.inputs.observation.features(np.array(survey.atlas.rows))
-    columns = np.concatenate([np.r_[encoder.slices[at][1]] for at in blocks]) + places.shape[1]
-    return TablePolicy(places, embeddings[1:], columns, actions[1:], survey.first_action)
+        if not new:
+            return blocks, machine, embeddings
 
 
 def _candidates(encoder: Encoder, block: int | None, rewards: np.ndarray) -> list[list[int]]:

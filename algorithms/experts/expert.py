@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...errors import WayfoldError, blaming
+from ...errors import WayfoldError, blaming_expert, public_type
 from .batch import MAX_TASKS, UNJUDGED
 from .episode import Episode, Walk
 from .probing import Prober
@@ -27,7 +27,8 @@ class Expert:
     def from_task(cls, judge: Judge, *, name: str | None = None) -> "Expert":
         """`judge(episode)` gives one hashable task per observation, or None where it cannot tell.
 
-        `name` stands for the expert in messages and reports when it is passed as an object.
+        NaN, NaT and pandas' NA count as None, also inside a tuple. `name` stands for the expert in
+        messages and reports when it is passed as an object.
         """
         if not callable(judge):
             raise WayfoldError(f"Expert.from_task takes a function of an episode, not {judge!r}.")
@@ -65,6 +66,11 @@ class Expert:
         name = name or str(getattr(reward, "__name__", "expert"))
         return cls(judge_alone, name=name, reward=checked)
 
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The user's own: the reward function, or else the judge."""
+        return self.reward.function if self.reward else self._judge
+
     def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> "Expert":
         """A copy that calls the user's judge and reward function through `wrap`."""
         other = copy(self)
@@ -73,24 +79,49 @@ class Expert:
         return other
 
     def tasks(self, episode: Episode) -> list[Hashable]:
-        """The judge's own labels, checked. They stay on the expert's side."""
+        """The judge's own labels, checked, with None for missing ones. They stay on its side."""
         expected = len(episode.observations)
         remedy = "Return one hashable task per observation, counting the one from the reset."
-        with blaming("Its judge", "Mend the judge, or return None for steps it cannot judge."):
+        with blaming_expert(
+            "Its judge", "Mend the judge, or return None for steps it cannot judge."
+        ):
             answer = self._judge(episode)
-            if not isinstance(answer, Iterable) or isinstance(answer, Mapping | set):
-                raise WayfoldError(f"Its judge returned a {type(answer).__name__}. {remedy}")
-            tasks = list(answer)
+            is_sequence = isinstance(answer, Iterable) and not isinstance(answer, Mapping | set)
+            tasks = [None if _is_missing(task) else task for task in answer] if is_sequence else []
+            unhashable = [task for task in tasks if not _is_hashable(task)]
+        if not is_sequence:
+            raise WayfoldError(f"Its judge returned a {public_type(answer)}. {remedy}")
         if len(tasks) != expected:
             raise WayfoldError(
                 f"Its judge returned the wrong length: {len(tasks)} tasks for {expected} "
                 f"observations. {remedy}"
             )
-        try:
-            hash(tuple(tasks))
-        except TypeError as error:
-            raise WayfoldError(f"Its judge returned an {error}. {remedy}") from None
+        if unhashable:
+            kind = public_type(unhashable[0])
+            raise WayfoldError(f"Its judge returned an unhashable {kind} as a task. {remedy}")
         return tasks
+
+
+def _is_missing(task: Any) -> bool:
+    """Whether a label is or holds NaN, NaT, pandas' NA or a masked value: none equals itself."""
+    if type(task) in (int, str):
+        return False
+    if isinstance(task, tuple | frozenset):
+        return any(map(_is_missing, task))
+    if is_dataclass(task):
+        return any(
+            _is_missing(getattr(task, field.name)) for field in fields(task) if field.compare
+        )
+    equal = task == task
+    return not equal if isinstance(equal, bool | np.bool_) else equal is task
+
+
+def _is_hashable(task: Any) -> bool:
+    try:
+        hash(task)
+    except TypeError:
+        return False
+    return True
 
 
 def shuffled_groups(tasks: Sequence[Hashable], rng: np.random.Generator) -> np.ndarray:
@@ -100,6 +131,6 @@ def shuffled_groups(tasks: Sequence[Hashable], rng: np.random.Generator) -> np.n
     if len(order) > MAX_TASKS:
         raise WayfoldError(
             f"Its judge named {len(order):,} tasks, and the limit is {MAX_TASKS:,}. "
-            "Return the stage of the job, without the position, the clock or NaN."
+            "Return the stage of the job, without the position or the clock."
         )
     return np.append(rng.permutation(len(order)), UNJUDGED)[indices].astype(np.int32)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import WayfoldError, blame
+from ...errors import WayfoldError, blame_expert, public_type
 
 MAX_CALLS = 100_000
 
@@ -34,16 +34,16 @@ class Reward:
         given = [list(observations), list(actions)] if self.takes_actions else [list(observations)]
         try:
             paid = self.function(*given)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             remedy = (
                 "It must accept any sequence of observations, also one that no episode could "
                 "hold. Mend it, or use Expert.from_task."
             )
-            raise blame("Its reward function", error, remedy) from error
+            raise blame_expert("Its reward function", error, remedy) from error
         paid = paid[()] if isinstance(paid, np.ndarray) else paid
         # The value is private, so the message names only its kind.
         if not isinstance(paid, Real | np.bool_) or not math.isfinite(paid):
-            kind = "NaN or infinity" if isinstance(paid, Real) else f"a {type(paid).__name__}"
+            kind = "NaN or infinity" if isinstance(paid, Real) else f"a {public_type(paid)}"
             raise WayfoldError(
                 f"Its reward function returned {kind}. Return one finite number, for the last "
                 "of the observations."

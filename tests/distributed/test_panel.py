@@ -54,15 +54,15 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
 
     secret = conversation("secret_expert:expert", lambda reward: reward * 1234.5)
     assert "secret_expert" not in sys.modules
-    host, *batches = secret
+    (host, _), *batches = secret
     assert (host, len(batches)) == (socket.gethostname(), 3)
     for batch in batches:
         assert list(vars(batch)) == ["observations", "actions", "groups", "lengths"]
         for field in fields(batch)[:3]:
             assert set(getattr(batch, field.name).ravel()) <= set(range(5))
     assert b"SECRET" not in pickle.dumps(secret)
-    # Other labels and other rewards change no byte, so no message can encode either.
-    assert pickle.dumps(conversation(numbering, lambda reward: 0)) == pickle.dumps(secret)
+    # Other labels and other rewards change no byte, so no batch can encode either.
+    assert pickle.dumps(conversation(numbering, lambda reward: 0)[1:]) == pickle.dumps(batches)
 
 
 def test_group_numbers_mean_nothing_across_batches():
@@ -110,3 +110,13 @@ def test_a_failing_expert_is_named(expert, cause):
         convened({"bob": expert}, GRID, [0]) as panel,
     ):
         panel.ask(1)
+
+
+def test_an_expert_is_not_restarted_on_changed_code(tmp_path, monkeypatch):
+    (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT)
+    monkeypatch.syspath_prepend(tmp_path)
+    with convened({"alice": "edited_expert:expert"}, GRID, [0]) as panel:
+        (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT.replace("4 -", "40 *"))
+        ray.kill(panel.actors["alice"])
+        with pytest.raises(WayfoldError, match="its code has changed"):
+            [panel.ask(1) for _ in range(20)]

@@ -82,7 +82,7 @@ def test_a_resumed_job_goes_on_where_it_stopped(on_a_full_disk, tmp_path):
     train = partial(wayfold.train, env="wayfold/Grid-v0", out=tmp_path)
     config = {"env_options": {"size": 3, "targets": [[0, 0], [2, 2]]}, "max_episode_steps": 20}
     config |= QUICK | {"dqn": QUICK["dqn"] | {"max_steps": 3 * 4_096, "counterfactuals": False}}
-    run = on_a_full_disk(partial(train, config=config), full_at=[3])
+    run = on_a_full_disk(partial(train, config=config), full_at=[4])
     rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     steps = [row["steps"] for row in rows if row["stage"] == "policy"]
     assert (len(steps), steps) == (4, sorted(set(steps)))

@@ -11,6 +11,7 @@ from wayfold.algorithms.encoder.learning import learn_exactly
 from wayfold.algorithms.encoder.settings import LearnerSettings
 from wayfold.algorithms.experts.desk import Desk
 from wayfold.envs.experts import numbering, office3
+from wayfold.envs.ledger import Recorder
 
 
 class Vault(gym.Env):
@@ -49,8 +50,17 @@ def planned(env, horizon, expert=numbering):
     history, by_action = survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)})
     settings = LearnerSettings(previous_action=by_action or None)
     encoder = learn_exactly(history, survey.layouts, settings, seed=0, record=len, kept=None)
-    policy = plan(survey, encoder, None, lambda walks: [np.array(w.rewards) for w in walks], 0.99)
-    return Agent(encoder, policy), survey
+
+    def pay(walks):
+        return [np.array(walk.rewards) for walk in walks]
+
+    def test(policy):
+        walks, episodes = [], 1 if survey.always_repeats else 40
+        for seed in range(survey.steps, survey.steps + episodes):
+            play(Agent(encoder, policy), Recorder(env, walks), seed)
+        return walks
+
+    return Agent(encoder, plan(survey, encoder, None, pay, 0.99, test)[0]), survey
 
 
 def play(agent, env, seed=0):

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import chisquare
 
@@ -41,6 +42,15 @@ def test_a_judge_may_return_any_sequence(answer):
 def test_a_faulty_judge_is_explained(judge, cause):
     with pytest.raises(WayfoldError, match=cause):
         Expert.from_task(judge).tasks(EPISODE)
+
+
+@pytest.mark.parametrize(
+    "missing",
+    [float("nan"), np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT"), np.ma.masked],
+)
+def test_a_missing_value_leaves_a_step_unjudged(missing):
+    expert = Expert.from_task(lambda episode: [missing, ("key", (missing,)), (np.True_, 0.0, None)])
+    assert expert.tasks(EPISODE) == [None, None, (True, 0.0, None)]
 
 
 def test_a_judge_that_names_a_task_per_step_is_refused():
