@@ -122,7 +122,7 @@ def _interleaved(rows: _Near, start: int, end: int) -> bool:
     step, skip = np.abs(np.diff(rows.place)), np.abs(rows.place[2:] - rows.place[:-2])
     turns = same[1:] & same[:-1] & (skip > 0) & (10 * skip < step[1:])
     zigzags = np.convolve(np.append(turns, [False, False]), np.ones(ZIGZAG))[: len(tied)] == ZIGZAG
-    return (~inside).any() and any(
+    return not inside.all() and any(
         signs[inside].sum() >= 3 and signs[inside].mean() > 10 * signs[~inside].mean()
         for signs in (tied, zigzags)
     )

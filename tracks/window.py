@@ -43,7 +43,7 @@ def data_extent(store: FixStore, crs: str | None, cell: float, *, one_site: bool
     elif error > TRUE_SCALE:
         log.info(f"The tracks span so far that lengths at the edge are {error:.0%} too long.")
     boxes = np.array([main, *(projected_box(site, crs) for site in others)])
-    west, south, east, north = *boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)
+    (west, south), (east, north) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     return float(west), float(south), float(east), float(north)
 
 

@@ -120,6 +120,7 @@ def _rectangles(path: Path) -> Iterator[Part]:
         for it in corners
     ]
     values = np.array([row[2:] for row in found], dtype=float).reshape(-1, 4) * units
+    values[np.isinf(values)] = np.nan
     one, other = values[:, :2], values[:, 2:] + values[:, :2] * (split_length(corners[0])[0] == "x")
     boxes = np.hstack([np.minimum(one, other), np.maximum(one, other)])
     totals = _totals([row[0] or "" for row in found], values, boxes)
