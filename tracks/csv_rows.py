@@ -8,10 +8,10 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple, TextIO
@@ -24,6 +24,7 @@ from ..progress import log
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows
 LONGEST_ROW = 2_000_000  # characters
+BLOCK = 100_000  # characters
 USUAL_SHARE = 0.1  # of the rows. If so many end early, the export omits empty fields at the end.
 
 
@@ -55,26 +56,32 @@ def check_rows(path: Path, header: Header) -> frozenset[int]:
 def _check_rows(path: Path, header: Header, version: tuple[int, int]) -> frozenset[int]:
     width, counts, first_lines = len(header.names), Counter[int](), dict[int, int]()
     with _opened(path) as file:
-        lines = _unpadded(file, header.separator)
-        top = csv.reader(lines, delimiter=header.separator)
+        top = csv.reader(_unpadded(file, header.separator), delimiter=header.separator)
         list(islice(filter(None, top), header.position + 1))
-        above = line = top.line_num
-        reader = csv.reader(lines, delimiter=header.separator, strict=True)
-        try:
-            for row in reader:
+        line = top.line_num
+        while block := file.readlines(BLOCK):
+            separators = set(map(str.count, block, repeat(header.separator)))
+            if separators == {width - 1} and '"' not in "".join(block):  # as most blocks are
+                line += len(block)
+                continue
+            # The block's last row may go on in the lines after it.
+            lines, above = _unpadded(chain(block, file), header.separator), line
+            reader = csv.reader(lines, delimiter=header.separator, strict=True)
+            while reader.line_num < len(block):
+                try:
+                    row = next(reader)
+                except csv.Error:
+                    raise _broken(path, line + 1, "an unmatched quote") from None
                 start, line = line + 1, above + reader.line_num
                 if line > start and _holds_rows(row, header):
                     raise _broken(path, start, f"a quote that is only closed on line {line}")
-                if len(row) == width or not "".join(row).strip():
-                    continue
-                if "".join(row[width:]).strip():
+                if len(row) > width and "".join(row[width:]).strip():
                     raise _broken(path, start, f"{len(row)} fields, and the header has {width}")
-                counts[len(row)] += 1
-                first_lines.setdefault(len(row), start)
-        except csv.Error:
-            raise _broken(path, line + 1, "an unmatched quote") from None
+                if len(row) < width and "".join(row).strip():
+                    counts[len(row)] += 1
+                    first_lines.setdefault(len(row), start)
     named = max(at for at, name in enumerate(header.names, start=1) if name)
-    usual = max(2, USUAL_SHARE * reader.line_num)
+    usual = max(2, USUAL_SHARE * (line - top.line_num))
     short = [length for length, count in counts.items() if length < named and count < usual]
     if short:
         log.info(
@@ -118,7 +125,7 @@ def _filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def _unpadded(lines: TextIO, separator: str) -> Iterator[str]:
+def _unpadded(lines: Iterable[str], separator: str) -> Iterator[str]:
     """Without the spaces that DuckDB allows around a quoted field: one before, and any after."""
     padding = re.compile(f'(?<![^{separator}]) (?=")|(?<=") +(?![^{separator}\r\n])')
     return (padding.sub("", line) if ' "' in line or '" ' in line else line for line in lines)

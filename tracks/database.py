@@ -1,6 +1,7 @@
-"""DuckDB, which reads tables, and the scratch folder that goes with it."""
+"""DuckDB, which reads tables, and the messages for what goes wrong in it."""
 
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,21 +22,24 @@ THREADS = 4  # each needs buffers of its own within that memory
 
 @contextmanager
 def scratch_database() -> Iterator[Connection]:
-    """A database in a private temporary folder, which is removed afterwards."""
-    with tempfile.TemporaryDirectory(prefix="wayfold-") as folder:
-        config: dict = {
-            "memory_limit": MEMORY,
-            "threads": THREADS,
-            "temp_directory": folder,
-            "autoinstall_known_extensions": False,
-        }
-        with duckdb.connect(config=config) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield database
+    """A database that writes no file, since one with a name could outlive a killed process."""
+    config: dict = {
+        "memory_limit": MEMORY,
+        "threads": THREADS,
+        "temp_directory": "",
+        "enable_external_file_cache": False,  # /dev/fd paths are reused for other files
+        "autoinstall_known_extensions": False,
+    }
+    with duckdb.connect(config=config) as database:
+        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield database
 
 
 def scratch_folder(database: Connection) -> Path:
-    return Path(database.sql("SELECT current_setting('temp_directory')").fetchall()[0][0])
+    """A private folder, which is removed with the connection."""
+    folder = tempfile.TemporaryDirectory(prefix="wayfold-")
+    weakref.finalize(database, folder.cleanup)
+    return Path(folder.name)
 
 
 @contextmanager
@@ -61,6 +65,8 @@ def reading(name: str | Path) -> Iterator[None]:
     """DuckDB reads lazily, so a damaged file can fail in any query."""
     try:
         yield
+    except duckdb.OutOfMemoryException:
+        raise WayfoldError(f"{name} is too large for this command. Give it in parts.") from None
     except duckdb.Error as error:
         cause = " ".join(str(error).partition("Possible")[0].split())[:300].rstrip(". ")
         raise WayfoldError(
