@@ -14,17 +14,15 @@ from ..errors import WayfoldError
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
-MEMORY = "1200MB"
 SAMPLE = 30_000  # rows
 POSITION = "row_number() OVER ()"  # SQL for a row's place in a relation, from 1
-THREADS = 4  # each needs buffers of its own within that memory
+THREADS = 4  # each needs buffers of its own
 
 
 @contextmanager
 def scratch_database() -> Iterator[Connection]:
     """A database that writes no file, since one with a name could outlive a killed process."""
     config: dict = {
-        "memory_limit": MEMORY,
         "threads": THREADS,
         "temp_directory": "",
         "enable_external_file_cache": False,  # /dev/fd paths are reused for other files
@@ -66,7 +64,9 @@ def reading(name: str | Path) -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
-        raise WayfoldError(f"{name} is too large for this command. Give it in parts.") from None
+        raise WayfoldError(
+            f"{name} is too large for this command. Give it in parts, or as Parquet."
+        ) from None
     except duckdb.Error as error:
         cause = " ".join(str(error).partition("Possible")[0].split())[:300].rstrip(". ")
         raise WayfoldError(

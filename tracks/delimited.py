@@ -12,6 +12,8 @@ from .csv_rows import LONGEST_ROW, Header, check_rows, find_header
 from .csv_text import SCALED_UNITS, UNITS, text_sql, unescaped_name
 from .database import Connection, Relation, identifier, literal
 
+MOST_HELD = 1_200_000_000  # bytes
+
 
 def check_file(path: Path) -> None:
     if not path.is_file():
@@ -38,6 +40,9 @@ def open_table(
     short = check_rows(path, header)
     has_units = _are_units(header.next_row)
     names = _column_names(header, has_units, path)
+    # DuckDB keeps what it has read of a CSV, up to its limit. It cannot let go of unpacked text.
+    if path.stat().st_size > MOST_HELD and path.suffix.lower() not in (".gz", ".zst"):
+        database.execute(f"SET memory_limit = '{MOST_HELD}B'")
     rows = database.read_csv(
         pattern,
         auto_detect=False,

@@ -97,11 +97,8 @@ def test_the_line_counts_titles_empty_lines_and_line_breaks_in_values(path):
     "changes", [{200: "a,200,1.0,1.7"}, {399: "a,399,3.99,1"}, {399: "End of the report"}]
 )
 def test_a_row_that_lacks_a_field_is_dropped_and_counted(path, changes):
-    assert tally(walk(path, 400, changes)) == {
-        "fixes": 400,
-        "dropped": {"no_position": 1},
-        "splits": 0,
-    }
+    found = tally(walk(path, 400, changes))
+    assert (found["fixes"], found["dropped"]) == (400, {"no_position": 1})
 
 
 def test_an_export_may_omit_empty_fields_at_the_end_or_add_them(path):

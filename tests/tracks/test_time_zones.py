@@ -109,6 +109,17 @@ def test_a_repeated_hour_of_identical_rows_in_a_file(tmp_path, spelling):
     assert visits(path, time_zone="America/New_York").equals(visits(rows.assign(time=rows["true"])))
 
 
+@pytest.mark.parametrize("change", [AUTUMN, SPRING])
+def test_stays_over_a_change_of_the_clocks(change):
+    edges = pd.date_range(change - timedelta(hours=3), periods=29, freq="13min")
+    local = edges.tz_convert("Europe/London").tz_localize(None)
+    rows = pd.DataFrame({"id": 1, "start": local[:-1], "end": local[1:], "zone": list("ab" * 14)})
+    found = wayfold.summarise(rows, features="paper", **LONDON)
+    assert np.exp(found["log_dwell"]).tolist() == pytest.approx([780] * 28, rel=1e-3)
+    with pytest.raises(WayfoldError, match="--time-zone"):
+        wayfold.summarise(rows)
+
+
 def test_rows_whose_pass_cannot_be_told_are_dropped_and_counted():
     rows = night(AUTUMN, spans=[(-150, 150)]).assign(zone=lambda it: it.x // 50)
     rows = rows.sort_values("time")[["id", "time", "zone"]]
