@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ..progress import report_progress
+from .gate import Gate
 from .phmm.sequences import Sequences
 
 REACH, DWELL, FLOW = range(3)
@@ -45,6 +46,8 @@ class Changes(NamedTuple):
     before: NDArray[np.float64]
     after: NDArray[np.float64]
     margin: NDArray[np.float64]  # half the width of the interval for after - before
+    counts: NDArray[np.int64]  # (entries, 2) those tracks in each period
+    bases: NDArray[np.float64]  # (entries, 2) the ratio's denominator in each period
 
     @property
     def changed(self) -> NDArray[np.bool_]:
@@ -102,9 +105,43 @@ def find_changes(
     (before, early), (after, late) = (_estimate(measures, it) for it in (~is_after, is_after))
     # The pooled error makes the test exact. Each period's own keeps the interval true of a change.
     margin = bound * np.maximum(pooled, np.sqrt(early + late))
-    tracks = np.diff(measures.values.indptr)
-    whole = measures.kind, measures.cell, measures.outcome, tracks, before, after, margin
+    periods, present = 1.0 * np.column_stack([~is_after, is_after]), measures.values.copy()
+    present.data[:] = 1
+    counts, bases = (present @ periods).astype(np.int64), (measures.bases @ periods)[measures.base]
+    keys = measures.kind, measures.cell, measures.outcome
+    whole = *keys, counts.sum(axis=1), before, after, margin, counts, bases
     return Changes._make(column[np.isfinite(margin)] for column in whole)
+
+
+def shared_changes(found: Changes, visits: Sequences, is_after: NDArray, gate: Gate) -> Changes:
+    """Only the levels that enough people support in their own period.
+
+    A display that is moved takes a reach from many people to few, and that must be reported. So
+    such a level is given as 0, and the interval grows to hold any level that few people could give.
+    """
+    if not gate.hides:
+        return found
+    width, is_flow = visits.n_cells + 1, found.kind == FLOW
+    moves, move_of = np.unique(
+        visits.cells * np.int64(width) + visits.outcomes, return_inverse=True
+    )
+    move = np.searchsorted(moves, found.cell * width + found.outcome) * is_flow
+    has_cell, has_move = np.zeros((2, len(move), 2), bool)
+    for period, own in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
+        has_cell[:, period] = gate.select(own).allowed(visits.cells[own], width)[found.cell]
+        has_move[:, period] = gate.select(own).allowed(move_of[own], len(moves))[move]
+    is_shown = has_cell & (has_move | ~is_flow[:, None])
+    levels, slack = np.column_stack([found.before, found.after]), (gate.fewest - 1) / found.bases
+    may_be_zero = (levels <= slack) & ((found.kind == REACH)[:, None] | is_flow[:, None] & has_cell)
+    kept = is_shown.any(axis=1) & (is_shown | may_be_zero).all(axis=1)
+    before, after = (levels * is_shown).T
+    shared = found._replace(
+        tracks=(found.counts * is_shown).sum(axis=1),
+        before=before,
+        after=after,
+        margin=found.margin + (slack * ~is_shown).sum(axis=1),
+    )
+    return Changes._make(column[kept] for column in shared)
 
 
 class _Spread:

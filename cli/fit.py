@@ -18,7 +18,7 @@ def fit(
     chains: Annotated[int | None, Option(help="Independent chains. Default: 4.")] = None,
     sweeps: Annotated[int | None, Option(help="Of each chain. Default: 500.")] = None,
     examples: Annotated[
-        bool | None, Option("--examples", help="Draw pieces of real paths in the report.")
+        bool | None, Option("--examples", help="Draw real paths. The run is then personal.")
     ] = None,
     min_tracks: MinTracks = None,
     seed: Seed = None,

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .track_options import TableOverwrite
+from .track_options import MinTracks, TableOverwrite
 
 
 def flows(
@@ -20,6 +20,7 @@ def flows(
     min_next_stay: Annotated[
         float | None, Option(metavar="SECONDS", help="Another limit for the stays after it.")
     ] = None,
+    min_tracks: MinTracks = None,
     overwrite: TableOverwrite = False,
 ) -> None:
     """Count where people go after a place."""
@@ -30,6 +31,7 @@ def flows(
         after=after,
         min_stay=min_stay,
         min_next_stay=min_next_stay,
+        min_tracks=min_tracks,
         out=out,
         overwrite=overwrite,
     )

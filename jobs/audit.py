@@ -6,10 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
+from ..algorithms.gate import Gate
 from ..algorithms.privacy.advice import LEAST_LEAD, Option, recommend
 from ..errors import WayfoldError
 from ..progress import log
@@ -21,13 +21,13 @@ from ..tracks.database import scratch_database
 from ..tracks.exposure import Exposure, measure_exposure
 from ..tracks.fixes import FixStore, check_times_advance, gather
 from ..tracks.grid import Grid
-from ..tracks.labels import people_of
 from ..tracks.personal_data import personal_data
 from ..tracks.preparation import extent_of
 from ..tracks.projection import choose_crs
 from ..tracks.recipe import SAMPLE, Recipe, in_metres, new_recipe, with_trip_rule
 from ..tracks.settings import MIN_TRACKS, SummarySettings
 from ..tracks.sources import Source
+from .sharing import apply_gate
 from .track_input import SummaryOptions, as_arguments, flatten, recorded, saved_recipe, tell_end
 
 OTHER_SIZES = (0.5, 2)  # times the cell's side
@@ -69,18 +69,17 @@ def audit(
     ):
         store = gather(database, sources, settings)
         check_times_advance(store)
-        column = settings.person_column
-        people = people_of(store, column) if column else np.arange(len(store.tracks))
         recipe, exposures = _asked_recipe(store, settings), []
-        is_reused = recipe.trips and not column  # a cart is no person
         with threadpool_limits(1):  # sums then have one order
-            for exposure in _exposures(store, recipe, None if is_reused else people, settings):
+            for exposure in _exposures(store, recipe, settings):
                 exposures.append(exposure)
                 for option in exposure.options:
                     run.log(_spelt(option))
-        figures = _figures(exposures, recipe, settings)
-        figures["tracks"] = exposures[0].trips if is_reused else len(people)
-        figures["people"] = int(people.max()) + 1 if column else None
+        people, counts_people = exposures[0].people, store.people is not None
+        figures = apply_gate(run, Gate.of(people, settings.min_tracks), settings.min_tracks)
+        figures |= _figures(exposures, recipe, settings, "people" if counts_people else "tracks")
+        figures["tracks"] = len(people) if recipe.trips else len(store.tracks)
+        figures["people"] = figures["people"] if counts_people else None
         finished = run.finish(figures, audit_report(figures))
     advice = finished["recommended"]
     log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
@@ -97,23 +96,23 @@ def _asked_recipe(store: FixStore, settings: AuditSettings) -> Recipe:
     return new_recipe(store, settings)
 
 
-def _exposures(
-    store: FixStore, recipe: Recipe, people: np.ndarray | None, settings: AuditSettings
-) -> Iterator[Exposure]:
+def _exposures(store: FixStore, recipe: Recipe, settings: AuditSettings) -> Iterator[Exposure]:
     """Those of the cells that were asked for come first."""
-    yield measure_exposure(store, recipe, people, settings.min_tracks, settings.seed)
+    yield measure_exposure(store, recipe, settings.min_tracks, settings.seed)
     for factor in OTHER_SIZES if isinstance(recipe.places, Grid) else ():
         side = factor * recipe.places.scale
         try:
             # A cell's name means another place at another size.
             other = new_recipe(store, settings.model_copy(update={"cell": side, "end_zone": ()}))
-            yield measure_exposure(store, other, people, settings.min_tracks, settings.seed)
+            yield measure_exposure(store, other, settings.min_tracks, settings.seed)
         except WayfoldError as error:
             log.info(f"Cells of {side:g} m are left out. {error}")
 
 
-def _figures(exposures: list[Exposure], recipe: Recipe, settings: AuditSettings) -> dict[str, Any]:
-    first, counted = exposures[0], "people" if settings.person_column else "tracks"
+def _figures(
+    exposures: list[Exposure], recipe: Recipe, settings: AuditSettings, counted: str
+) -> dict[str, Any]:
+    first = exposures[0]
     exposures = sorted(exposures, key=lambda it: it.cell or 0)
     options = [option for exposure in exposures for option in exposure.options]
     asked = next(it for it in first.options if it.features == recipe.features)
@@ -137,12 +136,11 @@ def _figures(exposures: list[Exposure], recipe: Recipe, settings: AuditSettings)
         "recommended": _spelt(advised) | _advice(advised),
         "options": [_spelt(it) | {"recommended": it is advised} for it in options],
         "counted": counted,
-        "min_tracks": settings.min_tracks,
         "cell_sizes": [
             {"cell": it.cell, "cells": it.cells, "visits": it.visits, **it.uniqueness._asdict()}
             for it in exposures
         ],
-        "personal_data": personal_data(recipe.features, keep_ids=settings.keep_ids),
+        "personal_data": personal_data(recipe.features, settings),
         "fixes": first.tally.model_dump(),
         "warnings": warnings,
     }

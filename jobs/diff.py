@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from ..algorithms.changes import DWELL, FEWEST_IN_A_PERIOD, Changes, find_changes, measures_of
+from ..algorithms.changes import (
+    DWELL,
+    FEWEST_IN_A_PERIOD,
+    Changes,
+    find_changes,
+    measures_of,
+    shared_changes,
+)
 from ..algorithms.phmm import dwell
 from ..algorithms.phmm.sequences import Sequences
 from ..errors import WayfoldError
@@ -21,6 +28,7 @@ from ..storage.visit_files import read_each_visits
 from ..tracks.settings import MIN_TRACKS, DrawingSettings
 from ..tracks.sources import Source, describe
 from ..tracks.visits import Visits
+from .sharing import apply_gate, nothing_to_share
 from .track_input import DrawingOptions, as_arguments, recorded, tell_end
 
 CHANGES = "changes.parquet"
@@ -34,7 +42,7 @@ class DiffSettings(DrawingSettings):
     confidence: float = Field(0.99, ge=0.5, le=0.999)
     """That all the intervals hold at once."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """Cells and flows that fewer tracks use are not compared."""
+    """The run holds no figure that fewer people support. 1 hides nothing."""
     seed: int = Field(0, ge=0, lt=2**63)
 
 
@@ -75,16 +83,16 @@ def diff(
         backdrop = read_backdrop(settings, whole.recipe, names.to_pylist())
         log_dwell, warnings = _comparable_dwell(periods, whole)
         sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), whole.lengths, len(names))
-        measures = measures_of(sequences, log_dwell, settings.min_tracks)
+        gate = whole.gate(settings.min_tracks)
+        sharing = apply_gate(run, gate, settings.min_tracks)
+        measures = measures_of(sequences, log_dwell, gate.fewest)
         is_after, rng = np.arange(sum(sizes)) >= sizes[0], np.random.default_rng(settings.seed)
-        table = _tabulate(find_changes(measures, is_after, settings.confidence, rng), names)
+        found = find_changes(measures, is_after, settings.confidence, rng)
+        table = _tabulate(shared_changes(found, sequences, is_after, gate), names)
         if not len(table):
-            raise WayfoldError(
-                f"No cell is used by {settings.min_tracks} tracks, so nothing can be compared. "
-                "Use larger cells, or longer periods."
-            )
+            raise nothing_to_share("cell", gate)
         write_table(run.path / CHANGES, table)
-        figures = _figures(table, sizes, settings) | {"warnings": warnings}
+        figures = _figures(table, sizes, settings) | sharing | {"warnings": warnings}
         run.log({name: figures[name] for name in ("compared", "changed")})
         finished = run.finish(figures, changes_report(figures, table, whole.recipe, backdrop))
     _tell(finished)
@@ -137,7 +145,6 @@ def _figures(table: pa.Table, sizes: list[int], settings: DiffSettings) -> dict[
         "compared": len(table),
         "confidence": settings.confidence,
         "tracks": dict(zip(("before", "after"), sizes, strict=True)),
-        "min_tracks": settings.min_tracks,
         "changes": changes,
     }
 

@@ -10,9 +10,11 @@ from ..algorithms.destinations.atlas import new_atlas
 from ..algorithms.destinations.desk import BatchRules, draw_approaches
 from ..algorithms.destinations.ensemble import Ensemble
 from ..algorithms.destinations.evaluation import Findings, group_trips, held_out_errors
-from ..algorithms.destinations.folds import HELD_OUT, deal_folds
+from ..algorithms.destinations.folds import HELD_OUT, WITHHELD, deal_folds
 from ..algorithms.destinations.learning import learn_destinations, new_blocks, take_in
 from ..algorithms.destinations.steps import Trips
+from ..algorithms.destinations.withholding import Supported
+from ..algorithms.gate import Gate
 from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import sample_tracks
 from ..algorithms.seeding import on_any_gpu, repeatable_torch
@@ -22,6 +24,7 @@ from ..progress import log
 from ..storage.run_folder import RunFolder
 from .embed_settings import EmbedSettings
 from .launch import launched
+from .sharing import nothing_to_share
 
 AFTERWARDS = 0.4  # of the updates so far, with every track
 FEW_UPDATES = 32  # if so few were best, the blocks start afresh with every track
@@ -32,6 +35,8 @@ TRACKS_AN_EXPERT = 10  # at least, or its batches would hold few stops
 def learn(
     trips: Trips,
     sources: NDArray,
+    supported: Supported,
+    gate: Gate,
     extent: float,
     cells: bool,
     settings: EmbedSettings,
@@ -44,6 +49,7 @@ def learn(
         log.info(f"Learning from {settings.max_steps:,} of {len(sources):,} steps (max_steps).")
         kept = sample_tracks(trips.steps.tracks, settings.max_steps, rng)
         trips, sources = trips.select(kept), sources[kept]
+        supported, gate = supported.select(kept), gate.select(kept)
     separation = learner.separation / extent if learner.separation else 0.1
     vicinity = learner.vicinity / extent if learner.vicinity else separation / 5
     if vicinity >= separation:
@@ -51,16 +57,20 @@ def learn(
     rules = BatchRules(learner.stops_per_batch, learner.approaches_per_stop, separation, vicinity)
     _check_enough(trips, extent, cells, rules, settings.stay)
     folds = deal_folds(trips, settings.held_out, learner.blocks, rng)
-    owners = _deal_tracks(trips, sources, settings.experts)
-    shares = [(trips.select(owners == one), folds[owners == one]) for one in np.unique(owners)]
+    held, folds = folds == HELD_OUT, np.where(supported.teaches, folds, WITHHELD)
+    if gate.hides and len(np.unique(folds[supported.teaches & ~held])) < 2:
+        raise nothing_to_share("destination", gate)
+    owners, taught = _deal_tracks(trips, sources, settings.experts), supported.to_learn_from(trips)
+    shares = [(taught.select(owners == one), folds[owners == one]) for one in np.unique(owners)]
 
-    def blank_for(known: Trips) -> Ensemble:
+    def blank_for(steps: NDArray[np.bool_]) -> Ensemble:
+        known = supported.to_show(trips, steps)
         atlas = new_atlas(known, extent, cells, rng)
         return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
 
     with repeatable_torch(settings.seed), on_any_gpu(), ExitStack() as stack:
         stack.enter_context(launched(address, settings.cluster, run))
-        blank = blank_for(trips.select(folds != HELD_OUT))
+        blank = blank_for(~held)
         experts = stack.enter_context(track_experts(shares, blank, rules, rng))
         blocks = learn_destinations(
             experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row}), run.memo
@@ -69,14 +79,16 @@ def learn(
         updates = math.ceil(AFTERWARDS * blocks[0].updates)
         if blocks[0].updates <= FEW_UPDATES:
             # The forecast is then mostly the places' own odds, so let every track add to them.
-            blank, updates = blank_for(trips), blocks[0].updates
+            blank, updates = blank_for(supported.teaches), blocks[0].updates
             experts = stack.enter_context(track_experts(shares, blank, rules, rng))
             blocks = new_blocks(blank, learner, rng)
         model = blank.with_members(take_in(experts, blocks, updates, rng, run.memo))
-        batch = next(experts.batches([], 1))
-        errors = held_out_errors(unseen, trips, folds == HELD_OUT)
+        batch = next(experts.batches([WITHHELD], 1))
+        errors = held_out_errors(unseen, trips, held)
         halfway, groups = group_trips(model, trips, settings.seed)
-    return Findings(model, trips, rules, len(shares), batch, errors, halfway, groups)
+    return Findings(
+        model, trips, supported, gate, rules, len(shares), batch, errors, halfway, groups
+    )
 
 
 def _check_enough(trips: Trips, extent: float, cells: bool, rules: BatchRules, stay: float) -> None:

@@ -18,6 +18,6 @@ class EmbedSettings(TripSettings):
     max_steps: int = Field(200_000, ge=100)
     """Past this many of the encoder's steps, it learns from a random sample of the tracks."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """A report on visits hides cells that fewer tracks use."""
+    """The run holds no cell or destination that fewer people support. 1 hides nothing."""
     learner: DestinationSettings = DestinationSettings()
     cluster: ClusterSettings = ClusterSettings()

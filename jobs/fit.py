@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..algorithms.phmm.diagnostics import disagreeing
+from ..algorithms.phmm.dwell import DWELL
 from ..algorithms.phmm.emissions import n_statistics
 from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.habits import habits_of
 from ..algorithms.phmm.model import MovementModel
 from ..algorithms.phmm.sequences import Sequences
+from ..algorithms.phmm.withholding import ModelCells, without_rare_stays
 from ..errors import WayfoldError
 from ..progress import log
 from ..reports.movement import movement_report
@@ -22,12 +24,12 @@ from ..storage.plan_images import read_backdrop
 from ..storage.run_folder import FinishedRun, config_to_resume, new_run
 from ..storage.tables import write_table
 from ..storage.visit_files import read_all_visits
-from ..tracks.grid import addresses
 from ..tracks.settings import SummarySettings
 from ..tracks.sources import Source
 from ..tracks.visits import Visits
-from .fit_sampling import MAX_STATISTICS, sample_posterior
+from .fit_sampling import MAX_STATISTICS, check_size, sample_posterior
 from .fit_settings import FitSettings
+from .sharing import apply_gate, nothing_to_share, shared_recipe
 from .track_input import FitOptions, as_arguments, flatten, recorded, tell_end, visits_of_tracks
 
 PATTERNS = "patterns.parquet"
@@ -68,19 +70,30 @@ def fit(
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
         cells = tuple(names.to_pylist())
         backdrop = read_backdrop(settings, visits.recipe, cells)
+        check_size(sequences)
+        gate = visits.gate(settings.min_tracks)
+        shown = ModelCells.of(cells, numbers, gate)
+        if not shown.named:
+            raise nothing_to_share("cell", gate)
+        sharing = apply_gate(run, gate, settings.min_tracks, shows_paths=settings.examples)
         if finished := run.begin([sequences, [*map(str, cells)], visits.features]):
             return finished
+        if gate.hides and DWELL in visits.features:
+            sequences = without_rare_stays(sequences, visits.table[DWELL].to_numpy(), gate)
         posterior, scaling, findings = sample_posterior(
-            sequences, addresses(cells), settings, address, run
+            sequences, cells, gate, shown, settings, address, run
         )
-        habits = habits_of(sequences, visits.features, np.random.default_rng(settings.seed))
-        model = MovementModel(cells, tuple(visits.features), scaling, posterior, habits)
-        write_fit(run.path, SavedFit(model, names.type, visits.recipe))
+        rng = np.random.default_rng(settings.seed)
+        habits = habits_of(sequences, visits.features, gate, shown, rng)
+        model = MovementModel(
+            shown.named, tuple(visits.features), scaling, posterior, habits, shown.border
+        )
+        recipe = shared_recipe(visits.recipe, hides_cells=len(shown.named) < len(cells))
+        write_fit(run.path, SavedFit(model, names.type, recipe))
         write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
-        figures = _figures(visits, sequences, findings, settings)
-        page = movement_report(
-            figures, findings, visits, sequences, cells, settings.min_tracks, backdrop
-        )
+        figures = _figures(visits, sequences, findings, settings) | sharing
+        figures["hidden_cells"] = len(cells) - len(shown.named)
+        page = movement_report(figures, findings, visits, sequences, cells, gate, backdrop)
         finished = run.finish(figures, page)
     _tell(finished)
     return finished
@@ -91,7 +104,7 @@ def _read(sources: list[Source], settings: FitSettings) -> Visits:
         raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and --cell.")
     if settings.cell or settings.zones or settings.grid or settings.zone_column:
         # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
-        anonymous = settings.model_copy(update={"keep_ids": False})
+        anonymous = settings.model_copy(update={"keep_ids": False, "keep_people": True})
         return visits_of_tracks(sources, anonymous, with_paths=settings.examples)
     for name in (*SummarySettings.model_fields, "examples"):
         if getattr(settings, name):
@@ -153,6 +166,8 @@ def _figures(
 
 def _tell(run: FinishedRun) -> None:
     log.info(f"Patterns in use: {run['states']}. Features: {', '.join(run['features']) or 'none'}.")
+    if hidden := run.figures.get("hidden_cells"):
+        log.info(f"Hidden: {hidden:,} cells that fewer than {run['min_tracks']} people use.")
     if run["scores"]:
         right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())
         log.info(f"Next cell right on {run['scored_visits']:,} held-out visits: {right}.")

@@ -5,20 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..algorithms.cells import Cell
+from ..algorithms.gate import Gate
 from ..algorithms.phmm.diagnostics import diagnose
 from ..algorithms.phmm.emissions import n_statistics
 from ..algorithms.phmm.evaluation import MARKOV_ORDERS, Exam
 from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.forecasts import Scores
-from ..algorithms.phmm.histories import Corpus, index_corpus
+from ..algorithms.phmm.histories import index_corpus
 from ..algorithms.phmm.patterns import find_patterns
-from ..algorithms.phmm.posterior import Posterior, summarise_draws
-from ..algorithms.phmm.sampler import TRACED, Chain, Hyperparameters, Stretch
+from ..algorithms.phmm.posterior import Posterior
+from ..algorithms.phmm.sampler import TRACED, Chain, Draw, Hyperparameters, Stretch
 from ..algorithms.phmm.scaling import Scaling
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.phmm.start import widen_chain
+from ..algorithms.phmm.withholding import ModelCells, shared_posterior
 from ..distributed.chains import ChainRun, Chains
 from ..distributed.errands import Done
 from ..errors import WayfoldError
@@ -37,12 +39,14 @@ MAX_HISTORIES = 10**6
 
 def sample_posterior(
     raw: Sequences,
-    addresses: NDArray | None,
+    names: Sequence[Cell],
+    gate: Gate,
+    cells: ModelCells,
     settings: FitSettings,
     address: str | None,
     run: RunFolder,
 ) -> tuple[Posterior, Scaling, Findings]:
-    _check_size(raw)
+    addresses = cells.data_addresses
     own_seed, *seeds = np.random.SeedSequence(settings.seed).spawn(1 + settings.chains)
     rng = np.random.default_rng(own_seed)
     held = raw.held_out(settings.held_out, rng)
@@ -69,7 +73,10 @@ def sample_posterior(
 
     # The baselines share the chains' kernels, which are so compiled once and not in every worker.
     log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
-    if exam := Exam(part, sequences, held, rng) if early else None:
+    exam, of_part = None, gate.select(~held)
+    if early:
+        part_cells = ModelCells.of(names, part.sequences.cells, of_part)
+        exam = Exam(part, sequences, held, of_part, part_cells, rng)
         for order in MARKOV_ORDERS:
             scores |= scored(f"MM-{order}", partial(exam.score_markov, order))
 
@@ -81,7 +88,7 @@ def sample_posterior(
             runs = _run(runner, chains, range(early), early // 2, settings, run)
             traces.append([np.concatenate(done.traces) for done in runs])
             report_progress("Scoring", 0, 1, "on held-out visits")
-            own = scored(f"PHMM-{settings.order}", lambda: exam.score(_pool(part, runs, hyper)))
+            own = scored(f"PHMM-{settings.order}", lambda: exam.score(_draws(runs), hyper))
             scores = own | scores
             chains = [widen_chain(done.chain, part, whole, held, hyper) for done in runs]
             runner = Chains(whole, hyper, settings.at_once, cluster, run.memo, "late")
@@ -90,9 +97,11 @@ def sample_posterior(
     trace = np.concatenate([*traces, [np.concatenate(done.traces) for done in runs]], axis=1)
     paths = np.array([draw.seating.states for done in runs for draw in done.kept])
     patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
+    is_shown = gate.allowed(patterns.typical + 1, len(patterns.shares) + 1)[1:]
+    patterns = patterns.select(cells.is_named, is_shown)
     diagnostics = diagnose(trace[:, warm_up:])
     findings = Findings(patterns, scores, len(exam) if exam else 0, trace, warm_up, diagnostics)
-    return _pool(whole, runs, hyper), scaling, findings
+    return shared_posterior(whole, _draws(runs), hyper, gate, cells), scaling, findings
 
 
 def _run(
@@ -119,11 +128,11 @@ def _run(
     return runner.run(chains, len(sweeps), tuple(keep.round().astype(int).tolist()), record)
 
 
-def _pool(corpus: Corpus, runs: Sequence[ChainRun], hyper: Hyperparameters) -> Posterior:
-    return summarise_draws(corpus, [draw for done in runs for draw in done.kept], hyper)
+def _draws(runs: Sequence[ChainRun]) -> list[Draw]:
+    return [draw for done in runs for draw in done.kept]
 
 
-def _check_size(sequences: Sequences) -> None:
+def check_size(sequences: Sequences) -> None:
     n_visits, n_features = sequences.features.shape
     if n_visits < FEWEST_VISITS:
         raise WayfoldError(

@@ -23,7 +23,7 @@ class FitSettings(SummarySettings, DrawingSettings):
     at_once: int | None = Field(None, ge=1)
     """How many chains may run at a time. Default: one per free processor."""
     examples: bool = False
-    """Draw pieces of real paths in the report."""
+    """Draw pieces of real paths in the report, which makes the run personal."""
     min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """The report hides cells and flows that fewer tracks use."""
+    """The run holds no cell, route or pattern that fewer people support. 1 hides nothing."""
     cluster: ClusterSettings = ClusterSettings()

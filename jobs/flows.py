@@ -4,7 +4,7 @@ from os import PathLike
 
 import numpy as np
 import pyarrow as pa
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
 from ..algorithms.cells import Place, find_place
 from ..algorithms.flows import count_flows
@@ -15,8 +15,10 @@ from ..settings import Settings
 from ..storage.tables import claim_table, write_table
 from ..storage.visit_files import read_all_visits
 from ..tracks.features import DWELL_STEPS
+from ..tracks.settings import MIN_TRACKS
 from ..tracks.sources import Source
 from ..tracks.visits import Visits
+from .sharing import tell_if_personal
 from .track_input import flatten
 
 COLUMNS = ("next_cell", "count", "share", "tracks")
@@ -26,6 +28,7 @@ MOST_TOLD = 5
 class FlowSettings(Settings):
     min_stay: NonNegativeFloat = 0
     min_next_stay: NonNegativeFloat | None = None
+    min_tracks: int = Field(MIN_TRACKS, ge=1)
 
 
 def flows(
@@ -33,15 +36,18 @@ def flows(
     after: Place,
     min_stay: float | None = None,
     min_next_stay: float | None = None,
+    min_tracks: int | None = None,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
     """One row for each cell that follows the place `after`, the commonest first. Null: has left.
 
     Only stays of over `min_stay` seconds count, at that place and after it: shorter visits are
-    passed over. `min_next_stay` sets another limit for those after it.
+    passed over. `min_next_stay` sets another limit for those after it. A row that fewer than
+    `min_tracks` people support is left out.
     """
-    settings = FlowSettings.resolve(None, {"min_stay": min_stay, "min_next_stay": min_next_stay})
+    given = {"min_stay": min_stay, "min_next_stay": min_next_stay, "min_tracks": min_tracks}
+    settings = FlowSettings.resolve(None, given)
     if not (sources := flatten(visits)):
         raise WayfoldError("There are no visits to count. Name at least one file.")
     path = None if out is None else claim_table(out, COLUMNS, sources, overwrite=overwrite)
@@ -51,13 +57,16 @@ def flows(
     whole = read_all_visits(sources)
     names, cells = whole.numbered_cells()
     place = find_place(names.to_pylist(), after, "--after")
-    found = count_flows(cells, whole.tracks, place, _seconds(whole, least), least)
+    gate = whole.gate(settings.min_tracks)
+    found = count_flows(cells, whole.tracks, place, _seconds(whole, least), least, gate)
     next_cells = names.take(pa.array(found.outcomes, mask=found.outcomes == len(names)))
     shares = found.counts / found.counts.sum()
     table = pa.table([next_cells, found.counts, shares, found.tracks], names=COLUMNS)
-    _tell(table)
+    table = table.filter(found.allowed)
+    _tell(table, len(found.outcomes) - len(table), settings.min_tracks)
     if path:
-        write_table(path, table)
+        write_table(path, table, personal=gate.is_personal)
+        tell_if_personal(gate, settings.min_tracks, "table")
         log.info("Wrote %s.", path)
     return table
 
@@ -78,9 +87,11 @@ def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
     return np.exp(visits.table[DWELL].to_numpy().clip(-50, 50))
 
 
-def _tell(table: pa.Table) -> None:
-    if not len(table):
+def _tell(table: pa.Table, hidden: int, min_tracks: int) -> None:
+    if not len(table) + hidden:
         log.warning("No stay at that place is long enough. Lower --min-stay.")
     for row in table[:MOST_TOLD].to_pylist():
         name = "(has left)" if row["next_cell"] is None else row["next_cell"]
         log.info(f"{row['share']:6.1%} {row['count']:>9,}  {name}")
+    if hidden:
+        log.info(f"Rows left out, since fewer than {min_tracks} people support them: {hidden:,}.")

@@ -75,7 +75,7 @@ def predict(
         summarised = visits_like(visits, fit.recipe, fit.model.features, reading)
         table = _next_cells(fit, summarised, horizon)
     if path:
-        write_table(path, table)
+        write_table(path, table, personal=True)
         log.info("Wrote %s forecasts to %s.", f"{len(table):,}", path)
     return table
 
@@ -83,10 +83,11 @@ def predict(
 def _sequences(model: MovementModel, visits: Visits) -> Sequences:
     names, numbers = visits.numbered_cells()
     cells = model._numbers(names.to_pylist())[numbers]
-    if unknown := np.count_nonzero(cells == UNKNOWN):
-        log.warning(f"{unknown:,} of {len(cells):,} visits are to cells that the run never saw.")
+    if unknown := np.count_nonzero((cells == UNKNOWN) | (cells >= len(model.cells))):
+        say = log.warning if 2 * unknown > len(cells) else log.info
+        say(f"{unknown:,} of {len(cells):,} visits are to cells that the run never saw, or hides.")
     features = visits.feature_matrix(model.features)
-    return Sequences.of_tracks(cells, features, visits.lengths, len(model.cells))
+    return Sequences.of_tracks(cells, features, visits.lengths, len(model._outcomes) - 1)
 
 
 def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:
@@ -97,7 +98,7 @@ def _next_cells(fit: SavedFit, visits: Visits, horizon: int) -> pa.Table:
     values = [
         *rows.columns,
         np.tile(np.arange(1, horizon + 1), len(raw)),
-        pa.array([*model.cells, None], fit.cell_type).take(forecasts.likeliest.ravel()),
+        pa.array(model._outcomes, fit.cell_type).take(forecasts.likeliest.ravel()),
         forecasts.probability.ravel(),
     ]
     return pa.table(values, names=COLUMNS)

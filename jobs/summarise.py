@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from ..progress import log
 from ..settings import Config
-from ..storage.tables import claim_table, is_csv, write_table, write_tables
-from ..storage.visit_files import to_table
+from ..storage.tables import claim_table, is_csv
+from ..storage.visit_files import to_table, write_visits
 from ..tracks.settings import SummarySettings
 from ..tracks.sources import Source
 from ..tracks.summary import summarising
@@ -33,11 +33,11 @@ def summarise(
     settings = SummarySettings.resolve(config, as_arguments(options))
     sources = flatten(tracks)
     path = None if out is None else _claim(out, sources, settings, overwrite)
-    table = to_table(visits_of_tracks(sources, settings))
+    visits = visits_of_tracks(sources, settings)
     if path:
-        write_table(path, table)
+        write_visits(path, [visits])
         _tell(path)
-    return table
+    return to_table(visits)
 
 
 def summarise_to_file(
@@ -51,7 +51,7 @@ def summarise_to_file(
     settings, sources = SummarySettings.resolve(config, as_arguments(options)), flatten(tracks)
     path = _claim(out, sources, settings, overwrite)
     with summarising(sources, settings, given_recipe(sources, settings)) as summary:
-        write_tables(path, map(to_table, summary.parts()))
+        write_visits(path, summary.parts())
     _tell(path)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ from ..algorithms.destinations.evaluation import Findings
 from ..tracks.fixes import Fixes
 from ..tracks.survey import Survey
 from .page import new_figure
+from .stops import Stops
 
 GUESSES = {
     "model": "the encoder",
@@ -141,6 +143,40 @@ class Canvas:
 
     def _lines(self, fixes: Fixes, begins: NDArray) -> list[NDArray]:
         return np.split(self._points(fixes), np.flatnonzero(begins)[1:])
+
+
+def place_figures(
+    stops: Stops, landmarks: NDArray, origin: NDArray
+) -> tuple[Figure, Figure | None]:
+    """All the destinations, and those of each group that has any. Axes are metres from `origin`."""
+    spots, landmarks = stops.spots[:, :2] - origin, landmarks[:, :2] - origin
+    width, height = np.ptp(np.vstack([spots, landmarks]), axis=0) + 1e-9
+    shape, largest = float(np.clip(height / width, 0.4, 0.8)), stops.tracks.max()
+
+    def draw(axes: Axes, tracks: NDArray, size: float) -> None:
+        axes.scatter(*landmarks.T, s=size / 40, c=GREY, marker="s", label="where many pass")
+        for label, colour, own in ("stay", RED, stops.is_stay), ("end", BLUE, ~stops.is_stay):
+            if (own := own & (tracks > 0)).any():
+                areas = size * tracks[own] / largest + 4
+                axes.scatter(*spots[own].T, s=areas, c=colour, alpha=0.6, linewidths=0, label=label)
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.tick_params(labelsize=7)
+
+    overall = new_figure(9, 8 * shape)
+    draw(overall.subplots(), stops.tracks, 500)
+    legend = overall.legend(frameon=False, ncols=3, loc="outside lower center")
+    for handle in filter(None, legend.legend_handles):
+        setp(handle, sizes=[40])
+    if not len(shown := np.flatnonzero(stops.by_group.any(axis=1))):
+        return overall, None
+    rows = -(-len(shown) // 3)
+    groups = new_figure(9, rows * (2.9 * shape + 0.3))
+    for at, group in enumerate(shown, start=1):
+        axes = groups.add_subplot(rows, 3, at, xticks=[], yticks=[])
+        draw(axes, stops.by_group[group], 200)
+        axes.plot(*stops.halfway[group, :2] - origin, "kx")
+        axes.set_title(f"Group {group + 1}: {stops.sizes[group]:,} trips", fontsize=9)
+    return overall, groups
 
 
 def error_figure(errors: Mapping[str, Any], cells: bool) -> Figure:

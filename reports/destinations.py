@@ -8,19 +8,22 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ..algorithms.destinations.atlas import Atlas
 from ..algorithms.destinations.evaluation import Findings
+from ..tracks.preparation import Preparation
 from ..tracks.survey import Survey
 from ..tracks.tally import CAUSES
 from ..tracks.visit_trips import CellChart
-from .destination_figures import GUESSES, Canvas, error_figure, learning_figure
+from .destination_figures import GUESSES, Canvas, error_figure, learning_figure, place_figures
 from .maps import FloorPlan
 from .page import render
-from .stop_cells import StopCells
+from .stops import Stops
 
 Rows = Sequence[Mapping[str, Any]]
 
 
 def track_report(figures: Mapping[str, Any], found: Findings, survey: Survey, log: Rows) -> str:
+    """With real paths and stops, for a run that hides nothing."""
     canvas = Canvas(survey, found)
     context = {
         "preparation": survey.preparation,
@@ -32,16 +35,32 @@ def track_report(figures: Mapping[str, Any], found: Findings, survey: Survey, lo
     return render("destination_tracks.html", _shared(figures, log, cells=False) | context)
 
 
-def visit_report(figures: Mapping[str, Any], stops: StopCells, chart: CellChart, log: Rows) -> str:
+def place_report(
+    figures: Mapping[str, Any], stops: Stops, atlas: Atlas, preparation: Preparation, log: Rows
+) -> str:
+    """Of raw tracks, with only the destinations that enough people share."""
+    origin = atlas.centre[:2] * (preparation.crs is not None)
+    places, groups = place_figures(stops, atlas.metres(atlas.landmarks), origin)
+    context = {
+        "preparation": preparation,
+        "stops": places,
+        "groups": groups,
+        "count": len(stops.spots),
+    }
+    return render("destination_places.html", _shared(figures, log, cells=False) | context)
+
+
+def visit_report(figures: Mapping[str, Any], stops: Stops, chart: CellChart, log: Rows) -> str:
+    cells = [chart.cells[at] for at in chart.numbers(stops.spots)]
+
     def busiest(counts: NDArray, most: int) -> list[tuple[object, int]]:
         order = np.argsort(-counts, kind="stable")[:most]
-        return [(chart.cells[at], counts[at]) for at in order if counts[at]]
+        return [(cells[at], counts[at]) for at in order if counts[at]]
 
     context = {
         "chart": chart,
-        "fewest": stops.fewest,
-        "stop_map": _stop_map(stops.overall, chart),
-        "stops": busiest(stops.overall, 15),
+        "stop_map": _stop_map(cells, stops.tracks, chart),
+        "stops": busiest(stops.tracks, 15),
         "groups": [
             (size, busiest(it, 4)) for size, it in zip(stops.sizes, stops.by_group, strict=True)
         ],
@@ -59,8 +78,8 @@ def _shared(figures: Mapping[str, Any], log: Rows, *, cells: bool) -> dict[str, 
     }
 
 
-def _stop_map(tracks: NDArray, chart: CellChart) -> Figure | None:
-    plan = chart.recipe and FloorPlan.of(chart.cells, tracks, chart.recipe)
+def _stop_map(cells: Sequence[object], tracks: NDArray, chart: CellChart) -> Figure | None:
+    plan = chart.recipe and FloorPlan.of(cells, tracks, chart.recipe)
     if not plan:
         return None
     figure, panels, shapes = plan.heat_map(tracks, Normalize(0, tracks.max()))

@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..algorithms.destinations.evaluation import Findings
+from ..tracks.preparation import Preparation
 from ..tracks.projection import unproject
 from ..tracks.survey import Survey
 from ..tracks.visit_trips import CellChart
-from .stop_cells import StopCells
+from .stops import Stops
 
 Feature: TypeAlias = dict[str, Any]
 MOST_LINES = 200  # of a group
 
 
 def track_layers(survey: Survey, found: Findings) -> dict[str, list[Feature]]:
+    """Every real stop and many real paths, for a run that hides nothing."""
     crs, floors = survey.preparation.crs, survey.preparation.floors
 
     def stop(spot: NDArray, kind: str, seconds: float | None) -> Feature:
@@ -36,16 +38,35 @@ def track_layers(survey: Survey, found: Findings) -> dict[str, list[Feature]]:
     return {"stops": stops, "groups": groups}
 
 
-def visit_layers(stops: StopCells, chart: CellChart) -> dict[str, list[Feature]]:
+def place_layers(stops: Stops, preparation: Preparation) -> dict[str, list[Feature]]:
+    """A point for each destination, and straight lines to those of each group from its middle."""
+    crs, floors, points, groups = preparation.crs, preparation.floors, [], []
+    for spot, tracks, is_stay in zip(
+        stops.spots, stops.tracks.tolist(), stops.is_stay, strict=True
+    ):
+        about = {"kind": "stay" if is_stay else "end", "seconds": None, "tracks": tracks}
+        floor = {"floor": floors[int(spot[2])]} if any(floors) else {}
+        points.append(_feature("Point", _coordinates(spot, crs), **about, **floor))
+    for group in np.flatnonzero(stops.by_group.any(axis=1)).tolist():
+        ends = stops.spots[stops.by_group[group] > 0]
+        lines = [_coordinates(np.array([stops.halfway[group], end]), crs) for end in ends]
+        groups.append(
+            _feature("MultiLineString", lines, group=group + 1, trips=int(stops.sizes[group]))
+        )
+    return {"stops": points, "groups": groups}
+
+
+def visit_layers(stops: Stops, chart: CellChart) -> dict[str, list[Feature]]:
     """Cells are points at their centres, and have no geometry if the visits have no grid."""
-    centres = chart.centres()
+    numbers = chart.numbers(stops.spots)
+    centres = chart.centres()[numbers]
 
     def cells(counts: NDArray, **more: int) -> list[Feature]:
         return [
             _feature(
                 "Point",
                 _coordinates(centres[at], chart.recipe.crs if chart.recipe else None),
-                cell=chart.cells[at],
+                cell=chart.cells[numbers[at]],
                 tracks=int(counts[at]),
                 **more,
             )
@@ -53,7 +74,7 @@ def visit_layers(stops: StopCells, chart: CellChart) -> dict[str, list[Feature]]
         ]
 
     groups = [cells(counts, group=at + 1) for at, counts in enumerate(stops.by_group)]
-    return {"stops": cells(stops.overall), "groups": [one for group in groups for one in group]}
+    return {"stops": cells(stops.tracks), "groups": [one for group in groups for one in group]}
 
 
 def _coordinates(spots: NDArray, crs: str | None) -> list:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..algorithms.gate import Gate
 from ..algorithms.phmm.findings import Findings
 from ..algorithms.phmm.patterns import Patterns
 from ..algorithms.phmm.sequences import Sequences
-from ..algorithms.privacy.uniqueness import users
 from ..storage.plan_images import Backdrop
 from ..tracks.tally import CAUSES
 from ..tracks.visits import Visits
@@ -31,21 +31,18 @@ def movement_report(
     visits: Visits,
     sequences: Sequences,
     names: Sequence[object],
-    fewest: int,
+    gate: Gate,
     backdrop: Backdrop | None = None,
 ) -> str:
-    """Cells and flows that fewer than `fewest` tracks use are in no map and no table."""
-    shown = users(sequences.cells, sequences.tracks, len(names)) >= fewest
+    """Cells and flows that `gate` does not allow are in no map and no table."""
+    shown = gate.allowed(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * shown
     plan = FloorPlan.of(names, counts, visits.recipe, backdrop) if visits.recipe else None
-    flows, seconds = _flows(sequences, fewest), _usual_stays(sequences, visits.features)
-    patterns = findings.patterns
-    mix = patterns.visits * shown[:, None]
+    flows, seconds = _flows(sequences, gate, shown), _usual_stays(sequences, visits.features)
+    patterns, mix = findings.patterns, findings.patterns.visits
     context = {
         "run": figures,
         "recipe": visits.recipe,
-        "fewest": fewest,
-        "hidden": np.count_nonzero(~shown),
         "causes": CAUSES,
         "stable": STABLE,
         "trace_titles": draw.TRACE_TITLES,
@@ -79,13 +76,12 @@ def movement_report(
     return render("movement.html", context)
 
 
-def _flows(sequences: Sequences, fewest: int) -> NDArray:
+def _flows(sequences: Sequences, gate: Gate, shown: NDArray) -> NDArray:
     """Rows of from, to and count, the largest first."""
-    size, onward = sequences.n_cells, sequences.outcomes < sequences.n_cells
-    keys = sequences.cells[onward].astype(np.int64) * size + sequences.outcomes[onward]
-    pairs, pair_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    shown = users(pair_of, sequences.tracks[onward]) >= fewest
-    pairs, counts = pairs[shown], counts[shown]
+    size = sequences.n_cells + 1
+    keys = sequences.cells.astype(np.int64) * size + sequences.outcomes
+    between_shown = shown[sequences.cells] & np.append(shown, False)[sequences.outcomes]
+    pairs, counts = np.unique(keys[between_shown & gate.allows(keys)], return_counts=True)
     return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
 
 

@@ -10,13 +10,15 @@ from ..algorithms.phmm.habits import Habits, no_habits
 from ..algorithms.phmm.model import MovementModel
 from ..algorithms.phmm.posterior import Posterior
 from ..algorithms.phmm.scaling import Scaling
+from ..algorithms.squares import border_of
 from ..errors import WayfoldError
 from ..tracks.recipe import Recipe
 from .files import check_format
 from .run_folder import read_result
-from .tensors import reading_tensors, write_tensors
+from .tensors import read_description, reading_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no `border` and no withheld count, and is otherwise the same."""
 HABITS_FORMAT = 1  # of a part that a model may lack
 MODEL = "model.safetensors"
 
@@ -31,6 +33,7 @@ def write_fit(folder: Path, fit: SavedFit) -> None:
     model = fit.model
     description: dict[str, object] = {
         "cells": model.cells,
+        "border": bool(model._border),
         "cell_type": str(fit.cell_type),
         "features": model.features,
         "grid": fit.recipe and fit.recipe.model_dump(),
@@ -45,7 +48,8 @@ def write_fit(folder: Path, fit: SavedFit) -> None:
 def read_fit(run: str | PathLike[str]) -> SavedFit:
     if (command := read_result(run).get("command")) != "fit":
         raise WayfoldError(f"{run} is a `{command}` run. Give the --out folder of `wayfold fit`.")
-    with reading_tensors(Path(run) / MODEL, FORMAT) as (about, arrays):
+    version = 1 if read_description(Path(run) / MODEL).get("format") == 1 else FORMAT
+    with reading_tensors(Path(run) / MODEL, version) as (about, arrays):
         habits = no_habits()
         if "habits" in about:
             check_format(Path(run) / MODEL, about["habits"], HABITS_FORMAT)
@@ -56,6 +60,7 @@ def read_fit(run: str | PathLike[str]) -> SavedFit:
             Scaling(*(arrays[name] for name in Scaling._fields)),
             Posterior(*(arrays[name] for name in Posterior._fields)),
             habits,
+            tuple(border_of(about["cells"])) if about.get("border") else (),
         )
         recipe = about["grid"] and Recipe.model_validate(about["grid"])
         return SavedFit(model, pa.type_for_alias(about["cell_type"]), recipe)

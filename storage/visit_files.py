@@ -1,8 +1,11 @@
 """Visits files: wayfold's own, whose metadata holds the grid, and those that users bring."""
 
 import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,18 +15,21 @@ from ..tracks.database import reading, sample_of, scratch_database
 from ..tracks.delimited import check_file, is_parquet, open_table
 from ..tracks.recipe import Recipe
 from ..tracks.sources import Source, as_arrow, describe, is_path, is_track_format
+from ..tracks.support import SUPPORT, Support
 from ..tracks.tally import Tally
 from ..tracks.usable import stated_rows
 from ..tracks.visit_tables import has_keys, tidy_visits, typed_visits
 from ..tracks.visits import Visits
 from .files import check_format
+from .tables import is_csv, write_tables
 
 FORMAT = 1
 MOST_VISITS = 50_000_000  # that a command reads
-_KEY = b"wayfold"
+_KEY, _PANDAS = b"wayfold", b"pandas"
 
 
 def to_table(visits: Visits) -> pa.Table:
+    """With the grid, the tally and the record of support in its metadata."""
     assert visits.recipe
     assert visits.tally
     about = {
@@ -31,7 +37,25 @@ def to_table(visits: Visits) -> pa.Table:
         "grid": visits.recipe.model_dump(),
         "fixes": visits.tally.model_dump(),
     }
-    return visits.table.replace_schema_metadata({_KEY: json.dumps(about)})
+    metadata = {_KEY: json.dumps(about)}
+    if visits.support:
+        # As a data frame's `attrs`, which outlast a table's way through pandas and back.
+        attributes = {SUPPORT: json.dumps(visits.support.to_json())}
+        pandas = {"index_columns": [], "columns": [], "attributes": attributes}
+        metadata[_PANDAS] = json.dumps(pandas)
+    return visits.table.replace_schema_metadata(metadata)
+
+
+def write_visits(path: Path, parts: Iterable[Visits]) -> None:
+    """Visits are personal data, so only the owner can read the file."""
+
+    def table_of(visits: Visits) -> pa.Table:
+        if not (is_csv(path) and visits.support):
+            return to_table(visits)
+        column = visits.support.to_column(*visits.cells_and_tracks())
+        return visits.table.append_column(SUPPORT, column)
+
+    write_tables(path, map(table_of, parts), personal=True)
 
 
 def is_visits(source: Source) -> bool:
@@ -54,18 +78,21 @@ def read_visits(source: Source) -> Visits:
         )
     _check_count(stated_rows([source]), MOST_VISITS)
     table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
-    stored = (table.schema.metadata or {}).get(_KEY)
-    if stored is None:
-        return Visits(tidy_visits(table, name))
+    metadata, visits = table.schema.metadata or {}, Visits(tidy_visits(table, name))
     try:
-        about = json.loads(stored)
+        visits = _with_support(visits, json.loads(metadata.get(_PANDAS, "{}")))
+        if _KEY not in metadata:
+            return visits
+        about = json.loads(metadata[_KEY])
         check_format(Path(name), about["format"], FORMAT)
         recipe, tally = Recipe.model_validate(about["grid"]), Tally.model_validate(about["fixes"])
     except WayfoldError:
         raise
-    except (ValueError, LookupError, TypeError):
-        raise WayfoldError(f"The grid in {name} is damaged. Summarise the tracks again.") from None
-    return Visits(tidy_visits(table, name), recipe, tally)
+    except (ValueError, LookupError, TypeError, zlib.error):
+        raise WayfoldError(
+            f"The grid or the support in {name} is damaged. Summarise the tracks again."
+        ) from None
+    return replace(visits, recipe=recipe, tally=tally)
 
 
 def read_all_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> Visits:
@@ -92,6 +119,15 @@ def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list
                 "Summarise one with --grid and the other's name."
             )
     return parts
+
+
+def _with_support(visits: Visits, pandas: dict[str, Any]) -> Visits:
+    table = visits.table
+    if SUPPORT in table.column_names:
+        support = Support.from_column(table[SUPPORT], *visits.cells_and_tracks())
+        return Visits(table.drop_columns(SUPPORT), support=support)
+    stored = pandas.get("attributes", {}).get(SUPPORT)
+    return Visits(table, support=stored and Support.from_json(json.loads(stored)))
 
 
 def _check_count(visits: int, most: int) -> None:

@@ -16,10 +16,9 @@ from ..progress import report_progress
 from .features import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from .fixes import FixStore
 from .grid import Grid, addresses
-from .measuring import Measured, name_cells
+from .measuring import Measured, Measuring, name_cells
 from .recipe import Recipe
 from .settings import Features
-from .summary import measure_visits
 from .tally import Tally
 
 MOST_ATTACKED = 12_000  # visits
@@ -33,18 +32,17 @@ class Exposure(NamedTuple):
     cell: float | None
     cells: int
     visits: int
-    trips: int
+    people: NDArray  # of each trip
     tally: Tally
     uniqueness: Uniqueness
     options: list[Option]
 
 
-def measure_exposure(
-    store: FixStore, recipe: Recipe, people: NDArray | None, fewest: int, seed: int
-) -> Exposure:
-    """`people` has a number for each of the store's tracks. None: each trip is another's."""
+def measure_exposure(store: FixStore, recipe: Recipe, fewest: int, seed: int) -> Exposure:
     rng = np.random.default_rng(seed)
-    visits, tally = measure_visits(store, recipe, with_paths=True)
+    measuring = Measuring(store, recipe, with_paths=True)
+    visits = Measured(*map(np.concatenate, zip(*measuring, strict=True)))
+    people, tally = measuring.people(), measuring.tally()
     names, cells = name_cells(visits, store, recipe)
     side = recipe.places.side if isinstance(recipe.places, Grid) else None
     if len(cells) < FEWEST_VISITS:
@@ -53,8 +51,7 @@ def measure_exposure(
             "Add tracks, or use a smaller --cell."
         )
     pieces = np.cumsum(visits.first) - 1
-    owners = pieces if people is None else people[visits.track]
-    singled_out = uniqueness(cells, pieces, owners, fewest, rng)
+    singled_out = uniqueness(cells, pieces, people[pieces], fewest, rng)
 
     kept = sample_tracks(pieces, MOST_ATTACKED, rng)
     visits, numbers = Measured._make(column[kept] for column in visits), cells[kept]
@@ -82,7 +79,7 @@ def measure_exposure(
         Option(side, kind, errors, errors.share_of(alone), top1, top1 - markov)
         for kind, (errors, top1) in found.items()
     ]
-    return Exposure(side, len(names), len(cells), int(pieces[-1]) + 1, tally, singled_out, options)
+    return Exposure(side, len(names), len(cells), people, tally, singled_out, options)
 
 
 def _route_and_secret(visits: Measured, cells: NDArray, recipe: Recipe) -> tuple[Route, Secret]:

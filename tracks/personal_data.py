@@ -1,6 +1,6 @@
 """What each output holds of the people who were tracked, in words for an audit."""
 
-from .settings import Features
+from .settings import Features, SummarySettings
 
 _FEATURES = {
     "none": "",
@@ -10,19 +10,21 @@ _FEATURES = {
 }
 
 
-def personal_data(features: Features, *, keep_ids: bool) -> dict[str, str]:
-    ids = "Your own ids." if keep_ids else "Ids and row order tell neither the tag nor the time."
+def personal_data(features: Features, settings: SummarySettings) -> dict[str, str]:
+    ids = (
+        "Your own ids."
+        if settings.keep_ids
+        else "Ids and row order tell neither the tag nor the time."
+    )
+    links = " A number that links each person's trips." if settings.keep_people else ""
     return {
         "The visits file": f"Each track's whole route through the cells{_FEATURES[features]}. "
-        f"{ids} No clock time.",
-        "A fit's report": "Counts and usual stays of the cells and flows that at least "
-        "--min-tracks tracks use. With --examples, pieces of real paths.",
-        "A fit's model and patterns.parquet": "Counts for every cell and short run of cells, even "
-        "those of a single track. Rare routes can be pieced together from them.",
-        "An embed run on visits": "Every cell's name, how many trips end in each, and weights that "
-        "may retain rare routes. Its report and GeoJSON hide cells that few tracks go to.",
-        "An embed run on raw tracks": "Real paths and stops in its report and GeoJSON. Its model "
-        "holds destinations, some of which may be one person's, such as a home.",
+        f"{ids}{links} No clock time.",
+        "A fit or diff run, and a table from flows": "Counts for the cells and routes that "
+        "at least --min-tracks people use. With --examples, a fit also draws pieces of real paths.",
+        "An embed run": "The destinations that at least --min-tracks people share, and weights "
+        "that were learnt from the trips to them.",
+        "A run on under twice that many people": "Everything, so only you can read it.",
         "Tables from predict": "The input's ids, and where each track will probably go. From raw "
         "tracks, also the clock times, and positions near the true ones.",
         "This audit": "Totals and shares alone, and the names of your files in config.toml.",

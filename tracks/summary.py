@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -11,16 +12,16 @@ from numpy.typing import NDArray
 
 from ..progress import report_progress
 from .columns import Wanted
-from .database import scratch_database, scratch_folder, spilling
+from .database import scratch_database, spilling
 from .features import chosen_features, coarse_features
-from .fixes import FixStore, check_times_advance, gather
+from .fixes import check_times_advance, gather
 from .identities import fingerprints, kept_ids
 from .measuring import Measured, Measuring, name_cells
 from .recipe import Recipe, new_recipe, with_trip_rule
 from .settings import SummarySettings
 from .sources import Source
-from .tally import Tally
-from .visits import Visits
+from .support import Support, Tracks, count_support
+from .visits import PERSON, Visits
 
 AT_ONCE = 500_000  # visits
 
@@ -28,7 +29,7 @@ AT_ONCE = 500_000  # visits
 class Summary:
     """Every visit, measured. `parts` gives them as tables, whole tracks at a time."""
 
-    def __init__(self, measuring: Measuring, scratch: IO[bytes], *, keep_ids: bool) -> None:
+    def __init__(self, measuring: Measuring, scratch: IO[bytes], settings: SummarySettings) -> None:
         self.recipe, self._store, self._scratch = measuring.recipe, measuring.store, scratch
         lengths, digests, self._cells = [], [], set[str]()
         for visits in measuring:
@@ -42,35 +43,72 @@ class Summary:
             digests.append(fingerprints(visits.first, [visits.code, visits.floor, *shown]))
         self.tally, self._record, self._measuring = measuring.tally(), records.dtype, measuring
         self._lengths, (tracks, seconds) = np.concatenate(lengths), measuring.trips()
-        if keep_ids:
+        if settings.keep_ids:
             self._order = np.arange(len(tracks))
             self._ids = pa.array(kept_ids(self._store.tracks, tracks))
         else:
             self._order = np.lexsort((seconds, np.concatenate(digests)))
             self._ids = pa.array(np.arange(len(tracks)))
+        # Numbered as they first appear in the visits, so that a number tells nothing of a name.
+        _, first, people = np.unique(
+            measuring.people()[self._order], return_index=True, return_inverse=True
+        )
+        self._people, self._keep_people = (
+            np.argsort(np.argsort(first))[people],
+            settings.keep_people,
+        )
+        self._support = self._count_support()
 
     def parts(self) -> Iterator[Visits]:
-        size, ends = self._record.itemsize, np.cumsum(self._lengths)
-        groups = np.cumsum(self._lengths[self._order]) // AT_ONCE
-        for numbers in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(groups)) + 1):
-            report_progress("Ordering", int(numbers[0]), len(groups), "tracks")
-            lengths, last = self._lengths[self._order[numbers]], ends[self._order[numbers]]
-            spans = zip((size * lengths).tolist(), (size * (last - lengths)).tolist(), strict=True)
-            stored = b"".join([os.pread(self._scratch.fileno(), *span) for span in spans])
-            records = np.frombuffer(stored, self._record)
-            visits = Measured._make(records[name] for name in Measured._fields)
+        for numbers, visits, lengths in self._read(np.arange(len(self._order))):
+            report_progress("Ordering", int(numbers[0]), len(self._order), "tracks")
             yield self._tabulate(visits, numbers, lengths)
 
     def whole(self) -> Visits:
         parts = [(part.table, part.paths) for part in self.parts()]
         tables, paths = zip(*parts, strict=True)
         shown = None if paths[0] is None else np.concatenate(paths)
-        return Visits(pa.concat_tables(tables), self.recipe, self.tally, shown)
+        return Visits(pa.concat_tables(tables), self.recipe, self.tally, shown, self._support)
 
     def tell(self) -> None:
         """Once the parts have been read."""
         self.tally.tell(int(self._lengths.sum()), len(self._cells), len(self._lengths))
         self._measuring.warn()
+
+    def _count_support(self) -> Support | None:
+        """None if every track is another person's, who is in no other file."""
+        names_people = self._store.people is not None
+        if self._people.max() + 1 == len(self._people):
+            return Support(names_people) if names_people or self._keep_people else None
+        number_of: dict[str, int] = {}
+
+        def by_person() -> Iterator[tuple[Tracks, NDArray]]:
+            order = np.argsort(self._people, kind="stable")
+            for numbers, visits, lengths in self._read(order, together=self._people[order]):
+                names, cell_of = name_cells(visits, self._store, self.recipe)
+                cells = np.array([number_of.setdefault(name, len(number_of)) for name in names])
+                yield Tracks(cells[cell_of], lengths), self._people[numbers]
+
+        counts = count_support(by_person())
+        return Support(names_people, list(number_of), counts)
+
+    def _read(
+        self, numbers: NDArray, together: NDArray | None = None
+    ) -> Iterator[tuple[NDArray, Measured, NDArray]]:
+        """The tracks with these numbers in the table, their visits and their lengths, in parts.
+
+        Tracks with the same value in `together`, which is sorted, stay in one part.
+        """
+        size, ends = self._record.itemsize, np.cumsum(self._lengths)
+        groups = np.cumsum(self._lengths[self._order[numbers]]) // AT_ONCE
+        if together is not None:
+            groups = groups[np.searchsorted(together, together)]
+        for part in np.split(numbers, np.flatnonzero(np.diff(groups)) + 1):
+            lengths, last = self._lengths[self._order[part]], ends[self._order[part]]
+            spans = zip((size * lengths).tolist(), (size * (last - lengths)).tolist(), strict=True)
+            stored = b"".join([os.pread(self._scratch.fileno(), *span) for span in spans])
+            records = np.frombuffer(stored, self._record)
+            yield part, Measured._make(records[name] for name in Measured._fields), lengths
 
     def _tabulate(self, visits: Measured, numbers: NDArray, lengths: NDArray) -> Visits:
         names, cell_of = name_cells(visits, self._store, self.recipe)
@@ -83,8 +121,11 @@ class Summary:
             "step": np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths),
             "cell": pa.array(names).take(cell_of),
         }
+        person = {PERSON: self._people[numbers].repeat(lengths)} if self._keep_people else {}
         paths = visits.paths.copy() if visits.paths.size else None
-        return Visits(pa.table(keys | features), self.recipe, self.tally, paths)
+        return Visits(
+            pa.table(keys | features | person), self.recipe, self.tally, paths, self._support
+        )
 
     def _sizes(self, visits: Measured) -> NDArray:
         return self.recipe.places.frames(visits.code)[:, 2]
@@ -104,9 +145,9 @@ def summarising(
         store = gather(database, sources, settings, "coordinates" if settings.cell else wanted)
         check_times_advance(store)
         recipe = with_trip_rule(recipe, store, settings) if recipe else new_recipe(store, settings)
-        with (scratch_folder(database) / "visits").open("w+b") as scratch:
+        with TemporaryFile() as scratch:  # it has no name, so it cannot outlive the process
             measuring = Measuring(store, recipe, with_paths)
-            yield (summary := Summary(measuring, scratch, keep_ids=settings.keep_ids))
+            yield (summary := Summary(measuring, scratch, settings))
     summary.tell()
 
 
@@ -119,8 +160,3 @@ def summarise_tracks(
 ) -> Visits:
     with summarising(sources, settings, recipe, with_paths=with_paths) as summary:
         return summary.whole()
-
-
-def measure_visits(store: FixStore, recipe: Recipe, *, with_paths: bool) -> tuple[Measured, Tally]:
-    measuring = Measuring(store, recipe, with_paths)
-    return Measured(*map(np.concatenate, zip(*measuring, strict=True))), measuring.tally()

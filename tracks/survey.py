@@ -10,13 +10,13 @@ from ..algorithms.destinations.steps import Trips
 from ..errors import WayfoldError
 from ..progress import report_progress
 from .database import scratch_database
-from .fixes import Fixes, check_times_advance, gather
+from .fixes import Fixes, FixStore, check_times_advance, gather
 from .preparation import Preparation, new_preparation
 from .recipe import in_metres
 from .settings import TripSettings
 from .sources import Source
 from .tally import Tally, list_causes
-from .trips import prepare
+from .trips import Prepared, prepare
 
 DRAWN = 150_000  # fixes
 
@@ -27,6 +27,7 @@ class Survey:
     tally: Tally
     trips: Trips
     sources: NDArray[np.int32]  # of each step
+    people: NDArray[np.int64]  # of each step
     stops: NDArray[np.float64]  # (stays, 3) spots
     seconds: NDArray[np.float64]  # (stays,)
     silent: NDArray[np.bool_]  # (stays,) found as a gap in time
@@ -51,7 +52,15 @@ def survey_tracks(sources: Sequence[Source], settings: TripSettings) -> Survey:
                 tracks += len(np.unique(owners))
                 trips.append(part.trips)
                 origins = source_of[owners][part.trips.steps.tracks]
-                found.append((origins, part.stops, part.stays.seconds, part.stays.silent))
+                found.append(
+                    (
+                        origins,
+                        _people(part, store),
+                        part.stops,
+                        part.stays.seconds,
+                        part.stays.silent,
+                    )
+                )
                 shown = np.flatnonzero(part.filtered.track <= raw.track[-1])[:DRAWN]
                 drawn = drawn or (raw, part.filtered.select(shown), part.begins[shown])
             report_progress("Preparing", done, int(store.sizes.sum()), "fixes")
@@ -63,5 +72,14 @@ def survey_tracks(sources: Sequence[Source], settings: TripSettings) -> Survey:
     whole = Trips.joined(trips)
     splits = int(whole.steps.begins.sum()) - tracks
     tally = Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
-    origins, stops, seconds, silent = map(np.concatenate, zip(*found, strict=True))
-    return Survey(preparation, tally, whole, origins, stops, seconds, silent, *drawn)
+    origins, people, stops, seconds, silent = map(np.concatenate, zip(*found, strict=True))
+    return Survey(preparation, tally, whole, origins, people, stops, seconds, silent, *drawn)
+
+
+def _people(part: Prepared, store: FixStore) -> NDArray[np.int64]:
+    """Each step's person. The pieces of one id are one person."""
+    covered = part.trips.weights.astype(np.int64)
+    fixes, at = part.filtered, np.cumsum(covered) - covered
+    people = fixes.track[at] if store.people is None else store.people[fixes.track[at]]
+    named = fixes.person[at] if len(fixes.person) else -1
+    return np.where(named >= 0, named, people).astype(np.int64)

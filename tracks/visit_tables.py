@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from ..errors import WayfoldError
 from .database import Relation, identifier, one_row
 from .numbers import number_sql
+from .support import SUPPORT
 from .visits import KEYS
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 _LABEL_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string)
 _PEOPLE = ("person", "person_id", "user_id", "user")  # in order of preference
-_LABELS = ("track_id", "cell", *_PEOPLE)
+_LABELS = ("track_id", "cell", SUPPORT, *_PEOPLE)
 _MEASURES = ("log_dwell", "pauses", "heading_x", "heading_y", "mean_x", "mean_y")
-_KNOWN = (*KEYS, *_PEOPLE, *_MEASURES, "right", "left", "up", "down", "cell_people", "move_people")
+_KNOWN = (*KEYS, *_PEOPLE, *_MEASURES, "right", "left", "up", "down")
 
 
 def has_keys(names: Sequence[str]) -> bool:

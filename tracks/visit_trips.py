@@ -32,8 +32,11 @@ class CellChart(Settings):
     recipe: Recipe | None
 
     @classmethod
-    def of(cls, visits: Visits, stay: float) -> "CellChart":
+    def of(cls, visits: Visits, stay: float, shown: NDArray | None = None) -> "CellChart":
+        """With `shown`, it names only those of the visits' distinct cells."""
         names, recipe = visits.numbered_cells()[0], visits.recipe
+        has_map = all(map(parse_cell, names.to_pylist()))
+        names = names if shown is None else names.filter(shown)
         parsed = [cell for name in names.to_pylist() if (cell := parse_cell(name))]
         side = recipe.places.side if recipe and isinstance(recipe.places, Grid) else 1.0
         if recipe:
@@ -42,7 +45,7 @@ class CellChart(Settings):
             cells=tuple(names.to_pylist()),
             cell_type=str(names.type),
             features=tuple(visits.features),
-            side=side if len(parsed) == len(names) else None,
+            side=side if has_map else None,
             floors=tuple(sorted({floor for _, _, floor in parsed})),
             least_dwell=stay,
             recipe=recipe,
@@ -93,8 +96,14 @@ class CellChart(Settings):
         """A visit is over when it is seen, so a stay's destination is the stay after it."""
         steps = self.steps(visits)
         at, last = np.arange(len(steps.begins)), np.roll(steps.begins, -1)
-        ends = np.flatnonzero(steps.staying | last)
-        goal = ends[np.searchsorted(ends, np.where(last, at, at + 1))]
+        goal = goal_visits(steps)
         origin = np.maximum.accumulate(at * (steps.begins | steps.staying & ~last))
         progress = (at - origin) / (goal - origin).clip(min=1)
         return Trips(steps, steps.spots[goal], last, progress, np.ones(len(at)))
+
+
+def goal_visits(steps: Steps) -> NDArray[np.int64]:
+    """For each visit, the next one that is a stay, or else the last of its track."""
+    at, last = np.arange(len(steps.begins)), np.roll(steps.begins, -1)
+    ends = np.flatnonzero(steps.staying | last)
+    return ends[np.searchsorted(ends, np.where(last, at, at + 1))]

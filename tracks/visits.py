@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..algorithms.cells import Cell
+from ..algorithms.gate import Gate, People, Source
 from .recipe import Recipe
+from .support import Support, Tracks
 from .tally import Tally
 
 KEYS = ("track_id", "step", "cell")
+PERSON = "person"
 
 
 @dataclass(frozen=True)
@@ -23,29 +27,36 @@ class Visits:
     tally: Tally | None = None
     paths: NDArray[np.float32] | None = field(default=None, repr=False)
     """(visits, points, 2) metres from the cell's corner. Only on request, and never saved."""
+    support: Support | None = None
+    files: tuple[Source, ...] = field(default=(), repr=False)
+    """Whose the rows of each file are, if several were joined."""
 
     @classmethod
     def joined(cls, parts: Sequence["Visits"]) -> "Visits":
         lengths = np.concatenate([part.lengths for part in parts])
-        tables = [part.table.drop_columns("track_id") for part in parts]
-        if len({table["cell"].type for table in tables}) > 1:
-            tables = [table.set_column(1, "cell", table["cell"].cast("string")) for table in tables]
+        # The user's own labels name one person in every file, unlike the numbers of `summarise`.
+        is_linked = all(PERSON in it.table.column_names and not it.support for it in parts)
+        labels = ["cell", PERSON] if is_linked else ["cell"]
+        tables = [part.table.select(["step", *labels, *part.features]) for part in parts]
+        for at, name in enumerate(labels, start=1):
+            if len({table[name].type for table in tables}) > 1:
+                tables = [it.set_column(at, name, it[name].cast("string")) for it in tables]
+        files = () if is_linked else tuple(part._source() for part in parts)
         table = pa.concat_tables(tables, promote_options="permissive")
         table = table.add_column(0, "track_id", [np.repeat(np.arange(len(lengths)), lengths)])
         tallies = [part.tally for part in parts if part.tally]
         if len(tallies) < len(parts):
-            return cls(table)
-        return cls(table, parts[0].recipe, Tally.total(tallies))
+            return cls(table, files=files)
+        return cls(table, parts[0].recipe, Tally.total(tallies), files=files)
 
     @property
     def features(self) -> list[str]:
-        return [name for name in self.table.column_names if name not in KEYS]
+        return [name for name in self.table.column_names if name not in (*KEYS, PERSON)]
 
     @property
     def lengths(self) -> NDArray[np.int64]:
         """The number of visits of each track."""
-        ids = self.table["track_id"].combine_chunks().dictionary_encode()
-        return np.bincount(ids.indices.to_numpy())
+        return np.bincount(_numbered(self.table["track_id"]))
 
     @property
     def tracks(self) -> NDArray[np.int64]:
@@ -58,6 +69,33 @@ class Visits:
         cells = self.table["cell"].unique().sort()
         return cells, pc.index_in(self.table["cell"], cells).to_numpy()
 
+    def cells_and_tracks(self) -> tuple[list[Cell], Tracks]:
+        names, numbers = self.numbered_cells()
+        return names.to_pylist(), Tracks(numbers, self.lengths)
+
+    def gate(self, fewest: int) -> Gate:
+        """What may be shown of these visits, if anything shown needs `fewest` people."""
+        return Gate.of(self.files or (self._source(),), fewest)
+
+    def _source(self) -> Source:
+        table, support = self.table, self.support
+        if PERSON in table.column_names:
+            people = People(_numbered(table[PERSON]))
+            return Source(len(table), people, not support or support.names_people)
+        if support:
+            people = People(self.tracks, support.bounds(*self.cells_and_tracks()))
+            return Source(len(table), people, support.names_people)
+        ids = table["track_id"]
+        is_text = ids.type in (pa.string(), pa.large_string())
+        if is_text and self.recipe and not self.recipe.trips:
+            ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # the pieces of one kept id
+        return Source(len(table), People(_numbered(ids)))
+
     def feature_matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         columns = [self.table[name].to_numpy() for name in names]
         return np.array(columns, dtype=np.float64).reshape(len(names), len(self.table)).T
+
+
+def _numbered(labels: pa.ChunkedArray) -> NDArray[np.int32]:
+    """In order of first appearance."""
+    return labels.combine_chunks().dictionary_encode().indices.to_numpy()

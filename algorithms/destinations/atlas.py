@@ -45,9 +45,8 @@ def new_atlas(trips: Trips, extent: float, cells: bool, rng: np.random.Generator
         votes = np.repeat([1, 0.5 / len(spots)], [len(goals), len(spots)])
         places = _commonest(np.vstack([goals, spots]), votes, CELL_PLACES)
     else:
-        landmarks, places = _clustered(spots, LANDMARKS, rng), _clustered(goals, PLACES, rng)
-    apart = distances(_sample(goals, rng)[:, None], places)
-    ended = np.bincount(apart.argmin(axis=1), minlength=len(places)).astype(float)
+        landmarks, places = clustered(spots, LANDMARKS, rng), clustered(goals, PLACES, rng)
+    ended = np.bincount(nearest(_sample(goals, rng), places), minlength=len(places)).astype(float)
     spread = _spacing(places) * (0.1 if cells else 0.7)
     reach = _spacing(landmarks) * (0.5 if cells else 0.8)
     return Atlas(centre, units, landmarks, reach, places, spread.clip(min=FINEST), ended)
@@ -58,7 +57,7 @@ def _commonest(spots: NDArray, votes: NDArray, most: int) -> NDArray:
     return distinct[np.argsort(-np.bincount(which, votes), kind="stable")[:most]]
 
 
-def _clustered(spots: NDArray, most: int, rng: np.random.Generator) -> NDArray:
+def clustered(spots: NDArray, most: int, rng: np.random.Generator) -> NDArray:
     from sklearn.cluster import KMeans  # slow to import, and a prediction does without
 
     spots = _sample(spots, rng)
@@ -69,6 +68,12 @@ def _clustered(spots: NDArray, most: int, rng: np.random.Generator) -> NDArray:
     centres = found.cluster_centers_ / stretch
     centres[:, 2] = centres[:, 2].round()
     return centres
+
+
+def nearest(spots: NDArray, among: NDArray) -> NDArray[np.int64]:
+    """For each of `spots`, the number of the nearest in `among`."""
+    chunks = np.array_split(spots, len(spots) // 5_000 + 1)
+    return np.concatenate([distances(it[:, None], among).argmin(axis=1) for it in chunks])
 
 
 def _sample(spots: NDArray, rng: np.random.Generator) -> NDArray:

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
 
+from ..gate import Gate
+from .atlas import nearest
 from .desk import ApproachBatch, BatchRules
 from .ensemble import Ensemble, medians
 from .steps import Trips, distances
+from .withholding import Supported
 
 PARTS = 5  # of a trip
 GROUPS = 9
@@ -21,6 +24,8 @@ MOST_GROUPED = 5_000  # trips
 class Findings:
     model: Ensemble
     trips: Trips  # that it learnt from
+    supported: Supported  # of those
+    gate: Gate  # for those
     rules: BatchRules
     experts: int
     batch: ApproachBatch  # a sample
@@ -84,12 +89,10 @@ def group_trips(model: Ensemble, trips: Trips, seed: int) -> tuple[NDArray, NDAr
 def _usual_from(spots: NDArray, known: Trips, model: Ensemble) -> NDArray:
     """Where tracks usually go from the nearest landmark, whichever way they came."""
     atlas = model.atlas
-
-    def nearest(points: NDArray, among: NDArray) -> NDArray:
-        chunks = np.array_split(atlas.local(points), len(points) // 5_000 + 1)
-        return np.concatenate([distances(it[:, None], among).argmin(axis=1) for it in chunks])
-
-    pairs = nearest(known.steps.spots, atlas.landmarks), nearest(known.goals, atlas.places)
+    pairs = (
+        nearest(atlas.local(known.steps.spots), atlas.landmarks),
+        nearest(atlas.local(known.goals), atlas.places),
+    )
     shape = len(atlas.landmarks), len(atlas.places) + 1
     counts = csr_array((known.weights, pairs), shape).toarray()
     counts += 1e-3 * counts.mean(axis=0)
@@ -97,4 +100,4 @@ def _usual_from(spots: NDArray, known: Trips, model: Ensemble) -> NDArray:
         usual = atlas.places[counts.argmax(axis=1)]
     else:
         usual = medians(atlas.places, atlas.landmarks, counts)
-    return atlas.metres(usual[nearest(spots, atlas.landmarks)])
+    return atlas.metres(usual[nearest(atlas.local(spots), atlas.landmarks)])

@@ -7,6 +7,7 @@ from ..phmm.sequences import FEW_TRACKS
 from .steps import Trips
 
 HELD_OUT = -1
+WITHHELD = -2  # the fold of steps that too few people support, which nothing learns from
 FEWEST_FOLDS = 4
 
 

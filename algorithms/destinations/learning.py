@@ -12,7 +12,7 @@ from ...progress import report_progress
 from ..memo import FORGETFUL, Memo
 from .desk import ApproachBatch
 from .ensemble import Ensemble, Member
-from .folds import HELD_OUT
+from .folds import HELD_OUT, WITHHELD
 from .settings import DestinationSettings
 from .trainer import BlockTrainer
 
@@ -52,7 +52,7 @@ def learn_destinations(
         count = min(int(np.clip(done // 3, 8, 150)), most - done)
         figures = defaultdict(list)
         for fold, block in enumerate(blocks):
-            for batch in experts.batches([HELD_OUT, fold], count):
+            for batch in experts.batches([HELD_OUT, WITHHELD, fold], count):
                 for name, value in block.update(batch).items():
                     figures[name].append(value)
         done += count
@@ -77,7 +77,7 @@ def take_in(
     """Train on every track. `rng` is the one that the experts draw with."""
 
     def trained(block: BlockTrainer) -> tuple[Member, Place]:
-        for batch in experts.batches([], updates):
+        for batch in experts.batches([WITHHELD], updates):
             block.update(batch)
         return block.member(), _place(rng)
 

@@ -11,7 +11,7 @@ from ..compiled import kernel
 from .emissions import statistics
 from .filtering import Tracker, forecast, new_tracker, observe
 from .posterior import Posterior
-from .sequences import UNSEEN, Sequences
+from .sequences import HIDDEN, UNSEEN, Sequences
 
 MAX_HORIZON = 50
 PARTICLES = 512
@@ -73,12 +73,21 @@ def truths(sequences: Sequences, horizons: int) -> NDArray[np.int32]:
     return np.column_stack([sequences.ahead(horizon + 1) for horizon in range(horizons)])
 
 
-def score(forecasts: Forecasts, truth: NDArray, rng: np.random.Generator) -> Scores:
-    """Average over the visits whose future is known."""
+def score(
+    forecasts: Forecasts, truth: NDArray, is_named: NDArray, rng: np.random.Generator
+) -> Scores:
+    """Average over the visits whose future is known.
+
+    The log loss covers only the truths that the model names, since it gives others no probability.
+    """
     known, chance = truth != UNSEEN, forecasts.probability_of_truth
-    hits = rng.binomial(PAPER_PARTICLES, chance.clip(max=1)) / PAPER_PARTICLES
-    measures = forecasts.likeliest == truth, -np.log(chance), hits
-    return Scores(*(np.mean(measure, axis=0, where=known) for measure in measures))
+    hits = rng.binomial(PAPER_PARTICLES, chance.clip(max=1) * (truth != HIDDEN)) / PAPER_PARTICLES
+    named = known & is_named
+    return Scores(
+        np.mean(forecasts.likeliest == truth, axis=0, where=known),
+        np.sum(-np.log(chance), axis=0, where=named) / named.sum(axis=0).clip(min=1),
+        np.mean(hits, axis=0, where=known),
+    )
 
 
 @kernel

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiled import inlined, kernel
+from ..gate import Gate
 from .dwell import DWELL
 from .predictive import ABSENT, bisect
-from .sequences import UNSEEN, Sequences
+from .sequences import HIDDEN, UNSEEN, Sequences, sample_tracks
+from .withholding import ModelCells
 
 FITS, HABITS, PASSES = 8, 12, 25
 PRIOR_VISITS = 1.0  # that draw a habit's chances toward everyone's
@@ -29,7 +31,8 @@ ARRIVAL, DOUBLING, CELL = range(3)  # of a follower's latest visit
 class Habits(NamedTuple):
     """R fits of G habits, over A arrivals and E events. `width` is the cells and leaving."""
 
-    arrival_keys: NDArray[np.int64]  # (A,) ascending: cell * width + the cell before
+    # (A,) ascending: cell * width + the cell before, or (width + cell) * width if from anywhere
+    arrival_keys: NDArray[np.int64]
     event_keys: NDArray[np.int64]  # (E,) ascending: (arrival * width + next) * DOUBLINGS + doubling
     event_starts: NDArray[np.int64]  # (A + 1,)
     log_dwell: NDArray[np.float64]  # (E, 2) mean and standard deviation
@@ -57,23 +60,35 @@ def doublings(log_dwell: NDArray) -> NDArray[np.int64]:
     return (np.round(log_dwell / np.log(2)) + DOUBLINGS // 2).clip(0, DOUBLINGS - 1).astype(int)
 
 
-def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Generator) -> Habits:
-    """Learn them from unscaled features, if one is the dwell."""
+def habits_of(
+    sequences: Sequences,
+    features: Sequence[str],
+    gate: Gate,
+    cells: ModelCells,
+    rng: np.random.Generator,
+) -> Habits:
+    """Learn them from unscaled features, if one is the dwell, and from what `gate` allows."""
     if DWELL not in features:
         return no_habits()
-    sample, width = sequences.sample(MOST_VISITS, rng), sequences.n_cells + 1
+    sampled, own = sample_tracks(sequences.tracks, MOST_VISITS, rng), cells.renumber(sequences)
+    keys, enters = (it[sampled] for it in _allowed_arrivals(own, len(cells.named), gate))
+    sample, gate, width = own.select(sampled), gate.select(sampled), own.n_cells + 1
     firsts = np.flatnonzero(sample.steps == 0)
-    seen = np.insert(sample.outcomes != UNSEEN, firsts, True)
+    counted = (sample.outcomes != UNSEEN) & (keys != ABSENT)
+    seen = np.insert(counted, firsts, enters[firsts])
+    if not counted.any():
+        return no_habits()
 
     def with_entries(column: NDArray, entering: NDArray | int) -> NDArray:
         """A track's first event is to come in from outside, since where it does tells its habit."""
         return np.insert(column, firsts, entering)[seen]
 
-    before = np.where(sample.steps > 0, np.roll(sample.cells, 1), sample.n_cells)
-    keys = with_entries(sample.cells.astype(np.int64) * width + before, width * width - 1)
+    keys = with_entries(keys, width * width - 1)
     outcomes = with_entries(sample.outcomes, sample.cells[firsts])
     log_dwell = with_entries(sample.features[:, features.index(DWELL)], 0)
-    steps = with_entries(sample.steps + 1, 0)
+    tracks = with_entries(sample.tracks, sample.tracks[firsts])
+    steps = np.arange(len(tracks)) - np.searchsorted(tracks, tracks)
+    is_visit, gate = with_entries(counted, False), gate.select(counted)
     arrival_keys, arrivals = np.unique(keys, return_inverse=True)
     keys = (arrivals * width + outcomes) * DOUBLINGS + doublings(log_dwell)
     event_keys, events, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -81,12 +96,19 @@ def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Gene
     shared = counts / np.bincount(arrivals)[arrival_of]
     mean = np.bincount(events, log_dwell) / counts
     deviation = np.sqrt(np.bincount(events, (log_dwell - mean[events]) ** 2) / counts)
+    if gate.hides:  # or the mean could be one visit's exact dwell
+        is_thin = ~gate.allowed(events[is_visit], len(event_keys))
+        mean[is_thin] = (event_keys[is_thin] % DOUBLINGS - DOUBLINGS // 2) * np.log(2)
+        deviation[is_thin] = 0
 
     edges = np.append(np.flatnonzero(steps % LONGEST_STRETCH == 0), len(events))
     fits = []
     for _ in range(FITS):
         shares = np.eye(HABITS)[rng.integers(HABITS, size=len(edges) - 1).repeat(np.diff(edges))]
-        fits.append(_fit(events, arrival_of, shared, edges, shares))
+        chances, switching = _fit(events, arrival_of, shared, edges, shares)
+        if gate.hides:  # a habit may have become one person's own
+            chances[:, ~gate.allowed(shares[is_visit].argmax(axis=1), HABITS)] = shared[:, None]
+        fits.append((chances, switching))
     return Habits(
         arrival_keys,
         event_keys,
@@ -97,6 +119,31 @@ def habits_of(sequences: Sequences, features: Sequence[str], rng: np.random.Gene
         np.array([switching for _, switching in fits]),
         np.array([1 - DOUBT_VISITS / (len(sample) + DOUBT_VISITS) / 2]),
     )
+
+
+def _allowed_arrivals(sequences: Sequences, n_named: int, gate: Gate) -> tuple[NDArray, NDArray]:
+    """The arrival that each visit counts under, or ABSENT, and whether its way in is allowed.
+
+    A visit whose way in and out together have too few people counts under its cell alone.
+    """
+    cells, outcomes, width = (
+        sequences.cells.astype(np.int64),
+        sequences.outcomes,
+        sequences.n_cells + 1,
+    )
+    before = np.where(sequences.steps > 0, np.roll(cells, 1), width - 1)
+    route = np.array([before, cells, outcomes])
+    is_named = (route >= 0) & (route < n_named) | (route == width - 1)
+
+    def allows(part: NDArray) -> NDArray:
+        return gate.allows(np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part)))
+
+    enters = is_named[:2].all(axis=0) & allows(route[:2])
+    leaves = is_named[1:].all(axis=0) & allows(route[1:])
+    passes = enters & leaves & allows(route)
+    return np.select(
+        [passes, leaves], [cells * width + before, (width + cells) * width], ABSENT
+    ), enters
 
 
 def new_follower(habits: Habits) -> Follower:
@@ -128,7 +175,9 @@ def follow(
 
 @inlined
 def find_arrival(habits: Habits, width: int, cell: int, before: int) -> int:
-    return ABSENT if min(cell, before) < 0 else _find(habits.arrival_keys, cell * width + before)
+    """That from the cell `before` or, failing that, the cell's arrival from anywhere."""
+    at = ABSENT if min(cell, before) < 0 else _find(habits.arrival_keys, cell * width + before)
+    return at if at != ABSENT or cell < 0 else _find(habits.arrival_keys, (width + cell) * width)
 
 
 @inlined

@@ -26,6 +26,7 @@ from .walkers import Question
 
 MOST_VISITS_AHEAD = 1_000  # that an arrival's forecast can follow
 KEPT_QUESTIONS = 4
+LEAST_BORDER_CHANCE = 1e-10  # a filter does not list the border cells that no move leads to
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class MovementModel:
     _scaling: Scaling = field(repr=False)
     _posterior: Posterior = field(repr=False)
     _habits: Habits = field(repr=False, default_factory=no_habits)
+    _border: tuple[Cell, ...] = field(repr=False, default=())
+    """The cells of a grid near `cells`, if forecasts may lead there. They have no count."""
     _asked: dict[tuple[bytes, float], Walks] = field(repr=False, init=False, default_factory=dict)
 
     def filter(self) -> "Filter":
@@ -48,7 +51,12 @@ class MovementModel:
 
     @cached_property
     def _number_of(self) -> dict[str, int]:
-        return {cell_key(cell): number for number, cell in enumerate(self.cells)}
+        return {cell_key(cell): number for number, cell in enumerate([*self.cells, *self._border])}
+
+    @cached_property
+    def _outcomes(self) -> tuple[Cell | None, ...]:
+        """By their numbers. The last is leaving."""
+        return *self.cells, *self._border, None
 
     @cached_property
     def _dwell(self) -> Dwell:
@@ -62,7 +70,7 @@ class MovementModel:
     def _walks(self, reach: Place, within: float) -> Walks:
         """The latest questions are kept, since every live track asks the same."""
         self._check_within(within)
-        goal = np.append(find_place(self.cells, reach, "--reach"), False)
+        goal = np.pad(find_place(self.cells, reach, "--reach"), (0, len(self._border) + 1))
         if (key := (goal.tobytes(), within)) not in self._asked:
             if len(self._asked) >= KEPT_QUESTIONS:
                 del self._asked[next(iter(self._asked))]
@@ -120,7 +128,7 @@ class Filter:
             raise WayfoldError(f"A visit needs a cell and numbers for {needed}. Got {visit!r}.")
         (moments,), (doubling,) = model._read(features)
         observe(model._posterior, self._tracker, self._first, int(cell), moments)
-        width = len(model.cells) + 1
+        width = len(model._outcomes)
         follow(model._habits, self._follower, width, self._first, int(cell), int(doubling))
         self._first = False
 
@@ -128,10 +136,13 @@ class Filter:
         """The probability of each cell `horizon` visits on, likeliest first. None: has left."""
         check_horizon(horizon)
         self._check_begun()
-        chances = np.empty((horizon, len(self._model.cells) + 1))
-        forecast(self._model._posterior, self._tracker, particle_uniforms(horizon), chances)
-        outcomes, last = (*self._model.cells, None), chances[-1]
-        return {outcomes[at]: float(last[at]) for at in np.argsort(-last, kind="stable")}
+        model = self._model
+        chances = np.empty((horizon, len(model._outcomes)))
+        forecast(model._posterior, self._tracker, particle_uniforms(horizon), chances)
+        last, listed = chances[-1], np.ones(len(model._outcomes), bool)
+        listed[len(model.cells) : -1] = last[len(model.cells) : -1] > LEAST_BORDER_CHANCE
+        order = np.argsort(-last, kind="stable")
+        return {model._outcomes[at]: float(last[at]) for at in order[listed[order]]}
 
     def arrival(
         self, reach: Place, within: float, *, now_in: Cell | None = None, elapsed: float = 0.0

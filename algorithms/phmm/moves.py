@@ -20,7 +20,7 @@ def move_codes(addresses: NDArray | None, cells: NDArray, outcomes: NDArray, lea
 
 def destinations(addresses: NDArray | None, codes: NDArray, n_cells: int) -> NDArray:
     """(cells, moves) the outcome of each move from each cell, or -1 where it meets no cell."""
-    if addresses is None:
+    if addresses is None or not n_cells:
         return np.tile(np.where(codes == LEAVE, n_cells, codes), (n_cells, 1))
     wanted = addresses[:, None] + np.where(codes == LEAVE, 0, codes)
     order = np.argsort(addresses)

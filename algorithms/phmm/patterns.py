@@ -14,14 +14,23 @@ class Patterns:
     """P patterns, the commonest first."""
 
     visits: NDArray[np.float64]  # (cells, P) expected visits
+    shares: NDArray[np.float64]  # (P,) of all visits
     means: NDArray[np.float64]  # (P, features) in the features' own units
     stability: NDArray[np.float64]  # (P,) the share of its visits that a draw agrees on
     typical: NDArray[np.int64]  # (N,) each visit's pattern in the reference draw
     certainty: NDArray[np.float64]  # (N,) the share of draws that agree
 
-    @property
-    def shares(self) -> NDArray:
-        return self.visits.sum(axis=0) / self.visits.sum()
+    def select(self, cells: NDArray[np.bool_], patterns: NDArray[np.bool_]) -> "Patterns":
+        """Only these patterns, and no visit to any other cell."""
+        number = np.append(np.where(patterns, np.cumsum(patterns) - 1, -1), -1)
+        return Patterns(
+            self.visits[:, patterns] * cells[:, None],
+            self.shares[patterns],
+            self.means[patterns],
+            self.stability[patterns],
+            number[self.typical],
+            self.certainty,
+        )
 
 
 def find_patterns(paths: NDArray, cells: NDArray, n_cells: int, features: NDArray) -> Patterns:
@@ -47,8 +56,10 @@ def find_patterns(paths: NDArray, cells: NDArray, n_cells: int, features: NDArra
     by_cell, certainty, known = visits.reshape(n_cells, size), agreed / len(paths), reference >= 0
     stability = np.bincount(reference[known], certainty[known]) / np.bincount(reference[known])
     order = np.argsort(-by_cell.sum(axis=0), kind="stable")
+    expected = by_cell[:, order] / len(paths)
     return Patterns(
-        visits=by_cell[:, order] / len(paths),
+        visits=expected,
+        shares=expected.sum(axis=0) / expected.sum(),
         means=(sums / by_cell.sum(axis=0)[:, None])[order],
         stability=stability[order],
         typical=np.where(known, np.argsort(order)[reference], -1),

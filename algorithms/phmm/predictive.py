@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 
 from ..compiled import inlined
 from .histories import ARRIVAL
-from .posterior import Posterior
+from .posterior import WITHHELD, Posterior
 from .weights import AFTER_STATE, ANY_SHORTER, POOLED, SHORTER
 
 KEY, ITEM, COUNT = range(3)  # the columns of a sparse table
@@ -40,24 +40,26 @@ def outcome_chances(
 ) -> float:
     """Fill `chances` with p(option | history, state). Returns the probability that is left."""
     first, n_options = options_of(model, history[1] - 1)
-    any_state, table = model.overall.shape[1], model.outcome_table
+    any_state = model.overall.shape[1]
+    table, starts = model.outcome_table, model.outcome_starts[draw]
     for option in range(n_options):
         chances[option] = 0.0
     own, pooled = 1.0, 0.0  # what has been passed down so far, with the state and without
     for length in range(model.outcome_concentration.shape[1] - 1, 0, -1):
         concentration = model.outcome_concentration[draw, length]
-        begin, end, total = _row(table, model.outcome_starts[draw], history[length], state)
+        begin, end, total, withheld = _row(table, starts, history[length], state)
         own /= total + concentration[SHORTER] + concentration[POOLED]
         for entry in range(begin, end):
             chances[table[entry, ITEM]] += own * table[entry, COUNT]
+        own *= 1 + withheld / (concentration[SHORTER] + concentration[POOLED])
         pooled += own * concentration[POOLED]
         own *= concentration[SHORTER]
 
-        begin, end, total = _row(table, model.outcome_starts[draw], history[length], any_state)
+        begin, end, total, withheld = _row(table, starts, history[length], any_state)
         pooled /= total + concentration[ANY_SHORTER]
         for entry in range(begin, end):
             chances[table[entry, ITEM]] += pooled * table[entry, COUNT]
-        pooled *= concentration[ANY_SHORTER]
+        pooled *= concentration[ANY_SHORTER] + withheld
     left = 1.0
     for option in range(n_options):
         move = model.option_move[first + option]
@@ -77,13 +79,13 @@ def propagate(model: Posterior, draw: int, history: NDArray, belief: NDArray, ou
         out[state] = 0.0
     for before in range(n_states):
         if belief[before] > 0:
-            begin, end, total = _row(table, starts, history[ARRIVAL], before)
+            begin, end, total, _ = _row(table, starts, history[ARRIVAL], before)
             share = belief[before] / (total + concentration[AFTER_STATE])
             for entry in range(begin, end):
                 out[table[entry, ITEM]] += share * table[entry, COUNT]
             passed_up += share * concentration[AFTER_STATE]
     for level in range(ARRIVAL, 0, -1):
-        begin, end, total = _row(table, starts, history[level], n_states)
+        begin, end, total, _ = _row(table, starts, history[level], n_states)
         passed_up /= total + concentration[level]
         for entry in range(begin, end):
             out[table[entry, ITEM]] += passed_up * table[entry, COUNT]
@@ -98,7 +100,9 @@ def pick_state(model: Posterior, draw: int, history: NDArray, before: int, unifo
     table, n_states = model.state_table, model.overall.shape[1]
     for level in range(AFTER_STATE, 0, -1):
         key = before if level == AFTER_STATE else n_states
-        begin, end, total = _row(table, model.state_starts[draw], history[min(level, ARRIVAL)], key)
+        begin, end, total, _ = _row(
+            table, model.state_starts[draw], history[min(level, ARRIVAL)], key
+        )
         concentration = model.state_concentration[draw, level]
         uniform *= total + concentration
         for entry in range(begin, end):
@@ -119,16 +123,21 @@ def pick(chances: NDArray, uniform: float) -> int:
 
 
 @inlined
-def _row(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[int, int, int]:
-    """The span of a history's entries with this key, and their total count."""
+def _row(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[int, int, int, int]:
+    """The span of a history's entries with this key, their total count, and the withheld count.
+
+    The total includes what was withheld, whose probability goes to the shorter history.
+    """
     if history == ABSENT:
-        return 0, 0, 0
+        return 0, 0, 0, 0
     begin = end = bisect(table[:, KEY], key, starts[history], starts[history + 1])
     total = 0
     while end < starts[history + 1] and table[end, KEY] == key:
         total += table[end, COUNT]
         end += 1
-    return begin, end, total
+    if begin < end and table[begin, ITEM] == WITHHELD:
+        return begin + 1, end, total, int(table[begin, COUNT])
+    return begin, end, total, 0
 
 
 @inlined

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 UNSEEN = -1
 """The outcome of a visit whose sequel was cut off."""
+HIDDEN = -2
+"""The outcome of a visit that led to a cell which the model lacks."""
 
 FEW_TRACKS = 10
 

@@ -117,7 +117,7 @@ def event_ends(habits: Habits, width: int) -> tuple[NDArray, NDArray]:
     outcomes, onward = np.empty_like(habits.event_keys), np.empty_like(habits.event_keys)
     for event, key in enumerate(habits.event_keys):
         arrival, outcomes[event] = divmod(key // DOUBLINGS, width)
-        cell = habits.arrival_keys[arrival] // width
+        cell = habits.arrival_keys[arrival] // width % width
         onward[event] = find_arrival(habits, width, outcomes[event], cell)
     return outcomes, onward
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from ..gate import count_distinct
+
 MOST_KNOWN = 4  # cells
 TRIALS = 2_000
 
@@ -26,7 +28,7 @@ def uniqueness(
     starts = np.flatnonzero(np.diff(tracks, prepend=-1))
     owners = np.unique(people[starts], return_inverse=True)[1]
     weights = 1 / np.bincount(owners)[owners] / (owners.max() + 1)
-    common = users(cells, people)[cells] >= fewest
+    common = count_distinct(cells, people)[cells] >= fewest
     routes, kept = np.split(cells, starts[1:]), np.split(common, starts[1:])
     thinned = [_without_repeats(route[keep]) for route, keep in zip(routes, kept, strict=True)]
 
@@ -41,12 +43,6 @@ def uniqueness(
             alone[trial, count:] = (owners[fitting] == owners[track]).all()
     shares = (float(weights @ _only_theirs(it, owners)) for it in (routes, thinned))
     return Uniqueness(alone.mean(axis=0).tolist(), *shares)
-
-
-def users(items: NDArray, owners: NDArray, count: int = 0) -> NDArray[np.int64]:
-    """For each of at least `count` items, numbered from 0, how many different owners have it."""
-    size = int(owners.max(initial=0)) + 1
-    return np.bincount(np.unique(items.astype(np.int64) * size + owners) // size, minlength=count)
 
 
 def _without_repeats(route: NDArray) -> NDArray:

@@ -61,7 +61,7 @@ def test_the_run_folder(run):
     for group in groups:  # whoever embeds alike goes to one place
         assert np.ptp([line[-1] for line in group["geometry"]["coordinates"]], axis=0).max() < 2
     page = run.report.read_text()
-    assert page.count('<img src="data:') == page.count("src=") == 5
+    assert page.count('<img src="data:') == page.count("src=") == 4
     assert "href=" not in page
 
 
@@ -125,6 +125,14 @@ def test_visits_alone_teach_destinations(tmp_path):
     assert found.equals(wayfold.predict(run, NEW))
     halfway = found.to_pandas()[new.to_pandas().cell == "x4y0"]
     assert halfway.to_cell.tolist() == ["x8y2", "x8y-2"] * 3
+
+
+def test_a_run_that_hides_nothing_draws_every_stop(tmp_path):
+    run = wayfold.embed(crossing(12, seed=0), out=tmp_path, min_tracks=1, config=BRIEF)
+    assert (
+        len(json.loads((run.path / "stops.geojson").read_text())["features"]) == run["trips"] == 24
+    )
+    assert "before and after cleaning" in run.report.read_text()
 
 
 def test_own_visits_keep_their_cells_and_rare_ones_are_hidden(tmp_path):

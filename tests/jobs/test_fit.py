@@ -146,16 +146,16 @@ def test_raw_tracks_go_to_a_report_and_forecasts(store_run):
 
 
 def test_the_report_hides_cells_and_flows_that_few_tracks_use(tmp_path):
-    routes = [["door", "hall", "till"]] * 5 + [["door", "till", *["clinic"] * 9]] * 4
+    routes = [["door", "hall", "till"]] * 6 + [["door", "till", *["clinic"] * 9]] * 4
     visits = pd.DataFrame(
         [(at, *visit) for at, route in enumerate(routes) for visit in enumerate(route)],
         columns=["track_id", "step", "cell"],
     )
     shortcut = '<td>door</td><td class="text">till</td>'
-    for fewest, cell, rare in ((None, True, False), (4, True, True), (10, False, False)):
+    for fewest, rare in ((None, False), (4, True)):
         run = wayfold.fit(visits, min_tracks=fewest, chains=1, sweeps=4, out=tmp_path / f"{fewest}")
         page = run.report.read_text()
-        assert ("<td>hall" in page, "clinic" in page, shortcut in page) == (cell, rare, rare)
+        assert ("<td>hall" in page, "clinic" in page, shortcut in page) == (True, rare, rare)
 
 
 def test_zones_on_two_floors_are_drawn_with_their_names_as_text(tmp_path):

@@ -76,7 +76,7 @@ def test_any_visits_agree_with_a_plain_loop(seed):
         for cell, following in zip(stays, [*stays[1:], None], strict=False):
             if cell == 2:
                 expected[following] = expected.get(following, 0) + 1
-    assert counts(visits_of(trips), after="2", min_stay=seed) == expected
+    assert counts(visits_of(trips), after="2", min_stay=seed, min_tracks=1) == expected
 
 
 def test_rounded_dwell_says_what_the_limit_comes_to(caplog):
