@@ -29,7 +29,7 @@ def given_keys(opened: Opened, source: Source) -> pa.Table:
     is_gpx = is_path(source) and Path(source).suffix.lower() == ".gpx"
     is_clock = columns.date and is_written(opened.sample, columns)
     chosen = [
-        f"{'given_id' if columns.track else 'track'} AS track_id",
+        f"{'given_id' if columns.track and not opened.prefix else 'track'} AS track_id",
         f"{'to_timestamp(time / 1000)' if is_gpx or is_clock else 'given_time'} AS time",
     ]
     keys = rows.order("track, time, given_time").project(", ".join(chosen)).to_arrow_table()

@@ -32,7 +32,7 @@ def check_merging(
         return
     same_track = np.diff(sample.track) == 0
     starts = np.flatnonzero(np.append(True, ~same_track | (np.diff(sample.time) != 0)))
-    sizes, advice = np.diff(starts, append=len(sample.time)), "Otherwise check --time-column."
+    sizes = np.diff(starts, append=len(sample.time))
     if store.has_stays:
         quarter = (sample.end - sample.time) / 4
         clashes = same_track & (sample.end[:-1] - sample.time[1:] > quarter[:-1])
@@ -41,7 +41,7 @@ def check_merging(
             clashes &= np.diff(sample.end) > (sample.end - sample.time)[1:] / 10
         else:
             clashes &= np.hypot(np.diff(sample.x), np.diff(sample.y)) > cell
-        share = np.mean(clashes)
+        share, advice = np.mean(clashes), "Otherwise check --time-unit and --duration-unit."
         is_misread = share > (MOST_APART if store.by_zone else 0.5)
     elif store.by_zone:
         # A log of entries and exits names two zones at a time too, but not the same two again.

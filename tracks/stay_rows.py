@@ -113,9 +113,11 @@ def _tried(opened: Opened, role: str, column: str, settings: ReadSettings) -> Op
     is_pair = role == "end" and bool(candidates([opened.columns.time], "start"))
     try:
         stays = _reading(opened, role, column, settings)
-    except WayfoldError:
-        if is_pair:
-            raise
+    except WayfoldError as error:
+        if is_pair or role == "duration":
+            raise WayfoldError(
+                f"{error} If rows are not stays, add --{role}-column {NONE}."
+            ) from None
         return None  # a column that nobody asked for need not be readable
     held = stays.roles["held"]
     if not one_row(stays.sample, f"2 * count(*) FILTER ({held} >= 0) > count(*)")[0]:
@@ -263,6 +265,7 @@ def _duration_sql(opened: Opened, column: str, settings: ReadSettings) -> str:
     """Seconds, from a number, an interval, or text such as 1:05:00, 1h 5m or PT1H5M."""
     unit, text = _unit(opened.columns, settings), f"{identifier(column)}::VARCHAR"
     if _is_number(opened, column):
+        _check_no_thousands(opened, column)
         number = number_sql(opened.sample, column, opened.name)
         if settings.frame_rate and opened.columns.counts_frames and not unit:
             return f"{number} / {settings.frame_rate!r}"
@@ -275,10 +278,28 @@ def _duration_sql(opened: Opened, column: str, settings: ReadSettings) -> str:
     return f"epoch(try_cast({text} AS INTERVAL))"
 
 
+def _check_no_thousands(opened: Opened, column: str) -> None:
+    """Beside whole numbers such as 200, the point in 1.500 is probably no decimal point."""
+    text = f"{identifier(column)}::VARCHAR"
+    example, others, whole = one_row(
+        opened.sample,
+        rf"""min({text}) FILTER (regexp_full_match({text}, '[1-9]\d{{0,2}}\.\d\d0')),
+             count(*) FILTER (NOT regexp_full_match({text}, '\d{{1,3}}(\.\d{{3}})*')),
+             count(*) FILTER (regexp_full_match({text}, '[1-9]\d{{0,2}}'))""",
+    )
+    if example and whole and not others:
+        raise WayfoldError(
+            f"In {opened.name}, {column} has values such as {example}, whose point could mark "
+            "decimals or thousands. Save the file with no thousands marks."
+        )
+
+
 def _unit(columns: Columns, settings: ReadSettings) -> str | None:
-    """That of the durations: the flag's, their name's, or that of numeric times."""
-    units = unit_in(f"duration {columns.duration}"), settings.time_unit, unit_in(columns.time)
-    return settings.duration_unit or next((unit for unit in units if unit in SECONDS), None)
+    """That of the durations: the flag's, their name's, or that of times in minutes or hours."""
+    own, of_times = unit_in(f"duration {columns.duration}"), unit_in(columns.time)
+    if settings.duration_unit or own in SECONDS:
+        return settings.duration_unit or own
+    return next((unit for unit in (settings.time_unit, of_times) if unit in ("min", "h")), None)
 
 
 def _milliseconds(seconds: str) -> str:

@@ -10,6 +10,7 @@ import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.fixes import gather
+from wayfold.tracks.labels import given_keys
 from wayfold.tracks.measuring import Measuring
 from wayfold.tracks.recipe import new_recipe
 from wayfold.tracks.settings import SummarySettings
@@ -101,6 +102,13 @@ def test_trip_numbers_start_again_for_each_user(exact_visits, delay):
     assert people(*trips) == ["u0", "u0", "u1", "u1"]
     if not delay:
         assert lanes(exact_visits(pd.concat(trips), cell=10, split_idle=300)[0]) == expected
+
+
+def test_forecasts_for_each_fix_name_the_whole_track():
+    given = pd.concat(walk(at, user=name, trip=1) for at, name in enumerate("ab"))
+    with scratch_database() as database:
+        keys = given_keys(gather(database, [given], SummarySettings()).opened[0], given)
+    assert keys["track_id"].to_pylist() == ["a:1"] * 41 + ["b:1"] * 41
 
 
 def videos(start=0.0):

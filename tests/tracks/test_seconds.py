@@ -31,7 +31,9 @@ def messy_track(rng, name):
 
 
 @pytest.mark.parametrize("kind", ["fixes", "zones", "stays", "stays in zones"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(at, marks=pytest.mark.slow) for at in range(6, 12))]
+)
 def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     given = pd.concat([messy_track(rng, name) for name in range(12)], ignore_index=True)

@@ -135,6 +135,18 @@ def test_a_column_about_something_else_changes_nothing(exact_visits, steps):
             assert exact_visits(given.assign(**other), **cells)[0].equals(expected), other
 
 
+@pytest.mark.parametrize("long", ["1,500", "1.500"])
+def test_a_duration_that_may_have_a_thousands_mark_is_refused(long):
+    with pytest.raises(WayfoldError, match="decimals or thousands"):
+        wayfold.summarise(ZONES.assign(time=START, duration=["600", "900", "300", long]))
+
+
+def test_durations_are_not_in_a_spreadsheets_days(exact_visits):
+    days = 25569 + START.map(pd.Timestamp.timestamp) / 86400
+    visits, _ = exact_visits(ZONES.assign(time=days, duration=SECONDS), time_unit="days")
+    np.testing.assert_allclose(visits.seconds, SECONDS, rtol=1e-4)
+
+
 def sessions(*rows):
     return pd.DataFrame(rows, columns=["id", "zone", "start", "end"])
 
