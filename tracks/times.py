@@ -68,7 +68,7 @@ def seconds_sql(
         "NULL::DOUBLE" if columns.by_zone else number_sql(sample, it, source, comma_is_decimal=True)
         for it in (columns.east, columns.north)
     )
-    owners = [identifier(name) for name in (columns.track, columns.person) if name]
+    owners = [identifier(it) for it in (columns.track, columns.person, *columns.recordings) if it]
     times = LocalTimes(rows, seconds, is_local, ", ".join(owners) or "0", east, north)
     if settings.time_zone:
         return seconds_in_zone(times, zone_named(settings.time_zone), source)

@@ -58,6 +58,14 @@ def test_quoted_values_are_read_even_if_they_first_appear_late(path, read, separ
     assert read(path).select(["note", "x"]).to_pydict() == {"note": notes, "x": ["5"] * len(notes)}
 
 
+def test_doubled_quotes_in_an_unused_column(path):
+    rows = [f'a,"said ""hi"", left",{at},{at / 10},0' for at in range(40)]
+    rows[1::2] = [f"a,ok,{at},{at / 10},0" for at in range(1, 40, 2)]
+    path.write_text("\n".join(["id,note,time,x,y", *rows]))
+    found = tally(path)
+    assert (found["fixes"], found["dropped"]) == (40, {})
+
+
 def test_all_three_line_ends_in_one_file(path, read):
     path.write_bytes(b"id,x\r\nann,1\rbob,2\ncy,3\r\n")
     assert read(path)["id"].to_pylist() == ["ann", "bob", "cy"]
