@@ -1,6 +1,6 @@
 """Stop each command with each signal at random moments, and check that it ends cleanly.
 
-python benchmarks/signals.py [fit train ...] [--moments 20] [--at-once 2] [--seed 0]
+python benchmarks/signals.py [fit train ...] [--moments 20] [--at-once 3] [--seed 0]
 
 A trial is clean if the exit status is 128 plus the signal, the output has no traceback, no process
 and no temporary file is left, and none of the user's files has changed. Half of the signals go to
@@ -274,7 +274,7 @@ if __name__ == "__main__":
     parser.add_argument("commands", nargs="*", help=f"Default: {' '.join(COMMANDS)}")
     parser.add_argument("--moments", type=int, default=20, help="for each command and signal")
     parser.add_argument("--resumes", type=int, default=3, help="for each command")
-    parser.add_argument("--at-once", type=int, default=2, help="trials side by side")
+    parser.add_argument("--at-once", type=int, default=3, help="trials side by side")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for stop in SIGNALS:  # Commands would inherit it if nohup or `&` had these ignored.
