@@ -44,7 +44,7 @@ def nothing_to_share(what: str, gate: Gate) -> WayfoldError:
 
 def shared_recipe(recipe: Recipe | None, *, hides_cells: bool) -> Recipe | None:
     """A window that was measured on the fixes would tell the outermost hidden cells."""
-    if not (recipe and hides_cells) or recipe.by_zone:
+    if not (recipe and hides_cells) or recipe.by_zone or recipe.is_window_given:
         return recipe
     return recipe.model_copy(update={"window": rounded_outward(recipe.window)})
 

@@ -106,4 +106,6 @@ def saved_recipe(path: Path, settings: SummarySettings) -> Recipe:
             raise WayfoldError(f"--grid brings its own cleaning. Drop --{name.replace('_', '-')}.")
     window = given_window(settings.window, recipe.crs) if settings.window else recipe.window
     features = settings.features or recipe.features
-    return recipe.model_copy(update={"features": features, "window": window})
+    is_given = recipe.is_window_given or bool(settings.window)
+    changes = {"features": features, "window": window, "is_window_given": is_given}
+    return recipe.model_copy(update=changes)

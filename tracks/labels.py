@@ -41,25 +41,3 @@ def given_keys(opened: Opened, source: Source) -> pa.Table:
     return keys
 
 
-def people_of(store: FixStore, column: str) -> NDArray[np.int64]:
-    """A number for the person of each track. A track that names nobody is a person of its own."""
-    person_of: dict[str, str] = {}
-    for opened in store.opened:
-        names = opened.raw.columns
-        found = [name for name in names if name.casefold() == column.strip().casefold()]
-        if not found:
-            raise WayfoldError(
-                f"There is no column {column} for --person-column. "
-                f"The columns are: {', '.join(names)[:500]}."
-            )
-        rows = opened.rows(f"{label_sql(opened.raw, found[0])} AS owner")
-        pairs = rows.filter("fault = 0 AND owner IS NOT NULL").project("track, owner").distinct()
-        for track, person in pairs.order("track, owner").fetchall():
-            if person_of.setdefault(track, person) != person:
-                raise WayfoldError(
-                    f"Track {track} belongs to both {person_of[track]} and {person}. "
-                    "Give each person's tracks ids of their own, or check --person-column."
-                )
-    numbers: dict[object, int] = {}
-    keys = (person_of.get(track, at) for at, track in enumerate(store.tracks))
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

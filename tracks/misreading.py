@@ -75,8 +75,9 @@ def check_discarding(store: FixStore, dropped: Mapping[str, int]) -> None:
         alone > MOST_UNUSABLE * fixes or unusable["impossible_speed"] > fixes / 3
     ):
         raise WayfoldError(
-            f"Too many of the {fixes:,} fixes are unusable ({list_causes(unusable)}). Check that "
-            "--id-column names tracks and not rows, and check --unit, --time-unit and --max-speed."
+            f"The tracks are too short or too erratic: of {fixes:,} fixes, too many are unusable "
+            f"({list_causes(unusable)}). Check that --id-column names tracks and not rows, and "
+            "check --unit, --time-unit and --max-speed."
         )
 
 

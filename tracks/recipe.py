@@ -46,6 +46,8 @@ class Recipe(Settings):
     window: Box
     cleaning: Cleaning
     features: Features
+    is_window_given: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the window is the owner's own, and so tells nothing of the fixes."""
     trips: TripRule | None = Field(default=None, exclude_if=lambda rule: rule is None)
     by_zone: bool = Field(default=False, exclude_if=lambda it: not it)
     """Whether the export named the zones. Of the cleaning, only the interval and gap then count."""
@@ -118,6 +120,7 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
         places=places,
         crs=crs,
         window=window,
+        is_window_given=bool(settings.window),
         cleaning=cleaning,
         features=features,
         has_stays=store.has_stays,
