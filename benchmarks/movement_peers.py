@@ -24,9 +24,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tabling import spread, timed
 
 import wayfold
+from wayfold.algorithms.squares import addresses
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
-from wayfold.tracks.grid import addresses
 
 NONE = 10**9  # as a move: the track began, or left
 LEAST_CHANCE = 1e-4  # No model pays more than this for an outcome that it never saw.

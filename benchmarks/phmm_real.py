@@ -12,10 +12,10 @@ import wayfold
 from wayfold.algorithms.phmm.forecasts import forecast_all, truths
 from wayfold.algorithms.phmm.markov import NO_BLUR, fit_markov, without_features
 from wayfold.algorithms.phmm.sequences import Sequences
+from wayfold.algorithms.squares import addresses
 from wayfold.distributed.runtime import ray_running
 from wayfold.reports.page import new_figure
 from wayfold.storage.visit_files import read_visits
-from wayfold.tracks.grid import addresses
 from wayfold.tracks.visits import KEYS
 
 HORIZONS = 5

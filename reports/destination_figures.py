@@ -154,11 +154,26 @@ def place_figures(
     shape, largest = float(np.clip(height / width, 0.4, 0.8)), stops.tracks.max()
 
     def draw(axes: Axes, tracks: NDArray, size: float) -> None:
-        axes.scatter(*landmarks.T, s=size / 40, c=GREY, marker="s", label="where many pass")
+        axes.scatter(
+            landmarks[:, 0],
+            landmarks[:, 1],
+            s=size / 40,
+            c=GREY,
+            marker="s",
+            label="where many pass",
+        )
         for label, colour, own in ("stay", RED, stops.is_stay), ("end", BLUE, ~stops.is_stay):
             if (own := own & (tracks > 0)).any():
                 areas = size * tracks[own] / largest + 4
-                axes.scatter(*spots[own].T, s=areas, c=colour, alpha=0.6, linewidths=0, label=label)
+                axes.scatter(
+                    spots[own, 0],
+                    spots[own, 1],
+                    s=areas,
+                    c=colour,
+                    alpha=0.6,
+                    linewidths=0,
+                    label=label,
+                )
         axes.set_aspect("equal", adjustable="datalim")
         axes.tick_params(labelsize=7)
 

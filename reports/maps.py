@@ -14,8 +14,9 @@ from matplotlib.path import Path
 from numpy.typing import NDArray
 from shapely.plotting import patch_from_polygon
 
+from ..algorithms.squares import parse_cell
 from ..storage.plan_images import Backdrop
-from ..tracks.grid import Grid, parse_cell
+from ..tracks.grid import Grid
 from ..tracks.recipe import Recipe
 from .page import new_figure
 

@@ -1,6 +1,7 @@
 """New tracks or visits, read as a saved run read its own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..tracks.sources import Source, describe
 from ..tracks.summary import summarise_tracks
 from ..tracks.tally import CAUSES, log_tally
 from ..tracks.trips import follow_live
+from ..tracks.visit_tables import column_for
 from ..tracks.visit_trips import CellChart
 from ..tracks.visits import Visits
 from .visit_files import is_visits, read_visits
@@ -53,12 +55,18 @@ def visits_like(
             f"{describe(source)} has another grid or other features than the run. "
             "Summarise the tracks with --grid RUN."
         )
-    if missing := [name for name in features if name not in visits.features]:
+    table = visits.table
+    for name in features:  # a stored model may spell one otherwise, or have taken a person for one
+        column = column_for(name)
+        if name != column and column in table.column_names:
+            table = table.append_column(name, table[column])
+    numeric = {it.name for it in table.schema if it.type not in (pa.string(), pa.large_string())}
+    if missing := [name for name in features if name not in numeric]:
         raise WayfoldError(
             f"{describe(source)} has no numbers for {', '.join(missing)}. "
             "Give visits with the features that the run was fitted to."
         )
-    return visits
+    return replace(visits, table=table)
 
 
 def visit_rows(source: Source, chart: CellChart, settings: ReadSettings) -> Rows:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import WayfoldError
+from ..tracks.csv_rows import find_header
 from ..tracks.database import reading, sample_of, scratch_database
 from ..tracks.delimited import check_file, is_parquet, open_table
 from ..tracks.recipe import Recipe
@@ -65,6 +66,8 @@ def is_visits(source: Source) -> bool:
     check_file(path := Path(source))
     if is_track_format(path):
         return False
+    if not is_parquet(path):
+        return has_keys(find_header(path, has_keys).names)
     with scratch_database() as database, reading(path):
         return has_keys(open_table(database, path, has_keys).columns)
 

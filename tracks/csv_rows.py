@@ -113,7 +113,7 @@ def _header_with(
     rows = [tuple(map(_trimmed, row)) for row in islice(reader, HEADER_WITHIN)] + [()]
     usual = median_low([count for count in map(_filled, rows) if count] or [0])
     known = (at for at, row in enumerate(rows) if is_header(row))
-    at = next(chain(known, (at for at, row in enumerate(rows) if _filled(row) >= usual)))
+    at = next(chain(known, (at for at, row in enumerate(rows) if 2 * _filled(row) > usual)))
     return Header(separator, at, rows[at], rows[min(at + 1, len(rows) - 1)])
 
 

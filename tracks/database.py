@@ -1,7 +1,5 @@
 """DuckDB, which reads tables, and the messages for what goes wrong in it."""
 
-import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,13 +29,6 @@ def scratch_database() -> Iterator[Connection]:
     with duckdb.connect(config=config) as database:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         yield database
-
-
-def scratch_folder(database: Connection) -> Path:
-    """A private folder, which is removed with the connection."""
-    folder = tempfile.TemporaryDirectory(prefix="wayfold-")
-    weakref.finalize(database, folder.cleanup)
-    return Path(folder.name)
 
 
 @contextmanager

@@ -11,11 +11,12 @@ from ..algorithms.privacy.advice import Option
 from ..algorithms.privacy.attacks import Errors, Route, Secret, attack
 from ..algorithms.privacy.uniqueness import Uniqueness, uniqueness
 from ..algorithms.privacy.usefulness import next_cell_accuracy
+from ..algorithms.squares import addresses
 from ..errors import WayfoldError
 from ..progress import report_progress
 from .features import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from .fixes import FixStore
-from .grid import Grid, addresses
+from .grid import Grid
 from .measuring import Measured, Measuring, name_cells
 from .recipe import Recipe
 from .settings import Features

@@ -33,7 +33,9 @@ def read_gpx(path: Path, name: str) -> pa.Table:
         raise WayfoldError(f"{path} has no track points. Export a recorded track, not a route.")
     names = [f"{name}:{at + 1}" for at in range(points.tracks)] if points.tracks > 1 else [name]
     numbers = {it: pa.array(getattr(points, it), from_pandas=True) for it in ("time", "lat", "lon")}
-    return pa.table({"track_id": pa.array(names).take(pa.array(points.track)), **numbers})
+    # The tracks of one file are one device's log, such as a track for each day.
+    person = {"person": pa.repeat(name, len(points.track))} if points.tracks > 1 else {}
+    return pa.table({"track_id": pa.array(names).take(pa.array(points.track)), **person, **numbers})
 
 
 class _Points:

@@ -1,6 +1,5 @@
 """Square cells. `x3y-2` is the cell whose corner is at 3 and -2 times the side."""
 
-import re
 from collections.abc import Sequence
 from math import prod
 from typing import Literal
@@ -15,7 +14,6 @@ from .window import Box
 
 MAX_CELLS = 2_000_000
 _SPAN = 1 << 32  # a cell's code is its column times this, plus its row
-_LABEL = re.compile(r"x(-?\d{1,9})y(-?\d{1,9})(?:@(.+))?", re.DOTALL)
 
 
 class Grid(Settings):
@@ -60,22 +58,3 @@ class Grid(Settings):
                 f"--cell {self.side:g} gives {gives}: the tracks cover {width:,.1f} by "
                 f"{height:,.1f} m. {apart}Try --cell {float(f'{longer / 10:.1g}'):g}."
             )
-
-
-def parse_cell(label: object) -> tuple[int, int, str] | None:
-    """The column, row and floor in a cell's name."""
-    found = _LABEL.fullmatch(str(label))
-    return (int(found[1]), int(found[2]), found[3] or "") if found else None
-
-
-def addresses(labels: Sequence[object]) -> NDArray[np.int64] | None:
-    """Numbers that differ by the same amount for the same offset, if the cells are a grid's."""
-    parsed = [cell for label in labels if (cell := parse_cell(label))]
-    if len(parsed) < len(labels):
-        return None
-    columns, rows, floors = zip(*parsed, strict=True)
-    axes = [np.unique(floors, return_inverse=True)[1], np.array(columns), np.array(rows)]
-    address = np.zeros(len(labels), dtype=np.int64)
-    for axis in axes:
-        address = address * (2 * np.ptp(axis) + 1) + axis - axis.min()
-    return address

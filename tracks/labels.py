@@ -3,18 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from ..errors import WayfoldError
 from .database import identifier
 from .delimited import is_parquet
-from .fixes import FixStore
 from .numbers import is_text, number_sql
 from .opened import Opened
-from .sources import Source, describe, is_path, label_sql
+from .sources import Source, describe, is_path
 from .times import is_written
 
 
@@ -39,5 +35,3 @@ def given_keys(opened: Opened, source: Source) -> pa.Table:
             if pc.all(pc.equal(numbers.cast(pa.string()), keys["track_id"])).as_py():
                 keys = keys.set_column(0, "track_id", numbers)
     return keys
-
-

@@ -35,13 +35,13 @@ class Preparation(Settings):
 
 
 def new_preparation(store: FixStore, settings: TripSettings) -> Preparation:
-    crs = choose_crs(store)
+    crs = choose_crs(store, settings.window)
     sample = in_metres(store.sample(SAMPLE), crs)
     if settings.window:
         window = given_window(settings.window, crs)
     else:
         cell = extent_of(sample) / 50
-        window = widen(data_extent(store, crs, cell), cell)
+        window = widen(data_extent(store, crs, cell, one_site=True), cell)
     sample, _ = keep_inside(sample, window, Counter())
     extent = extent_of(sample)
     cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)

@@ -101,7 +101,7 @@ def new_recipe(store: FixStore, settings: SummarySettings) -> Recipe:
             has_stays=store.has_stays,
         )
         return with_trip_rule(named, store, settings, is_new=True)
-    crs = choose_crs(store)
+    crs = choose_crs(store, settings.window)
     if settings.cell:
         places: Grid | Zones = Grid(side=settings.cell)
     else:

@@ -11,7 +11,7 @@ from ..errors import WayfoldError
 from .database import Relation, identifier, one_row
 from .numbers import number_sql
 from .support import SUPPORT
-from .visits import KEYS
+from .visits import KEYS, PERSON
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 _LABEL_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string)
@@ -58,7 +58,7 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
         elif any(test(column.type) for test in _NUMERIC) and not name.startswith("__index_level_"):
             columns[name] = column.cast(pa.float64(), safe=False)
     if people := [columns.pop(name) for name in _PEOPLE if name in columns]:
-        columns["person"] = _with_unnamed_people(people[0], columns["track_id"])
+        columns[PERSON] = _with_unnamed_people(people[0], columns["track_id"])
     if "step" not in columns:
         raise WayfoldError(f"In {source}, step is not a number. Count each track's visits from 0.")
     for name, column in columns.items():
@@ -82,6 +82,11 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
             "Give each track an id of its own, and each visit one row."
         )
     return table
+
+
+def column_for(feature: str) -> str:
+    """The column of a tidy table that holds what a stored model calls this feature."""
+    return PERSON if (name := _canonical(feature)) in _PEOPLE else name
 
 
 def _with_unnamed_people(people: pa.ChunkedArray, tracks: pa.ChunkedArray) -> pa.ChunkedArray:

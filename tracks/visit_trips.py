@@ -9,8 +9,9 @@ from scipy.spatial import KDTree
 
 from ..algorithms.destinations.steps import Steps, Trips
 from ..algorithms.phmm.model import Cell, cell_key
+from ..algorithms.squares import parse_cell
 from ..settings import Settings
-from .grid import Grid, parse_cell
+from .grid import Grid
 from .recipe import Recipe
 from .visits import Visits
 from .zones import Zones

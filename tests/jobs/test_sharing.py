@@ -11,6 +11,8 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.jobs.sharing import shared_recipe
+from wayfold.storage.visit_files import read_visits
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -205,3 +207,22 @@ def test_a_run_with_nothing_to_share_is_refused(tmp_path):
     with pytest.raises(WayfoldError, match=r"No cell is used by 5 people.*--min-tracks 1"):
         wayfold.fit(visits, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_the_tracks_of_one_gpx_file_are_one_person(tmp_path):
+    point = '<trkpt lat="48.00{0}" lon="11"><time>2024-05-{1}T09:0{0}:00Z</time></trkpt>'
+    days = ("".join(point.format(at, day) for at in range(9)) for day in range(10, 22))
+    tracks = "".join(f"<trk><trkseg>{points}</trkseg></trk>" for points in days)
+    (tmp_path / "log.gpx").write_text(f"<gpx>{tracks}</gpx>")
+    visits = wayfold.summarise(tmp_path / "log.gpx", cell=200, keep_people=True).to_pandas()
+    assert (visits.track_id.nunique(), visits.person.nunique()) == (12, 1)
+
+
+def test_a_measured_window_is_rounded_and_a_given_one_is_kept():
+    measured, given = (
+        read_visits(wayfold.summarise(TRACKS, cell=100, window=window)).recipe
+        for window in (None, (0, 0, 2500, 4700))
+    )
+    assert measured.window == (-900, 100, 3000, 5300)
+    assert shared_recipe(measured, hides_cells=True).window == (-2048, 0, 4096, 6144)
+    assert shared_recipe(given, hides_cells=True) == given

@@ -1,12 +1,15 @@
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import wayfold
 from wayfold import WayfoldError
 from wayfold.envs.store import simulate_store
-from wayfold.storage.visit_files import read_all_visits, read_visits
+from wayfold.storage.step_input import visits_like
+from wayfold.storage.visit_files import is_visits, read_all_visits, read_visits
+from wayfold.tracks.settings import ReadSettings
 
 TRACKS = simulate_store(3)
 
@@ -99,3 +102,16 @@ def test_a_stored_fit_still_takes_visits_with_the_default_features(repository, c
     assert "--features coarse" in caplog.text
     with pytest.raises(wayfold.WayfoldError, match="other features"):
         wayfold.predict(run, wayfold.summarise(TRACKS, grid=run, features="paper"))
+
+
+def test_a_stored_model_finds_its_features_under_their_old_names():
+    visits = pa.table(
+        {"track_id": [0], "step": [0], "cell": ["a"], "LOG_DWELL": [2], "user_id": [7]}
+    )
+    read = visits_like(visits, None, ["LOG_DWELL", "user_id"], ReadSettings())
+    assert read.feature_matrix(["LOG_DWELL", "user_id"]).tolist() == [[2, 7]]
+
+
+def test_raw_tracks_with_an_unnamed_index_are_no_visits(tmp_path):
+    TRACKS.to_pandas().to_csv(tmp_path / "raw.csv")
+    assert not is_visits(tmp_path / "raw.csv")

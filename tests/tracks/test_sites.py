@@ -10,6 +10,8 @@ from pyproj import Geod
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.tracks.settings import TripSettings
+from wayfold.tracks.survey import survey_tracks
 
 LONDON, NEW_YORK, SYDNEY = (-0.1, 51.5), (-74.0, 40.7), (151.2, -33.9)
 
@@ -76,7 +78,15 @@ def test_sites_on_two_continents_are_a_question_that_names_their_windows(place):
         summarise(*parts)
     first, second = windows_in(error)
     assert summarise(*parts, window=first)[1] == {"outside_window": 60}
-    assert second[0] < place[0] < second[2] < second[0] + 0.01
+    visits, dropped = summarise(*parts, window=second)
+    assert dropped == {"outside_window": 25 * 60}
+    assert visits["right"].sum() == pytest.approx(59, rel=0.005)
+
+
+def test_destinations_are_learnt_for_one_site_at_a_time():
+    rows = pd.concat([walks("abcdefghijklmnop"), walks("vw", 5000)])
+    with pytest.raises(WayfoldError, match=r"2 sites.*--window"):
+        survey_tracks([rows], TripSettings())
 
 
 def test_lengths_across_a_continent_are_near_the_truth():

@@ -7,7 +7,7 @@ from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import summarise_draws
 from wayfold.algorithms.phmm.sampler import Hyperparameters, advance
 from wayfold.algorithms.phmm.sequences import Sequences
-from wayfold.tracks.grid import addresses
+from wayfold.algorithms.squares import addresses
 
 TRACKS, LENGTH, BLUR = 30, 100, np.full(3, 0.0025)
 CELLS = [f"x{x}y0" for x in range(2 * LENGTH + 1)]
