@@ -14,7 +14,7 @@ from tabling import Tally, over_seeds
 
 import wayfold
 from wayfold.algorithms.control.atlas import Machine
-from wayfold.algorithms.control.planning import best_actions
+from wayfold.algorithms.control.planning import Model
 from wayfold.algorithms.control.settings import PlanSettings
 from wayfold.algorithms.control.survey import Survey
 from wayfold.algorithms.experts.reward import Claim
@@ -74,9 +74,8 @@ def given_true_machines(seed):
             pay(Claim(walk.episode.observations, walk.episode.actions, 0)) for walk in survey.walks
         ]
         table = machine(task).table
-        actions = best_actions(
-            survey.atlas, machine(task), np.concatenate(paid), 4, PlanSettings().gamma
-        )
+        model = Model(survey.atlas, machine(task), np.concatenate(paid), 4)
+        actions = model.solve(PlanSettings().gamma).actions
         states = [0]
 
         def act(observation, states=states, table=table, actions=actions):

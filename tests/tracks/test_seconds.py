@@ -7,9 +7,9 @@ import pytest
 from wayfold.tracks import fixes
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.features import SECONDS
+from wayfold.tracks.measuring import Measuring
 from wayfold.tracks.recipe import new_recipe
 from wayfold.tracks.settings import SummarySettings
-from wayfold.tracks.summary import measure_visits
 from wayfold.tracks.tally import Tally
 
 
@@ -57,17 +57,17 @@ def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed
             database, [given.sample(frac=1, random_state=seed)], settings, "either"
         )
         recipe = new_recipe(store, settings)
-        visits, tally = measure_visits(store, recipe, with_paths=False)
+        measuring = Measuring(store, recipe, with_paths=False)
+        seconds = np.concatenate([visits.measures[:, SECONDS] for visits in measuring])
+        tally = measuring.tally()
 
     tracks = given.groupby("id")
     read = (tracks["until" if "stays" in kind else "time"].max() - tracks.time.min()).sum()
     if kind == "zones":  # a track's last row lasts for one usual interval
         read += recipe.cleaning.interval * len(tracks)
     assert tally.seconds == pytest.approx(read, abs=1e-6)
-    assert visits.measures[:, SECONDS].min() > 0
-    assert visits.measures[:, SECONDS].sum() + sum(tally.dropped_seconds.values()) == pytest.approx(
-        read, abs=0.02
-    )
+    assert seconds.min() > 0
+    assert seconds.sum() + sum(tally.dropped_seconds.values()) == pytest.approx(read, abs=0.02)
 
 
 def test_each_cause_has_its_own_seconds(exact_visits):
