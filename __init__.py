@@ -14,54 +14,55 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import envs as envs  # Registers the environments with Gymnasium.
-from .errors import WayfoldError
-from .interrupts import interruptible
+from .core.errors import WayfoldError
+from .core.interrupts import interruptible
 
 if TYPE_CHECKING:
     from .algorithms.control.agent import Agent
     from .algorithms.encoder.encoder import Encoder
-    from .algorithms.experts.expert import Episode, Expert
-    from .algorithms.phmm.model import MovementModel
-    from .algorithms.phmm.totals import expected_arrivals
-    from .envs.wrapper import TaskAwareObservation
-    from .jobs.audit import audit
-    from .jobs.compare import compare
-    from .jobs.diff import diff
-    from .jobs.embed import embed
-    from .jobs.export import export
-    from .jobs.fit import fit
-    from .jobs.flows import flows
-    from .jobs.judge import judge
-    from .jobs.predict import predict
-    from .jobs.summarise import summarise
-    from .jobs.sweep import sweep
-    from .jobs.train import train
-    from .storage.destination_model import DestinationModel
-    from .storage.load import load
+    from .algorithms.episodes import Episode
+    from .algorithms.phmm.arrivals import expected_arrivals
+    from .envs.wrappers import TaskAwareObservation
+    from .experts.expert import Expert
+    from .loading import load
+    from .movement.audit import audit
+    from .movement.destination_model import DestinationModel
+    from .movement.diff import diff
+    from .movement.embed import embed
+    from .movement.fit import fit
+    from .movement.flows import flows
+    from .movement.model import MovementModel
+    from .movement.predict import predict
+    from .movement.summarise import summarise
+    from .rewards.compare import compare
+    from .rewards.export import export
+    from .rewards.judge import judge
+    from .rewards.sweep import sweep
+    from .rewards.train import train
 
 # Imported on first use, so that `import wayfold` loads neither Ray nor torch.
 _MODULE_OF = {
     "Agent": ".algorithms.control.agent",
-    "DestinationModel": ".storage.destination_model",
+    "DestinationModel": ".movement.destination_model",
     "Encoder": ".algorithms.encoder.encoder",
-    "Episode": ".algorithms.experts.expert",
-    "Expert": ".algorithms.experts.expert",
-    "MovementModel": ".algorithms.phmm.model",
-    "TaskAwareObservation": ".envs.wrapper",
-    "audit": ".jobs.audit",
-    "compare": ".jobs.compare",
-    "diff": ".jobs.diff",
-    "embed": ".jobs.embed",
-    "expected_arrivals": ".algorithms.phmm.totals",
-    "export": ".jobs.export",
-    "fit": ".jobs.fit",
-    "flows": ".jobs.flows",
-    "judge": ".jobs.judge",
-    "load": ".storage.load",
-    "predict": ".jobs.predict",
-    "summarise": ".jobs.summarise",
-    "sweep": ".jobs.sweep",
-    "train": ".jobs.train",
+    "Episode": ".experts.expert",
+    "Expert": ".experts.expert",
+    "MovementModel": ".movement.model",
+    "TaskAwareObservation": ".envs.wrappers",
+    "audit": ".movement.audit",
+    "compare": ".rewards.compare",
+    "diff": ".movement.diff",
+    "embed": ".movement.embed",
+    "expected_arrivals": ".algorithms.phmm.arrivals",
+    "export": ".rewards.export",
+    "fit": ".movement.fit",
+    "flows": ".movement.flows",
+    "judge": ".rewards.judge",
+    "load": ".loading",
+    "predict": ".movement.predict",
+    "summarise": ".movement.summarise",
+    "sweep": ".rewards.sweep",
+    "train": ".rewards.train",
 }
 
 __all__ = [

@@ -9,10 +9,10 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 from office import is_exact
-from rewards import played, task_accuracy
 from tabling import Tally, over_seeds
 
 import wayfold
+from rewards import played, task_accuracy
 from wayfold.envs.grid import reference_distance
 
 GRID, TASKS = "wayfold/Grid-v0", 5

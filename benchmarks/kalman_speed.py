@@ -9,12 +9,11 @@ from collections import Counter
 import numpy as np
 
 from wayfold.envs.store import simulate_store
-from wayfold.tracks.database import scratch_database
-from wayfold.tracks.fixes import gather
-from wayfold.tracks.kalman import kalman_filter, pykalman_filter
-from wayfold.tracks.preparation import new_preparation
-from wayfold.tracks.settings import TripSettings
-from wayfold.tracks.trips import prepare
+from wayfold.tracks.options import TripOptions
+from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.readers.fixes import gather
+from wayfold.tracks.stages.smoothing import kalman_filter, pykalman_filter
+from wayfold.tracks.trips import new_trip_spec, prepare
 
 FIXES, SAMPLE = 1_000_000, 20_000
 
@@ -25,12 +24,12 @@ def timed(work, *arguments):
 
 
 with scratch_database() as database:
-    store = gather(database, [simulate_store(700)[:FIXES]], TripSettings())
+    store = gather(database, [simulate_store(700)[:FIXES]], TripOptions())
     (fixes,) = store.batches()
     assert len(fixes.time) == FIXES
     # Once before the clock runs, so that imports and compiling do not count.
-    prepare(store.sample(SAMPLE), new_preparation(store, TripSettings()), Counter())
-    preparation, scales = timed(new_preparation, store, TripSettings())
+    prepare(store.sample(SAMPLE), new_trip_spec(store, TripOptions()), Counter())
+    preparation, scales = timed(new_trip_spec, store, TripOptions())
 begins = np.diff(fixes.track, prepend=-1) != 0
 ours, filtering = timed(kalman_filter, fixes, begins, preparation.motion)
 tracks = [fixes.select(fixes.track == track) for track in range(fixes.track[SAMPLE])]

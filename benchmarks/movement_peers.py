@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tabling import spread, timed
 
 import wayfold
-from wayfold.algorithms.squares import addresses
+from wayfold.algorithms.cells import addresses
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 

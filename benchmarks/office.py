@@ -9,17 +9,17 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
-from rewards import played
 from tabling import Tally, over_seeds
 
 import wayfold
-from wayfold.algorithms.control.atlas import Machine
+from rewards import played
+from wayfold.algorithms.control.options import PlanOptions
 from wayfold.algorithms.control.planning import Model
-from wayfold.algorithms.control.settings import PlanSettings
-from wayfold.algorithms.control.survey import Survey
-from wayfold.algorithms.experts.reward import Claim
+from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
+from wayfold.algorithms.control.transition_log import Machine
 from wayfold.envs import experts
 from wayfold.envs.office import OBJECTS, START, TASKS, office_reward
+from wayfold.experts.reward import RewardQuery
 
 OPTIMAL_STEPS = {1: 15, 2: 29, 3: 29, 4: 30}
 EXPERTS = {task: f"wayfold.envs.experts:office{task}" for task in TASKS}
@@ -56,8 +56,8 @@ def is_optimal(act, task):
 
 def given_true_machines(seed):
     """The same survey and planner, but every switch is known from the start."""
-    survey = Survey(
-        gym.make("wayfold/Office-v0"), 1_000, PlanSettings(), np.random.default_rng(seed)
+    survey = SystematicExplorer(
+        gym.make("wayfold/Office-v0"), 1_000, PlanOptions(), np.random.default_rng(seed)
     )
 
     def machine(task):
@@ -71,11 +71,12 @@ def given_true_machines(seed):
     for task in TASKS:
         pay = getattr(experts, f"office{task}").reward.pay
         paid = [
-            pay(Claim(walk.episode.observations, walk.episode.actions, 0)) for walk in survey.walks
+            pay(RewardQuery(walk.episode.observations, walk.episode.actions, 0))
+            for walk in survey.walks
         ]
         table = machine(task).table
         model = Model(survey.atlas, machine(task), np.concatenate(paid), 4)
-        actions = model.solve(PlanSettings().gamma).actions
+        actions = model.solve(PlanOptions().gamma).actions
         states = [0]
 
         def act(observation, states=states, table=table, actions=actions):

@@ -12,7 +12,7 @@ import numpy as np
 from contests import CONTESTS
 from tabling import spread
 
-from wayfold.reports.page import new_figure
+from wayfold.core.pages import new_figure
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 COLUMNS = ["Problem", "Method", "Reached", "Share of optimum, %", "Steps, thousands", "Seconds"]

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation
-from rewards import FIRST_SEED
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from wayfold.algorithms.seeding import repeatable_torch
+from rewards import FIRST_SEED
+from wayfold.core.seeds import repeatable_torch
 
 ENVS, TEST_EPISODES, STEPS_PER_TEST = 16, 32, 4_096
 

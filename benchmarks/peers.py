@@ -17,9 +17,9 @@ from pathlib import Path
 from contests import CONTESTS
 from peer_pages import publish
 from peer_policies import PEERS, train_peer
-from rewards import played
 
 import wayfold
+from rewards import played
 
 SEARCH_SEED = 100
 OUR_SECONDS, SLOW_SECONDS = 600, 180

@@ -9,13 +9,13 @@ import tempfile
 import numpy as np
 
 import wayfold
+from wayfold.algorithms.cells import addresses
+from wayfold.algorithms.phmm.evaluation import NO_BLUR, fit_markov, without_features
 from wayfold.algorithms.phmm.forecasts import forecast_all, truths
-from wayfold.algorithms.phmm.markov import NO_BLUR, fit_markov, without_features
 from wayfold.algorithms.phmm.sequences import Sequences
-from wayfold.algorithms.squares import addresses
+from wayfold.core.pages import new_figure
 from wayfold.distributed.runtime import ray_running
-from wayfold.reports.page import new_figure
-from wayfold.storage.visit_files import read_visits
+from wayfold.tracks.visit_files import read_visits
 from wayfold.tracks.visits import KEYS
 
 HORIZONS = 5

@@ -11,8 +11,7 @@ from sklearn.cluster import KMeans
 
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.sampler import Hyperparameters, advance, new_chain
-from wayfold.algorithms.phmm.scaling import Scaling
-from wayfold.algorithms.phmm.sequences import Sequences
+from wayfold.algorithms.phmm.sequences import Scaling, Sequences
 from wayfold.tracks.visits import Visits
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 import wayfold
+from wayfold.algorithms.phmm.evaluation import NO_BLUR, fit_markov
 from wayfold.algorithms.phmm.forecasts import forecast_all
-from wayfold.algorithms.phmm.markov import NO_BLUR, fit_markov
 from wayfold.algorithms.phmm.sampler import IN_USE
 from wayfold.algorithms.phmm.sequences import Sequences
 from wayfold.distributed.runtime import ray_running

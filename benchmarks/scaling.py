@@ -12,17 +12,17 @@ import ray
 from phmm_speed import VISITS
 from phmm_sweep import started_chain
 from ray import cloudpickle
-from rewards import task_accuracy
 from tabling import over_seeds, timed
 
 import wayfold
-from wayfold.algorithms.encoder.learning import learn_encoder
-from wayfold.algorithms.encoder.settings import LearnerSettings
-from wayfold.algorithms.layout import Layout
+from rewards import task_accuracy
+from wayfold.algorithms.encoder.options import LearnerOptions
+from wayfold.algorithms.encoder.training import learn_encoder
+from wayfold.algorithms.spaces import Layout
 from wayfold.distributed.chains import Chains
-from wayfold.distributed.panel import convened
+from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.envs.experts import numbering
-from wayfold.envs.source import EnvSource
+from wayfold.envs.factory import EnvSource
 
 GRID = "wayfold/Grid-v0"
 SWEEPS = 300
@@ -60,10 +60,12 @@ def experts(seed, folder):
         batches.extend(found.values())
         return found
 
-    with convened(dict.fromkeys(map(str, range(EXPERTS)), numbering), source, [seed]) as panel:
+    with start_expert_pool(
+        dict.fromkeys(map(str, range(EXPERTS)), numbering), source, [seed]
+    ) as panel:
         actors, receiving = panel.actors.values(), []
         before = used_by_experts()
-        learn = partial(learn_encoder, ask, layouts, "match", LearnerSettings(), seed=seed)
+        learn = partial(learn_encoder, ask, layouts, "match", LearnerOptions(), seed=seed)
         learning, encoder = timed(learn, record=lambda _: None, clock=time.process_time)
         walking = used_by_experts() - before
     steps = sum(len(batch.groups) for batch in batches)

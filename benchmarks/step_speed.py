@@ -14,14 +14,14 @@ from stable_baselines3.common.env_util import make_vec_env
 from tabling import over_seeds, timed
 
 import wayfold
-from wayfold.algorithms.control.explorer import ENVS
-from wayfold.algorithms.control.settings import DqnSettings
-from wayfold.algorithms.seeding import repeatable_torch
+from wayfold.algorithms.control.exploration import ENVS
+from wayfold.algorithms.control.options import DqnOptions
+from wayfold.core.seeds import repeatable_torch
 from wayfold.distributed.dqn import UPDATES_PER_TARGET
-from wayfold.distributed.policy_learning import PolicyLearning
+from wayfold.distributed.policy_training import PolicyLearning
 
 GRID, STEPS, CALLS = "wayfold/Grid-v0", 20_480, 5_000
-OURS = DqnSettings(evaluation_episodes=1, test_episodes=1)
+OURS = DqnOptions(evaluation_episodes=1, test_episodes=1)
 
 
 def peer(seed):

@@ -7,18 +7,17 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation, TransformReward
 
-from wayfold.envs.branching import Courier
-from wayfold.envs.grid import Grid
+from wayfold.envs.grid import Courier, ReferenceGrid
 
 EIGHT_TARGETS = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
 
 
 def three_tasks():
-    return TimeLimit(Grid(size=4, targets=[(0, 0), (3, 3), (0, 3)]), 40)
+    return TimeLimit(ReferenceGrid(size=4, targets=[(0, 0), (3, 3), (0, 3)]), 40)
 
 
 def large():
-    return TimeLimit(Grid(size=10, targets=EIGHT_TARGETS, reward="sparse"), 200)
+    return TimeLimit(ReferenceGrid(size=10, targets=EIGHT_TARGETS, reward="sparse"), 200)
 
 
 def millimetres():
@@ -45,7 +44,7 @@ class Noisy(gym.ObservationWrapper):
 
 
 def noisy():
-    return Noisy(TimeLimit(Grid(reward="sparse"), 100))
+    return Noisy(TimeLimit(ReferenceGrid(reward="sparse"), 100))
 
 
 def arena():

@@ -20,7 +20,7 @@ def audit(
     **options: Any,
 ) -> None:
     """Attack the visits that summarise would make, and recommend cells and features."""
-    from ..jobs.audit import audit
+    from ..movement.audit import audit
 
     options |= {"min_tracks": min_tracks}
     audit(*files or (), out=out, seed=seed, config=config, overwrite=overwrite, **options)

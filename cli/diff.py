@@ -22,7 +22,7 @@ def diff(
     **options: Any,
 ) -> None:
     """Say what changed between two periods, in reach, dwell and flows."""
-    from ..jobs.diff import diff
+    from ..movement.diff import diff
 
     options |= {"confidence": confidence, "min_tracks": min_tracks, "seed": seed}
     diff(before, after, out=out, config=config, overwrite=overwrite, **options)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from ..progress import log
+from ..core.progress import log
 
 SECONDS_BETWEEN_LINES = 5.0
 

@@ -29,7 +29,7 @@ def embed(
     **options: Any,
 ) -> None:
     """Learn where trips are heading, from raw tracks or from visits alone."""
-    from ..jobs.embed import embed
+    from ..movement.embed import embed
 
     options |= {"stay": stay, "stay_radius": stay_radius, "min_tracks": min_tracks, "seed": seed}
     options |= {"address": address, "overwrite": overwrite, "resume": resume}

@@ -29,7 +29,7 @@ def fit(
     **options: Any,
 ) -> None:
     """Find movement patterns, and learn to forecast the next cell."""
-    from ..jobs.fit import fit
+    from ..movement.fit import fit
 
     fit(
         *files or (),

@@ -24,7 +24,7 @@ def flows(
     overwrite: TableOverwrite = False,
 ) -> None:
     """Count where people go after a place."""
-    from ..jobs.flows import flows
+    from ..movement.flows import flows
 
     flows(
         *files,

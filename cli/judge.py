@@ -22,7 +22,7 @@ def judge(
 ) -> None:
     """Add one expert's batch to a folder, without Ray. train takes the folder as an --expert."""
     from ..envs.deadline import exit_when_stuck
-    from ..jobs.judge import judge
+    from ..rewards.judge import judge
 
     exit_when_stuck()
     judge(env, expert, out=out, explore_from=explore_from, steps=steps, seed=seed, config=config)
@@ -37,6 +37,6 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Copy one expert's block of an encoder into a run of its own."""
-    from ..jobs.export import export
+    from ..rewards.export import export
 
     print(f"Report: {export(run, expert, out=out, overwrite=overwrite).report.resolve()}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 from .audit import audit
 from .diff import diff
 from .display import showing_progress

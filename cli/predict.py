@@ -23,7 +23,7 @@ def predict(
     **options: Any,
 ) -> None:
     """Forecast next cells, arrivals or destinations, using the past alone."""
-    from ..jobs.predict import predict
+    from ..movement.predict import predict
 
     options |= {"horizon": horizon, "reach": reach or None, "within": within}
     predict(run, file, out=out, overwrite=overwrite, **options)

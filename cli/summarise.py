@@ -16,6 +16,6 @@ def summarise(
     **options: Any,
 ) -> None:
     """Turn raw tracks into visits, which keep no coordinate and no clock time."""
-    from ..jobs.summarise import summarise_to_file
+    from ..movement.summarise import summarise_to_file
 
     summarise_to_file(*files, out=out, config=config, overwrite=overwrite, **options)

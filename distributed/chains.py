@@ -15,18 +15,18 @@ import ray
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ..algorithms.memo import FORGETFUL, Memo
 from ..algorithms.phmm.histories import Corpus
+from ..algorithms.phmm.initialisation import Search, search_on
 from ..algorithms.phmm.sampler import Chain, Draw, Hyperparameters, Stretch, advance
-from ..algorithms.phmm.start import Search, search_on
+from ..core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from .cluster import Cluster
-from .errands import Done, Errands
+from .executor import RayExecutor, TaskOutcome
 
 TASK_SECONDS = 3.0
 FIRST_VISITS = 200_000  # swept by a chain's first task, which times them
 MOST_FIRST_SWEEPS = 10
 
-OnStretch = Callable[[int, Stretch, float, Done], None]
+OnStretch = Callable[[int, Stretch, float, TaskOutcome], None]
 """A chain's number, its news, the seconds that they took, and where."""
 
 
@@ -52,7 +52,7 @@ class Chains:
         hyper: Hyperparameters,
         at_once: int | None = None,
         cluster: Cluster | None = None,
-        memo: Memo = FORGETFUL,
+        memo: Checkpointer = NO_CHECKPOINTER,
         stage: str = "chain",
     ) -> None:
         self._corpus, self._hyper, self._at_once = ray.put(corpus), hyper, at_once
@@ -103,11 +103,11 @@ class Chains:
 
     def _until_done(
         self, numbers: Iterable[int], task: Callable[[int], tuple[Any, ...] | None]
-    ) -> Iterator[Done]:
+    ) -> Iterator[TaskOutcome]:
         """The chains take turns, each for as long as it has a next `task`."""
         waiting = deque(numbers)
         at_once = self._at_once or len(waiting)
-        with Errands(self._cluster, "Chain") as errands:
+        with RayExecutor(self._cluster, "Chain") as errands:
             while waiting or len(errands):
                 while waiting and len(errands) < at_once:
                     if following := task(number := waiting.popleft()):

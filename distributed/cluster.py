@@ -17,9 +17,9 @@ from ray.experimental.internal_kv import _internal_kv_get
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..errors import WayfoldError
-from ..progress import log
-from .settings import ClusterSettings
+from ..core.errors import WayfoldError
+from ..core.options import ClusterOptions
+from ..core.progress import log
 from .versions import check_same, own_version
 
 # An autoscaler looks at the demand every five seconds, and reports what it did at its next look.
@@ -28,7 +28,7 @@ _SECONDS_FOR_AUTOSCALER = 12
 
 @dataclass(frozen=True)
 class Cluster:
-    settings: ClusterSettings = field(default_factory=ClusterSettings)
+    settings: ClusterOptions = field(default_factory=ClusterOptions)
 
     def require(self, demand: Mapping[str, float], complaint: str) -> None:
         """Return once some node is large enough for `demand`, whether or not it is busy."""

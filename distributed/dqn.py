@@ -20,13 +20,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.counterfactuals import Counterfactuals
-from ..algorithms.control.explorer import ENVS, Explorer, Settle, View
-from ..algorithms.control.optimality import is_optimal
-from ..algorithms.control.q_policy import QPolicy
-from ..algorithms.control.replay import Replay, Steps
-from ..algorithms.control.routes import Route
-from ..algorithms.control.settings import DqnSettings
+from ..algorithms.control.agent import QPolicy
+from ..algorithms.control.exploration import ENVS, Explorer, Route, Settle, View
+from ..algorithms.control.options import DqnOptions
+from ..algorithms.control.replay import Counterfactuals, Replay, ReplayBatch, is_optimal
 
 STEPS_PER_ITERATION = 512
 MAX_REFILL = 65_536
@@ -56,7 +53,7 @@ class RingDQN(DQN):
     def __init__(
         self,
         envs: Sequence[View],
-        settings: DqnSettings,
+        settings: DqnOptions,
         rng: np.random.Generator,
         *,
         recurrent: bool,
@@ -120,7 +117,7 @@ class RingDQN(DQN):
         for *fields, mask in zip(*runs, masks, strict=True):
             self._updates += 1
             self._learner.update(
-                self._batch(Steps(*fields), mask),
+                self._batch(ReplayBatch(*fields), mask),
                 # The learner's clock for target updates.
                 timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._updates},
                 _no_metrics_reduce=True,
@@ -162,7 +159,7 @@ class RingDQN(DQN):
         """RLlib would leave an empty folder in ~/ray_results."""
         self._logdir = tempfile.gettempdir()  # type: ignore[assignment]
 
-    def _batch(self, steps: Steps, mask: np.ndarray) -> MultiAgentBatch:
+    def _batch(self, steps: ReplayBatch, mask: np.ndarray) -> MultiAgentBatch:
         ones = np.ones(mask.shape, dtype=np.float32)
         batch: dict[str, Any]
         columns = {
@@ -197,7 +194,7 @@ def _state(memories: np.ndarray) -> dict[str, torch.Tensor]:
     return dict(zip("hc", torch.from_numpy(memories)[:, None].chunk(2, dim=-1), strict=True))
 
 
-def _config(env: View, settings: DqnSettings, recurrent: bool) -> DQNConfig:
+def _config(env: View, settings: DqnOptions, recurrent: bool) -> DQNConfig:
     model = DefaultModelConfig(
         fcnet_hiddens=[settings.width] * (1 if recurrent else 2),
         fcnet_activation="relu",

@@ -5,24 +5,97 @@ import logging
 import os
 import secrets
 import shutil
+import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants, utils, worker
+from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.node import Node, psutil
+from ray.exceptions import AuthenticationError
 
-from ..errors import WayfoldError
-from ..interrupts import uninterrupted
+from ..core.errors import WayfoldError
+from ..core.interrupts import uninterrupted
+from ..core.options import ClusterOptions
 from ..storage.leftovers import record
 from .cluster import Cluster
-from .joining import join
-from .settings import ClusterSettings
+
+# Connecting to a running cluster, or saying soon why not. Ray itself would retry for minutes.
+
+_LOCALLY = "or leave out --address and RAY_ADDRESS to run on this machine"
+_SUBMIT = "Use `ray job submit -- wayfold ...`"
+_LONGEST_KNOCK = 15  # seconds
+
+
+def join(address: str, wait: float) -> None:
+    if address.startswith(("http://", "https://")):
+        raise WayfoldError(
+            f"{address} is the address of a job server. {_SUBMIT} with it, or give the head's "
+            f"host:6379, {_LOCALLY}."
+        )
+    try:
+        if address == "auto":
+            address = services.canonicalize_bootstrap_address_or_die(address)
+        _knock(address, min(wait, _LONGEST_KNOCK))
+        if not address.startswith("ray://"):
+            _greet(address, wait)
+        ray.init(address, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise WayfoldError(
+            f"The cluster at {address} refuses this machine's token. Copy the head's "
+            "~/.ray/auth_token here, or set RAY_AUTH_TOKEN."
+        ) from None
+    except OSError as error:
+        cause = f" ({error.strerror})" if error.strerror else ""
+        raise WayfoldError(
+            f"No Ray cluster answers at {address}{cause}. Check that it is up, {_LOCALLY}."
+        ) from None
+
+
+def _knock(address: str, seconds: float) -> None:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port or (10_001 if parts.scheme == "ray" else None)
+    except ValueError:
+        host = port = None
+    if not (host and port):
+        raise WayfoldError(f"{address} is no cluster's address. Write host:port, or auto.")
+    socket.create_connection((host, port), seconds).close()
+
+
+def _greet(address: str, seconds: float) -> None:
+    """In a process of its own, since Ray's client takes no time limit."""
+    command = [sys.executable, "-m", "ray.scripts.scripts", "health-check", "--address", address]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        done = subprocess.CompletedProcess(command, 1, "", "")
+    if "AuthenticationError" in done.stderr:
+        raise AuthenticationError("")
+    if "version mismatch" in (done.stdout + done.stderr).lower():
+        raise WayfoldError(
+            f"The cluster at {address} runs another version of Ray than this {ray.__version__}. "
+            "Install wayfold with the same constraints.txt on every node."
+        )
+    if done.returncode:
+        raise WayfoldError(
+            f"No Ray cluster answers at {address}, though something listens there. Give the "
+            f"head's port, which is usually 6379, {_LOCALLY}."
+        )
+    if not services.find_node_ids():
+        raise WayfoldError(
+            f"This machine is no node of the cluster at {address}. {_SUBMIT}, or join it first "
+            f"with `ray start --address {address}`."
+        )
+
 
 LONGEST_SESSION_ROOT = 43
 """In bytes. The path of a Unix socket may have 107, and Ray adds up to 64."""
@@ -30,10 +103,10 @@ LONGEST_SESSION_ROOT = 43
 
 @contextmanager
 def ray_running(
-    address: str | None = None, settings: ClusterSettings | None = None
+    address: str | None = None, settings: ClusterOptions | None = None
 ) -> Iterator[Cluster]:
     """Use the caller's Ray, else the cluster at `address` or `RAY_ADDRESS`, else a local one."""
-    cluster = Cluster(settings or ClusterSettings())
+    cluster = Cluster(settings or ClusterOptions())
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if not ray.is_initialized():

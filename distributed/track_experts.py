@@ -9,10 +9,10 @@ import ray
 from numpy.typing import NDArray
 from ray.exceptions import RayActorError
 
-from ..algorithms.destinations.desk import ApproachBatch, BatchRules, TrackDesk
-from ..algorithms.destinations.ensemble import Ensemble, Member
+from ..algorithms.destinations.batches import ApproachBatch, BatchRules, TrackExpert
+from ..algorithms.destinations.model import Ensemble, Member
 from ..algorithms.destinations.steps import Trips
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 
 AT_ONCE = 32  # batches that are asked for ahead of the learner
 RESTARTS = 5
@@ -61,7 +61,7 @@ def track_experts(
     """An actor for each share of trips, which comes with its steps' folds."""
     # No CPU is reserved, or more experts than cores would wait for ever.
     # A desk keeps nothing between calls, so Ray can restart it and repeat the call.
-    desk: Any = ray.remote(TrackDesk).options(
+    desk: Any = ray.remote(TrackExpert).options(
         num_cpus=0, scheduling_strategy="SPREAD", max_restarts=RESTARTS, max_task_retries=RESTARTS
     )
     actors = [desk.remote(trips, folds, blank, rules) for trips, folds in shares]

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 
 
 class VersionError(WayfoldError):

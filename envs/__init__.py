@@ -7,15 +7,15 @@ from gymnasium import register
 
 REFERENCE_GRID = "wayfold/Grid-v0"
 
-register(REFERENCE_GRID, "wayfold.envs.grid:Grid", max_episode_steps=100)
+register(REFERENCE_GRID, "wayfold.envs.grid:ReferenceGrid", max_episode_steps=100)
 register(
     "wayfold/SparseGrid-v0",
-    "wayfold.envs.grid:Grid",
+    "wayfold.envs.grid:ReferenceGrid",
     max_episode_steps=100,
     kwargs={"reward": "sparse"},
 )
-register("wayfold/Workshop-v0", "wayfold.envs.branching:Workshop", max_episode_steps=200)
-register("wayfold/Courier-v0", "wayfold.envs.branching:Courier", max_episode_steps=150)
+register("wayfold/Workshop-v0", "wayfold.envs.grid:Workshop", max_episode_steps=200)
+register("wayfold/Courier-v0", "wayfold.envs.grid:Courier", max_episode_steps=150)
 register("wayfold/Arena-v0", "wayfold.envs.arena:Arena", max_episode_steps=150)
 for _task in range(5):
     register(

@@ -6,8 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from .sensor import Sensor
-from .task_grid import MOVES
+from .task_grid import MOVES, Sensor
 
 DISCS = np.array([(0.2, 0.2), (0.8, 0.8), (0.2, 0.8), (0.8, 0.2)])
 RADIUS, STRIDE, WOBBLE = 0.15, 0.1, 0.01

@@ -15,8 +15,8 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import WayfoldError
-from ..progress import log
+from ..core.errors import WayfoldError
+from ..core.progress import log
 
 Value = TypeVar("Value")
 

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from ..algorithms.experts.expert import Expert
+from ..experts.expert import Expert
 from .grid import reference_distance
 from .office import TASKS, office_reward
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import WayfoldError
-from .sensor import Sensor
-from .task_grid import TaskGrid, open_floor, unchanging_tasks
+from ..core.errors import WayfoldError
+from .task_grid import Sensor, TaskGrid, open_floor, unchanging_tasks
 
 WIDTH, HEIGHT, START = 12, 9, (2, 1)
 OBJECTS = {

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 from .leftovers import record
 
 OWNER_ONLY = 0o700

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 from .files import check_format, target_of_scratch
 
 FORMAT = 1

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import tomli_w
 
-from ..errors import WayfoldError
-from ..settings import Config, Settings
+from ..core.errors import WayfoldError
+from ..core.options import Config, Options
 from .checkpoints import Checkpoints
 from .files import (
     copy_permissions,
@@ -27,6 +27,7 @@ from .files import (
     write_whole,
 )
 from .leftovers import record
+from .run import RunFolder, RunResult
 from .run_contents import (
     CHECKPOINTS,
     CONFIG,
@@ -41,9 +42,8 @@ from .run_contents import (
     result_of,
     scratch_files,
 )
-from .run_files import FinishedRun, RunFolder
 
-__all__ = ["FinishedRun", "RunFolder", "config_to_resume", "new_run", "read_result", "tidy_killed"]
+__all__ = ["RunFolder", "RunResult", "config_to_resume", "new_run", "read_result", "tidy_killed"]
 
 REPLACEMENT = ".replacement"
 RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
@@ -64,7 +64,7 @@ def config_to_resume(out: str | PathLike[str], config: Config, *, resume: bool) 
 def new_run(
     out: str | PathLike[str],
     command: str,
-    settings: Settings,
+    settings: Options,
     *,
     overwrite: bool,
     resume: bool = False,
@@ -141,7 +141,7 @@ def _number_of(replacement: Path) -> int:
     return int(replacement.name.removeprefix(REPLACEMENT) or 0)
 
 
-def _run_to_resume(out: Path, command: str, settings: Settings, overwrite: bool) -> Path | None:
+def _run_to_resume(out: Path, command: str, settings: Options, overwrite: bool) -> Path | None:
     """The latest run in `out`, if there is one to go on with."""
     if (runs := _runs_in(out)) and result_of(runs[0]):
         _conclude(runs[0])
@@ -183,7 +183,7 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
     return next(path for path in paths if not os.path.lexists(path))
 
 
-def _start(run: Path, command: str, settings: Settings) -> None:
+def _start(run: Path, command: str, settings: Options) -> None:
     if _is_replacement(run):
         restrict_to_owner(run)  # The files that it replaces may be closed to others.
     text = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
@@ -202,7 +202,7 @@ def _lock(folder: Path, locks: ExitStack) -> None:
         pass  # Some clusters' file systems have no locks.
 
 
-def _check_same(stored: Settings, given: Settings, out: Path) -> None:
+def _check_same(stored: Options, given: Options, out: Path) -> None:
     before, now = stored.by_name(), given.by_name()
     changed = [
         f"{name} was {before[name]!r} and is now {value!r}"

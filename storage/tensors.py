@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..errors import WayfoldError
+from ..core.errors import WayfoldError
 from .files import check_format, write_whole
 
 # One key, because safetensors writes several in an order that varies from run to run.

@@ -80,27 +80,27 @@ def snippets(repository):
 @pytest.fixture(scope="session")
 def learn():
     """Learn an encoder without Ray. Gives it with a function that scores it on fresh walks."""
-    from wayfold.algorithms.encoder.agreement import batch_agreement
-    from wayfold.algorithms.encoder.learning import learn_encoder
-    from wayfold.algorithms.encoder.settings import LearnerSettings
-    from wayfold.algorithms.experts.desk import Desk
-    from wayfold.algorithms.layout import Layout
+    from wayfold.algorithms.encoder.evaluation import batch_agreement
+    from wayfold.algorithms.encoder.options import LearnerOptions
+    from wayfold.algorithms.encoder.training import learn_encoder
+    from wayfold.algorithms.spaces import Layout
     from wayfold.envs.experts import numbering
+    from wayfold.experts.worker import ExpertWorker
 
     def run(make_env, expert=numbering, trainer="match", **settings):
         env = make_env()
-        desk = Desk(expert, env, np.random.default_rng(0))
+        desk = ExpertWorker(expert, env, np.random.default_rng(0))
         encoder = learn_encoder(
             lambda steps: {"expert": desk.judge(desk.collect(steps, explore=True))},
             (Layout.of(env.observation_space), Layout.of(env.action_space)),
             trainer,
-            LearnerSettings(**settings),
+            LearnerOptions(**settings),
             seed=0,
             record=lambda row: None,
         )
 
         def accuracy(env=env, expert=expert):
-            tester = Desk(expert, env, np.random.default_rng(1))
+            tester = ExpertWorker(expert, env, np.random.default_rng(1))
             return batch_agreement(encoder, tester.judge(tester.collect(10_000))).accuracy
 
         return encoder, accuracy

@@ -4,15 +4,15 @@ import re
 import typer
 
 from wayfold.cli.main import app
-from wayfold.jobs.compare import CompareSettings
-from wayfold.jobs.sweep_settings import SweepSettings
-from wayfold.jobs.train import TrainSettings
+from wayfold.rewards.compare import CompareOptions
+from wayfold.rewards.options import SweepOptions
+from wayfold.rewards.train import TrainOptions
 
 
 def test_the_manual_lists_every_setting_with_its_default(repository):
     pages = "rewards.md", "sweeps.md", "cluster.md"
     manual = "".join((repository / "docs" / page).read_text() for page in pages)
-    fields = SweepSettings.fields() | CompareSettings.fields() | TrainSettings.fields()
+    fields = SweepOptions.fields() | CompareOptions.fields() | TrainOptions.fields()
     for name, field in fields.items():
         default = f"{field.default:,} " if type(field.default) in (int, float) else ""
         default = f"{field.default} ".lower() if isinstance(field.default, bool) else default

@@ -10,18 +10,55 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..progress import report_progress
-from .columns import Wanted
-from .database import scratch_database, spilling
-from .features import chosen_features, coarse_features
-from .fixes import check_times_advance, gather
-from .identities import fingerprints, kept_ids
-from .measuring import Measured, Measuring, name_cells
-from .recipe import Recipe, new_recipe, with_trip_rule
-from .settings import SummarySettings
-from .sources import Source
+from ..core.progress import report_progress
+from .options import SummaryOptions
+from .pipeline import Measured, Measuring, name_cells
+from .readers.columns import Wanted
+from .readers.database import scratch_database, spilling
+from .readers.fixes import check_times_advance, gather
+from .readers.sources import Source
+from .stages.segmentation import chosen_features, coarse_features
 from .support import Support, Tracks, count_support
+from .visit_spec import VisitSpec, new_visit_spec, with_trip_rule
 from .visits import PERSON, Visits
+
+# The ids that tracks carry in a visits file.
+
+
+def kept_ids(names: Sequence[str], tracks: NDArray) -> list[str]:
+    """The owner's id for each piece of track. Pieces after the first are `id#2`, `id#3`."""
+    ids, taken, number = [], set(names), 1
+    for at, track in enumerate(tracks):
+        name = names[track]
+        if at == 0 or track != tracks[at - 1]:
+            number = 1
+        while at and track == tracks[at - 1] and name in taken:
+            number += 1
+            name = f"{names[track]}#{number}"
+        ids.append(name)
+    return ids
+
+
+def fingerprints(first: NDArray, columns: Sequence[NDArray]) -> NDArray[np.uint64]:
+    """A hash for each track, of `columns` of its own visits. `first` marks where tracks begin.
+
+    Their order is repeatable, yet it tells no tag and no clock time.
+    """
+    starts = np.flatnonzero(first)
+    digest = (np.arange(len(first)) - starts[np.cumsum(first) - 1]).astype(np.uint64)
+    for column in columns:
+        whole = column if column.dtype.kind == "i" else (1000 * column).round()
+        digest = _mix(digest + whole.astype(np.int64).view(np.uint64))
+    return np.add.reduceat(digest, starts)
+
+
+def _mix(bits: NDArray) -> NDArray:
+    """One step of SplitMix64."""
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
+
 
 AT_ONCE = 500_000  # visits
 
@@ -29,7 +66,7 @@ AT_ONCE = 500_000  # visits
 class Summary:
     """Every visit, measured. `parts` gives them as tables, whole tracks at a time."""
 
-    def __init__(self, measuring: Measuring, scratch: IO[bytes], settings: SummarySettings) -> None:
+    def __init__(self, measuring: Measuring, scratch: IO[bytes], settings: SummaryOptions) -> None:
         self.recipe, self._store, self._scratch = measuring.recipe, measuring.store, scratch
         lengths, digests, self._cells = [], [], set[str]()
         for visits in measuring:
@@ -134,8 +171,8 @@ class Summary:
 @contextmanager
 def summarising(
     sources: Sequence[Source],
-    settings: SummarySettings,
-    recipe: Recipe | None = None,
+    settings: SummaryOptions,
+    recipe: VisitSpec | None = None,
     *,
     with_paths: bool = False,
 ) -> Iterator[Summary]:
@@ -144,7 +181,9 @@ def summarising(
     with scratch_database() as database:
         store = gather(database, sources, settings, "coordinates" if settings.cell else wanted)
         check_times_advance(store)
-        recipe = with_trip_rule(recipe, store, settings) if recipe else new_recipe(store, settings)
+        recipe = (
+            with_trip_rule(recipe, store, settings) if recipe else new_visit_spec(store, settings)
+        )
         with TemporaryFile() as scratch:  # it has no name, so it cannot outlive the process
             measuring = Measuring(store, recipe, with_paths)
             yield (summary := Summary(measuring, scratch, settings))
@@ -153,8 +192,8 @@ def summarising(
 
 def summarise_tracks(
     sources: Sequence[Source],
-    settings: SummarySettings,
-    recipe: Recipe | None = None,
+    settings: SummaryOptions,
+    recipe: VisitSpec | None = None,
     *,
     with_paths: bool = False,
 ) -> Visits:

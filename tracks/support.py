@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..algorithms.cells import Cell, cell_key
-from ..algorithms.gate import Routes, count_distinct
+from ..algorithms.privacy.gate import RouteSupport, count_distinct
 
 SUPPORT = "wayfold_support"
 """The record's key in a table's metadata, and its column in a CSV file, which has none."""
@@ -61,7 +61,7 @@ class Support:
     Routes that only one person took are left out.
     """
 
-    def bounds(self, cells: Sequence[Cell], tracks: Tracks) -> Routes | None:
+    def bounds(self, cells: Sequence[Cell], tracks: Tracks) -> RouteSupport | None:
         """For tracks that are all or some of those that were counted."""
         if self.counts is None:
             return None
@@ -75,7 +75,7 @@ class Support:
         known[which[: len(self.counts)]] = self.counts[:, 3:]
         people, most = known[which[len(self.counts) :]].T
         taken = sum(count_distinct(kind, tracks.numbers, len(routes)) for kind in route_of.T)
-        return Routes(route_of, people, (taken - people).clip(min=0), most)
+        return RouteSupport(route_of, people, (taken - people).clip(min=0), most)
 
     def to_json(self) -> dict[str, Any]:
         if self.counts is None:

@@ -1,20 +1,104 @@
-"""Raw tracks to the encoder's steps, each with the stay or the end that it leads to."""
+"""All of an owner's tracks as trips, with what a report shows of their preparation."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from ..algorithms.compiled import kernel
 from ..algorithms.destinations.steps import Steps, Trips
-from .cleaning import LONGEST_SPIKE, is_inside, keep_inside, split_tracks
-from .fixes import Fixes
-from .kalman import Motion, kalman_filter
-from .preparation import Preparation
-from .stay_segments import split_stays, without_time_between
-from .stays import Stays, find_stays, still_since
+from ..algorithms.kernels import kernel
+from ..core.errors import WayfoldError
+from ..core.options import Options
+from ..core.progress import report_progress
+from .geometry.window import Box, choose_crs, data_extent, given_window, widen
+from .options import TripOptions
+from .readers.database import scratch_database
+from .readers.fixes import Fixes, FixStore, check_times_advance, gather
+from .readers.sources import Source
+from .stages.calibration import Cleaning, calibrate
+from .stages.cleaning import (
+    LONGEST_SPIKE,
+    check_discarding,
+    check_merging,
+    is_inside,
+    keep_inside,
+    split_tracks,
+)
+from .stages.smoothing import Motion, estimate_motion, kalman_filter
+from .stages.stays import Stays, find_stays, split_stays, still_since, without_time_between
+from .stages.tally import Tally, list_causes
+from .visit_spec import SAMPLE, in_metres
+
+# The scales that turn raw tracks into trips. They follow the data, from a hall to a city.
+
+
+class TripSpec(Options):
+    crs: str | None
+    window: Box
+    floors: tuple[str, ...]
+    cleaning: Cleaning
+    motion: Motion
+    extent: float
+    """The longer side of the box that holds most fixes, in metres."""
+    stay: float
+    stay_radius: float
+    stride: float
+    """The encoder takes a step when the track has moved this far."""
+    has_stays: bool = Field(default=False, exclude_if=lambda it: not it)
+    """Whether the rows had ends. They are then not filtered."""
+
+
+def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
+    crs = choose_crs(store, settings.window)
+    sample = in_metres(store.sample(SAMPLE), crs)
+    if settings.window:
+        window = given_window(settings.window, crs)
+    else:
+        cell = extent_of(sample) / 50
+        window = widen(data_extent(store, crs, cell, one_site=True), cell)
+    sample, _ = keep_inside(sample, window, Counter())
+    extent = extent_of(sample)
+    cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)
+    check_merging(store, in_metres(store.sample(SAMPLE), crs), window, cleaning, extent / 20)
+    check_discarding(store, {})
+    if store.has_stays:
+        motion = Motion(noise=0, agility=0, speed=cleaning.speed)
+    else:
+        motion = estimate_motion(sample, cleaning.interval, cleaning.speed, settings.noise)
+    # Wide enough for noise and for shuffling about, yet soon crossed by someone who moves on.
+    room = min(max(extent / 200, min(extent / 20, 1)), cleaning.speed * settings.stay / 4)
+    radius = settings.stay_radius or max(3.5 * cleaning.noise, motion.noise, room)
+    return TripSpec(
+        crs=crs,
+        window=window,
+        floors=tuple(store.floors),
+        cleaning=cleaning.model_copy(update={"resume_radius": 2 * radius}),
+        motion=motion,
+        extent=extent,
+        stay=settings.stay,
+        stay_radius=radius,
+        stride=max(extent / 50, 3.5 * cleaning.noise),
+        has_stays=store.has_stays,
+    )
+
+
+def extent_of(sample: Fixes) -> float:
+    points = np.column_stack([sample.x, sample.y])
+    points = points[np.isfinite(points).all(axis=1)]
+    if not len(points):
+        raise WayfoldError("No fix is inside the window. Check --window.")
+    # The floor keeps one long stay from shrinking the site to a spot.
+    most, nearly_all = (np.ptp(np.quantile(points, [q, 1 - q], 0), 0).max() for q in (0.05, 0.01))
+    if not (extent := max(most, nearly_all / 20) or np.ptp(points, axis=0).max()):
+        raise WayfoldError("Every fix is at the same spot. Check the position's columns.")
+    return float(extent)
+
+
+# Raw tracks to the encoder's steps, each with the stay or the end that it leads to.
 
 
 class Followed(NamedTuple):
@@ -39,7 +123,7 @@ class Prepared:
     trips: Trips
 
 
-def prepare(fixes: Fixes, preparation: Preparation, dropped: Counter[str]) -> Prepared | None:
+def prepare(fixes: Fixes, preparation: TripSpec, dropped: Counter[str]) -> Prepared | None:
     """Clean, filter and label whole tracks. It overwrites `fixes`."""
     cleaning, window = preparation.cleaning, preparation.window
     if preparation.has_stays:
@@ -79,7 +163,7 @@ def prepare(fixes: Fixes, preparation: Preparation, dropped: Counter[str]) -> Pr
     return Prepared(filtered, begins, stays, stops, places[trip], arrived, trips)
 
 
-def follow(fixes: Fixes, begins: NDArray, preparation: Preparation) -> Followed:
+def follow(fixes: Fixes, begins: NDArray, preparation: TripSpec) -> Followed:
     cleaning, stay = preparation.cleaning, preparation.stay
     filter_of_kind = _states_of_stays if preparation.has_stays else kalman_filter
     x, east, y, north = np.ascontiguousarray(filter_of_kind(fixes, begins, preparation.motion).T)
@@ -104,7 +188,7 @@ def follow(fixes: Fixes, begins: NDArray, preparation: Preparation) -> Followed:
     )
 
 
-def follow_live(fixes: Fixes, preparation: Preparation) -> tuple[Steps, NDArray, NDArray]:
+def follow_live(fixes: Fixes, preparation: TripSpec) -> tuple[Steps, NDArray, NDArray]:
     """The steps, each fix's latest one, and the fixes in the window. It never looks ahead."""
     cleaning = preparation.cleaning
     west, south, east, north = preparation.window
@@ -120,7 +204,7 @@ def follow_live(fixes: Fixes, preparation: Preparation) -> tuple[Steps, NDArray,
     return followed.steps, np.searchsorted(at, np.arange(len(trusted)), side="right") - 1, inside
 
 
-def _follow_stays(stays: Fixes, inside: NDArray, preparation: Preparation) -> tuple[Steps, NDArray]:
+def _follow_stays(stays: Fixes, inside: NDArray, preparation: TripSpec) -> tuple[Steps, NDArray]:
     """The steps, and for each row the latest one when its place is first left."""
     used = inside | _new_tracks(stays)
     pieces, rows = split_stays(stays, used, preparation.cleaning.max_gap, None, Counter())
@@ -199,3 +283,72 @@ def _takes_step(
         ):
             takes[at], last = True, at
     return takes
+
+
+DRAWN = 150_000  # fixes
+
+
+@dataclass(frozen=True)
+class PreparedTracks:
+    preparation: TripSpec
+    tally: Tally
+    trips: Trips
+    sources: NDArray[np.int32]  # of each step
+    people: NDArray[np.int64]  # of each step
+    stops: NDArray[np.float64]  # (stays, 3) spots
+    seconds: NDArray[np.float64]  # (stays,)
+    silent: NDArray[np.bool_]  # (stays,) found as a gap in time
+    raw: Fixes  # the first tracks, as read
+    filtered: Fixes  # the same, once clean
+    begins: NDArray[np.bool_]  # of each filtered fix
+
+
+def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> PreparedTracks:
+    with scratch_database() as database:
+        store = gather(database, sources, settings)
+        check_times_advance(store)
+        preparation, source_of = new_trip_spec(store, settings), store.sources()
+        dropped, done, tracks = store.dropped.copy(), 0, 0
+        trips, found, drawn = [], [], None
+        for batch in store.batches():
+            done += len(batch.time)
+            batch = in_metres(batch, preparation.crs)
+            raw = batch.select(np.arange(min(DRAWN, len(batch.time))))
+            if part := prepare(batch, preparation, dropped):
+                owners = part.filtered.track[part.begins]
+                tracks += len(np.unique(owners))
+                trips.append(part.trips)
+                origins = source_of[owners][part.trips.steps.tracks]
+                found.append(
+                    (
+                        origins,
+                        _people(part, store),
+                        part.stops,
+                        part.stays.seconds,
+                        part.stays.silent,
+                    )
+                )
+                shown = np.flatnonzero(part.filtered.track <= raw.track[-1])[:DRAWN]
+                drawn = drawn or (raw, part.filtered.select(shown), part.begins[shown])
+            report_progress("Preparing", done, int(store.sizes.sum()), "fixes")
+    if not drawn:
+        raise WayfoldError(
+            f"The tracks are too short: nothing is left of {store.rows_read:,} fixes "
+            f"({list_causes(dropped)}). Check --id-column and --window, or raise --max-gap."
+        )
+    whole = Trips.joined(trips)
+    splits = int(whole.steps.begins.sum()) - tracks
+    tally = Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
+    origins, people, stops, seconds, silent = map(np.concatenate, zip(*found, strict=True))
+    return PreparedTracks(
+        preparation, tally, whole, origins, people, stops, seconds, silent, *drawn
+    )
+
+
+def _people(part: Prepared, store: FixStore) -> NDArray[np.int64]:
+    """Each step's person. The pieces of one id are one person."""
+    covered = part.trips.weights.astype(np.int64)
+    fixes, at = part.filtered, np.cumsum(covered) - covered
+    people = fixes.track[at] if store.people is None else store.people[fixes.track[at]]
+    named = fixes.person[at] if len(fixes.person) else -1
+    return np.where(named >= 0, named, people).astype(np.int64)

@@ -7,19 +7,17 @@ import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from ..algorithms.cells import Cell, cell_key, parse_cell
 from ..algorithms.destinations.steps import Steps, Trips
-from ..algorithms.phmm.model import Cell, cell_key
-from ..algorithms.squares import parse_cell
-from ..settings import Settings
-from .grid import Grid
-from .recipe import Recipe
+from ..core.options import Options
+from .geometry.cells import Grid, Zones
+from .visit_spec import VisitSpec
 from .visits import Visits
-from .zones import Zones
 
 CROSSINGS = 3  # a visit that is long only because its cell is large is no stay
 
 
-class CellChart(Settings):
+class CellChart(Options):
     """How visits are read: where their cells lie, and which of them are stays."""
 
     cells: tuple[Cell, ...]
@@ -30,7 +28,7 @@ class CellChart(Settings):
     floors: tuple[str, ...]
     least_dwell: float
     """A longer visit is a stay."""
-    recipe: Recipe | None
+    recipe: VisitSpec | None
 
     @classmethod
     def of(cls, visits: Visits, stay: float, shown: NDArray | None = None) -> "CellChart":

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..algorithms.cells import Cell
-from ..algorithms.gate import Gate, People, Source
-from .recipe import Recipe
+from ..algorithms.privacy.gate import Gate, PeopleCounts, VisitSource
+from .stages.tally import Tally
 from .support import Support, Tracks
-from .tally import Tally
+from .visit_spec import VisitSpec
 
 KEYS = ("track_id", "step", "cell")
 PERSON = "person"
@@ -23,12 +23,12 @@ class Visits:
     """Each track's rows are together and in order of step."""
 
     table: pa.Table
-    recipe: Recipe | None = None
+    recipe: VisitSpec | None = None
     tally: Tally | None = None
     paths: NDArray[np.float32] | None = field(default=None, repr=False)
     """(visits, points, 2) metres from the cell's corner. Only on request, and never saved."""
     support: Support | None = None
-    files: tuple[Source, ...] = field(default=(), repr=False)
+    files: tuple[VisitSource, ...] = field(default=(), repr=False)
     """Whose the rows of each file are, if several were joined."""
 
     @classmethod
@@ -77,19 +77,19 @@ class Visits:
         """What may be shown of these visits, if anything shown needs `fewest` people."""
         return Gate.of(self.files or (self._source(),), fewest)
 
-    def _source(self) -> Source:
+    def _source(self) -> VisitSource:
         table, support = self.table, self.support
         if PERSON in table.column_names:
-            people = People(_numbered(table[PERSON]))
-            return Source(len(table), people, not support or support.names_people)
+            people = PeopleCounts(_numbered(table[PERSON]))
+            return VisitSource(len(table), people, not support or support.names_people)
         if support:
-            people = People(self.tracks, support.bounds(*self.cells_and_tracks()))
-            return Source(len(table), people, support.names_people)
+            people = PeopleCounts(self.tracks, support.bounds(*self.cells_and_tracks()))
+            return VisitSource(len(table), people, support.names_people)
         ids = table["track_id"]
         is_text = ids.type in (pa.string(), pa.large_string())
         if is_text and self.recipe and not self.recipe.trips:
             ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # the pieces of one kept id
-        return Source(len(table), People(_numbered(ids)))
+        return VisitSource(len(table), PeopleCounts(_numbered(ids)))
 
     def feature_matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         columns = [self.table[name].to_numpy() for name in names]

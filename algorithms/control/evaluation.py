@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .explorer import Greedy, Settle, View
-from .q_policy import QPolicy
+from .agent import QPolicy
+from .exploration import Greedy, Settle, View
 
 STEPS_PER_SEED = 300
 

@@ -1,20 +1,108 @@
 """Comparing a plan's model with the environment, on the plan's episodes and on probing walks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
 import numpy as np
+from scipy.special import betaln, xlogy
 
-from ..experts.episode import Walk
-from .atlas import Machine
-from .markov_test import better_than_mean, depends_on_history, history_features
-from .outcomes import kinds_of
+from ..episodes import Rollout
 from .planning import Solution
-from .survey import Survey
+from .systematic_exploration import SystematicExplorer
+from .transition_log import Machine, Moves, kinds_of
+
+# A test of whether a move's outcome depends on the episode so far, beyond the task and the place.
+#
+# Outcomes are split into better and worse than the move's mean. For each move and each value of some
+# feature of the history, the steps with that value are compared with the move's other steps. The
+# statistic is their marginal likelihood apart over their maximum likelihood together. Under chance
+# alone it is bounded by a martingale, so it keeps its level although earlier outcomes decided which
+# moves were tried.
+
+_FALSE_ALARM = 1e-4
+_LEAST_STEPS = 8
+_PERIODS = 2, 3, 4, 5
+_MOST_LANDMARKS = 200
+
+
+def better_than_mean(groups: np.ndarray, outcomes: np.ndarray, tolerance: float) -> np.ndarray:
+    means = np.bincount(groups, outcomes)[groups] / np.bincount(groups)[groups]
+    return outcomes > means + tolerance
+
+
+def depends_on_history(groups: np.ndarray, better: np.ndarray, features: list[np.ndarray]) -> bool:
+    """All have one entry for each step. `groups` number the moves, and `features` are from 0."""
+    varied = np.bincount(groups, better)[groups] > 0
+    if not varied.any():
+        return False
+    groups, better = groups[varied], better[varied]
+    all_steps, all_wins = np.bincount(groups), np.bincount(groups, better)
+    ratios = []
+    for feature in features:
+        cells = kinds_of([groups, feature[varied]])
+        steps, wins = np.bincount(cells), np.bincount(cells, better)
+        group = np.zeros(len(steps), int)
+        group[cells] = groups
+        total, won = all_steps[group], all_wins[group]
+        apart = _log_evidence(wins, steps) + _log_evidence(won - wins, total - steps)
+        alike = xlogy(won, won / total) + xlogy(total - won, 1 - won / total)
+        ratios.append((apart - alike)[steps >= _LEAST_STEPS])
+    found = np.concatenate(ratios)
+    return bool(len(found) and found.max() > np.log(len(found) / _FALSE_ALARM))
+
+
+def history_features(moves: Moves, rewards: np.ndarray, times: np.ndarray) -> Iterator[np.ndarray]:
+    """Things that were known before each step. `times` count the steps of each walk from 0."""
+    firsts = np.arange(len(times)) - times
+    walks = np.cumsum(times == 0)
+
+    def before(values: np.ndarray) -> np.ndarray:
+        return np.where(times == 0, 0, np.roll(values, 1) + 1)
+
+    def count_so_far(events: np.ndarray) -> np.ndarray:
+        earlier = np.cumsum(events) - events
+        return earlier - earlier[firsts]
+
+    def steps_since(events: np.ndarray) -> np.ndarray:
+        latest = np.where(np.roll(events, 1) | (times == 0), np.arange(len(times)), 0)
+        return np.arange(len(times)) - np.maximum.accumulate(latest)
+
+    yield _whole_histories(moves, times)
+    yield times
+    yield np.log2(times + 1).astype(int)
+    yield from (times % period for period in _PERIODS)
+    yield moves.places[firsts]
+    yield before(moves.places)
+    yield before(moves.actions)
+    yield steps_since(moves.arrivals != moves.places)
+    is_paid = rewards > np.median(rewards)
+    yield count_so_far(is_paid)
+    yield steps_since(is_paid)
+    # Whether the walk has been at some place, which may have held a key that no expert judged.
+    visits = np.bincount(np.unique(np.column_stack([moves.places, walks]), axis=0)[:, 0])
+    for place in np.argsort(-visits)[:_MOST_LANDMARKS]:
+        yield (count_so_far(moves.places == place) > 0).astype(np.int8)
+
+
+def _whole_histories(moves: Moves, times: np.ndarray) -> np.ndarray:
+    """Steps get one number if their walks are the same up to them."""
+    numbers: dict[tuple[int, int, int], int] = {}
+    found, history, last_action = [], -1, -1
+    for time, place, action in np.column_stack([times, moves.places, moves.actions]).tolist():
+        key = (history, last_action, place) if time else (-1, -1, place)
+        found.append(history := numbers.setdefault(key, len(numbers)))
+        last_action = action
+    return np.array(found)
+
+
+def _log_evidence(wins: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The probability of these outcomes under Jeffreys' prior on the chance of a win."""
+    return betaln(wins + 0.5, steps - wins + 0.5) - betaln(0.5, 0.5)
+
 
 Trail = list[tuple[int, int]]
 """As in an `Atlas`: each action from the reset on, with the place that it led to."""
-Pay = Callable[[Sequence[Walk]], list[np.ndarray]]
+Pay = Callable[[Sequence[Rollout]], list[np.ndarray]]
 """Walks -> the reward of each one's steps."""
 
 MOST_SHORTFALL = 0.05
@@ -31,18 +119,25 @@ class PlanCheck:
     """Holds every step of the survey, then of the plan's episodes, and then of other new walks."""
 
     def __init__(
-        self, survey: Survey, machine: Machine, solution: Solution, rewards: np.ndarray, pay: Pay
+        self,
+        survey: SystematicExplorer,
+        machine: Machine,
+        solution: Solution,
+        rewards: np.ndarray,
+        pay: Pay,
     ) -> None:
         """`rewards` are those of the survey's steps, from which the `solution` was found."""
         self._survey, self._machine, self._solution, self._pay = survey, machine, solution, pay
         self._atlas, self._rewards = deepcopy(survey.atlas), rewards
         self._surveyed = self._played = len(rewards)
-        self.probes: list[Walk] = []
+        self.probes: list[Rollout] = []
         self._has_hidden_state = False
         self._add([])
         self._is_sure = self._fits_exactly()
 
-    def run(self, played: Sequence[Walk], paid: list[np.ndarray], others: Sequence[Walk]) -> None:
+    def run(
+        self, played: Sequence[Rollout], paid: list[np.ndarray], others: Sequence[Rollout]
+    ) -> None:
         """Take in the plan's episodes with their pay, and `others` on fresh seeds. Then probe."""
         self._add(played, paid)
         self._played = len(self._rewards)
@@ -117,7 +212,7 @@ class PlanCheck:
         bound = self._by_episode(values[origins] * (self._times == 0)).mean()
         return bool(bound - self._by_episode(self._rewards).mean() <= MOST_SHORTFALL * abs(bound))
 
-    def _add(self, walks: Sequence[Walk], paid: Sequence[np.ndarray] = ()) -> None:
+    def _add(self, walks: Sequence[Rollout], paid: Sequence[np.ndarray] = ()) -> None:
         for walk in walks:
             self._survey.enter(walk, self._atlas)
         self._rewards = np.concatenate([self._rewards, *paid])
@@ -183,7 +278,7 @@ class PlanCheck:
             if not is_over[step] and (self._next[step], moves.arrivals[step], action) not in tried
         ]
 
-    def _holding_walks(self, moves: list[tuple[Trail, int]], budget: int) -> list[Walk]:
+    def _holding_walks(self, moves: list[tuple[Trail, int]], budget: int) -> list[Rollout]:
         """Each goes to a move and keeps repeating its action, which no survey would do.
 
         That finds the end of a corridor whose cells look alike, or a door that opens in time.
@@ -197,7 +292,7 @@ class PlanCheck:
             budget -= walks[-1].steps
         return walks
 
-    def _replays(self, budget: int) -> list[Walk]:
+    def _replays(self, budget: int) -> list[Rollout]:
         """Repeat, on fresh seeds, a walk to a better and to a worse outcome of the same move.
 
         Chance would change those outcomes, and a hidden state repeats them.
@@ -208,7 +303,7 @@ class PlanCheck:
             for at in np.flatnonzero(better[steps]):
                 worse, good = steps[at - 1], steps[at]
                 pairs.append((values[good] - values[worse], good, worse))
-        walks: list[Walk] = []
+        walks: list[Rollout] = []
         for step in dict.fromkeys(
             step for _, *both in sorted(pairs, reverse=True) for step in both
         ):

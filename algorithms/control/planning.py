@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import chi2
 
-from ...errors import WayfoldError
-from .atlas import Atlas, Machine, Moves
-from .outcomes import Outcomes, kinds_of
+from ...core.errors import WayfoldError
+from .transition_log import Machine, Moves, Outcomes, TransitionLog, kinds_of
 
 MAX_TRANSITIONS = 2_000_000
 _FALSE_ALARM = 1e-4
@@ -32,7 +31,7 @@ class Model:
     """The chances and the pay of every move under every task."""
 
     def __init__(
-        self, atlas: Atlas, machine: Machine, rewards: np.ndarray, action_count: int
+        self, atlas: TransitionLog, machine: Machine, rewards: np.ndarray, action_count: int
     ) -> None:
         """`rewards` are those of the atlas's moves."""
         moves = atlas.moves(machine)

@@ -5,21 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from ...errors import WayfoldError
-from ...progress import report_progress
+from ...core.errors import WayfoldError
+from ...core.progress import report_progress
+from ..automata.clustering import History, infer_machines
+from ..batches import UNJUDGED, SimilarityBatch
 from ..encoder.encoder import Encoder
-from ..experts.batch import UNJUDGED, SimilarityBatch
-from ..experts.episode import Walk
-from ..pooling.teams import History, read_machines
-from .atlas import RESET, Machine
-from .outcomes import Outcomes
+from ..episodes import Rollout
+from .agent import TablePolicy
+from .exploration import Route
 from .plan_check import Pay, PlanCheck
 from .planning import Model
-from .routes import Route
-from .survey import Survey
-from .table_policy import TablePolicy
+from .systematic_exploration import SystematicExplorer
+from .transition_log import RESET, Machine, Outcomes
 
-JudgeAll = Callable[[Sequence[Walk]], Mapping[str, SimilarityBatch]]
+JudgeAll = Callable[[Sequence[Rollout]], Mapping[str, SimilarityBatch]]
 """New walks -> each expert's batch of those and all before."""
 
 MOST_CHECKS = 5
@@ -28,7 +27,7 @@ MOST_ADOPTED_STEPS = 10_000
 MOST_LOST_TO_TIME_LIMIT = 0.1
 
 
-def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None:
+def survey_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History, bool] | None:
     """Batches that show every task at every place, and whether the tasks depend on the action.
 
     None if the survey is given up, or if an expert skips steps or contradicts itself.
@@ -41,7 +40,7 @@ def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None
             return None
         for by_action in (False, True):
             symbols = survey.atlas.symbols(by_action=by_action)
-            readings, flawed = read_machines(history, [symbols] * len(history))
+            readings, flawed = infer_machines(history, [symbols] * len(history))
             if not flawed:
                 break
         else:
@@ -52,7 +51,7 @@ def survey_tasks(survey: Survey, judge: JudgeAll) -> tuple[History, bool] | None
     return None if survey.is_given_up else (history, by_action)
 
 
-def tour(survey: Survey, encoder: Encoder) -> list[Route]:
+def tour(survey: SystematicExplorer, encoder: Encoder) -> list[Route]:
     """Walks that try every move, and enter every place under every task. None if given up."""
     while not survey.is_given_up and survey.explore([_machine(encoder, survey)[0]]):
         pass
@@ -61,13 +60,13 @@ def tour(survey: Survey, encoder: Encoder) -> list[Route]:
 
 
 def plan(
-    survey: Survey,
+    survey: SystematicExplorer,
     encoder: Encoder,
     block: int | None,
     pay: Pay,
     gamma: float,
-    play: Callable[[TablePolicy], list[Walk]],
-    others: Sequence[Walk] = (),
+    play: Callable[[TablePolicy], list[Rollout]],
+    others: Sequence[Rollout] = (),
 ) -> tuple[TablePolicy, list[np.ndarray]]:
     """A plan that has passed its check, and the pay of the episodes that it last played.
 
@@ -132,7 +131,11 @@ def _refusal(cause: str, remedy: str) -> WayfoldError:
 
 
 def _survey_pay(
-    survey: Survey, encoder: Encoder, block: int | None, pay: Pay, paid: list[np.ndarray]
+    survey: SystematicExplorer,
+    encoder: Encoder,
+    block: int | None,
+    pay: Pay,
+    paid: list[np.ndarray],
 ) -> tuple[list[int], Machine, np.ndarray]:
     """Survey on until the pay is known too, and add that of each new walk to `paid`.
 
@@ -167,7 +170,7 @@ def _candidates(encoder: Encoder, block: int | None, rewards: np.ndarray) -> lis
     return [*([at] for at in every if len(every) > 1 and np.ptp(rewards) > 0), every]
 
 
-def _machine(encoder: Encoder, survey: Survey) -> tuple[Machine, np.ndarray]:
+def _machine(encoder: Encoder, survey: SystematicExplorer) -> tuple[Machine, np.ndarray]:
     """The encoder as a table over the survey's symbols, and each of its states' embeddings."""
     rows = np.array(survey.atlas.rows)
     if encoder.uses_actions:

@@ -8,12 +8,31 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
 
-from ..gate import Gate
-from .atlas import nearest
-from .desk import ApproachBatch, BatchRules
-from .ensemble import Ensemble, medians
+from ..phmm.sequences import FEW_TRACKS
+from ..privacy.gate import Gate
+from .batches import ApproachBatch, BatchRules
+from .landmarks import Supported, nearest
+from .model import Ensemble, medians
 from .steps import Trips, distances
-from .withholding import Supported
+
+# Which steps are held out for the report, and which tell each block when to stop.
+
+HELD_OUT = -1
+WITHHELD = -2  # the fold of steps that too few people support, which nothing learns from
+FEWEST_FOLDS = 4
+
+
+def deal_folds(trips: Trips, share: float, blocks: int, rng: np.random.Generator) -> NDArray:
+    """A fold for each step, by whole tracks. With few tracks, their last trips are held out."""
+    tracks, count = trips.steps.tracks, max(blocks, FEWEST_FOLDS)
+    if tracks[-1] + 1 >= FEW_TRACKS:
+        ranks = rng.permutation(tracks[-1] + 1)
+        return np.where(ranks < round(share * len(ranks)), HELD_OUT, ranks % count)[tracks]
+    ends, trip = trips.ends, trips.numbers
+    earlier = trip - trip[trips.steps.begins][tracks]
+    late = earlier >= np.ceil((1 - share) * np.bincount(tracks, ends))[tracks]
+    return np.where(late, HELD_OUT, rng.permutation(trip[-1] + 1)[trip] % count)
+
 
 PARTS = 5  # of a trip
 GROUPS = 9
@@ -21,7 +40,7 @@ MOST_GROUPED = 5_000  # trips
 
 
 @dataclass(frozen=True)
-class Findings:
+class DestinationEvaluation:
     model: Ensemble
     trips: Trips  # that it learnt from
     supported: Supported  # of those

@@ -1,6 +1,7 @@
 """The default trainer: give each task a lasting code, then learn single steps between codes."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,12 +10,107 @@ from scipy.spatial.distance import pdist
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..experts.batch import UNJUDGED, SimilarityBatch
-from .block import Block
+from ...core.errors import WayfoldError
+from ..batches import UNJUDGED, SimilarityBatch
+from ..spaces import row_keys
+from .codecs import Inputs
 from .codes import with_more_codes
-from .linking import START, link
+from .encoder import Block
 from .trainer import Trainer
-from .transitions import Transitions
+
+# Giving a batch's shuffled groups the lasting codes that other batches' groups have.
+
+START = 0
+"""The code before the first observation, which may itself set the task."""
+_PLAUSIBLE = 0.02
+"""The mean probability below which a group is taken for a task not seen before."""
+
+Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Previous codes (n,) and row numbers (n,) -> the next code's probabilities, (n, codes)."""
+
+
+def link(
+    batch: SimilarityBatch, predict: Predict, code_count: int, running: np.ndarray
+) -> np.ndarray:
+    """Each group's code: (groups,). A new task gets the next code from `code_count` on.
+
+    Follows the switches outward from the start, and settles the best supported group first.
+    A switch out of unjudged steps starts from `running`, the encoder's own code at each row.
+    Such a guess gets worse with each gap, so it counts for less.
+    """
+    groups, group_count = batch.groups, batch.group_count
+    previous = batch.before(groups, group_count)
+    entering = batch.switches
+    votes = np.zeros((group_count, code_count))
+    weights = np.zeros(group_count)
+
+    def vote(rows: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> None:
+        np.add.at(weights, groups[rows], weight)
+        np.add.at(votes, groups[rows], predict(codes, rows) * weight[:, None])
+
+    def follow(group: int, code: int) -> None:
+        rows = np.flatnonzero(entering & (previous == group))
+        if code < code_count:
+            vote(rows, np.full(len(rows), code), np.ones(len(rows)))
+
+    after_gap = entering & (previous == UNJUDGED)
+    gaps = np.cumsum(after_gap)
+    gaps -= np.repeat(gaps[batch.starts], batch.lengths)
+    vote(
+        np.flatnonzero(after_gap),
+        batch.before(running, START)[after_gap],
+        0.1 / gaps[after_gap] ** 2,
+    )
+    follow(group_count, START)
+
+    codes = np.full(group_count, -1)
+    free = np.arange(code_count) != START
+    while (unsettled := codes < 0).any():
+        support = votes * (votes > _PLAUSIBLE * weights[:, None]) * free * unsettled[:, None]
+        if not support.any():
+            codes[unsettled] = code_count + np.arange(unsettled.sum())
+            break
+        group, code = np.unravel_index(support.argmax(), support.shape)
+        codes[group], free[code] = code, False
+        follow(int(group), int(code))
+    return codes
+
+
+# The distinct single steps of linked batches: what the `match` trainer learns.
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """From code `previous[i]`, `rows[i]` most often led to code `following[i]`."""
+
+    previous: np.ndarray
+    rows: np.ndarray
+    following: np.ndarray
+
+    @classmethod
+    def of(cls, linked: list[tuple[SimilarityBatch, np.ndarray]], inputs: Inputs) -> "Transitions":
+        """Each batch comes with its groups' codes."""
+        tables = []
+        for batch, codes in linked:
+            following = np.append(codes, UNJUDGED)[batch.groups]
+            previous = batch.before(following, START)
+            table = np.column_stack([previous, inputs.batch_rows(batch), following])
+            tables.append(table[(previous != UNJUDGED) & (following != UNJUDGED)].astype("f4"))
+        table = np.concatenate(tables)
+        if not len(table):
+            raise WayfoldError(
+                "No two steps in a row were judged, and the match trainer learns from such pairs. "
+                "Judge more steps, or use --trainer triplet."
+            )
+        _, first, counts = np.unique(row_keys(table), return_index=True, return_counts=True)
+        commonest_first = table[first[np.argsort(-counts, kind="stable")]]
+        _, first = np.unique(row_keys(commonest_first[:, :-1]), return_index=True)
+        table = commonest_first[first]
+        return cls(table[:, 0].astype(int), table[:, 1:-1], table[:, -1].astype(int))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
 
 BATCH_SIZE = 256
 MAX_UPDATES = 1_500

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..experts.batch import SimilarityBatch
-from .block import Block
-from .cell import GatedCell
-from .encoder import Encoder
-from .inputs import Inputs
-from .settings import LearnerSettings
+from ..batches import SimilarityBatch
+from .codecs import Inputs
+from .encoder import Block, Encoder
+from .gated_cell import GatedCell
+from .options import LearnerOptions
 
 Record = Callable[[dict[str, float]], None]
 
@@ -29,7 +28,7 @@ class Trainer(ABC):
         self,
         inputs: Inputs,
         width: int,
-        settings: LearnerSettings,
+        settings: LearnerOptions,
         rng: np.random.Generator,
         record: Record,
     ) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from ..compiled import bare, inlined, kernel, vectorised
-from .histories import ARRIVAL, Visits
+from ..kernels import bare, inlined, kernel, vectorised
+from .histories import ARRIVAL, VisitArrays
 from .weights import (
     AFTER_STATE,
     LENGTH,
@@ -43,7 +43,7 @@ class Beam(NamedTuple):
     scratch: NDArray[np.float64]  # (K,)
 
 
-def allocate_beam(visits: Visits, n_states: int) -> Beam:
+def allocate_beam(visits: VisitArrays, n_states: int) -> Beam:
     longest = int(visits.step.max()) + 1
     return Beam(
         np.empty(longest * n_states, dtype=np.uint8),
@@ -56,7 +56,7 @@ def allocate_beam(visits: Visits, n_states: int) -> Beam:
 
 @kernel
 def redraw_states(
-    visits: Visits,
+    visits: VisitArrays,
     path: NDArray,
     states: StateWeights,
     outcomes: OutcomeWeights,
@@ -82,7 +82,7 @@ def redraw_states(
 
 @bare
 def _filter(
-    visits: Visits,
+    visits: VisitArrays,
     path: NDArray,
     states: StateWeights,
     outcomes: OutcomeWeights,
@@ -132,7 +132,7 @@ def _filter(
 
 @inlined
 def _reach(
-    visits: Visits,
+    visits: VisitArrays,
     states: StateWeights,
     beam: Beam,
     visit: int,
@@ -158,7 +158,7 @@ def _reach(
 
 @inlined
 def _sample_backward(
-    visits: Visits,
+    visits: VisitArrays,
     path: NDArray,
     states: StateWeights,
     beam: Beam,
@@ -189,7 +189,7 @@ def _sample_backward(
 
 
 @inlined
-def _row(visits: Visits, states: StateWeights, path: NDArray, visit: int) -> int:
+def _row(visits: VisitArrays, states: StateWeights, path: NDArray, visit: int) -> int:
     before = path[visit - 1] if visits.step[visit] else 0
     return states.row_after[visits.history[visit, ARRIVAL], before]
 

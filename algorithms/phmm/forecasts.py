@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import qmc
 
-from ..compiled import kernel
+from ..kernels import kernel
 from .emissions import statistics
 from .filtering import Tracker, forecast, new_tracker, observe
 from .posterior import Posterior

@@ -11,14 +11,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .emissions import statistics
-from .moves import LEAVE, move_codes
 from .sequences import UNSEEN, Sequences
+
+# Moves: what the steps from different cells have in common.
+#
+# On a grid a move is an offset, such as "one cell east", so that a pattern learnt in one cell
+# says where people go from another. Without a grid a move is simply the cell that is entered.
+
+LEAVE = np.iinfo(np.int64).max
+
+
+def move_codes(addresses: NDArray | None, cells: NDArray, outcomes: NDArray, leave: int) -> NDArray:
+    """The code of each step. `addresses` (cells,) differ by the same number for the same offset."""
+    if addresses is None:
+        return np.where(outcomes == leave, LEAVE, outcomes.astype(np.int64))
+    entered = addresses[np.minimum(outcomes, leave - 1)]
+    return np.where(outcomes == leave, LEAVE, entered - addresses[cells])
+
+
+def destinations(addresses: NDArray | None, codes: NDArray, n_cells: int) -> NDArray:
+    """(cells, moves) the outcome of each move from each cell, or -1 where it meets no cell."""
+    if addresses is None or not n_cells:
+        return np.tile(np.where(codes == LEAVE, n_cells, codes), (n_cells, 1))
+    wanted = addresses[:, None] + np.where(codes == LEAVE, 0, codes)
+    order = np.argsort(addresses)
+    nearest = order[np.searchsorted(addresses, wanted, sorter=order).clip(max=n_cells - 1)]
+    return np.where(codes == LEAVE, n_cells, np.where(addresses[nearest] == wanted, nearest, -1))
+
 
 ARRIVAL = 2
 """The length of the history that a state depends on: this cell and the one before."""
 
 
-class Visits(NamedTuple):
+class VisitArrays(NamedTuple):
     """What the kernels read, for N visits and order O."""
 
     history: NDArray[np.int32]  # (N, max(O, 2) + 1) the history of each length
@@ -34,7 +59,7 @@ class Visits(NamedTuple):
 class Corpus:
     """The training data, with the keys that give its numbers a meaning."""
 
-    visits: Visits
+    visits: VisitArrays
     sequences: Sequences
     history_keys: NDArray[np.int64]  # ascending: parent * (n_cells + 1) + the cell before
     moves: NDArray[np.int64]  # the code of each event of the empty history
@@ -74,7 +99,7 @@ def index_corpus(
         event[seen, length] = n_events + number
         n_events += len(found)
 
-    visits = Visits(
+    visits = VisitArrays(
         history=history,
         event=event,
         step=sequences.steps.view(),

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import emissions
-from .histories import Corpus
-from .moves import LEAVE, destinations
+from .histories import LEAVE, Corpus, destinations
 from .sampler import Draw, Hyperparameters
 from .seating import count_outcomes, count_states
 from .sequences import UNSEEN

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from . import emissions
 from .beam import Caps, allocate_beam, redraw_states
-from .concentrations import LogNormal, redraw_concentrations
-from .histories import Visits
+from .histories import VisitArrays
 from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
-from .weights import AFTER_STATE, SHORTER, allocate
+from .weights import AFTER_STATE, SHORTER, LogNormal, allocate, redraw_concentrations
 
 MAX_ORDER = 4  # an outcome's route has 16 bits
 MAX_STATES = 255  # a state has 8
@@ -57,7 +56,7 @@ class Stretch(NamedTuple):
 
 
 def new_chain(
-    visits: Visits, states: NDArray, hyper: Hyperparameters, rng: np.random.Generator
+    visits: VisitArrays, states: NDArray, hyper: Hyperparameters, rng: np.random.Generator
 ) -> Chain:
     """Start from the given states, with a table for every visit at every level."""
     order = visits.event.shape[1] - 1
@@ -72,7 +71,11 @@ def new_chain(
 
 
 def advance(
-    visits: Visits, chain: Chain, hyper: Hyperparameters, sweeps: int, keep: tuple[int, ...] = ()
+    visits: VisitArrays,
+    chain: Chain,
+    hyper: Hyperparameters,
+    sweeps: int,
+    keep: tuple[int, ...] = (),
 ) -> Stretch:
     """Run more sweeps, and keep the draws whose numbers are in `keep`. `chain` is left as it is."""
     seating, rng = deepcopy(chain.draw.seating), deepcopy(chain.rng)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiled import bare, inlined
-from .histories import ARRIVAL, Visits
+from ..kernels import bare, inlined
+from .histories import ARRIVAL, VisitArrays
 from .sequences import UNSEEN
 from .weights import (
     AFTER_STATE,
@@ -44,7 +44,9 @@ def outcome_bit(length: int, parent: int) -> int:
 
 
 @bare
-def count_states(visits: Visits, seating: Seating, states: StateWeights, tables: NDArray) -> None:
+def count_states(
+    visits: VisitArrays, seating: Seating, states: StateWeights, tables: NDArray
+) -> None:
     """Forget the weights and put the counts in their place. Add up each level's `tables`."""
     shared = len(states.row_after)
     states.weight[:shared] = UNDRAWN
@@ -65,7 +67,7 @@ def count_states(visits: Visits, seating: Seating, states: StateWeights, tables:
 
 @bare
 def count_outcomes(
-    visits: Visits, seating: Seating, outcomes: OutcomeWeights, tables: NDArray
+    visits: VisitArrays, seating: Seating, outcomes: OutcomeWeights, tables: NDArray
 ) -> None:
     """As `count_states`. The tables have the shape of the concentrations."""
     outcomes.weight[:] = UNDRAWN
@@ -92,7 +94,7 @@ def count_outcomes(
 
 @bare
 def seat_states(
-    visits: Visits,
+    visits: VisitArrays,
     seating: Seating,
     states: StateWeights,
     seated: NDArray,
@@ -123,7 +125,7 @@ def seat_states(
 
 @bare
 def seat_outcomes(
-    visits: Visits,
+    visits: VisitArrays,
     seating: Seating,
     outcomes: OutcomeWeights,
     seated: NDArray,

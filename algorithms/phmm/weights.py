@@ -1,25 +1,27 @@
-"""The two hierarchies of Dirichlet distributions, drawn one weight at a time and only on demand.
+"""Each level's concentration, given its tables, with the weights integrated out."""
 
-**States.** Four levels, each the prior of the next: everywhere, this cell, this cell entered from
-that one, and the same after a given state.
-
-**Outcomes.** For each length of history there is a distribution per state, and one for any state
-(the last column). The first has two parents: the shorter history with that state, and the same
-history with any state. The second has one: the shorter history.
-
-A sweep looks at few of the weights. By the Dirichlet's neutrality each can be broken off the
-row's stick when it is first asked for, in any order, so the cost follows the visits and not
-histories x states x states. Until it is drawn, a weight's slot holds -1 - its count.
-"""
-
+from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiled import inlined
-from .histories import ARRIVAL, Visits
+from ..kernels import inlined, kernel
+from .histories import ARRIVAL, VisitArrays
 from .sequences import UNSEEN
+
+# The two hierarchies of Dirichlet distributions, drawn one weight at a time and only on demand.
+#
+# **States.** Four levels, each the prior of the next: everywhere, this cell, this cell entered from
+# that one, and the same after a given state.
+#
+# **Outcomes.** For each length of history there is a distribution per state, and one for any state
+# (the last column). The first has two parents: the shorter history with that state, and the same
+# history with any state. The second has one: the shorter history.
+#
+# A sweep looks at few of the weights. By the Dirichlet's neutrality each can be broken off the
+# row's stick when it is first asked for, in any order, so the cost follows the visits and not
+# histories x states x states. Until it is drawn, a weight's slot holds -1 - its count.
 
 UNDRAWN = -1.0
 SMALLEST = 1e-30  # keeps a weight positive in single precision
@@ -50,7 +52,7 @@ class OutcomeWeights(NamedTuple):
     concentration: NDArray[np.float64]  # (O + 1, 3)
 
 
-def allocate(visits: Visits, n_states: int) -> tuple[StateWeights, OutcomeWeights]:
+def allocate(visits: VisitArrays, n_states: int) -> tuple[StateWeights, OutcomeWeights]:
     order = visits.event.shape[1] - 1
     arrivals, histories = visits.history_starts[[ARRIVAL + 1, order + 1]]
     # Rows are handed out from the top, so the pages of those never used are never touched.
@@ -85,7 +87,7 @@ def row_after(states: StateWeights, arrival: int, before: int) -> int:
 
 @inlined
 def state_weight(
-    visits: Visits,
+    visits: VisitArrays,
     states: StateWeights,
     visit: int,
     level: int,
@@ -109,7 +111,7 @@ def state_weight(
 
 @inlined
 def outcome_weight(
-    visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
+    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> float:
     """p(the visit's outcome | its history, state), likewise."""
     order = visits.event.shape[1] - 1
@@ -123,7 +125,7 @@ def outcome_weight(
 
 @inlined
 def draw_outcome_parents(
-    visits: Visits, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
+    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> None:
     order, any_state = visits.event.shape[1] - 1, outcomes.weight.shape[1] - 1
     for pooled in (1, 0):
@@ -136,7 +138,7 @@ def draw_outcome_parents(
 
 @inlined
 def _draw_outcome(
-    visits: Visits,
+    visits: VisitArrays,
     outcomes: OutcomeWeights,
     visit: int,
     length: int,
@@ -157,7 +159,7 @@ def _draw_outcome(
 
 @inlined
 def outcome_priors(
-    visits: Visits, outcomes: OutcomeWeights, visit: int, length: int, column: int
+    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, length: int, column: int
 ) -> tuple[float, float]:
     """The pseudo-counts that the visit's outcome gets from each parent."""
     any_state = outcomes.weight.shape[1] - 1
@@ -198,3 +200,79 @@ def beta_draw(shape: float, rest: float, rng: np.random.Generator) -> float:
         return 1.0 if handicap < 0 else 0.0
     own, others = rng.standard_gamma(shape), rng.standard_gamma(rest)
     return own / (own + (others * np.exp(handicap) if handicap else others))
+
+
+STEP_SIZES = (1.0, 0.3, 0.1, 0.03)  # the posterior's width falls as the tables grow
+
+
+class LogNormal(NamedTuple):
+    """A prior. By default a concentration lies between 0.04 and 100, 19 times in 20."""
+
+    median: float = 2.0
+    log_deviation: float = 2.0
+
+
+@kernel
+def redraw_concentrations(
+    visits: VisitArrays,
+    states: StateWeights,
+    outcomes: OutcomeWeights,
+    state_tables: NDArray,
+    outcome_tables: NDArray,
+    prior: LogNormal,
+    rng: np.random.Generator,
+) -> None:
+    """Call it between counting and the first draw of a weight, while sticks hold the counts."""
+    starts = visits.history_starts
+    for level in range(AFTER_STATE + 1):
+        end = states.rows_used[0] if level == AFTER_STATE else starts[level + 1]
+        counts, one = states.stick[starts[level] : end, SHAPE:], slice(level, level + 1)
+        _metropolis(states.concentration[one], state_tables[one], counts, prior, rng)
+    for length in range(len(outcome_tables)):
+        counts = outcomes.stick[starts[length] : starts[length + 1], :, SHAPE]
+        values, tables = outcomes.concentration[length], outcome_tables[length]
+        _metropolis(values[:ANY_SHORTER], tables[:ANY_SHORTER], counts[:, :-1], prior, rng)
+        _metropolis(values[ANY_SHORTER:], tables[ANY_SHORTER:], counts[:, -1:], prior, rng)
+
+
+@kernel
+def _metropolis(
+    values: NDArray, tables: NDArray, counts: NDArray, prior: LogNormal, rng: np.random.Generator
+) -> None:
+    """Update in place the concentrations toward each parent of rows with these counts."""
+    sizes, rows = _tally(counts)
+    current = _log_density(values, tables, sizes, rows, prior)
+    for step in STEP_SIZES:
+        for parent in range(len(values)):
+            before = values[parent]
+            values[parent] *= np.exp(step * rng.standard_normal())
+            proposed = _log_density(values, tables, sizes, rows, prior)
+            if proposed > current - rng.standard_exponential():
+                current = proposed
+            else:
+                values[parent] = before
+
+
+@kernel
+def _tally(counts: NDArray) -> tuple[NDArray, NDArray]:
+    """The distinct counts, and how many rows have each."""
+    rows = np.zeros(int(counts.max()) + 1, dtype=np.int32)
+    for count in counts.flat:
+        rows[int(count)] += 1
+    sizes = np.flatnonzero(rows)
+    return sizes, rows[sizes]
+
+
+@kernel
+def _log_density(
+    values: NDArray, tables: NDArray, sizes: NDArray, rows: NDArray, prior: LogNormal
+) -> float:
+    """Of the logarithms of `values`, up to a constant."""
+    total, density = values.sum(), 0.0
+    for parent in range(len(values)):
+        density += tables[parent] * np.log(values[parent])
+        density -= (np.log(values[parent] / prior.median) / prior.log_deviation) ** 2 / 2
+    empty = lgamma(total)
+    for index in range(len(sizes)):
+        density += rows[index] * (empty - lgamma(total + sizes[index]))
+    return density

@@ -1,18 +1,24 @@
-"""Finding positions again from visits. The attacker has some tracks with their true positions."""
+"""Choosing among the audited cell sizes and features."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
-from ..compiled import kernel
+from ..kernels import kernel
+from .gate import count_distinct
+
+# Finding positions again from visits. The attacker has some tracks with their true positions.
 
 NEIGHBOURS = (-2, -1, 1, 2)  # visits, whose cells and features the regressor also sees
 
 
-class Route(NamedTuple):
+class SharedVisits(NamedTuple):
     """What the cells alone tell. One row per visit, with each track's together and in order."""
 
     cells: NDArray[np.int64]
@@ -47,7 +53,7 @@ class Errors(NamedTuple):
 
 
 def attack(
-    route: Route, features: Mapping[str, NDArray], secret: Secret, held: NDArray, seed: int
+    route: SharedVisits, features: Mapping[str, NDArray], secret: Secret, held: NDArray, seed: int
 ) -> Errors:
     """Learn from the visits that are not `held`, and locate those that are."""
     summed = sum_distances(route, _moves(route, features), _entrances(route, secret.entry, ~held))
@@ -71,7 +77,7 @@ def attack(
 
 
 @kernel
-def sum_distances(route: Route, moves: NDArray, entrances: NDArray) -> NDArray:
+def sum_distances(route: SharedVisits, moves: NDArray, entrances: NDArray) -> NDArray:
     """Each visit's exit, by dead reckoning. It must lie in both the cell and the next one."""
     exits = np.empty_like(moves)
     for at in range(len(moves)):
@@ -88,7 +94,7 @@ def sum_distances(route: Route, moves: NDArray, entrances: NDArray) -> NDArray:
     return exits
 
 
-def _moves(route: Route, features: Mapping[str, NDArray]) -> NDArray:
+def _moves(route: SharedVisits, features: Mapping[str, NDArray]) -> NDArray:
     """The way from entry to exit, as well as the features tell it."""
     if "right" in features:
         east, north = features["right"] - features["left"], features["up"] - features["down"]
@@ -99,7 +105,7 @@ def _moves(route: Route, features: Mapping[str, NDArray]) -> NDArray:
     return np.zeros_like(route.low)
 
 
-def _entrances(route: Route, entries: NDArray, known: NDArray) -> NDArray:
+def _entrances(route: SharedVisits, entries: NDArray, known: NDArray) -> NDArray:
     """For each cell, where the known tracks that begin in it usually do."""
     entrances = (route.low + route.high) / 2
     for cell in np.unique(route.cells[route.first & known]):
@@ -116,3 +122,80 @@ def _regress(inputs: NDArray, targets: NDArray, asked: NDArray, seed: int) -> ND
     )
     by_boosting = [boosted.fit(inputs, target).predict(asked) for target in targets.T]
     return np.array([forest.fit(inputs, targets).predict(asked), np.transpose(by_boosting)])
+
+
+# How often a few cells, or a whole route, fit one person alone.
+
+MOST_KNOWN = 4  # cells
+TRIALS = 2_000
+
+
+class Uniqueness(NamedTuple):
+    """Shares of people. Each is tried on one of their tracks, drawn at random."""
+
+    known_cells: list[float]  # singled out by 1 to MOST_KNOWN cells of the track, in any order
+    routes: float  # by its whole sequence of cells
+    routes_without_rare_cells: float
+
+
+def uniqueness(
+    cells: NDArray, tracks: NDArray, people: NDArray, fewest: int, rng: np.random.Generator
+) -> Uniqueness:
+    """Each has one entry per visit. A cell is rare if under `fewest` people use it."""
+    starts = np.flatnonzero(np.diff(tracks, prepend=-1))
+    owners = np.unique(people[starts], return_inverse=True)[1]
+    weights = 1 / np.bincount(owners)[owners] / (owners.max() + 1)
+    common = count_distinct(cells, people)[cells] >= fewest
+    routes, kept = np.split(cells, starts[1:]), np.split(common, starts[1:])
+    thinned = [_without_repeats(route[keep]) for route, keep in zip(routes, kept, strict=True)]
+
+    track_of = np.repeat(np.arange(len(starts)), list(map(len, routes)))
+    passed = csr_array((np.ones(len(cells), dtype=bool), (cells, track_of)))
+    alone = np.zeros((TRIALS, MOST_KNOWN), dtype=bool)
+    for trial, track in enumerate(rng.choice(len(starts), TRIALS, p=weights)):
+        fitting = None
+        for count, cell in enumerate(rng.permutation(np.unique(routes[track]))[:MOST_KNOWN]):
+            there = passed.indices[passed.indptr[cell] : passed.indptr[cell + 1]]
+            fitting = there if fitting is None else np.intersect1d(fitting, there, True)
+            alone[trial, count:] = (owners[fitting] == owners[track]).all()
+    shares = (float(weights @ _only_theirs(it, owners)) for it in (routes, thinned))
+    return Uniqueness(alone.mean(axis=0).tolist(), *shares)
+
+
+def _without_repeats(route: NDArray) -> NDArray:
+    return route[np.diff(route, prepend=-1) != 0]
+
+
+def _only_theirs(routes: list[NDArray], owners: NDArray) -> NDArray:
+    walkers = defaultdict(set)
+    for route, owner in zip(routes, owners, strict=True):
+        walkers[route.tobytes()].add(owner)
+    return np.array([len(route) and len(walkers[route.tobytes()]) == 1 for route in routes])
+
+
+LEAST_SHARE = 0.6  # of the attacker's error from the cells alone
+LEAST_LEAD = 0.05  # in next-cell accuracy, over the cells alone
+
+
+@dataclass(frozen=True)
+class Option:
+    cell: float | None
+    """The side in metres, or None for zones."""
+    features: str
+    errors: Errors
+    error_share: float
+    top1: float
+    lead: float
+
+    @property
+    def leaks(self) -> bool:
+        return self.error_share < LEAST_SHARE
+
+
+def recommend(options: Sequence[Option], asked: float | None) -> Option:
+    """Features must earn their place without leaking. The size that was asked for comes first."""
+    worthwhile = [it for it in options if not it.leaks and it.lead >= LEAST_LEAD]
+    # Exact features are never advised: an attack that fails on them here may succeed elsewhere.
+    rounded = [it for it in worthwhile if it.features != "paper"]
+    bare = [it for it in options if it.features == "none"]
+    return max(rounded or bare, key=lambda it: (it.cell == asked, it.errors.regressor_mean))

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from wayfold import WayfoldError
-from wayfold.distributed.joining import join
+from wayfold.distributed.runtime import join
 
 
 @pytest.mark.parametrize(

@@ -10,16 +10,16 @@ import ray
 from ray.cluster_utils import Cluster as Nodes
 
 from wayfold import Expert, WayfoldError
-from wayfold.algorithms.experts.desk import MIN_EPISODES
-from wayfold.distributed import parcel
+from wayfold.core.options import ClusterOptions
+from wayfold.distributed import serialisation
 from wayfold.distributed.cluster import Cluster
-from wayfold.distributed.errands import Errands
-from wayfold.distributed.panel import convened
+from wayfold.distributed.executor import RayExecutor
+from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.distributed.runtime import _loopback_only
-from wayfold.distributed.settings import ClusterSettings
 from wayfold.envs.experts import numbering
-from wayfold.envs.source import EnvSource
-from wayfold.storage.trees import digest
+from wayfold.envs.factory import EnvSource
+from wayfold.experts.worker import MIN_EPISODES
+from wayfold.storage.checkpoints import digest
 
 GRID = EnvSource.of("wayfold/Grid-v0", {})
 
@@ -54,7 +54,7 @@ def troubled(trouble, marker=None):
 def conversation(experts):
     """Three batches from each expert, and the faults on the way."""
     rows = []
-    with convened(experts, GRID, [0], record=rows.append) as panel:
+    with start_expert_pool(experts, GRID, [0], record=rows.append) as panel:
         batches = [panel.ask(400, explore=False) for _ in range(3)]
     return batches, [(row["expert"], row["event"]) for row in rows if "warning" in row]
 
@@ -87,17 +87,19 @@ def test_an_expert_that_keeps_failing_is_dropped(calm):
 
 def test_an_expert_that_hangs_is_skipped(nodes):
     rows, hanging = [], troubled(partial(time.sleep, 600))
-    with convened({"alice": hanging, "bob": numbering}, GRID, [0], record=rows.append) as panel:
+    with start_expert_pool(
+        {"alice": hanging, "bob": numbering}, GRID, [0], record=rows.append
+    ) as panel:
         assert [*panel.ask(400)] == ["alice", "bob"]
         # Only now, since a busy machine is slow to start an actor.
-        panel._cluster = Cluster(ClusterSettings(deadline=3))
+        panel._cluster = Cluster(ClusterOptions(deadline=3))
         assert [*panel.ask(400)] == ["bob"]
     assert (rows[-1]["expert"], rows[-1]["event"]) == ("alice", "skipped")
 
 
 def test_another_version_on_a_node_is_refused(nodes, monkeypatch):
     Cluster().check_nodes()
-    monkeypatch.setattr(parcel, "own_version", lambda: "0.0.1")
+    monkeypatch.setattr(serialisation, "own_version", lambda: "0.0.1")
     with pytest.raises(WayfoldError, match=r"has wayfold version .* this job runs version 0.0.1"):
         conversation({"alice": "vaulted:expert@vault"})
 
@@ -110,7 +112,7 @@ def test_tasks_spread_and_outlive_their_node(nodes, tmp_path):
             time.sleep(0.05)
         return node
 
-    with Errands(Cluster(), "Chain") as errands:
+    with RayExecutor(Cluster(), "Chain") as errands:
         for number in range(2):
             errands.send(number, wait_at, tmp_path / "gate")
         while len([*tmp_path.iterdir()]) < 2:

@@ -7,8 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from wayfold import WayfoldError
-from wayfold.envs.branching import Courier, Workshop
-from wayfold.envs.grid import Grid
+from wayfold.envs.grid import Courier, ReferenceGrid, Workshop
 
 UP, RIGHT, DOWN, LEFT, STAY = range(5)
 
@@ -19,18 +18,20 @@ def started_at(env, cell):
     return env
 
 
-@pytest.mark.parametrize("name", ["Grid", "SparseGrid", "Workshop", "Courier"])
+@pytest.mark.parametrize("name", ["ReferenceGrid", "SparseGrid", "Workshop", "Courier"])
 def test_registered_environments_follow_gymnasiums_rules(name):
     check_env(gym.make(f"wayfold/{name}-v0").unwrapped, skip_render_check=True)
 
 
 @pytest.mark.parametrize(("reward", "optimum"), [("dense", 53.50), ("sparse", 35.32)])
 def test_the_reference_optimum(reward, optimum):
-    assert Grid(reward=reward).optimal_return(100) == pytest.approx(optimum, abs=0.005)
+    assert ReferenceGrid(reward=reward).optimal_return(100) == pytest.approx(optimum, abs=0.005)
 
 
 def test_the_optimum_equals_the_best_of_all_action_sequences():
-    env = Grid(size=(3, 2), targets=[(0, 0), (2, 1), (1, 0)], successors={0: 2, 1: 0, 2: 1})
+    env = ReferenceGrid(
+        size=(3, 2), targets=[(0, 0), (2, 1), (1, 0)], successors={0: 2, 1: 0, 2: 1}
+    )
 
     def best(env, steps):
         futures = [deepcopy(env) for _ in range(5 * bool(steps))]
@@ -41,7 +42,7 @@ def test_the_optimum_equals_the_best_of_all_action_sequences():
 
 
 def test_pay_is_by_the_target_before_the_move():
-    env = started_at(Grid(), (1, 0))
+    env = started_at(ReferenceGrid(), (1, 0))
     assert env.step(UP)[1::3] == (1.0, {"task": 1})
     assert env.step(STAY)[1] == pytest.approx(np.exp(-np.sqrt(8)))
 
@@ -72,4 +73,4 @@ def test_the_pond_loses_every_parcel():
 )
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(WayfoldError, match=cause):
-        Grid(**options)
+        ReferenceGrid(**options)

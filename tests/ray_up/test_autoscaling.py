@@ -16,10 +16,10 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
 )
 
 import wayfold
+from wayfold.core.options import ClusterOptions
 from wayfold.distributed.cluster import Cluster, live_nodes
-from wayfold.distributed.settings import ClusterSettings
 
-PATIENT = ClusterSettings(wait=600)
+PATIENT = ClusterOptions(wait=600)
 # Slower than wayfold's wait for a first answer from the autoscaler, as a cloud is.
 SLOW_NODES = """
 import time

@@ -8,7 +8,7 @@ import pytest
 
 import wayfold
 from wayfold.envs.store import simulate_store
-from wayfold.storage.tables import write_table
+from wayfold.tracks.table_files import write_table
 
 PRIVATE_EXPERT = """
 import pathlib, time, wayfold

@@ -9,9 +9,10 @@ import pytest
 from safetensors.numpy import save_file
 
 from wayfold import WayfoldError
-from wayfold.jobs.fit_settings import FitSettings
+from wayfold.movement.options import FitOptions
 from wayfold.storage.files import whole_file, write_whole
-from wayfold.storage.run_folder import new_run, read_result
+from wayfold.storage.run_contents import read_result
+from wayfold.storage.run_folder import new_run
 
 MODEL = "model.safetensors"
 RUN = {"config.toml", "metrics.jsonl", MODEL, "report.html", "result.json"}
@@ -27,7 +28,7 @@ def usual_umask():
 
 def job(out, *, value=1, command="fit", model=MODEL, personal=False, during=None, **flags):
     """Write a run as the real jobs do. `during` is called once it has written its model."""
-    with new_run(out, command, FitSettings(), **{"overwrite": False, **flags}) as run:
+    with new_run(out, command, FitOptions(), **{"overwrite": False, **flags}) as run:
         if personal:
             run.make_personal()
         if finished := run.begin(value):

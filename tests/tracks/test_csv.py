@@ -11,10 +11,10 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.storage.tables import write_table
-from wayfold.storage.visit_files import read_visits
-from wayfold.tracks.database import scratch_database
-from wayfold.tracks.delimited import open_table
+from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.readers.tables import open_table
+from wayfold.tracks.table_files import write_table
+from wayfold.tracks.visit_files import read_visits
 
 PIECES = [*"\"\"'',,;|\\ \t\r\n=+-@#.ab1\xa0\u2003\ufeff\0é店🛒", "\r\n", "007", "-3", "m", "[cm]"]
 PIECES += ["=1+1", "cell", "track_id", "NULL", "1,2,a\n", '""']

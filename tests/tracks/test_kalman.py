@@ -3,8 +3,8 @@ import pytest
 from pykalman import KalmanFilter
 from scipy.linalg import block_diag
 
-from wayfold.tracks.fixes import Fixes
-from wayfold.tracks.kalman import Motion, estimate_motion, kalman_filter
+from wayfold.tracks.readers.fixes import Fixes
+from wayfold.tracks.stages.smoothing import Motion, estimate_motion, kalman_filter
 
 MOTION = Motion(noise=3.0, agility=0.05, speed=1.5)
 

@@ -11,7 +11,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.algorithms.cells import match_cells
-from wayfold.tracks.zone_files import read_zones
+from wayfold.tracks.geometry.zone_files import read_zones
 
 BEGAN = datetime(2024, 3, 13, 23, 59, 30, tzinfo=UTC)  # the tracks cross midnight
 HEADER = ("track_id", "time", "x", "y")

@@ -11,8 +11,10 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.envs.carts import PARKED, simulate_carts
-from wayfold.jobs.summarise import summarise_to_file
-from wayfold.tracks import fixes, spool, summary, usable
+from wayfold.movement.summarise import summarise_to_file
+from wayfold.tracks import summary
+from wayfold.tracks.readers import fixes, spool
+from wayfold.tracks.readers import rows as source_rows
 
 
 def corridor(*knots, name="a"):
@@ -218,7 +220,7 @@ def test_files_that_change_in_the_middle_of_trips_give_the_visits_of_one(tmp_pat
 
 
 def test_too_many_fixes_are_refused_before_any_file_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(usable, "MOST_FIXES", 3000)
+    monkeypatch.setattr(source_rows, "MOST_FIXES", 3000)
     TWO_TRIPS.to_parquet(day := tmp_path / "day.parquet")
     with pytest.raises(WayfoldError, match="over 3,000 fixes"):
         wayfold.summarise(tmp_path / "missing.csv", day, day, cell=10)

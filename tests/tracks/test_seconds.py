@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wayfold.tracks import fixes
-from wayfold.tracks.database import scratch_database
-from wayfold.tracks.features import SECONDS
-from wayfold.tracks.measuring import Measuring
-from wayfold.tracks.recipe import new_recipe
-from wayfold.tracks.settings import SummarySettings
-from wayfold.tracks.tally import Tally
+from wayfold.tracks.options import SummaryOptions
+from wayfold.tracks.pipeline import Measuring
+from wayfold.tracks.readers import fixes
+from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.stages.segmentation import SECONDS
+from wayfold.tracks.stages.tally import Tally
+from wayfold.tracks.visit_spec import new_visit_spec
 
 
 def messy_track(rng, name):
@@ -52,11 +52,11 @@ def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed
         monkeypatch.setattr(fixes, "STRETCH", 150)
 
     with scratch_database() as database:
-        settings = SummarySettings(**options)
+        settings = SummaryOptions(**options)
         store = fixes.gather(
             database, [given.sample(frac=1, random_state=seed)], settings, "either"
         )
-        recipe = new_recipe(store, settings)
+        recipe = new_visit_spec(store, settings)
         measuring = Measuring(store, recipe, with_paths=False)
         seconds = np.concatenate([visits.measures[:, SECONDS] for visits in measuring])
         tally = measuring.tally()

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from wayfold.tracks import spool
+from wayfold.tracks.readers import spool
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -6,12 +6,10 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.tracks.database import scratch_database
-from wayfold.tracks.fixes import gather
-from wayfold.tracks.preparation import new_preparation
-from wayfold.tracks.settings import TripSettings
-from wayfold.tracks.survey import survey_tracks
-from wayfold.tracks.trips import follow_live
+from wayfold.tracks.options import TripOptions
+from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.readers.fixes import gather
+from wayfold.tracks.trips import follow_live, new_trip_spec, prepare_tracks
 
 # It passes midnight, and has a minute between the last two rows.
 START = pd.Series(pd.Timestamp("2024-05-13 23:40") + pd.to_timedelta([0, 600, 1500, 1860], "s"))
@@ -219,7 +217,7 @@ def test_destinations_are_the_long_stays():
     given = pd.concat(
         [given, given.assign(time=START + (week := pd.Timedelta(days=7)), end=END + week)]
     )
-    survey = survey_tracks([given], TripSettings(stay=200))
+    survey = prepare_tracks([given], TripOptions(stay=200))
     assert survey.seconds.tolist() == [600, 900, 300] * 2
     assert survey.stops[:, 0].tolist() == [5, 25, 45] * 2
     assert survey.tally.splits == 1
@@ -228,8 +226,6 @@ def test_destinations_are_the_long_stays():
 def test_each_stay_has_a_forecast_from_its_own_place():
     given = pd.concat([PLACES.assign(time=START, end=END, id=name) for name in "abb"])
     with scratch_database() as database:
-        store = gather(database, [given], TripSettings())
-        steps, latest, _ = follow_live(
-            next(store.batches()), new_preparation(store, TripSettings())
-        )
+        store = gather(database, [given], TripOptions())
+        steps, latest, _ = follow_live(next(store.batches()), new_trip_spec(store, TripOptions()))
     assert steps.spots[latest, 0].tolist() == [*PLACES.x, *PLACES.x.repeat(2)]

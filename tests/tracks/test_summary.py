@@ -9,7 +9,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.envs.store import simulate_store
-from wayfold.tracks import fixes
+from wayfold.tracks.readers import fixes
 
 
 def walk(*knots, rate=1.0, name="a", noise=0.0, seed=0):

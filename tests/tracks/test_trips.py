@@ -9,13 +9,12 @@ import pyarrow as pa
 import pytest
 
 import wayfold
-from wayfold.storage.visit_files import read_visits
-from wayfold.tracks.database import scratch_database
-from wayfold.tracks.fixes import gather
-from wayfold.tracks.preparation import new_preparation
-from wayfold.tracks.recipe import in_metres
-from wayfold.tracks.settings import TripSettings
-from wayfold.tracks.trips import prepare
+from wayfold.tracks.options import TripOptions
+from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.readers.fixes import gather
+from wayfold.tracks.trips import new_trip_spec, prepare
+from wayfold.tracks.visit_files import read_visits
+from wayfold.tracks.visit_spec import in_metres
 from wayfold.tracks.visit_trips import CellChart
 
 KOBE = Path(__file__).parents[3] / "shared" / "data" / "kobe_visitors.parquet"
@@ -33,9 +32,9 @@ def errand(scale=1.0):
 
 def prepared(tracks, **options):
     with scratch_database() as database:
-        settings = TripSettings(**options)
+        settings = TripOptions(**options)
         store = gather(database, [tracks], settings)
-        preparation = new_preparation(store, settings)
+        preparation = new_trip_spec(store, settings)
         (batch,) = store.batches()
         return prepare(in_metres(batch, preparation.crs), preparation, Counter()), store.tracks
 

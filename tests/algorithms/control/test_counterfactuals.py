@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.control.counterfactuals import Counterfactuals
-from wayfold.algorithms.control.optimality import is_optimal
-from wayfold.algorithms.control.replay import Steps
+from wayfold.algorithms.control.replay import Counterfactuals, ReplayBatch, is_optimal
 
 # Task, place, action, reward, next task, next place.
 SEEN = [(0, 0, 0, 0, 0, 1), (1, 2, 1, 5, 0, 1), (0, 1, 1, 0, 1, 2)]
@@ -17,7 +15,9 @@ def after(rows):
     ended, none = np.zeros(len(rows), bool), np.zeros((len(rows), 0))
     found = Counterfactuals(task_columns=1)
     found.add(
-        Steps(before, actions, rewards * 1.0, later, ended, ended, tasks, next_tasks, none, none)
+        ReplayBatch(
+            before, actions, rewards * 1.0, later, ended, ended, tasks, next_tasks, none, none
+        )
     )
     return found
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from wayfold.algorithms.control.atlas import Moves
-from wayfold.algorithms.control.markov_test import depends_on_history, history_features
+from wayfold.algorithms.control.plan_check import depends_on_history, history_features
+from wayfold.algorithms.control.transition_log import Moves
 
 
 def rejects(chance, seed):

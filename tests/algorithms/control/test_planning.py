@@ -4,14 +4,14 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 from wayfold import Agent, Expert, WayfoldError
-from wayfold.algorithms.control.settings import PlanSettings
-from wayfold.algorithms.control.survey import Survey
+from wayfold.algorithms.control.options import PlanOptions
 from wayfold.algorithms.control.surveying import plan, survey_tasks, tour
-from wayfold.algorithms.encoder.learning import learn_exactly
-from wayfold.algorithms.encoder.settings import LearnerSettings
-from wayfold.algorithms.experts.desk import Desk
+from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
+from wayfold.algorithms.encoder.options import LearnerOptions
+from wayfold.algorithms.encoder.training import learn_exactly
 from wayfold.envs.experts import numbering, office3
-from wayfold.envs.ledger import Recorder
+from wayfold.envs.wrappers import Recorder
+from wayfold.experts.worker import ExpertWorker
 
 
 class Vault(gym.Env):
@@ -40,15 +40,15 @@ class Vault(gym.Env):
 
 
 def surveyed(env, horizon, brief=False):
-    survey = Survey(env, horizon, PlanSettings(), np.random.default_rng(0), brief=brief)
+    survey = SystematicExplorer(env, horizon, PlanOptions(), np.random.default_rng(0), brief=brief)
     survey.begin()
     return survey
 
 
 def planned(env, horizon, expert=numbering):
-    survey, desk = surveyed(env, horizon), Desk(expert, env, np.random.default_rng(0))
+    survey, desk = surveyed(env, horizon), ExpertWorker(expert, env, np.random.default_rng(0))
     history, by_action = survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)})
-    settings = LearnerSettings(previous_action=by_action or None)
+    settings = LearnerOptions(previous_action=by_action or None)
     encoder = learn_exactly(history, survey.layouts, settings, seed=0, record=len, kept=None)
 
     def pay(walks):
@@ -101,7 +101,7 @@ def test_a_move_that_works_only_under_one_task_is_found(slip):
 def test_a_mistaken_expert_is_not_trusted_with_one_look():
     rng, env = np.random.default_rng(0), gym.make("wayfold/Grid-v0")
     sloppy = Expert.from_task(lambda e: [i["task"] + (rng.random() < 0.1) for i in e.infos])
-    survey, desk = surveyed(env, 100), Desk(sloppy, env, rng)
+    survey, desk = surveyed(env, 100), ExpertWorker(sloppy, env, rng)
     assert survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)}) is None
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.control import replay
-from wayfold.algorithms.control.replay import Replay, Steps
+from wayfold.algorithms.control.replay import Replay, ReplayBatch
 
 
 def filled(rows):
@@ -11,7 +11,7 @@ def filled(rows):
     for seen, reward, next_task, ended in rows:
         row, none = np.float32([seen]), np.zeros(0)
         fields = row, 0, float(reward), row, False, ended, 0, next_task, none, none
-        made.append(Steps(*(np.array([field]) for field in fields)))
+        made.append(ReplayBatch(*(np.array([field]) for field in fields)))
     memory = Replay(made[0])
     for steps in made:
         memory.add(steps)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from wayfold.algorithms.control.routes import Route, Routes
+from wayfold.algorithms.control.exploration import Route, Routes
 
 
 def test_a_route_is_a_prefix_or_that_prefix_without_its_loops():

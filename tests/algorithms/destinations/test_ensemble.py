@@ -3,12 +3,12 @@ import pytest
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from wayfold.algorithms.destinations.atlas import new_atlas
-from wayfold.algorithms.destinations.desk import BatchRules, TrackDesk, draw_approaches
-from wayfold.algorithms.destinations.ensemble import Ensemble, medians
-from wayfold.algorithms.destinations.folds import HELD_OUT, deal_folds
+from wayfold.algorithms.destinations.batches import BatchRules, TrackExpert, draw_approaches
+from wayfold.algorithms.destinations.evaluation import HELD_OUT, deal_folds
+from wayfold.algorithms.destinations.landmarks import find_landmarks
+from wayfold.algorithms.destinations.model import Ensemble, medians
 from wayfold.algorithms.destinations.steps import Steps, Trips
-from wayfold.algorithms.phmm.scaling import Scaling
+from wayfold.algorithms.phmm.sequences import Scaling
 
 RULES = BatchRules(stops=5, approaches=8, separation=0.2, vicinity=0.05)
 
@@ -40,11 +40,11 @@ def test_batches_teach_nothing_of_what_is_held_out(tracks, legs):
     trips = straight_trips(tracks, legs, rng)
     folds = deal_folds(trips, 0.2, 4, rng)
     assert np.mean(folds == HELD_OUT) == 0.2
-    blank = Ensemble(new_atlas(trips, 1, False, rng), Scaling.of(trips.steps.motion), False)
+    blank = Ensemble(find_landmarks(trips, 1, False, rng), Scaling.of(trips.steps.motion), False)
     secret = blank.atlas.local(trips.goals[folds == HELD_OUT])
 
     def nearest(hidden):
-        batches = TrackDesk(trips, folds, blank, RULES).draw(hidden, 5, rng)
+        batches = TrackExpert(trips, folds, blank, RULES).draw(hidden, 5, rng)
         taught = [it.goals[it.weights > 0] for it in batches]
         taught += [it.goals.reshape(-1, 3)[it.approaches.ravel()] for it in batches]
         return cdist(np.concatenate(taught), secret).min()

@@ -3,7 +3,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from wayfold.algorithms.encoder.agreement import agreement
+from wayfold.algorithms.automata.agreement import agreement
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from wayfold.algorithms.encoder.block import Block
-from wayfold.algorithms.encoder.cell import GatedCell
+from wayfold.algorithms.encoder.encoder import Block
+from wayfold.algorithms.encoder.gated_cell import GatedCell
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,8 +1,8 @@
 import numpy as np
 from gymnasium import spaces
 
-from wayfold.algorithms.encoder.features import Features
-from wayfold.algorithms.layout import Layout
+from wayfold.algorithms.encoder.codecs import Features
+from wayfold.algorithms.spaces import Layout
 
 LINE = Layout.of(spaces.Box(-np.inf, np.inf, (1,)))
 

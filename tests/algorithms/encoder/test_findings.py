@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from wayfold.algorithms.encoder.findings import Finding, warnings
-from wayfold.algorithms.experts.batch import UNJUDGED
-from wayfold.algorithms.experts.desk import Desk
+from wayfold.algorithms.batches import UNJUDGED
+from wayfold.algorithms.encoder.evaluation import Finding, warnings
 from wayfold.envs.experts import numbering
+from wayfold.experts.worker import ExpertWorker
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from wayfold.envs.experts import numbering
 )
 def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, targets, verdict):
     rng = np.random.default_rng(0)
-    desk = Desk(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
+    desk = ExpertWorker(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
     batch = desk.judge(desk.collect(20_000))
     ranks = np.argsort(np.argsort(np.bincount(batch.groups)))[batch.groups]
     slips = rng.random(len(ranks)) < 0.15

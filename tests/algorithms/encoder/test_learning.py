@@ -6,15 +6,15 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from wayfold import Expert, WayfoldError
 from wayfold.envs.experts import numbering
-from wayfold.envs.grid import Grid
+from wayfold.envs.grid import ReferenceGrid
 
 
 def reference_grid(steps=100):
-    return TimeLimit(Grid(), steps)
+    return TimeLimit(ReferenceGrid(), steps)
 
 
 def three_tasks():
-    return TimeLimit(Grid(size=4, targets=[(0, 0), (3, 3), (0, 3)]), 40)
+    return TimeLimit(ReferenceGrid(size=4, targets=[(0, 0), (3, 3), (0, 3)]), 40)
 
 
 def test_match_holds_at_ten_times_the_length(learn):
@@ -30,7 +30,7 @@ def test_the_papers_trainers_learn_three_tasks(learn, trainer):
 
 def test_exploring_finds_tasks_that_random_walks_miss(learn):
     targets = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
-    encoder, _ = learn(lambda: TimeLimit(Grid(size=10, targets=targets), 200))
+    encoder, _ = learn(lambda: TimeLimit(ReferenceGrid(size=10, targets=targets), 200))
     tasks = encoder.tasks([(0, 0), *targets]).tolist()
     assert len(set(tasks)) == 8
     assert tasks[-1] == tasks[0]

@@ -3,8 +3,7 @@ import pytest
 import torch
 from pytorch_metric_learning import distances, losses, miners, reducers
 
-from wayfold.algorithms.encoder.annealing import Annealing
-from wayfold.algorithms.encoder.loss import triplet_loss
+from wayfold.algorithms.encoder.triplet_loss import Annealing, triplet_loss
 
 EUCLIDEAN = distances.LpDistance(normalize_embeddings=False)
 

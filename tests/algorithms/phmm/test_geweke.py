@@ -9,11 +9,11 @@ import pytest
 
 from wayfold.algorithms.phmm import emissions, sampler
 from wayfold.algorithms.phmm.beam import Caps
-from wayfold.algorithms.phmm.concentrations import LogNormal
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.sampler import Chain, Draw, Hyperparameters, advance
 from wayfold.algorithms.phmm.seating import Seating
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
+from wayfold.algorithms.phmm.weights import LogNormal
 
 CELLS, STATES, ORDER, TRACKS, LONGEST = 2, 3, 2, 16, 5
 HYPER = Hyperparameters(

@@ -6,15 +6,14 @@ from hmmlearn.hmm import GaussianHMM
 from scipy import stats
 
 from wayfold.algorithms.phmm import emissions
-from wayfold.algorithms.phmm.diagnostics import diagnose, disagreeing
+from wayfold.algorithms.phmm.evaluation import NO_BLUR, diagnose, disagreeing, fit_markov
 from wayfold.algorithms.phmm.forecasts import Forecasts, forecast_all, score
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.markov import NO_BLUR, fit_markov
+from wayfold.algorithms.phmm.initialisation import start_chain, widen_chain
 from wayfold.algorithms.phmm.patterns import find_patterns
 from wayfold.algorithms.phmm.posterior import summarise_draws
 from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, advance, new_chain
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
-from wayfold.algorithms.phmm.start import start_chain, widen_chain
 from wayfold.algorithms.phmm.weights import allocate, beta_draw
 from wayfold.envs.artificial import ArtificialModel
 

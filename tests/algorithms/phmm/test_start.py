@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.phmm import start
+from wayfold.algorithms.cells import addresses
+from wayfold.algorithms.phmm import initialisation
 from wayfold.algorithms.phmm.forecasts import forecast_all
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import summarise_draws
 from wayfold.algorithms.phmm.sampler import Hyperparameters, advance
 from wayfold.algorithms.phmm.sequences import Sequences
-from wayfold.algorithms.squares import addresses
 
 TRACKS, LENGTH, BLUR = 30, 100, np.full(3, 0.0025)
 CELLS = [f"x{x}y0" for x in range(2 * LENGTH + 1)]
@@ -28,12 +28,12 @@ def test_a_start_that_keeps_moves_apart_forecasts_better(monkeypatch):
     def accuracy(seed):
         rng, hyper = np.random.default_rng(seed), Hyperparameters()
         corpus, fresh = index_corpus(walks(rng), 1, BLUR, addresses(CELLS)), walks(rng)
-        chain = start.start_chain(corpus, hyper, rng)
+        chain = initialisation.start_chain(corpus, hyper, rng)
         draws = advance(corpus.visits, chain, hyper, 30, (20, 25, 30)).kept
         found = forecast_all(summarise_draws(corpus, draws, hyper), fresh, BLUR, 1)
         return np.mean(found.likeliest[:, 0] == fresh.outcomes)
 
     apart = [accuracy(seed) for seed in range(3)]
-    monkeypatch.setattr(start, "MOVE_WEIGHT", 0)
+    monkeypatch.setattr(initialisation, "MOVE_WEIGHT", 0)
     plain = [accuracy(seed) for seed in range(3)]
     assert np.mean(apart) > np.mean(plain)

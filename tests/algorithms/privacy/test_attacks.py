@@ -1,15 +1,20 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.privacy.advice import Option, recommend
-from wayfold.algorithms.privacy.attacks import Errors, Route, sum_distances
-from wayfold.algorithms.privacy.uniqueness import uniqueness
+from wayfold.algorithms.privacy.attacks import (
+    Errors,
+    Option,
+    SharedVisits,
+    recommend,
+    sum_distances,
+    uniqueness,
+)
 
 
 def test_summing_worked_by_hand():
     """The entrance is guessed a metre off on each axis, and each border mends one of them."""
     low = np.array([[0.0, 0], [10, 0], [10, 10]])
-    route = Route(np.arange(3), np.array([True, False, False]), low, low + 10)
+    route = SharedVisits(np.arange(3), np.array([True, False, False]), low, low + 10)
     moves, entrance = np.array([[8.0, 1], [3, 6], [1, 2]]), np.full((3, 2), [3.0, 4])
     assert sum_distances(route, moves, entrance).tolist() == [[10, 5], [13, 10], [14, 12]]
 

@@ -1,0 +1,1 @@
+"""Inferring task machines from similarity batches and from reward functions."""

@@ -1,1 +1,0 @@
-"""Experts, and the similarity batches that they emit."""

@@ -1,0 +1,1 @@
+"""Errors, options, seeds, progress and pages: what every other folder uses."""

@@ -1,0 +1,43 @@
+"""One self-contained HTML page from a template and Matplotlib figures."""
+
+import base64
+import io
+import warnings
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+
+def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
+    """A figure in inches that is unknown to pyplot, so a notebook's state is left alone."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def render(package: str, template: str, context: dict[str, Any]) -> str:
+    """Fill a template of `package`. Text is escaped, and `figure | picture` gives an image's source."""
+    pages = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["picture"] = _data_url
+    pages.filters["percent"] = "{:.1%}".format
+    pages.filters["count"] = "{:,}".format
+    pages.filters["metres"] = metres
+    with warnings.catch_warnings():
+        # A zone's name may be in a script that the figures' font lacks. The tables still have it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return pages.get_template(template).render(context)
+
+
+def metres(length: float) -> str:
+    return f"{length:,.{0 if length >= 100 else 1 if length >= 10 else 2}f}\N{NO-BREAK SPACE}m"
+
+
+def _data_url(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,144 @@
+"""Sending the user's own objects to a worker, and their mistakes back."""
+
+import io
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_loader
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import ray
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from ray import cloudpickle
+from ray.exceptions import RayTaskError
+
+from ..core.errors import WayfoldError, blaming
+from ..core.fingerprint import imported_names, is_installed
+from .versions import check_same, own_version
+
+# The user's own modules as source text, for nodes that have no copy of them.
+
+
+class ModuleSource(NamedTuple):
+    path: str
+    text: bytes
+    is_package: bool
+
+
+def sources_of(names: Iterable[str]) -> dict[str, ModuleSource]:
+    """Those of these modules that are the user's own, with the user's own that they import.
+
+    Only what this process has imported counts, so an expert's private module never does.
+    """
+    found: dict[str, ModuleSource] = {}
+    waiting = [*names]
+    while waiting:
+        if (name := waiting.pop()) not in found and (source := _own_source(name)):
+            found[name], parent = source, name.rpartition(".")[0]
+            waiting += [parent, *imported_names(source.text, name if source.is_package else parent)]
+    return found
+
+
+def offer(sources: dict[str, ModuleSource]) -> None:
+    """Make them importable in this process, after whatever the node has itself."""
+    _OFFERED.sources.update(sources)
+    if sources and _OFFERED not in sys.meta_path:
+        sys.meta_path.append(_OFFERED)
+
+
+class _Offered(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typeshed's bases disagree
+    def __init__(self) -> None:
+        self.sources: dict[str, ModuleSource] = {}
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+        return spec_from_loader(name, self) if name in self.sources else None
+
+    def get_filename(self, name: str) -> str:
+        return self.sources[name].path
+
+    def get_data(self, path: str) -> bytes:
+        return next(source.text for source in self.sources.values() if source.path == path)
+
+
+_OFFERED = _Offered()
+
+
+def _own_source(name: str) -> ModuleSource | None:
+    module = sys.modules.get(name)
+    if module is None or name.partition(".")[0] in ("wayfold", "__main__"):
+        return None
+    folders = [*getattr(module, "__path__", [])]
+    # A folder without an `__init__.py` is a package too.
+    path = Path(getattr(module, "__file__", None) or Path(*folders[:1], "__init__.py"))
+    is_own = path.is_absolute() and not is_installed(path)
+    if not (is_own and path.suffix == ".py" and (folders or path.exists())):
+        return None
+    return ModuleSource(str(path), path.read_bytes() if path.exists() else b"", bool(folders))
+
+
+Contents = TypeVar("Contents")
+
+
+class PickledWithModules(Generic[Contents]):
+    """Brings the sender's import path and own modules along. A Ray that was started earlier, from
+    another folder or on another machine does not have them."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._folders = [str(Path(folder).resolve()) for folder in sys.path]
+        self._node, self._version = _this_node(), own_version()
+        remedy = "Define it in a module and pass it by name, as module:name."
+        with blaming("Sending an environment or expert to Ray", remedy), io.BytesIO() as file:
+            (packer := _Packer(file)).dump(contents)
+            self._pickled, self._sources = file.getvalue(), sources_of(packer.modules)
+
+    def open(
+        self, blaming: Callable[[str, str], AbstractContextManager[None]] = blaming
+    ) -> Contents:
+        if self._node == _this_node():
+            sys.path += [folder for folder in self._folders if folder not in sys.path]
+        else:
+            check_same(self._version, own_version(), socket.gethostname())
+        # Where this node's Ray was started. With a --working-dir, workers start elsewhere.
+        home = os.path.realpath(f"/proc/{os.environ.get('RAY_RAYLET_PID', 'self')}/cwd")
+        sys.path += [home] * (home not in sys.path)
+        offer(self._sources)
+        remedy = "Install what it imports on every node, and send its files with --working-dir."
+        with blaming("Loading it on a Ray worker", remedy):
+            return cloudpickle.loads(self._pickled)
+
+
+class _Packer(cloudpickle.CloudPickler):
+    """Notes the modules that unpickling, or making an environment, will import."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            self.modules.add(value.__module__ or "")
+        elif isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, EnvSpec | WrapperSpec) and isinstance(value.entry_point, str):
+            self.modules.add(value.entry_point.partition(":")[0])
+        return super().reducer_override(value)
+
+
+def fetch(reference: Any) -> Any:
+    """`ray.get`, with a WayfoldError raised as itself and not inside a remote traceback."""
+    try:
+        return ray.get(reference)
+    except RayTaskError as error:
+        if isinstance(error.cause, WayfoldError):
+            raise type(error.cause)(str(error.cause)) from None
+        raise
+
+
+def _this_node() -> str:
+    return ray.get_runtime_context().get_node_id()

@@ -1,0 +1,239 @@
+"""From the user's `--env` to something that makes checked copies of it, in any process."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from itertools import repeat
+from typing import Any, SupportsFloat, TypeAlias
+
+import gymnasium as gym
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from ..algorithms.episodes import MAX_EPISODE_STEPS
+from ..algorithms.spaces import Layout
+from ..core.errors import WayfoldError, blame, blaming
+from ..core.fingerprint import fingerprint, search_current_folder
+from ..core.progress import log
+from .deadline import HangError, within
+
+# Finding out how long an environment's episodes can be.
+
+ENDLESS_EPISODE_STEPS = 1_000
+"""Where an episode is cut if the environment has no time limit of its own."""
+_RANDOM_TRIALS, _HELD_ACTIONS = 2, 8
+
+
+def own_limit(env: gym.Env[Any, Any], name: str) -> int:
+    """Its declared time limit, or else what trial episodes show.
+
+    `env` must cut its episodes at MAX_EPISODE_STEPS.
+    """
+    declared = min(_declared_limits(env), default=None)
+    if declared and declared <= MAX_EPISODE_STEPS:
+        return declared
+    lengths, truncations = [], []
+    for seed, choose in enumerate(_trial_policies(env.action_space)):
+        length, was_truncated = _play(env, seed, choose)
+        if length == MAX_EPISODE_STEPS and was_truncated:
+            return _endless(name, declared)
+        lengths.append(length)
+        truncations += [length] * was_truncated
+        if truncations.count(max(lengths)) > 1:
+            break
+    else:
+        if len(set(lengths)) > 1 or declared:
+            # Every episode ended by itself, and a better policy's may end much later.
+            return MAX_EPISODE_STEPS
+    return max(ENDLESS_EPISODE_STEPS, *lengths)
+
+
+def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
+    """Each wrapper from the outermost in, and then the environment itself."""
+    yield env
+    while isinstance(env, gym.Wrapper):
+        yield (env := env.env)
+
+
+def _declared_limits(env: gym.Env[Any, Any]) -> Iterator[int]:
+    # `env.spec` shows a TimeLimit only around an environment that gym.make made.
+    return (layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit))
+
+
+def _trial_policies(space: gym.Space[Any]) -> Iterator[Callable[[], Any]]:
+    """Random actions, and then each of a few actions held, which often outlives random play."""
+    space.seed(0)
+    yield from [space.sample] * _RANDOM_TRIALS
+    if isinstance(space, gym.spaces.Discrete):
+        held = [int(space.start) + at for at in range(min(int(space.n), _HELD_ACTIONS))]
+    else:
+        held = [space.sample() for _ in range(_HELD_ACTIONS)]
+    yield from (repeat(action).__next__ for action in held)
+
+
+def _play(env: gym.Env[Any, Any], seed: int, choose: Callable[[], Any]) -> tuple[int, bool]:
+    """One episode's length, and whether it was truncated."""
+    env.reset(seed=seed)
+    length, terminated, truncated = 0, False, False
+    while not (terminated or truncated):
+        _, _, terminated, truncated, _ = env.step(choose())
+        length += 1
+    return length, truncated
+
+
+def _endless(name: str, declared: int | None) -> int:
+    if declared:
+        raise WayfoldError(
+            f"The episodes of {name} last up to {declared:,} steps, and wayfold takes at most "
+            f"{MAX_EPISODE_STEPS:,}. Say where to cut them: set max_episode_steps in a "
+            "--config file."
+        )
+    log.warning(
+        f"An episode of {name} did not end within {MAX_EPISODE_STEPS:,} steps, so episodes are cut "
+        f"at {ENDLESS_EPISODE_STEPS:,}. For another length, set max_episode_steps in a "
+        "--config file."
+    )
+    return ENDLESS_EPISODE_STEPS
+
+
+Env: TypeAlias = gym.Env[Any, Any]
+EnvFactory: TypeAlias = Callable[..., Env]
+
+_MEND = "Mend the environment, or check --env and env_options."
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    name: str
+    factory: EnvFactory
+    max_episode_steps: int
+    deadline: float | None = None
+    """Seconds that one call of the environment may take. Unset, there is no limit."""
+    fingerprint: str = ""
+    """Of the code of its factory, its wrappers and its class."""
+
+    @classmethod
+    def of(
+        cls,
+        env: str | EnvFactory,
+        options: Mapping[str, Any],
+        max_episode_steps: int | None = None,
+        deadline: float | None = None,
+    ) -> "EnvSource":
+        """Resolve an id, a `module:factory` or a factory, and try it out."""
+        if not isinstance(env, str) and not callable(env):
+            raise WayfoldError(
+                "Each expert needs its own copy of the environment. Pass `env` as a Gymnasium "
+                f"id, or as a function that makes one, not as a {type(env).__name__} object."
+            )
+        name = env if isinstance(env, str) else factory_name(env)
+        found = _find(env, deadline) if isinstance(env, str) else env
+        factory = partial(found, **options)
+        with cls(name, factory, MAX_EPISODE_STEPS, deadline).make() as trial:
+            Layout.of(trial.observation_space)
+            Layout.of(trial.action_space)
+            kinds = [type(layer) for layer in layers(trial)]
+            modules = [name.rpartition(":")[0], *(kind.__module__ for kind in kinds)]
+            code = fingerprint((found, *kinds), modules)
+            return cls(name, factory, max_episode_steps or own_limit(trial, name), deadline, code)
+
+    def make(self) -> "Checked":
+        what = f"Making the environment {self.name}"
+        with blaming(what, _MEND):
+            env = within(self.deadline, what, self.factory)
+        if not isinstance(env, gym.Env):
+            raise WayfoldError(
+                f"{self.name} returned a {type(env).__name__}. Have it return one gymnasium.Env."
+            )
+        for name in ("observation_space", "action_space"):
+            with blaming(f"The environment's {name}", _MEND):
+                space = getattr(env, name, None)
+            if not isinstance(space, gym.Space):
+                found = f"no {name}" if space is None else f"{space!r:.50} as its {name}"
+                raise WayfoldError(
+                    f"The environment {self.name} has {found}. Set self.{name} in its constructor "
+                    "to a space from gymnasium.spaces, such as Discrete(4)."
+                )
+        return Checked(env, self.max_episode_steps, self.deadline)
+
+    def optimum(self) -> float | None:
+        """What the environment's `optimal_return(horizon)` gives, unless wrappers may alter it."""
+        with self.make() as checked:
+            env, horizon = checked.env, self.max_episode_steps
+            while isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+                horizon = min(horizon, getattr(env, "_max_episode_steps", horizon))
+                env = env.env
+            solve = getattr(env, "optimal_return", None)
+            with blaming("The environment's optimal_return", _MEND):
+                return float(solve(horizon)) if solve else None
+
+
+class Checked(gym.Wrapper[Any, Any, Any, Any]):
+    """Cuts endless episodes, and turns the environment's faults and hangs into messages."""
+
+    def __init__(self, env: Env, max_episode_steps: int, deadline: float | None) -> None:
+        super().__init__(env)
+        self._limit, self._deadline, self._steps = max_episode_steps, deadline, 0
+        self._is_hung = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
+        with blaming(what := "The environment's reset", _MEND):
+            observation, info = self._call(what, lambda: self.env.reset(seed=seed, options=options))
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        what = "The environment's step"
+        try:  # `blaming` would take as long as a small environment's whole step.
+            answer = self._call(what, self.env.step, action)
+            observation, reward, terminated, truncated, info = answer
+            reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
+        except HangError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise blame(what, error, _MEND) from error
+        if not math.isfinite(reward):
+            raise WayfoldError(f"The environment paid {reward}. Have it return finite rewards.")
+        self._steps += 1
+        return observation, reward, terminated, truncated or self._steps >= self._limit, info
+
+    def close(self) -> None:
+        if not self._is_hung:  # Closing would wait for whatever the hung call waits for.
+            with blaming(what := "The environment's close", _MEND):
+                self._call(what, self.env.close)
+
+    def _call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return within(self._deadline, what, function, *arguments)
+        except HangError:
+            self._is_hung = True
+            raise
+
+
+def factory_name(factory: Callable[..., Any]) -> str:
+    """`module:name`, which finds the factory again if it lives at the top of a module."""
+    named = factory if hasattr(factory, "__qualname__") else type(factory)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _find(name: str, deadline: float | None) -> EnvFactory:
+    module_name, _, attribute = name.rpartition(":")
+    remedy = "Give a registered Gymnasium id, module:id, or module:factory."
+    if module_name:
+        search_current_folder()
+        with blaming(what := f"Importing the environment {name}", remedy):
+            module = within(deadline, what, import_module, module_name)
+        if callable(factory := getattr(module, attribute, None)):
+            return factory
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == attribute]
+    try:
+        spec = (
+            max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(attribute)
+        )
+    except gym.error.Error as error:
+        raise WayfoldError(f"Unknown environment {name}. {error} {remedy}") from None
+    # The spec travels, so that workers need not repeat whatever registered it.
+    return partial(gym.make, spec, disable_env_checker=True)

@@ -1,1 +1,0 @@
-"""One file per command: its settings, its steps in order, its run folder."""

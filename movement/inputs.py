@@ -1,0 +1,117 @@
+"""New tracks or visits, read as a saved run read its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..algorithms.destinations.steps import Steps
+from ..core.errors import WayfoldError
+from ..core.progress import log
+from ..tracks.options import ReadOptions, SummaryOptions
+from ..tracks.readers.database import reading, scratch_database
+from ..tracks.readers.fixes import gather
+from ..tracks.readers.sources import Source, describe, given_keys
+from ..tracks.stages.tally import CAUSES, log_tally
+from ..tracks.summary import summarise_tracks
+from ..tracks.trips import TripSpec, follow_live
+from ..tracks.visit_files import column_for, is_visits, read_visits
+from ..tracks.visit_spec import VisitSpec, in_metres
+from ..tracks.visit_trips import CellChart
+from ..tracks.visits import Visits
+
+
+class Rows(NamedTuple):
+    """A row for each fix or visit, in order of track and time."""
+
+    keys: pa.Table
+    step_of: NDArray[np.int64]  # the latest step at each row
+    steps: Steps
+
+
+def visits_like(
+    source: Source, recipe: VisitSpec | None, features: Sequence[str], settings: ReadOptions
+) -> Visits:
+    """Raw tracks are summarised by the run's recipe, and keep their ids."""
+    if is_visits(source):
+        visits = read_visits(source)
+    elif recipe is None:
+        raise WayfoldError(
+            f"{describe(source)} lacks track_id, step or cell, and the run has no grid to "
+            "summarise raw tracks with. Give visits like those that it was fitted to."
+        )
+    else:
+        keeping = SummaryOptions(**settings.model_dump(), keep_ids=True)
+        visits = summarise_tracks([source], keeping, recipe)
+    if recipe and visits.recipe and not recipe.matches(visits.recipe):
+        raise WayfoldError(
+            f"{describe(source)} has another grid or other features than the run. "
+            "Summarise the tracks with --grid RUN."
+        )
+    table = visits.table
+    for name in features:  # a stored model may spell one otherwise, or have taken a person for one
+        column = column_for(name)
+        if name != column and column in table.column_names:
+            table = table.append_column(name, table[column])
+    numeric = {it.name for it in table.schema if it.type not in (pa.string(), pa.large_string())}
+    if missing := [name for name in features if name not in numeric]:
+        raise WayfoldError(
+            f"{describe(source)} has no numbers for {', '.join(missing)}. "
+            "Give visits with the features that the run was fitted to."
+        )
+    return replace(visits, table=table)
+
+
+def visit_rows(source: Source, chart: CellChart, settings: ReadOptions) -> Rows:
+    visits = visits_like(source, chart.recipe, chart.features, settings)
+    keys = visits.table.select(["track_id", "step"]).replace_schema_metadata()
+    return Rows(keys, np.arange(len(keys)), chart.steps(visits))
+
+
+def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Rows:
+    name = describe(source)
+    if is_visits(source):
+        raise WayfoldError(
+            f"{name} holds visits, and the run learnt from raw tracks. "
+            "Give raw tracks, or run `wayfold embed` on visits."
+        )
+    with scratch_database() as database:
+        store = gather(database, [source], settings)
+        if store.geographic != (preparation.crs is not None):
+            now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+            raise WayfoldError(f"{name} is in {now}, and the run in {then}. Give tracks like its.")
+        if store.has_stays != preparation.has_stays:
+            now, then = ("stays", "fixes") if store.has_stays else ("fixes", "stays")
+            raise WayfoldError(
+                f"The rows of {name} are {now}, and the run learnt from {then}. "
+                "Give tracks like its, or check --end-column and --duration-column."
+            )
+        known = preparation.floors
+        levels = np.array([known.index(it) if it in known else -1 for it in store.floors], np.int32)
+        if (levels < 0).all():
+            raise WayfoldError(
+                f"{name} is on none of the run's floors. Give it the same floor column, "
+                "or none if the run had none."
+            )
+        parts, step_of, outside = list[Steps](), [], 0
+        for batch in store.batches():
+            batch = in_metres(batch, preparation.crs)._replace(floor=levels[batch.floor])
+            steps, latest, inside = follow_live(batch, preparation)
+            step_of.append(latest + sum(len(part.begins) for part in parts))
+            parts.append(steps)
+            outside += int(np.count_nonzero(~inside))
+        with reading(name):
+            keys = given_keys(store.opened[0], source)
+    if outside == len(keys):
+        raise WayfoldError(f"No fix of {name} is in the run's window. Give tracks of that place.")
+    if outside:
+        log.warning(
+            f"{outside:,} fixes are {CAUSES['outside_window']}, and keep the last forecast."
+        )
+    log_tally(store.rows_read, store.dropped)
+    order = pc.sort_indices(keys["track_id"]).to_numpy()
+    return Rows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))

@@ -1,0 +1,212 @@
+"""Values drawn on the cells of a grid or on zones, one panel for each floor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.path import Path as Outline
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from shapely.plotting import patch_from_polygon
+
+from ...algorithms.cells import parse_cell
+from ...core.errors import WayfoldError
+from ...core.pages import new_figure
+from ...tracks.geometry.cells import Grid
+from ...tracks.geometry.window import Box, given_window
+from ...tracks.options import DrawingOptions
+from ...tracks.readers.tables import check_file
+from ...tracks.visit_spec import VisitSpec
+
+# The analyst's own floor plans, to go under the maps.
+
+MOST_PIXELS = 1400  # on a side. No map is drawn larger.
+FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
+
+
+class Backdrop(NamedTuple):
+    images: dict[str | None, NDArray[np.uint8]]  # by floor. None: every other floor.
+    bounds: Box  # in metres
+
+
+def read_backdrop(
+    settings: DrawingOptions, recipe: VisitSpec | None, cells: Sequence[object]
+) -> Backdrop | None:
+    if not settings.floor_plan and not settings.plan_bounds:
+        return None
+    if not settings.floor_plan or not settings.plan_bounds:
+        raise WayfoldError(
+            "Give --floor-plan IMAGE together with --plan-bounds W S E N: "
+            "where the image's edges are, in the tracks' coordinates."
+        )
+    if recipe is None or not recipe.has_map:
+        raise WayfoldError(
+            "These visits do not say where their cells are, so they have no maps. "
+            "Drop --floor-plan, or summarise with --cell or --zones into Parquet."
+        )
+    bounds = given_window(settings.plan_bounds, recipe.crs, "--plan-bounds")
+    if not shapely.box(*bounds).intersects(shapely.box(*recipe.window)):
+        raise WayfoldError("--plan-bounds is far from the tracks. Give it in their coordinates.")
+    floors = {str(cell).rpartition("@")[2] for cell in cells if "@" in str(cell)}
+    images: dict[str | None, NDArray] = {}
+    for given in settings.floor_plan:
+        named, _, path = given.partition("=")
+        floor = named if path and not Path(given).exists() else None
+        if floor in images or (floor is not None and floor not in floors):
+            raise WayfoldError(
+                f"--floor-plan {given} is for no further floor. Give each as FLOOR=IMAGE. "
+                f"The floors are: {', '.join(sorted(floors)) or 'none'}."
+            )
+        images[floor] = _read_image(Path(given if floor is None else path))
+    return Backdrop(images, bounds)
+
+
+def _read_image(path: Path) -> NDArray[np.uint8]:
+    check_file(path)
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            upright = ImageOps.exif_transpose(image).convert("RGBA")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        cause = str(error).rstrip(".")
+        raise WayfoldError(f"Cannot read {path}: {cause}. Save it as a PNG or JPEG.") from None
+    upright.thumbnail((MOST_PIXELS, MOST_PIXELS))
+    return np.asarray(upright)
+
+
+MOST_FLOORS = 4
+MOST_NAMES = 50
+TINT = 0.65  # the opacity of cells over a floor plan
+
+
+@dataclass(frozen=True)
+class FloorPlan:
+    """The cells that can be drawn, the largest first so that none hides another."""
+
+    cells: NDArray[np.int64]  # their numbers in the model
+    outlines: list[Outline]
+    centres: NDArray[np.float64]  # (cells, 2)
+    floors: NDArray[np.str_]
+    names: list[str]  # of zones. A grid's cells go by the axes.
+    side: float | None
+    view: NDArray[np.float64]  # its lower and upper corner
+    backdrop: Backdrop | None
+
+    @classmethod
+    def of(
+        cls,
+        labels: Sequence[object],
+        visits: NDArray,
+        recipe: VisitSpec,
+        backdrop: Backdrop | None = None,
+    ) -> Self | None:
+        """A cell with no `visits` is left off."""
+        places, found = recipe.places, []
+        if isinstance(places, Grid):
+            for cell, parsed in enumerate(map(parse_cell, labels)):
+                if parsed:
+                    x, y, floor = parsed
+                    found.append((cell, shapely.box(x, y, x + 1, y + 1), floor, ""))
+        else:
+            for zone, shape in zip(places.zones[::-1], places.shapes[::-1], strict=True):
+                for cell, label in enumerate(map(str, labels)):
+                    floor = label.removeprefix(f"{zone.name}@")
+                    if label == zone.name or (floor != label and zone.floor in (None, floor)):
+                        found.append((cell, shape, "" if label == zone.name else floor, zone.name))
+        if not (found := [one for one in found if visits[one[0]]]):
+            return None
+        cells, shapes, floors, names = zip(*found, strict=True)
+        side = places.side if isinstance(places, Grid) else None
+        seen = shapes if side else _uncovered(shapes, floors)
+        centres = shapely.get_coordinates(shapely.point_on_surface(seen))
+        outlines = [_outline(shape) for shape in shapes]
+        view = np.reshape(shapely.total_bounds(shapes), (2, 2))
+        if side:  # a few stray cells would shrink all the others to dots
+            weights = visits[list(cells)]
+            busy = np.quantile(centres, [0.01, 0.99], 0, weights=weights, method="inverted_cdf")
+            room = 3.5 + np.ptp(busy, axis=0) // 4
+            view = view.clip(busy[0] - room, busy[1] + room)
+        if backdrop:
+            view = np.reshape(backdrop.bounds, (2, 2)) / (side or 1)
+        drawn = np.array(cells), outlines, centres, np.array(floors), list(names)
+        return cls(*drawn, side, view, backdrop)
+
+    def heat_map(
+        self,
+        values: NDArray,
+        scale: Normalize,
+        colours: str = "YlOrRd",
+        *,
+        small: bool = False,
+    ) -> tuple[Figure, dict[str, Axes], PathCollection]:
+        """`values` has one entry for each of the model's cells. NaN: only its outline is drawn."""
+        has_value = ~np.isnan(values[self.cells])
+        floors, sizes = np.unique(self.floors[has_value], return_counts=True)
+        floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MOST_FLOORS]])
+        low, high = self.view
+        width = 2.6 if small else 8.5
+        aspect = np.clip((high - low)[1] / (high - low)[0], 0.3, 0.85)
+        figure = new_figure(width, 0.8 * width * aspect * len(floors) + (0.2 if small else 0.6))
+        panels = dict(zip(floors, figure.subplots(len(floors), squeeze=False)[:, 0], strict=True))
+        for floor, axes in panels.items():
+            here = np.flatnonzero(self.floors == floor)
+            shapes = PathCollection(
+                [self.outlines[at] for at in here],
+                array=values[self.cells[here]],
+                cmap=colours,
+                norm=scale,
+                alpha=TINT if self.backdrop else None,
+                edgecolors="#c5ccd6",
+                linewidths=0.4 if len(here) < 1000 else 0,
+            )
+            shapes.set_transform(axes.transData)
+            axes.add_collection(shapes, autolim=False)
+            self._draw_backdrop(axes, floor)
+            axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+            if floor:
+                axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
+            if small:
+                axes.set_axis_off()
+            else:
+                self._label(axes, here[has_value[here]])
+        return figure, panels, shapes
+
+    def _draw_backdrop(self, axes: Axes, floor: str) -> None:
+        images = self.backdrop.images if self.backdrop else {}
+        if (image := images.get(floor, images.get(None))) is not None:
+            (west, south), (east, north) = self.view
+            axes.imshow(image, extent=(west, east, south, north), zorder=0)
+
+    def _label(self, axes: Axes, here: NDArray) -> None:
+        axes.ticklabel_format(useOffset=False, style="plain")
+        if self.side:
+            axes.locator_params(integer=True)
+            axes.set(xlabel=f"column x, each {self.side:g} m wide", ylabel="row y")
+            return
+        axes.set(xlabel="metres east", ylabel="metres north")
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+        for at in here if len(here) <= MOST_NAMES else ():
+            x, y = self.centres[at]
+            name = self.names[at][:24]
+            axes.text(x, y, name, fontsize=8, ha="center", va="top", bbox=box, parse_math=False)
+
+
+def _uncovered(shapes: Sequence[shapely.Geometry], floors: Sequence[str]) -> list[shapely.Geometry]:
+    """What the later, smaller zones leave of each, so that their names do not collide."""
+    tree, parts = shapely.STRtree(shapes), []
+    for at, shape in enumerate(shapes):
+        above = [shapes[it] for it in tree.query(shape) if it > at and floors[it] == floors[at]]
+        part = shape.difference(shapely.union_all(above)) if above else shape
+        parts.append(part if part.area else shape)
+    return parts
+
+
+def _outline(shape: shapely.Geometry) -> Outline:
+    parts = [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area]
+    return patch_from_polygon(shapely.MultiPolygon(parts).normalize()).get_path()

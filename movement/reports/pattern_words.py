@@ -1,0 +1,82 @@
+"""A pattern in plain words, made from the means of its features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tracks.geometry.cells import Grid
+from ...tracks.visit_spec import VisitSpec
+
+COMPASS = ("east", "north-east", "north", "north-west", "west", "south-west", "south", "south-east")
+_KNOWN = {"log_dwell", "pauses", "heading_x", "heading_y"}
+_KNOWN |= {"right", "left", "up", "down", "mean_x", "mean_y"}
+
+
+def describe_patterns(
+    means: NDArray, features: NDArray, names: Sequence[str], recipe: VisitSpec | None
+) -> list[str]:
+    """`means` is (patterns, features), and `features` holds every visit's."""
+    side = recipe.places.side if recipe and isinstance(recipe.places, Grid) else None
+    columns = dict(zip(names, features.T, strict=True))
+    dwells = np.quantile(columns.get("log_dwell", 0.0), [0.25, 0.6, 0.85])
+    scores = (means - features.mean(axis=0)) / features.std(axis=0).clip(min=1e-12)
+    descriptions = []
+    for row, score in zip(means, scores, strict=True):
+        mean = dict(zip(names, row, strict=True))
+        words = [_dwell(mean, dwells), _pauses(mean), _direction(mean), _side_of_cell(mean, side)]
+        others = [at for at in np.argsort(-np.abs(score)) if names[at] not in _KNOWN]
+        words += [f"{_level(score[at])} {names[at]}" for at in others[:3]]
+        descriptions.append(", ".join(filter(None, words)) or "any visit")
+    return descriptions
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 2 else f"{seconds:.1f} s"
+
+
+def _dwell(mean: dict[str, float], quantiles: NDArray) -> str:
+    if "log_dwell" not in mean:
+        return ""
+    kinds = ("quick pass", "short visit", "longer visit", "long stay")
+    kind = kinds[np.searchsorted(quantiles + 0.1, mean["log_dwell"])]
+    return f"{kind} (about {duration(np.exp(min(mean['log_dwell'], 25)))})"
+
+
+def _pauses(mean: dict[str, float]) -> str:
+    if "pauses" not in mean:
+        return ""
+    kinds = ("no pause", "sometimes a pause", "one pause", "several pauses")
+    return kinds[np.searchsorted([0.2, 0.7, 1.5], mean["pauses"])]
+
+
+def _direction(mean: dict[str, float]) -> str:
+    if {"heading_x", "heading_y"} <= mean.keys():
+        x, y, walked = mean["heading_x"], mean["heading_y"], 1.0
+    elif {"right", "left", "up", "down"} <= mean.keys():
+        x, y = mean["right"] - mean["left"], mean["up"] - mean["down"]
+        walked = np.hypot(mean["right"] + mean["left"], mean["up"] + mean["down"])
+    else:
+        return ""
+    if np.hypot(x, y) <= walked / 2:
+        return "no one direction"
+    return f"heading {_compass(x, y)}"
+
+
+def _side_of_cell(mean: dict[str, float], side: float | None) -> str:
+    if not side or not {"mean_x", "mean_y"} <= mean.keys():
+        return ""
+    x, y = mean["mean_x"] / side - 0.5, mean["mean_y"] / side - 0.5
+    return f"in the cell's {_compass(x, y)}" if np.hypot(x, y) > 0.2 else ""
+
+
+def _compass(x: float, y: float) -> str:
+    return COMPASS[round(np.arctan2(y, x) / (np.pi / 4)) % 8]
+
+
+def _level(score: float) -> str:
+    levels = ("very low", "low", "usual", "high", "very high")
+    return levels[np.searchsorted([-1.2, -0.4, 0.4, 1.2], score)]

@@ -1,1 +1,0 @@
-"""Results in, figures and HTML out."""

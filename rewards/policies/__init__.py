@@ -1,0 +1,1 @@
+"""The ways of learning a policy on an encoder, one file each."""

@@ -1,0 +1,327 @@
+"""Refusing to resume a job after the code of its environment or of an expert has changed."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+import tomli_w
+from gymnasium import spaces
+from pydantic import Field, field_validator
+
+from ..algorithms.batches import SimilarityBatch
+from ..algorithms.control.exploration import Settle
+from ..algorithms.control.options import DqnOptions
+from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.options import LearnerOptions, TrainerName
+from ..algorithms.episodes import MAX_EPISODE_STEPS
+from ..algorithms.spaces import Layout
+from ..core.errors import WayfoldError
+from ..core.options import ClusterOptions, Config, Options
+from ..core.progress import log
+from ..distributed.cluster import Cluster
+from ..distributed.expert_pool import start_expert_pool
+from ..envs import REFERENCE_GRID
+from ..envs.factory import EnvFactory, EnvSource, factory_name
+from ..envs.wrappers import DeferredReward, TaskAwareObservation, fetch_rewards
+from ..experts.expert import Expert
+from ..experts.reward import RewardQuery
+from ..experts.worker import expert_fingerprint
+from ..storage.agents import read_encoder
+from ..storage.batches import Spaces, read_batches
+from ..storage.run import RunFolder
+from ..storage.run_contents import METRICS, result_of
+
+# From the user's `--expert` options to live experts and stored batches, each with a name.
+
+OneExpert: TypeAlias = Expert | str | PathLike[str]
+Experts: TypeAlias = OneExpert | Sequence[OneExpert]
+
+HELD_OUT_EVERY = 6
+
+
+@dataclass
+class ExpertSet:
+    live: dict[str, Expert | str] = field(default_factory=dict)
+    stored: list[tuple[str, SimilarityBatch]] = field(default_factory=list)
+    """The folders' batches to train on."""
+    held_out: dict[str, SimilarityBatch] = field(default_factory=dict)
+    """Some episodes of each folder's largest batch, unless it has too few to spare."""
+
+    def add(self, expert: OneExpert, spaces: Spaces) -> None:
+        name = name_of(expert)
+        if is_folder(expert):
+            self._add_folder(name, spaces)
+            return
+        if not isinstance(expert, Expert):
+            check_module_name(expert := name)
+        self.live[self._free(name)] = expert
+
+    def payer(self, expert: OneExpert, spaces: Spaces) -> str:
+        """The name of the live expert of `--reward-of`, who joins if not there yet."""
+        if is_folder(expert):
+            raise WayfoldError(
+                f"{name_of(expert)} is a folder of batches, and those hold no rewards. Train with "
+                "--policy none, hand that run to the expert, and on the expert's side run "
+                "`wayfold train --env ENV --encoder RUN --reward-of module:name --out AGENT`."
+            )
+        for name, one in self.live.items():
+            if one is expert or expert in (name, name.partition("@")[0]):
+                return name
+        self.add(expert, spaces)
+        return [*self.live][-1]
+
+    def _free(self, name: str) -> str:
+        taken = {*self.live, *dict(self.stored)}
+        return f"{name} ({len(taken) + 1})" if name in taken else name
+
+    def _add_folder(self, folder: str, spaces: Spaces) -> None:
+        by_writer: dict[str | None, list[SimilarityBatch]] = {}
+        for writer, batch in read_batches(Path(folder), spaces):
+            by_writer.setdefault(writer, []).append(batch)
+        if not by_writer:
+            raise WayfoldError(f"{folder} holds no .parquet file. Fill it with `wayfold judge`.")
+        for writer, batches in by_writer.items():
+            name = self._free(f"{folder} ({writer})" if writer and len(by_writer) > 1 else folder)
+            at = max(range(len(batches)), key=lambda at: (len(batches[at].groups), at))
+            held = np.arange(1, len(batches[at].lengths) + 1) % HELD_OUT_EVERY == 0
+            if held.sum() > 1:
+                self.held_out[name], batches[at] = map(batches[at].episodes, (held, ~held))
+            self.stored += [(name, batch) for batch in batches]
+
+
+def is_folder(expert: OneExpert) -> bool:
+    return not isinstance(expert, Expert) and Path(name_of(expert)).is_dir()
+
+
+def name_of(expert: object) -> str:
+    if not isinstance(expert, Expert | str | PathLike):
+        raise WayfoldError(
+            f"An expert is an Expert, a module:name or a folder, not a {type(expert).__name__}. "
+            "Make one with wayfold.Expert.from_task(judge) or Expert.from_reward(reward)."
+        )
+    return expert.name if isinstance(expert, Expert) else fspath(expert)
+
+
+def check_module_name(expert: str) -> None:
+    if not re.fullmatch(r"[^:@/\\]+(?<!\.py):\w+(@.+)?", expert):
+        raise WayfoldError(
+            f"The expert {expert} is not of the form module:name, and is no folder of batches. "
+            "For `alice` in my_experts.py, write my_experts:alice."
+        )
+
+
+# What `train`, `compare` and `sweep` share: an environment, its experts, and their settings.
+
+EXAMPLE_EXPERTS = ["wayfold.envs.experts:numbering", "wayfold.envs.experts:naming"]
+MAX_EXPERTS = 256
+
+
+class EnvOptions(Options):
+    env: str = REFERENCE_GRID
+    """A Gymnasium id, `module:id` or `module:factory`."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """One seed gives one result."""
+    max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
+    """Where episodes are cut. Unset, at the environment's own limit, or at 1,000 if it has none."""
+    env_options: dict[str, Any] = Field(default={})
+    """Keyword arguments for the environment."""
+    cluster: ClusterOptions = ClusterOptions()
+
+    def source(self, env: str | EnvFactory | None) -> EnvSource:
+        """`env` is the caller's own argument, since the settings hold only a factory's name."""
+        limits = self.max_episode_steps, self.cluster.deadline
+        return EnvSource.of(env or self.env, self.env_options, *limits)
+
+    @field_validator("env_options")
+    @classmethod
+    def _fits_config_toml(cls, options: dict[str, Any]) -> dict[str, Any]:
+        try:
+            tomli_w.dumps(options)
+        except TypeError:
+            raise ValueError("they must fit in TOML, or else be set by a factory") from None
+        return options
+
+
+class ProblemOptions(EnvOptions):
+    expert: list[str] = Field(default=[], max_length=MAX_EXPERTS)
+    """Each is `module:name` or a folder of batches. wayfold's own environments bring theirs."""
+    trainer: TrainerName = "match"
+    """How the encoder learns."""
+    encoder: str | None = None
+    """A run whose blocks are kept as they are. Experts with other tasks add their own."""
+    reward_of: str | None = None
+    """The expert whose reward the policy earns. Unset, it earns the environment's."""
+    optimum: float | None = None
+    """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
+    learner: LearnerOptions = LearnerOptions()
+    dqn: DqnOptions = DqnOptions()
+
+    @field_validator("expert", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+JobSettings = TypeVar("JobSettings", bound=ProblemOptions)
+
+
+@dataclass(frozen=True)
+class Problem(Generic[JobSettings]):
+    """A job's input, checked as far as can be before Ray starts or a file is written."""
+
+    settings: JobSettings
+    source: EnvSource
+    spaces: tuple[spaces.Space[Any], spaces.Space[Any]]
+    """Of the observations and the actions."""
+    roster: ExpertSet
+    reused: Encoder | None
+    payer: str | None
+    """The name of the expert of `--reward-of`."""
+    learns: bool
+    """False if an encoder is reused and no expert was named. Example experts then only test it."""
+
+    @property
+    def layouts(self) -> tuple[Layout, Layout]:
+        return Layout.of(self.spaces[0]), Layout.of(self.spaces[1])
+
+    @property
+    def data(self) -> object:
+        """What a resumed job must be given again, besides its settings."""
+        return self.layouts, self.roster.stored, self.roster.held_out, self.reused
+
+    def optimum(self) -> float | None:
+        """The environment knows only that of its own reward."""
+        is_known = self.settings.optimum is not None or self.payer
+        return self.settings.optimum if is_known else self.source.optimum()
+
+    def paying_block(self, encoder: Encoder) -> int | None:
+        return None if self.payer is None else encoder.block_of(self.payer)
+
+    def paid_part(self, encoder: Encoder) -> Encoder:
+        """Other experts' tasks do not bear on the payer's reward, and only multiply the states."""
+        block = self.paying_block(encoder)
+        return encoder if block is None else encoder.only(block)
+
+    def view(self, encoder: Encoder) -> TaskAwareObservation:
+        """A copy of the environment as a policy sees it."""
+        env = self.source.make()
+        return TaskAwareObservation(
+            DeferredReward(env) if self.payer else env, encoder, binned=True
+        )
+
+    def settling(self, pay: Callable[[str, list[RewardQuery]], list[np.ndarray]]) -> Settle | None:
+        """How such views get their rewards, if an expert pays."""
+        return partial(fetch_rewards, partial(pay, self.payer)) if self.payer else None
+
+    def require_discrete_actions(self) -> None:
+        if not isinstance(self.spaces[1], spaces.Discrete):
+            kind = "continuous " if isinstance(self.spaces[1], spaces.Box) else ""
+            raise WayfoldError(
+                f"A policy needs Discrete actions, and {self.source.name} has {kind}actions in "
+                f"{self.spaces[1]}. Learn the encoder alone with `wayfold train --policy none`, "
+                "then give the wrapper wayfold.TaskAwareObservation(env, agent.encoder) to an "
+                "algorithm such as SAC or PPO."
+            )
+
+
+def resolve_problem(
+    kind: type[JobSettings],
+    config: Config,
+    env: str | EnvFactory | None,
+    expert: Experts | None,
+    encoder: str | PathLike[str] | None,
+    flags: Mapping[str, Any],
+    reward_of: OneExpert | None = None,
+) -> Problem[JobSettings]:
+    """Settings hold only names, so factories and `Expert` objects travel beside them."""
+    given: list[Any] = [*expert] if isinstance(expert, list | tuple) else [expert] if expert else []
+    named = {
+        "env": env_name(env),
+        "expert": [name_of(one) for one in given] or None,
+        "encoder": None if encoder is None else fspath(encoder),
+        "reward_of": None if reward_of is None else name_of(reward_of),
+    }
+    settings = kind.resolve(config, {**named, **flags})
+    source = settings.source(env)
+    with source.make() as sample:
+        found, inner = (sample.observation_space, sample.action_space), sample.unwrapped
+        is_ours = type(inner).__module__.startswith("wayfold.envs.")
+        examples = getattr(inner, "example_experts", EXAMPLE_EXPERTS) if is_ours else []
+
+    reused = None if settings.encoder is None else read_encoder(settings.encoder)
+    if reused:
+        reused.check_spaces(*found)
+    given, reward_of = given or [*settings.expert], reward_of or settings.reward_of
+    roster = ExpertSet()
+    for one in given or ([] if reward_of else examples):
+        roster.add(one, found)
+    payer = roster.payer(reward_of, found) if reward_of else None
+    if not (reused or roster.live or roster.stored):
+        raise WayfoldError(
+            f"{source.name} needs an expert to tell its tasks apart. Add --expert module:name, or "
+            f'--expert {EXAMPLE_EXPERTS[0]} if it reports info["task"], or reuse an --encoder.'
+        )
+    return Problem(
+        settings, source, found, roster, reused, payer, bool(given or payer or not reused)
+    )
+
+
+def env_name(env: str | EnvFactory | None) -> str | None:
+    return env if env is None or isinstance(env, str) else factory_name(env)
+
+
+_STAGE = "code"
+
+
+def refuse_changed_code(problem: Problem[Any], run: RunFolder, cluster: Cluster) -> None:
+    """Call it before `run.begin`, so that a refusal leaves the folder as it was."""
+    if not (run.memo.files() or result_of(run.path)) or not (recorded := _recorded(run)):
+        return
+    _compare(recorded, _fingerprints(problem, {}))
+    named = {name: one for name, one in problem.roster.live.items() if isinstance(one, str)}
+    try:
+        with start_expert_pool(named, problem.source, [0], cluster, needed=[]) as panel:
+            found = panel.fingerprints
+    except WayfoldError as error:
+        # If the job still needs that expert, it will stop when it starts it.
+        log.warning("The experts' code could not be checked for changes. %s", error)
+    else:
+        _compare(recorded, _fingerprints(problem, found))
+
+
+def record_code(problem: Problem[Any], run: RunFolder, started: Mapping[str, str]) -> None:
+    """Log the fingerprints, with those that the `started` experts gave, or hold a job to them."""
+    found = _fingerprints(problem, started)
+    if recorded := _recorded(run):
+        _compare(recorded, found)
+    else:
+        run.log({"stage": _STAGE, "fingerprints": found})
+
+
+def _fingerprints(problem: Problem[Any], started: Mapping[str, str]) -> dict[str, str]:
+    """By what a message calls each. Only its own process can read a named expert's code."""
+    objects = {name: one for name, one in problem.roster.live.items() if isinstance(one, Expert)}
+    experts = {**started, **{name: expert_fingerprint(one) for name, one in objects.items()}}
+    named = {f"the expert {name}": found for name, found in experts.items()}
+    return {"the environment": problem.source.fingerprint, **named}
+
+
+def _recorded(run: RunFolder) -> dict[str, str]:
+    # `run.logged` would fail on the torn row that a power cut can leave after the last checkpoint.
+    opening = json.dumps({"stage": _STAGE}).removesuffix("}").encode()
+    rows = (run.path / METRICS).read_bytes().splitlines()
+    return next((json.loads(row)["fingerprints"] for row in rows if row.startswith(opening)), {})
+
+
+def _compare(recorded: Mapping[str, str], found: Mapping[str, str]) -> None:
+    if changed := [name for name in found if recorded.get(name, found[name]) != found[name]]:
+        raise WayfoldError(
+            f"Cannot resume: the code of {' and of '.join(changed)} has changed since the job "
+            "began. Undo the change, or start afresh with --overwrite in place of --resume."
+        )

@@ -1,0 +1,243 @@
+"""The reports of `train`, `compare` and `sweep`."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from ..algorithms.batches import SimilarityBatch
+from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.task_machine import TaskMachine
+from ..core.pages import new_figure, render
+
+# The paper's figure 1: held-out embeddings, coloured by an expert's groups.
+
+POINTS = 3_000
+
+
+def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
+    rng = np.random.default_rng(0)
+    members = [np.flatnonzero(batch.groups == group) for group in range(batch.group_count)]
+    drawn = [rng.choice(rows, max(POINTS // len(members), 3)) for rows in members]
+    chosen = rng.permutation(np.concatenate(drawn))
+    rows, groups = encoder.inputs.batch_rows(batch), batch.groups[chosen]
+    previous = batch.before(encoder.embed_rows(rows, batch.lengths), 0)
+    points = encoder.unsnapped(rows[chosen], previous[chosen]).astype(np.float64)
+    # Both projections divide by a spread, which a perfect or a collapsed encoder lacks.
+    spread = points + rng.normal(0, 1e-4, points.shape)
+    views = {
+        "First two dimensions": points,
+        "PCA": PCA(svd_solver="full").fit_transform(spread),
+        "LDA": LinearDiscriminantAnalysis().fit_transform(spread, groups),
+    }
+    palette = colormaps["tab10" if batch.group_count <= 10 else "tab20"]
+    figure = new_figure()
+    for axes, (title, view) in zip(figure.subplots(1, 3), views.items(), strict=True):
+        x, y = np.pad(view, ((0, 0), (0, 1))).T[:2]
+        axes.scatter(x, y, s=9, color=palette(groups % palette.N), alpha=0.6, linewidths=0)
+        axes.set_title(title)
+    return figure
+
+
+# A task machine as a drawing: tasks on a ring, and switches as arrows between them.
+
+MAX_TASKS, MAX_LABELS = 16, 10
+
+
+def machine_plot(machine: TaskMachine) -> Figure | None:
+    """An arrow's colour says what triggers it. None if the drawing would be too crowded."""
+    openings = sum(switch.source is None for switch in machine.switches)
+    named = [one for one in machine.switches if one.source is not None or openings > 1]
+    labels = [*dict.fromkeys(switch.label for switch in named)]
+    if machine.tasks > MAX_TASKS or not 0 < len(labels) <= MAX_LABELS:
+        return None
+    colours = dict(zip(labels, map(colormaps["tab10"], range(MAX_LABELS)), strict=False))
+    points = _ring(machine)
+
+    figure = new_figure(7.5, 2.4 if machine.tasks < 6 else 4.2)
+    axes = figure.subplots()
+    axes.set(xlim=(-1.9, 1.2), ylim=(-1.2, 1.2))
+    axes.set_axis_off()
+    circle = {"boxstyle": "circle,pad=0.5", "facecolor": "#e3edf9", "edgecolor": "#2b5c9b"}
+    for task, (x, y) in points.items():
+        text, box = ("reset", None) if task is None else (str(task), circle)
+        axes.text(x, y, text, ha="center", va="center", bbox=box, zorder=3)
+    for switch in machine.switches:
+        arrow = FancyArrowPatch(
+            points[switch.source],
+            points[switch.target],
+            connectionstyle=f"arc3,rad={-0.12 * (switch in named)}",
+            arrowstyle="-|>",
+            mutation_scale=14,
+            linewidth=1.5,
+            shrinkA=18,
+            shrinkB=15,
+            color=colours[switch.label] if switch in named else "#566173",
+        )
+        axes.add_patch(arrow)
+    keys = [Line2D([], [], color=colour) for colour in colours.values()]
+    texts = [textwrap.fill(label, 32) for label in labels]
+    figure.legend(keys, texts, loc="outside right center", title="On", frameon=False)
+    return figure
+
+
+def _ring(machine: TaskMachine) -> dict[int | None, tuple[float, float]]:
+    """In the order in which walks meet them, so that a chain or a cycle has no crossing."""
+    order: list[int | None] = [None]
+    for task in order:
+        targets = [switch.target for switch in machine.switches if switch.source == task]
+        order += [target for target in targets if target not in order]
+    ring = [*order[1:], *(task for task in range(machine.tasks) if task not in order)]
+    turns = np.pi - 2 * np.pi * np.arange(machine.tasks) / machine.tasks
+    return {
+        None: (-1.7, 0.0),
+        **dict(zip(ring, zip(np.cos(turns), np.sin(turns), strict=True), strict=True)),
+    }
+
+
+# Training curves, from the rows of `metrics.jsonl`.
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def encoder_plot(rows: Rows) -> Figure:
+    """The loss and the agreement. For `em` and `triplet`, also the paper's figure 5."""
+    updates = [row for row in rows if "loss" in row]
+    rounds = [row for row in rows if "round" in row]
+    is_contrastive = any("p_hard" in row for row in updates)
+    figure = new_figure(height=5.2 if is_contrastive else 2.8)
+    loss, agreement, *others = figure.subplots(1 + is_contrastive, 2).flat
+
+    def draw(axes: Axes, title: str, *names: str) -> None:
+        for name in names:
+            axes.plot(_column(updates, "update"), _column(updates, name), label=name)
+        axes.set(title=title, xlabel="Updates")
+
+    draw(loss, "Loss", "loss")
+    loss.set_yscale("linear" if is_contrastive else "log")
+    agreement.plot(_column(rounds, "round"), _column(rounds, "agreement"), marker="o")
+    agreement.set(title="Agreement on the next batches", xlabel="Round", ylim=(0, 1.05))
+    agreement.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    agreement.yaxis.set_major_formatter(PercentFormatter(1))
+    agreement.set_visible(bool(rounds))
+    if is_contrastive:
+        draw(others[0], "Mean distance from the anchor", "positive", "negative")
+        others[0].legend(frameon=False)
+        draw(others[1], "Share of hardest triplets (p_hard)", "p_hard")
+        others[1].set_ylim(-0.02, 1.02)
+    return figure
+
+
+def return_plot(arms: Mapping[str, Sequence[Rows]], optimum: float | None) -> Figure:
+    """Each label's median over its trainings, in a band from the worst to the best."""
+    figure = new_figure(height=3.6)
+    axes = figure.subplots()
+    for number, (label, trainings) in enumerate(arms.items()):
+        steps = np.unique(np.concatenate([_column(rows, "steps") for rows in trainings]))
+        returns = [
+            np.interp(steps, _column(rows, "steps"), _column(rows, "return")) for rows in trainings
+        ]
+        # Dashes keep an arm in sight when it lies on the one before.
+        style = "--" if number == 2 else "-"
+        (line,) = axes.plot(steps, np.median(returns, axis=0), style, label=label)
+        band = np.min(returns, axis=0), np.max(returns, axis=0)
+        axes.fill_between(steps, *band, color=line.get_color(), alpha=0.15, linewidth=0)
+    if optimum is not None:
+        axes.axhline(optimum, color="black", linestyle=":", linewidth=1, label="Optimum")
+    axes.set(xlabel="Environment steps", ylabel="Mean return of the greedy policy")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _column(rows: Rows, name: str) -> np.ndarray:
+    return np.array([row[name] for row in rows])
+
+
+# A sweep's scores over two of its settings.
+
+PREFERRED = ["learner.margin", "learner.dimension"]
+MOST_LABELLED_COLUMNS = 12
+
+
+def heat_map(figures: Mapping[str, Any]) -> Figure:
+    """Each cell shows the best trial with its two values, whatever the other settings were."""
+    space, trials = figures["space"], figures["trials"]
+    names = sorted(space, key=lambda name: (len(space[name]) < 2, name not in PREFERRED))[:2]
+    down, across = [None, *sorted(names, key=lambda name: name != PREFERRED[0])][-2:]
+    rows, columns = space.get(down, [None]), space[across]
+    cells: dict[tuple[int, int], Any] = {}
+    for trial in trials:  # The best comes first.
+        values = trial["settings"]
+        cells.setdefault((rows.index(values.get(down)), columns.index(values[across])), trial)
+    scores = np.full((len(rows), len(columns)), np.nan)
+    for place, trial in cells.items():
+        scores[place] = trial["score"]
+
+    is_share = figures["scored_by"] == "agreement"
+    figure = new_figure(height=min(1.4 + 0.7 * len(rows), 9))
+    axes = figure.subplots()
+    image = axes.imshow(scores, aspect="auto", origin="lower")
+    bar = figure.colorbar(image, label=figures["scored_by"].capitalize())
+    if is_share:
+        bar.formatter = PercentFormatter(1)
+    axes.set(xlabel=across, ylabel=down)
+    axes.set_xticks(range(len(columns)), map(str, columns))
+    axes.set_yticks(range(len(rows) if down else 0), map(str, rows if down else []))
+    for (row, column), trial in cells.items() if max(scores.shape) <= MOST_LABELLED_COLUMNS else ():
+        text = format(trial["score"], ".1%" if is_share else ".4g") + "*" * trial["stopped"]
+        colour = "black" if trial["score"] > np.mean(image.get_clim()) else "white"
+        axes.text(column, row, text, ha="center", va="center", color=colour)
+    row, column = next(iter(cells))
+    axes.add_patch(
+        Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, color="red", lw=2, clip_on=False)
+    )
+    return figure
+
+
+def agent_page(
+    figures: Mapping[str, Any],
+    encoder: Encoder,
+    held_out: SimilarityBatch | None,
+    encoder_rows: Rows,
+    policy_rows: Rows,
+    machines: Sequence[TaskMachine] = (),
+) -> str:
+    """`figures` are those of `result.json`. `arms` mark a comparison, and `trials` a sweep."""
+    trainings: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in policy_rows:
+        label = figures["arms"][row["arm"]]["label"] if "arm" in row else "DQN"
+        trainings[label][row.get("seed", 0)].append(row)
+    arms = {label: list(by_seed.values()) for label, by_seed in trainings.items()}
+    is_sweep = "trials" in figures
+    return render(
+        __package__,
+        "compare.html" if "arms" in figures else "sweep.html" if is_sweep else "train.html",
+        {
+            "heat_map": is_sweep and heat_map(figures),
+            "run": figures,
+            "snaps": any(block.snaps for block in encoder.blocks),
+            "embeddings": held_out and embedding_plot(encoder, held_out),
+            "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
+            "machines": _drawn(machines),
+            "returns": arms and return_plot(arms, figures["optimum"]),
+        },
+    )
+
+
+def export_page(figures: Mapping[str, Any], machines: Sequence[TaskMachine]) -> str:
+    return render(__package__, "export.html", {"run": figures, "machines": _drawn(machines)})
+
+
+def _drawn(machines: Sequence[TaskMachine]) -> list[tuple[TaskMachine, Figure | None]]:
+    return [(machine, machine_plot(machine)) for machine in machines]

@@ -1,0 +1,153 @@
+"""Task machines as JSON, and as DOT for Graphviz. docs/runs.md describes the format."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..algorithms.control.agent import Agent, QPolicy, TablePolicy
+from ..algorithms.encoder.codecs import Channel, Features, Inputs
+from ..algorithms.encoder.encoder import Block, Encoder
+from ..algorithms.encoder.task_machine import Switch, TaskMachine
+from ..algorithms.spaces import Layout, Part
+from ..core.errors import WayfoldError
+from .files import check_format, write_whole
+from .run_contents import RESULT, read_result
+from .run_folder import config_to_resume
+from .tensors import reading_tensors, write_tensors
+
+# An agent's encoder and policy on disk. docs/runs.md describes the formats.
+
+ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
+POLICY, POLICY_FORMAT = "policy.safetensors", 1
+PLAN, PLAN_FORMAT = "plan.safetensors", 1
+
+
+def write_encoder(folder: Path, encoder: Encoder) -> None:
+    channels = {name: channel for name, channel in vars(encoder.inputs).items() if channel}
+    groups = {name: asdict(channel.features) for name, channel in channels.items()}
+    for number, block in enumerate(encoder.blocks):
+        groups[f"block{number}"] = {**block.weights, "centroids": block.centroids}
+    description = {
+        "layouts": {name: asdict(channel.layout)["parts"] for name, channel in channels.items()},
+        "blocks": [{"snaps": block.snaps, "experts": block.experts} for block in encoder.blocks],
+    }
+    arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
+    write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
+
+
+def stopped_encoder(run: str | PathLike[str]) -> Path | None:
+    """The folder with the finished encoder of a job that then was stopped, failed or still runs."""
+    if (Path(run) / RESULT).exists():
+        return None
+    # With --overwrite, the job works in a subfolder.
+    config = config_to_resume(run, None, resume=True)
+    folders = [config.parent, Path(run)] if isinstance(config, Path) else []
+    return next((folder for folder in folders if (folder / ENCODER).is_file()), None)
+
+
+def read_encoder(run: str | PathLike[str]) -> Encoder:
+    stopped = stopped_encoder(run)
+    if not stopped and ENCODER not in (result := read_result(run))["files"]:
+        raise WayfoldError(
+            f"{run} is a `{result['command']}` run, with no encoder. Give a `train` run."
+        )
+    with reading_tensors(Path(stopped or run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
+        channels = {
+            name: Channel(
+                Layout(tuple(Part(**part) for part in parts)), Features(**_group(arrays, name))
+            )
+            for name, parts in description["layouts"].items()
+        }
+        blocks = []
+        for number, block in enumerate(description["blocks"]):
+            weights = _group(arrays, f"block{number}")
+            experts = tuple(block.get("experts", ()))
+            blocks.append(Block(weights, weights.pop("centroids"), block["snaps"], experts))
+        return Encoder(Inputs(**channels), blocks)
+
+
+def write_policy(folder: Path, policy: QPolicy) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    for depth, (weight, bias) in enumerate(policy.layers):
+        arrays |= {f"layer{depth}/weight": weight, f"layer{depth}/bias": bias}
+    description = {"kind": "dqn", "layers": len(policy.layers), "first_action": policy.first_action}
+    write_tensors(folder / POLICY, POLICY_FORMAT, description, arrays)
+
+
+def write_plan(folder: Path, policy: TablePolicy) -> None:
+    arrays = asdict(policy)
+    write_tensors(folder / PLAN, PLAN_FORMAT, {"first_action": arrays.pop("first_action")}, arrays)
+
+
+def read_agent(run: str | PathLike[str]) -> Agent:
+    encoder = read_encoder(run)
+    files = [] if stopped_encoder(run) else read_result(run)["files"]
+    if PLAN in files:
+        with reading_tensors(Path(run) / PLAN, PLAN_FORMAT) as (description, arrays):
+            return Agent(encoder, TablePolicy(**arrays, first_action=description["first_action"]))
+    if POLICY not in files:
+        return Agent(encoder, None)
+    with reading_tensors(Path(run) / POLICY, POLICY_FORMAT) as (description, arrays):
+        layers = [
+            (arrays[f"layer{depth}/weight"], arrays[f"layer{depth}/bias"])
+            for depth in range(description["layers"])
+        ]
+        return Agent(encoder, QPolicy(layers, description["first_action"]))
+
+
+def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    prefix = f"{group}/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+JSON, DOT, FORMAT = "machine.json", "machine.dot", 1
+
+
+def write_machines(folder: Path, machines: Sequence[TaskMachine]) -> None:
+    stored = {"format": FORMAT, "blocks": [asdict(machine) for machine in machines]}
+    write_whole(folder / JSON, json.dumps(stored) + "\n")
+    write_whole(folder / DOT, _dot(machines))
+
+
+def read_machines(run: str | PathLike[str]) -> list[TaskMachine]:
+    """Empty for a run that has no such file."""
+    path = Path(stopped_encoder(run) or run) / JSON
+    if not path.exists():
+        return []
+    try:
+        stored = json.loads(path.read_bytes())
+        check_format(path, stored["format"], FORMAT)
+        return [
+            TaskMachine(
+                block["experts"], block["tasks"], [Switch(**one) for one in block["switches"]]
+            )
+            for block in stored["blocks"]
+        ]
+    except WayfoldError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError):
+        raise WayfoldError(f"{path} is damaged. Restore it, or delete it.") from None
+
+
+def _dot(machines: Sequence[TaskMachine]) -> str:
+    lines = ["digraph tasks {", "  rankdir=LR;", "  node [shape=circle];"]
+    for block, machine in enumerate(machines):
+        title = _quoted(", ".join(machine.experts) or f"Block {block}")
+        lines += [f"  subgraph cluster_{block} {{", f"    label={title};"]
+        lines.append(f"    b{block}_reset [shape=point];")
+        lines += [f'    b{block}_{task} [label="{task}"];' for task in range(machine.tasks)]
+        for switch in machine.switches:
+            source = "reset" if switch.source is None else switch.source
+            edge = f"b{block}_{source} -> b{block}_{switch.target}"
+            lines.append(f"    {edge} [label={_quoted(switch.label)}];")
+        lines.append("  }")
+    return "\n".join([*lines, "}", ""])
+
+
+def _quoted(text: str) -> str:
+    """JSON escapes quotes and backslashes as DOT does."""
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,220 @@
+"""Similarity batches as Parquet, one per file. docs/experts.md describes the format.
+
+A folder of them comes from someone else, so nothing in it is trusted.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from gymnasium import Space, spaces
+
+from ..algorithms.batches import MAX_TASKS, UNJUDGED, SimilarityBatch
+from ..algorithms.episodes import MAX_EPISODE_STEPS
+from ..algorithms.spaces import Layout
+from ..core.errors import WayfoldError
+from .files import check_format, write_whole
+
+FORMAT = 1
+MAX_FILES, MAX_STEPS, MAX_NUMBERS = 1_000, 5_000_000, 200_000_000
+"""For one folder."""
+_KEY = b"wayfold"
+_REQUIRED = "episode", "step", "observation", "group"
+
+Spaces = tuple[Space[Any], Space[Any]]
+"""Of the observations and the actions."""
+
+
+def batch_files(folder: Path) -> list[Path]:
+    found = (file for file in folder.iterdir() if file.suffix.lower() == ".parquet")
+    return sorted(file for file in found if not file.name.startswith("."))
+
+
+def add_batch(
+    folder: Path,
+    batch: SimilarityBatch,
+    expert: str,
+    layouts: tuple[Layout, Layout],
+    code: Mapping[str, str] | None = None,
+) -> Path:
+    """Names sort from the oldest, and two writers at once cannot take the same one.
+
+    `code` has the fingerprints of the expert and the environment, by what a message calls each.
+    """
+
+    def lists(rows: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> pa.Array:
+        offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
+        mask = None if absent is None else pa.array(absent)
+        return pa.ListArray.from_arrays(offsets, (rows + layout.starts).ravel(), mask=mask)
+
+    table = pa.table(
+        {
+            "episode": np.repeat(np.arange(len(batch.lengths)), batch.lengths),
+            "step": batch.times,
+            "observation": lists(batch.observations, layouts[0]),
+            "action": lists(batch.actions, layouts[1], batch.times == 0),
+            "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
+        },
+        metadata={_KEY: json.dumps({"format": FORMAT, "expert": expert, "code": code})},
+    )
+    pq.write_table(table, sink := pa.BufferOutputStream())
+    content = sink.getvalue().to_pybytes()
+    path = (
+        folder
+        / f"batch-{len(batch_files(folder)):04}-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
+    )
+    write_whole(path, content)
+    return path
+
+
+def changed_code(folder: Path, expert: str, code: Mapping[str, str]) -> list[str]:
+    """The keys of `code` that had another fingerprint in an earlier batch of this expert.
+
+    The batches must have passed `read_batches`.
+    """
+    headers = (_header(pq.read_schema(path)) for path in batch_files(folder))
+    earlier = [header.get("code") for header in headers if header.get("expert") == expert]
+    earlier = [one for one in earlier if isinstance(one, dict)]
+    return [key for key, now in code.items() if any(one.get(key, now) != now for one in earlier)]
+
+
+def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, SimilarityBatch]]:
+    """Each batch, from the oldest, after the name of the expert that wrote it, if it has one."""
+    paths = batch_files(folder)
+    steps = numbers = 0
+    for path in paths:
+        try:
+            with pq.ParquetFile(path) as file:
+                about = file.metadata
+                groups = map(about.row_group, range(about.num_row_groups))
+                chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+                steps += about.num_rows
+                numbers += sum(chunk.num_values for chunk in chunks)
+                size = sum(chunk.total_uncompressed_size for chunk in chunks)
+                if (
+                    len(paths) > MAX_FILES
+                    or steps > MAX_STEPS
+                    or max(numbers, size // 8) > MAX_NUMBERS
+                ):
+                    raise WayfoldError(
+                        f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
+                        f"{MAX_NUMBERS:,} numbers. Keep fewer batches in it."
+                    )
+                header = _header(file.schema_arrow)
+                check_format(Path("It"), header.get("format", FORMAT), FORMAT)
+                name = header.get("expert")
+                yield (
+                    None if name is None else str(name)[:200],
+                    _batch(_table(path, file.schema_arrow), both),
+                )
+        except WayfoldError as error:
+            raise WayfoldError(f"{path}: {error}") from None
+        except (OSError, ValueError, AttributeError, pa.ArrowException) as error:
+            raise WayfoldError(
+                f"{path} is damaged, or is no batch ({error}). Write it again, "
+                "or move it out of the folder."
+            ) from None
+
+
+def _header(schema: pa.Schema) -> Any:
+    return json.loads((schema.metadata or {}).get(_KEY, "{}"))
+
+
+def _table(path: Path, schema: pa.Schema) -> pa.Table:
+    if missing := [name for name in _REQUIRED if name not in schema.names]:
+        raise WayfoldError(
+            f"It has no column {missing[0]}. A batch has {', '.join(_REQUIRED)} and perhaps action."
+        )
+    # Text stays a dictionary, or one long value that repeats could fill the memory.
+    names = [name for name in (*_REQUIRED, "action") if name in schema.names]
+    table = pq.read_table(path, columns=names, read_dictionary=names, partitioning=None)
+    if not len(table):
+        raise WayfoldError("It has no rows. Move it out of the folder.")
+    return table.unify_dictionaries()
+
+
+def _batch(table: pa.Table, both: Spaces) -> SimilarityBatch:
+    episodes, steps = _labels(table, "episode"), _numbers(table["step"].combine_chunks(), "step")
+    order = np.lexsort([steps, episodes])
+    lengths = np.bincount(episodes + 1)[1:]
+    if episodes.min() < 0 or lengths.max() > MAX_EPISODE_STEPS + 1:
+        raise WayfoldError(f"Every row needs an episode, of at most {MAX_EPISODE_STEPS:,} steps.")
+    times = np.arange(len(table)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    if (wrong := order[steps[order] != times]).size:
+        raise WayfoldError(
+            f"In episode {table['episode'][int(wrong[0])].as_py()!r:.50}, a step is missing or "
+            "comes twice. Number each episode's steps 0, 1, 2 and so on, from the reset."
+        )
+    groups = _labels(table, "group")[order]
+    if groups.max() >= MAX_TASKS:
+        raise WayfoldError(
+            f"It has over {MAX_TASKS:,} groups. Give one to each task, not each step."
+        )
+    actions = np.zeros((len(table), len(Layout.of(both[1]).sizes)), np.float32)
+    if "action" in table.column_names:
+        actions[times > 0] = _rows(table["action"].take(order[times > 0]), "action", both[1])
+    observations = _rows(table["observation"].take(order), "observation", both[0])
+    return SimilarityBatch(observations, actions, groups, lengths)
+
+
+def _labels(table: pa.Table, name: str) -> np.ndarray:
+    """Equal values get equal numbers, in their own order. Null and NaN get UNJUDGED."""
+    column = pc.dictionary_encode(table[name].combine_chunks())
+    used = pc.if_else(
+        pc.is_null(column.dictionary, nan_is_null=True), None, pc.rank(column.dictionary)
+    )
+    ranks = pc.fill_null(used.take(column.indices), 0).to_numpy()
+    return (np.unique(np.append(ranks, 0), return_inverse=True)[1][:-1] - 1).astype(np.int32)
+
+
+def _numbers(values: pa.Array, name: str) -> np.ndarray:
+    kind = values.type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        raise WayfoldError(f"Its column {name} holds {kind}. Write numbers there.")
+    numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
+    if not (np.abs(numbers) < 1e38).all():
+        raise WayfoldError(f"Its column {name} holds null, NaN or infinity. Write finite numbers.")
+    return numbers
+
+
+def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
+    layout, values = Layout.of(space), column.combine_chunks()
+    width, is_list = (
+        len(layout.sizes),
+        hasattr(values, "flatten") and hasattr(values.type, "value_type"),
+    )
+    widths = pc.fill_null(pc.list_value_length(values), 0).to_numpy() if is_list else np.ones(1)
+    if (widths != width).any():
+        raise WayfoldError(
+            f"An {name} has {widths[widths != width][0]:.0f} numbers, and this environment's "
+            f"{space} has {width}. Use the --env that the batch was judged on."
+        )
+    rows = _numbers(values.flatten() if is_list else values, name).reshape(-1, width)
+    low, high = np.array([*_bounds(space)], dtype=np.float64).T
+    slack = 1e-6 * np.abs(rows) * (layout.sizes == 0)  # A float32 bound may round inward.
+    outside = (rows + slack < low) | (rows - slack > high) | (layout.sizes > 0) & (rows % 1 != 0)
+    if outside.any():
+        raise WayfoldError(
+            f"The {name} {rows[outside.any(axis=1)][0].tolist()!s:.200} is not in this "
+            f"environment's {space}. Use the --env that the batch was judged on."
+        )
+    return (rows - layout.starts).astype(np.float32)
+
+
+def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
+    """Each column's lowest and highest value."""
+    match space:
+        case spaces.Dict() | spaces.Tuple():
+            for inner in space.values() if isinstance(space, spaces.Dict) else space:
+                yield from _bounds(inner)
+        case spaces.Box():
+            yield from zip(space.low.ravel(), space.high.ravel(), strict=True)
+        case _:
+            layout = Layout.of(space)
+            yield from zip(layout.starts, layout.starts + layout.sizes - 1, strict=True)

@@ -1,0 +1,23 @@
+import gymnasium as gym
+import numpy as np
+
+from wayfold.algorithms.encoder.task_machine import Switch, extract
+from wayfold.envs.experts import numbering
+from wayfold.envs.grid import REFERENCE_TARGETS
+from wayfold.experts.worker import ExpertWorker
+
+
+def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
+    desk = ExpertWorker(numbering, gym.make("wayfold/Grid-v0"), np.random.default_rng(0))
+    machine = extract(grid_encoder, 0, [desk.judge(desk.collect(8_000, explore=True))])
+    tasks = grid_encoder.tasks([(0, 0), *REFERENCE_TARGETS]).tolist()
+    start, *switches = machine.switches
+    assert (start.source, start.target, machine.tasks) == (None, tasks[0], 5)
+    assert {(one.source, one.target, one.label) for one in switches} == {
+        (tasks[at], tasks[at + 1], str(target)) for at, target in enumerate(REFERENCE_TARGETS)
+    }
+
+
+def test_many_observations_are_told_by_their_ranges():
+    switch = Switch(0, 1, 90, 90, [[0.1, 3, 9]], None, [(0, 0.05, 0.35), (1, 3, 3)])
+    assert switch.label == "[0] 0.05 to 0.35, [1] = 3"

@@ -1,0 +1,157 @@
+import random
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from wayfold import Episode, Expert, WayfoldError
+from wayfold.algorithms.automata.agreement import agreement
+from wayfold.algorithms.episodes import Rollout
+from wayfold.envs import experts
+from wayfold.experts.reward import Prober
+from wayfold.experts.worker import ExpertWorker
+
+
+def studied(reward, letters, **options):
+    """A prober that has seen one walk through all the letters."""
+    prober = Prober(Expert.from_reward(reward, **options).reward, np.random.default_rng(0))
+    walk = Rollout(0, episode([0, *range(letters)]), [0.0] * letters)
+    for _ in range(60):
+        prober.study([walk])
+    return prober
+
+
+def episode(observations):
+    return Episode(observations, [0] * (len(observations) - 1), [{}] * len(observations))
+
+
+def equivalent_states(leads, pay):
+    """Moore's partition refinement, on the machine itself."""
+    classes = np.unique(pay, axis=0, return_inverse=True)[1]
+    for _ in leads:
+        classes = np.unique(np.c_[classes, classes[leads]], axis=0, return_inverse=True)[1]
+    return classes
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_classes_are_those_of_the_minimal_machine(seed):
+    rng = np.random.default_rng(seed)
+    leads = np.where(rng.random((7, 9)) < 0.25, rng.integers(7, size=(7, 9)), np.c_[:7])
+    pay = rng.random((7, 9)) < 0.06
+
+    def states(seen):
+        found = [0]
+        for letter in seen[1:]:
+            found.append(leads[found[-1], letter])
+        return found
+
+    prober = studied(lambda seen: pay[states(seen)[-2], seen[-1]], 9)
+    walks = [[0, *walk] for walk in rng.integers(9, size=(200, 30)).tolist()]
+    true = equivalent_states(leads, pay)[np.concatenate([states(walk) for walk in walks])]
+    found = np.concatenate([prober.tasks(episode(walk)) for walk in walks])
+    assert agreement(found, true).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("goals", "trap"), [((7, 30, 2, 19, 11), None), ((7, 30, 7), None), ((7, 30, 2), 5)]
+)
+def test_a_reward_at_the_end_of_a_long_chain_is_found(goals, trap):
+    def reward(seen):
+        stage = 0
+        for letter in seen[1:]:
+            if stage == len(goals) or letter == trap:
+                return 0
+            stage += letter == goals[stage]
+        return stage == len(goals)
+
+    prober = studied(reward, 40)
+    assert len(set(prober.tasks(episode([0, *goals])))) == len(goals) + 1 == prober.task_count
+
+
+@pytest.mark.parametrize(
+    ("name", "expert"),
+    [("Grid", experts.dense), ("SparseGrid", experts.sparse), ("Office4", experts.office4)],
+)
+def test_walks_are_grouped_by_their_true_tasks(name, expert):
+    desk = ExpertWorker(expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(0))
+    walks = desk.collect(20_000 if "Office" in name else 2_000, explore=True)
+    true = np.array([info["task"] for walk in walks for info in walk.episode.infos])
+    assert true.max() >= 3
+    assert agreement(desk.judge(walks).groups, true).accuracy == 1
+    assert desk.prober.calls <= 30_000
+
+
+def test_a_second_argument_gets_the_actions():
+    def every_other_stay(observations, actions):
+        assert len(observations) == len(actions) + 1
+        return actions[-1] == 4 and actions.count(4) % 2
+
+    desk = ExpertWorker(
+        Expert.from_reward(every_other_stay), gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
+    )
+    batch = desk.judge(walks := desk.collect(500))
+    true = np.concatenate(
+        [np.cumsum(np.equal([0, *walk.episode.actions], 4)) % 2 for walk in walks]
+    )
+    assert agreement(batch.groups, true).accuracy == 1
+    assert not Expert.from_reward(lambda seen, scale=2: scale).reward.takes_actions
+
+
+def test_one_episode_can_be_judged_alone():
+    tasks = Expert.from_reward(lambda seen: seen[-1] == 2 and 1 in seen).tasks(
+        episode([0, 2, 1, 0, 2])
+    )
+    assert tasks[0] == tasks[1] != tasks[2] == tasks[3] == tasks[4]
+
+
+@pytest.mark.parametrize(
+    ("reward", "cause"),
+    [
+        (lambda seen: random.random(), "two answers"),
+        (lambda seen: random.random() < 0.02, "two answers"),
+        (lambda seen: time.time(), "two answers"),
+        (lambda seen: seen.count(3), "did not settle.*count"),
+        (lambda seen: 0.99 ** len(seen), "did not settle.*clock"),
+        (lambda seen: [1234.5], "returned a list"),
+        (lambda seen: float("nan"), "NaN"),
+        (lambda seen: 1 / seen[-1], "ZeroDivisionError.*accept any sequence"),
+    ],
+)
+def test_a_reward_that_has_no_machine_is_explained(reward, cause):
+    random.seed(0)
+    with pytest.raises(WayfoldError, match=cause) as raised:
+        studied(reward, 10)
+    assert "1234" not in str(raised.value)
+
+
+def test_the_budget_of_calls_holds():
+    calls = []
+    with pytest.raises(WayfoldError, match="within 300 calls"):
+        studied(lambda seen: calls.append(1) or hash(tuple(seen[-4:])), 10, max_calls=300)
+    assert len(calls) == 300
+
+
+def test_continuous_observations_name_the_remedy():
+    desk = ExpertWorker(
+        Expert.from_reward(lambda seen: 0), gym.make("wayfold/Arena-v0"), np.random.default_rng(0)
+    )
+    with pytest.raises(WayfoldError, match=r"Expert\.from_task"):
+        desk.collect(4_000, explore=True)
+
+
+def test_settling_finds_what_one_short_study_missed():
+    def reward(seen):
+        return seen[-1] == 7 and {30, 52} <= set(seen) and seen.count(7) == 1
+
+    found = []
+    for seed in range(8):
+        prober = Prober(Expert.from_reward(reward).reward, np.random.default_rng(seed))
+        walks = [Rollout(0, episode([0, *range(60)]), [0.0] * 60)]
+        prober.study(walks)
+        before = prober.task_count
+        prober.settle(walks)
+        found.append((before, prober.task_count))
+    before, after = zip(*found, strict=True)
+    assert min(before) < 5
+    assert set(after) == {5}

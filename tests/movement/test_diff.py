@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import wayfold
+from wayfold import WayfoldError
+from wayfold.cli.main import app
+from wayfold.envs.carts import DISPLAY, simulate_carts
+from wayfold.movement.reports.maps import read_backdrop
+from wayfold.tracks.options import DrawingOptions
+from wayfold.tracks.visit_files import read_visits
+
+
+def period(to_display, seconds_at_tills):
+    """Of 100 tracks from the door to the tills, so many go by the display."""
+    rows = [
+        (track, step, cell, np.log(seconds_at_tills * 2 ** (-1) ** track if cell == "tills" else 4))
+        for track in range(100)
+        for step, cell in enumerate(["door", *["<b>"] * (track < to_display), "tills"])
+    ]
+    return pd.DataFrame(rows, columns=["track_id", "step", "cell", "log_dwell"])
+
+
+def carts(display, seed, **options):
+    days = simulate_carts(carts=12, display=display, sleep_after=60, seed=seed)
+    return wayfold.summarise(*days, **{"cell": 5, "split_idle": 400} | options)
+
+
+@pytest.fixture(scope="module")
+def store():
+    return carts(DISPLAY, 0)
+
+
+def test_changes_worked_by_hand(tmp_path):
+    run = wayfold.diff(period(20, 30), period(60, 60), out=tmp_path)
+    found = {
+        (it["measure"], it["cell"], it["next_cell"]): (it["before"], it["after"], it["change"])
+        for it in run["changes"]
+    }
+    assert found == {
+        ("reach", "<b>", None): pytest.approx((0.2, 0.6, 0.4)),
+        ("flow", "door", "<b>"): pytest.approx((0.2, 0.6, 0.4)),
+        ("flow", "door", "tills"): pytest.approx((0.8, 0.4, -0.4)),
+        ("dwell", "tills", None): pytest.approx((30, 60, 1)),
+    }
+    assert all(it["low"] < it["change"] < it["high"] for it in run["changes"])
+    assert len(pd.read_parquet(tmp_path / "changes.parquet")) == run["compared"] == 10
+    assert "<td>door → &lt;b&gt;</td>" in run.report.read_text()
+
+
+def test_the_command_says_that_a_small_change_is_ordinary(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "wayfold")
+    period(20, 30).to_csv(tmp_path / "before.csv", index=False)
+    period(25, 32).to_parquet(tmp_path / "after.parquet")
+    monkeypatch.chdir(tmp_path)
+    app(["diff", "before.csv", "after.parquet", "--out", "run"], standalone_mode=False)
+    assert "All are within ordinary variation." in caplog.text
+    result = json.loads((tmp_path / "run" / "result.json").read_text())
+    assert (result["format"], result["changed"], result["changes"]) == (1, False, [])
+    again = wayfold.diff(config="run/config.toml", out="again")
+    assert again["compared"] == result["compared"]
+
+
+def test_a_moved_display_is_found_and_an_unmoved_one_is_not(store, tmp_path):
+    moved = wayfold.diff(store, carts((47.5, 27), 1), out=tmp_path / "moved")
+    reach = {it["cell"]: it["change"] for it in moved["changes"] if it["measure"] == "reach"}
+    assert reach["x7y2"] < -0.1 < 0.1 < reach["x9y5"]
+    same = wayfold.diff(store, carts(DISPLAY, 1), out=tmp_path / "same")
+    assert (same["changes"], same["warnings"]) == ([], [])
+
+
+def test_periods_that_were_made_differently(store, tmp_path):
+    with pytest.raises(WayfoldError, match="differ in their grid"):
+        wayfold.diff(store, carts(DISPLAY, 0, cell=10), out=tmp_path / "grid")
+    with pytest.raises(WayfoldError, match="needs 5 tracks"):
+        wayfold.diff(store, store[:40], out=tmp_path / "few")
+    assert not list(tmp_path.iterdir())
+    other = carts(DISPLAY, 0, split_idle=450, features="coarse")
+    trips, dwell = wayfold.diff(store, other, out=tmp_path / "rules")["warnings"]
+    assert "different rules" in trips
+    assert "not compared" in dwell
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"plan_bounds": None}, "together with --plan-bounds"),
+        ({"plan_bounds": (900, 900, 960, 940)}, "far from the tracks"),
+        ({"floor_plan": "2=plan.png"}, "The floors are: 0, 1"),
+        ({"floor_plan": "plan.pdf"}, "Save it as a PNG"),
+    ],
+)
+def test_a_floor_plan_that_cannot_be_drawn(store, tmp_path, monkeypatch, options, cause):
+    monkeypatch.chdir(tmp_path)
+    for name in ("plan.png", "plan.pdf"):
+        Image.new("RGB", (6, 4)).save(name)
+    settings = DrawingOptions(**{"floor_plan": "plan.png", "plan_bounds": (0, 0, 60, 40)} | options)
+    with pytest.raises(WayfoldError, match=cause):
+        read_backdrop(settings, read_visits(store).recipe, ["x0y0@0", "x0y0@1"])

@@ -1,0 +1,1 @@
+"""Projections, windows, grids and zones."""

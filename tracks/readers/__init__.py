@@ -1,0 +1,1 @@
+"""Reading fixes from files and data frames."""

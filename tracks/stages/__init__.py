@@ -1,0 +1,1 @@
+"""The stages that clean fixes and cut them into visits."""

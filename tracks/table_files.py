@@ -1,0 +1,66 @@
+"""Writing a table as Parquet, or as CSV when the name ends in .csv."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from ..core.errors import WayfoldError
+from ..storage.files import whole_file
+from .readers.sources import Source, is_path
+from .readers.tables import escaped
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def claim_table(
+    out: str | PathLike[str], columns: Sequence[str], inputs: Sequence[Source], *, overwrite: bool
+) -> Path:
+    """Check before the work begins. Only a table that starts with `columns` is replaced unasked."""
+    path = Path(out)
+    if path.is_dir():
+        raise WayfoldError(f"{path} is a folder. Give --out a file, such as out.parquet.")
+    if not path.exists():
+        return path
+    if any(is_path(given) and Path(given).exists() and path.samefile(given) for given in inputs):
+        raise WayfoldError(f"{path} is also an input. Choose another --out.")
+    if not overwrite and path.stat().st_size and _names(path)[: len(columns)] != list(columns):
+        raise WayfoldError(
+            f"{path} holds something else. Choose another --out, or add --overwrite."
+        )
+    return path
+
+
+def write_table(path: Path, table: pa.Table, *, personal: bool = False) -> None:
+    write_tables(path, iter([table]), personal=personal)
+
+
+def write_tables(path: Path, tables: Iterator[pa.Table], *, personal: bool = False) -> None:
+    """As one, holding one at a time."""
+    tables = map(escaped, tables) if is_csv(path) else tables
+    first = next(tables)
+    writer = pyarrow.csv.CSVWriter if is_csv(path) else pq.ParquetWriter
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(path, personal=personal) as scratch, writer(scratch, first.schema) as file:
+            for table in chain([first], tables):
+                file.write_table(table)
+    except OSError as error:
+        raise WayfoldError(f"Cannot write {path}: {error.strerror}. Change --out.") from None
+
+
+def _names(path: Path) -> list[str]:
+    try:
+        if not is_csv(path):
+            return pq.read_schema(path).names
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return next(csv.reader(file), [])
+    except (OSError, ValueError, csv.Error):
+        return []
