@@ -1,1 +1,1 @@
-"""Arguments, progress and error messages."""
+"""The command line: flags made from the option classes, progress, and error messages."""

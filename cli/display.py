@@ -1,4 +1,4 @@
-"""The `wayfold` logger as progress bars on a terminal, and as plain lines in a log."""
+"""Shows the `wayfold` logger: results on stdout, and progress on stderr as bars or plain lines."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from ..core.options import spell_as_flags
 from ..core.progress import log
 
 SECONDS_BETWEEN_LINES = 5.0
@@ -32,8 +33,11 @@ class _Display(logging.Handler):
         fields = vars(record)
         if "stage" not in fields:
             self.clear_bars()
-            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            self._console.out(prefix + record.getMessage())
+            if "is_result" in fields:
+                print(spell_as_flags(record.getMessage()), flush=True)
+            else:
+                prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+                self._console.out(prefix + spell_as_flags(record.getMessage()))
             return
         stage = fields["stage"]
         if self._console.is_terminal:

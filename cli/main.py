@@ -1,47 +1,23 @@
-"""The `wayfold` command. Each command imports its job only when it runs, to keep --help quick."""
+"""The entry point of the `wayfold` command."""
 
 import gc
 import os
 import sys
 from pathlib import Path
 
-import typer
-
 from ..core.errors import WayfoldError
-from .audit import audit
-from .diff import diff
-from .display import showing_progress
-from .embed import embed
-from .fit import fit
-from .flows import flows
-from .judge import export, judge
-from .predict import predict
-from .problem import problem_command
-from .summarise import summarise
 from .supervisor import supervise
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-app.command("train", help="Learn an encoder from private experts, then a policy on it.")(
-    problem_command("train")
-)
-app.command("compare", help="Train DQN with and without the embedding, on equal budgets.")(
-    problem_command("compare")
-)
-app.command("sweep", help="Try margins, dimensions and the like with Tune, and keep the best.")(
-    problem_command("sweep")
-)
-for command in (judge, export, summarise, audit, fit, embed, predict, flows, diff):
-    app.command()(command)
-
-
-@app.callback()
-def describe() -> None:
-    """Find the hidden state in trajectories without collecting what is private."""
 
 
 def main() -> None:
     supervise()
+    # Imported only now, so that signals are handled meanwhile.
+    from ..core.options import spell_as_flags
+    from ..envs.deadline import exit_when_stuck
+    from .commands import app
+    from .display import showing_progress
+
+    exit_when_stuck()
     if "MPLCONFIGDIR" not in os.environ:
         os.environ["MPLCONFIGDIR"] = _matplotlib_folder()
     # Imports make a million objects that all stay, and the collector would go over them many times.
@@ -50,7 +26,7 @@ def main() -> None:
         with showing_progress():
             app()
     except WayfoldError as error:
-        print(f"wayfold: {error}", file=sys.stderr)
+        print(f"wayfold: {spell_as_flags(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:
         gc.freeze()  # And once more at the exit.

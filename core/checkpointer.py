@@ -1,4 +1,4 @@
-"""Where a long computation leaves its progress, so that it can go on after a crash."""
+"""The interface through which a long computation saves its progress, to resume after a crash."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,18 +7,18 @@ Value = TypeVar("Value")
 
 
 class Checkpointer:
-    """This one forgets everything. A job's is `storage.checkpoints.Checkpoints`."""
+    """This base class saves nothing. A run's own is `storage.checkpoints.Checkpoints`."""
 
-    def keep(self, name: str, value: object) -> None:
-        """Arrays, generators and plain values, in lists, dicts, dataclasses and named tuples."""
+    def save(self, name: str, value: object) -> None:
+        """Save arrays, generators and plain values, in lists, dicts, dataclasses, named tuples."""
 
-    def recall(self, name: str) -> Any:
-        """What was last kept under this name, or None."""
+    def load(self, name: str) -> Any:
+        """The value that was last saved under this name, or None."""
         return None
 
-    def once(self, name: str, compute: Callable[[], Value]) -> Value:
-        if (value := self.recall(name)) is None:
-            self.keep(name, value := compute())
+    def load_or_compute(self, name: str, compute: Callable[[], Value]) -> Value:
+        if (value := self.load(name)) is None:
+            self.save(name, value := compute())
         return value
 
 

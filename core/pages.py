@@ -8,6 +8,8 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from .options import spell_as_flags
+
 
 def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
     """A figure in inches that is unknown to pyplot, so a notebook's state is left alone."""
@@ -15,7 +17,7 @@ def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
 
 
 def render(package: str, template: str, context: dict[str, Any]) -> str:
-    """Fill a template of `package`. Text is escaped, and `figure | picture` gives an image's source."""
+    """Fill a template of `package`, escaping text. `figure | picture` gives an image's source."""
     pages = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
         autoescape=True,
@@ -27,6 +29,7 @@ def render(package: str, template: str, context: dict[str, Any]) -> str:
     pages.filters["percent"] = "{:.1%}".format
     pages.filters["count"] = "{:,}".format
     pages.filters["metres"] = metres
+    pages.filters["flags"] = spell_as_flags
     with warnings.catch_warnings():
         # A zone's name may be in a script that the figures' font lacks. The tables still have it.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

@@ -43,7 +43,7 @@ class ChainRun:
 class Chains:
     """Runs chains on one corpus, which every task on a node reads from the same memory.
 
-    What a task gives goes into the `memo`, under names that begin with `stage`.
+    What a task gives goes into the `checkpointer`, under names that begin with `stage`.
     """
 
     def __init__(
@@ -52,16 +52,16 @@ class Chains:
         hyper: Hyperparameters,
         at_once: int | None = None,
         cluster: Cluster | None = None,
-        memo: Checkpointer = NO_CHECKPOINTER,
+        checkpointer: Checkpointer = NO_CHECKPOINTER,
         stage: str = "chain",
     ) -> None:
         self._corpus, self._hyper, self._at_once = ray.put(corpus), hyper, at_once
-        self._cluster, self._memo, self._stage = cluster or Cluster(), memo, stage
+        self._cluster, self._checkpointer, self._stage = cluster or Cluster(), checkpointer, stage
         self._first_sweeps = min(FIRST_VISITS // len(corpus.sequences) + 1, MOST_FIRST_SWEEPS)
 
     def start(self, seeds: Sequence[np.random.SeedSequence]) -> list[Chain]:
         starts: list[Any] = [
-            self._memo.recall(f"start{number}") or np.random.default_rng(seed)
+            self._checkpointer.load(f"start{number}") or np.random.default_rng(seed)
             for number, seed in enumerate(seeds)
         ]
 
@@ -70,7 +70,7 @@ class Chains:
 
         for done in self._until_done(range(len(starts)), task):
             starts[done.number] = done.value
-            self._memo.keep(f"start{done.number}", done.value)
+            self._checkpointer.save(f"start{done.number}", done.value)
         return starts
 
     def run(
@@ -90,16 +90,18 @@ class Chains:
             run.chain, run.traces = stretch.chain, [np.concatenate([*run.traces, stretch.trace])]
             run.task_sweeps = max(1, int(len(stretch.trace) * TASK_SECONDS / seconds))
             for draw in stretch.kept:
-                self._memo.keep(f"{self._stage}{done.number}-draw{len(run.kept)}", draw)
+                self._checkpointer.save(f"{self._stage}{done.number}-draw{len(run.kept)}", draw)
                 run.kept.append(draw)
-            self._memo.keep(f"{self._stage}{done.number}", replace(run, kept=[]))
+            self._checkpointer.save(f"{self._stage}{done.number}", replace(run, kept=[]))
         return runs
 
     def _recall(self, number: int, chain: Chain, keep: tuple[int, ...]) -> ChainRun:
         name = f"{self._stage}{number}"
-        run = self._memo.recall(name) or ChainRun(chain, task_sweeps=self._first_sweeps)
+        run = self._checkpointer.load(name) or ChainRun(chain, task_sweeps=self._first_sweeps)
         draws = sum(0 < sweep <= run.chain.sweeps for sweep in set(keep))
-        return replace(run, kept=[self._memo.recall(f"{name}-draw{at}") for at in range(draws)])
+        return replace(
+            run, kept=[self._checkpointer.load(f"{name}-draw{at}") for at in range(draws)]
+        )
 
     def _until_done(
         self, numbers: Iterable[int], task: Callable[[int], tuple[Any, ...] | None]

@@ -45,7 +45,7 @@ class Cluster:
                 if time.monotonic() > until:
                     raise WayfoldError(
                         f"{complaint} If the cluster autoscales, raise cluster.wait from {wait:g} "
-                        "seconds in a --config file."
+                        "seconds in a `config=` file."
                     )
                 time.sleep(0.25)
         finally:

@@ -81,7 +81,7 @@ class RayExecutor:
         if errand.losses >= MAX_LOSSES:
             raise WayfoldError(
                 f"{name} lost its process {MAX_LOSSES} times running ({type(error).__name__}). "
-                "Check that the nodes are up and have memory to spare, then add --resume."
+                "Check that the nodes are up and have memory to spare, then add `resume=True`."
             ) from error
         log.warning(f"{name} lost its process, and starts again from its last checkpoint.")
         self._start(errand)

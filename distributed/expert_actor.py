@@ -127,7 +127,7 @@ def _open_in_cache(stem: str) -> tuple[int, Path]:
 
 
 class ExpertActor:
-    """Rewards leave only through `pay`, which is called for the expert of `--reward-of` alone."""
+    """Rewards leave only through `pay`, which is called for the expert of ``reward_of=`` alone."""
 
     def open_log(self, name: str) -> str:
         """Comes before any of the expert's code. Says where its output goes from now on."""

@@ -249,7 +249,7 @@ class ExpertPool:
         if seat.fingerprint not in (None, fingerprint):
             raise WayfoldError(
                 f"Expert {seat.name} was restarted, and its code has changed since the job began. "
-                "Undo the change and add --resume, or start afresh with --overwrite."
+                "Undo the change and add `resume=True`, or start afresh with `overwrite=True`."
             )
         seat.fingerprint = fingerprint
         self._record({"expert": seat.name, "event": "started", "host": host})
@@ -286,7 +286,7 @@ class ExpertPool:
     ) -> None:
         cause = seat.with_log(
             f"it gave no sign of life for {self._cluster.settings.deadline:g} s. If it is only "
-            "slow, raise cluster.deadline in a --config file."
+            "slow, raise cluster.deadline in a `config=` file."
         )
         seat.stop()
         seat.misses += 1

@@ -22,7 +22,7 @@ def launched(
     if "runtime_resources/working_dir_files/" in run.path.resolve().as_posix():
         raise WayfoldError(
             f"{run.path} lies in Ray's copy of --working-dir, which Ray may delete once the job "
-            f"ends. Give an absolute --out, such as {Path.home() / 'runs' / run.path.name}."
+            f"ends. Give an absolute `out=`, such as {Path.home() / 'runs' / run.path.name}."
         )
     with ExitStack() as stack:
         with ThreadPoolExecutor(1) as importer:

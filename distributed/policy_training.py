@@ -58,7 +58,7 @@ class PolicyLearning:
     def run(
         self,
         on_evaluation: Callable[[int, float], None] = lambda *_: None,
-        memo: Checkpointer = NO_CHECKPOINTER,
+        checkpointer: Checkpointer = NO_CHECKPOINTER,
     ) -> Learned:
         with repeatable_torch(self.seed), ExitStack() as stack:
             exploring, scored = (
@@ -68,7 +68,7 @@ class PolicyLearning:
             rng = np.random.default_rng(self.seed)
             test_seeds = [new_seed(rng) for _ in range(self.settings.test_episodes)]
             seeds = [new_seed(rng) for _ in range(self.settings.evaluation_episodes)]
-            earlier: Progress | None = memo.recall("dqn")
+            earlier: Progress | None = checkpointer.load("dqn")
             dqn = RingDQN(
                 exploring,
                 self.settings,
@@ -98,7 +98,7 @@ class PolicyLearning:
             while not progress.is_over:
                 self._train(dqn, until=progress.next_evaluation)
                 self._note(progress, dqn, score(), on_evaluation)
-                memo.keep("dqn", progress)
+                checkpointer.save("dqn", progress)
 
             dqn.set_to(progress.best)
             policy = None if self.recurrent else dqn.q_policy()
@@ -147,10 +147,10 @@ def learn_side_by_side(
     learnings: Sequence[PolicyLearning],
     on_result: Callable[[int, Learned], None],
     cluster: Cluster | None = None,
-    memo: Checkpointer = NO_CHECKPOINTER,
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
 ) -> None:
     """Results come in the order of `learnings`, whichever finishes first."""
-    found = [memo.recall(f"training{number}") for number in range(len(learnings))]
+    found = [checkpointer.load(f"training{number}") for number in range(len(learnings))]
     with RayExecutor(cluster or Cluster(), "Training") as errands:
         for number, learning in enumerate(learnings):
             if found[number] is None:
@@ -158,7 +158,7 @@ def learn_side_by_side(
         for number in range(len(learnings)):
             while found[number] is None:
                 done = errands.next_done()
-                memo.keep(f"training{done.number}", done.value)
+                checkpointer.save(f"training{done.number}", done.value)
                 found[done.number] = done.value
             on_result(number, found[number])
 

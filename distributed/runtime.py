@@ -30,7 +30,7 @@ from .cluster import Cluster
 
 # Connecting to a running cluster, or saying soon why not. Ray itself would retry for minutes.
 
-_LOCALLY = "or leave out --address and RAY_ADDRESS to run on this machine"
+_LOCALLY = "or leave out `address=` and RAY_ADDRESS to run on this machine"
 _SUBMIT = "Use `ray job submit -- wayfold ...`"
 _LONGEST_KNOCK = 15  # seconds
 

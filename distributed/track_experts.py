@@ -69,8 +69,8 @@ def track_experts(
         yield TrackExperts(actors, [folds for _, folds in shares], rng)
     except RayActorError as error:
         raise WayfoldError(
-            f"A track expert's process ended over {RESTARTS} times. Add --resume or, if memory ran "
-            "out, lower max_steps in a --config file."
+            f"A track expert's process ended over {RESTARTS} times. Add `resume=True` or, if memory ran "
+            "out, lower max_steps in a `config=` file."
         ) from error
     finally:
         for actor in actors:

@@ -116,12 +116,12 @@ def run_trials(
     halving: Halving,
     cpus: float,
     cluster: Cluster,
-    memo: Checkpointer,
+    checkpointer: Checkpointer,
     on_verdicts: Callable[[], None],
 ) -> None:
     """Until `halving` has ended them all. One that was cut short is repeated from its start."""
     for number, climb in enumerate(halving.climbs):
-        climb.rungs, climb.host = memo.recall(f"trial{number}") or ([], "")
+        climb.rungs, climb.host = checkpointer.load(f"trial{number}") or ([], "")
     halving.judge()
     on_verdicts()
     left = [at for at, climb in enumerate(halving.climbs) if not (climb.is_over or climb.is_done)]
@@ -134,7 +134,7 @@ def run_trials(
         climb = halving.climbs[number]
         if "rung" in report and halving.add(number, report["rung"]):
             climb.host = report["host"]
-            memo.keep(f"trial{number}", (climb.rungs, climb.host))
+            checkpointer.save(f"trial{number}", (climb.rungs, climb.host))
             halving.judge()
             on_verdicts()
         return not (climb.is_over or climb.is_done)
@@ -157,7 +157,7 @@ def run_trials(
     if lost := [at for at, climb in enumerate(halving.climbs) if not climb.is_over]:
         raise WayfoldError(
             f"Trial {lost[0]} lost its process {MAX_LOSSES} times. Check that the nodes are up "
-            "and have memory to spare, then add --resume."
+            "and have memory to spare, then add `resume=True`."
         )
 
 

@@ -37,7 +37,7 @@ class _Call(NamedTuple):
     def complaint(self) -> str:
         return (
             f"{self.what} did not return within {self.seconds:g} s. Mend the environment, or if "
-            "it is only slow, raise cluster.deadline in a --config file."
+            "it is only slow, raise cluster.deadline in a `config=` file."
         )
 
 

@@ -1,4 +1,4 @@
-"""From the user's `--env` to something that makes checked copies of it, in any process."""
+"""From the user's ``env=`` to something that makes checked copies of it, in any process."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -87,12 +87,12 @@ def _endless(name: str, declared: int | None) -> int:
         raise WayfoldError(
             f"The episodes of {name} last up to {declared:,} steps, and wayfold takes at most "
             f"{MAX_EPISODE_STEPS:,}. Say where to cut them: set max_episode_steps in a "
-            "--config file."
+            "`config=` file."
         )
     log.warning(
         f"An episode of {name} did not end within {MAX_EPISODE_STEPS:,} steps, so episodes are cut "
         f"at {ENDLESS_EPISODE_STEPS:,}. For another length, set max_episode_steps in a "
-        "--config file."
+        "`config=` file."
     )
     return ENDLESS_EPISODE_STEPS
 
@@ -100,7 +100,7 @@ def _endless(name: str, declared: int | None) -> int:
 Env: TypeAlias = gym.Env[Any, Any]
 EnvFactory: TypeAlias = Callable[..., Env]
 
-_MEND = "Mend the environment, or check --env and env_options."
+_MEND = "Mend the environment, or check `env=` and env_options."
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from ..algorithms.cells import addresses
@@ -28,25 +26,25 @@ from ..algorithms.privacy.attacks import (
 )
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
-from ..core.options import Config
+from ..core.options import command
 from ..core.pages import metres
 from ..core.progress import log, report_progress
 from ..storage.run import RunResult
 from ..storage.run_folder import new_run
 from ..tracks.geometry.cells import Grid
 from ..tracks.geometry.window import choose_crs
-from ..tracks.options import MIN_TRACKS, Features, SummaryOptions
+from ..tracks.options import Features, SummaryOptions
 from ..tracks.pipeline import Measured, Measuring, name_cells
 from ..tracks.readers.database import scratch_database
 from ..tracks.readers.fixes import FixStore, check_times_advance, gather
-from ..tracks.readers.sources import Source
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import extent_of
 from ..tracks.visit_spec import SAMPLE, VisitSpec, in_metres, new_visit_spec, with_trip_rule
+from .options import AuditOptions
 from .reports.audit import audit_report
 from .sharing import apply_gate
-from .track_input import SummaryArguments, as_arguments, flatten, recorded, saved_recipe, tell_end
+from .track_input import saved_recipe, tell_end
 
 # What each output holds of the people who were tracked, in words for an audit.
 
@@ -69,8 +67,8 @@ def personal_data(features: Features, settings: SummaryOptions) -> dict[str, str
         "The visits file": f"Each track's whole route through the cells{_FEATURES[features]}. "
         f"{ids}{links} No clock time.",
         "A fit or diff run, and a table from flows": "Counts for the cells and routes that "
-        "at least --min-tracks people use. With --examples, a fit also draws pieces of real paths.",
-        "An embed run": "The destinations that at least --min-tracks people share, and weights "
+        "at least `min_tracks=` people use. With `examples=True`, a fit also draws pieces of real paths.",
+        "An embed run": "The destinations that at least `min_tracks=` people share, and weights "
         "that were learnt from the trips to them.",
         "A run on under twice that many people": "Everything, so only you can read it.",
         "Tables from predict": "The input's ids, and where each track will probably go. From raw "
@@ -108,7 +106,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
     if len(cells) < FEWEST_VISITS:
         raise WayfoldError(
             f"An audit needs {FEWEST_VISITS} visits, and there are {len(cells)}. "
-            "Add tracks, or use a smaller --cell."
+            "Add tracks, or use a smaller `cell=`."
         )
     pieces = np.cumsum(visits.first) - 1
     singled_out = uniqueness(cells, pieces, people[pieces], fewest, rng)
@@ -124,7 +122,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
 
     held = sequences({}).held_out(HELD_OUT, rng)
     if not held.any():
-        raise WayfoldError("The tracks are too short to attack. Use a smaller --cell.")
+        raise WayfoldError("The tracks are too short to attack. Use a smaller `cell=`.")
     found: dict[str, tuple[Errors, float]] = {}
     sizes, kinds = recipe.places.frames(visits.code)[:, 2], get_args(Features)
     for kind in kinds:
@@ -165,38 +163,19 @@ def _route_and_secret(
 OTHER_SIZES = (0.5, 2)  # times the cell's side
 
 
-class AuditOptions(SummaryOptions):
-    inputs: tuple[str, ...] = ()
-    """Track files."""
-    min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """A cell is rare if fewer tracks, or people, use it."""
-    seed: int = Field(0, ge=0, lt=2**63)
-
-
-def audit(
-    *tracks: Source,
-    out: str | PathLike[str],
-    min_tracks: int | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    overwrite: bool = False,
-    **options: Unpack[SummaryArguments],
-) -> RunResult:
+@command(AuditOptions)
+def audit(options: AuditOptions) -> RunResult:
     """Attack the visits that `summarise` would make of `tracks`, and write the run folder `out`.
 
     It tries each set of features, and half and twice the cell's side too.
     """
-    sources = flatten(tracks)
-    given = {"min_tracks": min_tracks, "seed": seed}
-    settings = AuditOptions.resolve(
-        config, given | as_arguments(options) | {"inputs": recorded(sources)}
-    )
-    if not (sources := sources or list(settings.inputs)):
+    settings = options
+    if not (sources := options.inputs):
         raise WayfoldError("There are no tracks to audit. Name at least one file.")
     if [settings.cell, settings.zones, settings.grid].count(None) < 2:
-        raise WayfoldError("Give only one of --cell METRES, --zones GEOJSON and --grid VISITS.")
+        raise WayfoldError("Give only one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`.")
     with (
-        new_run(out, "audit", settings, overwrite=overwrite) as run,
+        new_run("audit", options) as run,
         scratch_database() as database,
     ):
         store = gather(database, sources, settings)
@@ -212,7 +191,7 @@ def audit(
         figures |= _figures(exposures, recipe, settings, "people" if counts_people else "tracks")
         figures["tracks"] = len(people) if recipe.trips else len(store.tracks)
         figures["people"] = figures["people"] if counts_people else None
-        finished = run.finish(figures, audit_report(figures))
+        finished = run.finish(RunResult.model_validate(figures), audit_report(figures))
     advice = finished["recommended"]
     log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
     tell_end(finished)
@@ -263,7 +242,7 @@ def _figures(
         )
     if settings.keep_ids:
         warnings.append(
-            "With --keep-ids, anyone who knows an id needs no attack to find its track."
+            "With `keep_ids=True`, anyone who knows an id needs no attack to find its track."
         )
     return {
         "asked": _spelt(asked),
@@ -281,7 +260,7 @@ def _figures(
 
 
 def _advice(option: Option) -> dict[str, str]:
-    size = f"--cell {option.cell:g} " if option.cell else ""
+    size = f"`cell={option.cell:g}` " if option.cell else ""
     error = metres(option.errors.regressor_mean)
     reason = (
         f"A visit's mean position stays unsure by {error}, and forecasts gain "
@@ -290,7 +269,7 @@ def _advice(option: Option) -> dict[str, str]:
         else f"No rounded features gained {100 * LEAST_LEAD:.0f} points in forecasts without "
         f"leaking. The cells alone leave a visit's mean position unsure by {error}."
     )
-    return {"flags": f"{size}--features {option.features}", "reason": reason}
+    return {"flags": f"{size}`features={option.features}`", "reason": reason}
 
 
 def _spelt(option: Option) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.tensors import reading_tensors, write_tensors
 from ..tracks.geometry.window import unproject
-from ..tracks.options import ReadArguments, ReadOptions
+from ..tracks.options import ReadOptions
 from ..tracks.readers.sources import Source
 from ..tracks.trips import TripSpec
 from ..tracks.visit_trips import CellChart
@@ -41,20 +41,18 @@ class DestinationModel:
         key = "step" if isinstance(self._reading, CellChart) else "time"
         return ["track_id", key, *self._named(self._ensemble.atlas.centre[None])]
 
-    def predict(self, tracks: Source, **options: Unpack[ReadArguments]) -> pa.Table:
+    def predict(self, tracks: Source, **options: Any) -> pa.Table:
         """A row for each fix or visit with its destination, in order of track and time."""
         rows = self._rows(tracks, options)
         found = pa.table(self._named(self._ensemble.destinations(rows.steps)))
         return _beside(rows.keys, found.take(rows.step_of))
 
-    def embed(self, tracks: Source, **options: Unpack[ReadArguments]) -> NDArray[np.float32]:
+    def embed(self, tracks: Source, **options: Any) -> NDArray[np.float32]:
         """(rows of `predict`, blocks * dimension)."""
         rows = self._rows(tracks, options)
         return self._ensemble.embed(rows.steps)[rows.step_of]
 
-    def likeliest(
-        self, tracks: Source, count: int = 3, **options: Unpack[ReadArguments]
-    ) -> pa.Table:
+    def likeliest(self, tracks: Source, count: int = 3, **options: Any) -> pa.Table:
         """As `predict`, with `count` rows for each, and their `rank` and `probability`."""
         _check_count(count)
         rows, model = self._rows(tracks, options), self._ensemble
@@ -70,7 +68,7 @@ class DestinationModel:
         tracks: Source,
         among: Source | None = None,
         count: int = 5,
-        **options: Unpack[ReadArguments],
+        **options: Any,
     ) -> pa.Table:
         """For each track as far as it goes, the tracks of `among` that once embedded most alike.
 
@@ -94,7 +92,7 @@ class DestinationModel:
         ids = asked.keys["track_id"].take(rows)
         return pa.table([ids, ranks, *others.keys.take(matches).columns, apart], names=names)
 
-    def _rows(self, source: Source, options: ReadArguments) -> Rows:
+    def _rows(self, source: Source, options: dict[str, Any]) -> Rows:
         settings = ReadOptions.resolve(None, options)
         if isinstance(self._reading, CellChart):
             return visit_rows(source, self._reading, settings)

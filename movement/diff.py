@@ -1,11 +1,9 @@
 """`wayfold diff`: what changed between two periods' visits. It needs no fit and no Ray."""
 
-from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
 from ..algorithms.changes import (
     DWELL,
@@ -18,66 +16,43 @@ from ..algorithms.changes import (
 from ..algorithms.phmm import habits
 from ..algorithms.phmm.sequences import Sequences
 from ..core.errors import WayfoldError
-from ..core.options import Config
+from ..core.options import command
 from ..core.progress import log
 from ..storage.run import RunResult
 from ..storage.run_folder import new_run
-from ..tracks.options import MIN_TRACKS, DrawingOptions
-from ..tracks.readers.sources import Source, describe
+from ..tracks.readers.sources import describe
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_each_visits
 from ..tracks.visits import Visits
+from .options import DiffOptions
 from .reports.diff import change_in_words, changes_report
 from .reports.maps import read_backdrop
 from .sharing import apply_gate, nothing_to_share
-from .track_input import DrawingArguments, as_arguments, recorded, tell_end
+from .track_input import tell_end
 
 CHANGES = "changes.parquet"
 MEASURES = ("reach", "dwell", "flow")
 MOST_TOLD = 8
 
 
-class DiffOptions(DrawingOptions):
-    inputs: tuple[str, ...] = ()
-    """The visits files of the earlier and of the later period."""
-    confidence: float = Field(0.99, ge=0.5, le=0.999)
-    """That all the intervals hold at once."""
-    min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """The run holds no figure that fewer people support. 1 hides nothing."""
-    seed: int = Field(0, ge=0, lt=2**63)
-
-
-def diff(
-    before: Source | None = None,
-    after: Source | None = None,
-    *,
-    out: str | PathLike[str],
-    confidence: float | None = None,
-    min_tracks: int | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    overwrite: bool = False,
-    **options: Unpack[DrawingArguments],
-) -> RunResult:
+@command(DiffOptions)
+def diff(options: DiffOptions) -> RunResult:
     """Compare two periods in each cell's reach, dwell and flows, and write the run folder `out`.
 
     `run["changes"]` lists those beyond ordinary variation, the surest first.
     """
-    sources = [source for source in (before, after) if source is not None]
-    given = {"confidence": confidence, "min_tracks": min_tracks, "seed": seed}
-    settings = DiffOptions.resolve(
-        config, given | as_arguments(options) | {"inputs": recorded(sources)}
-    )
-    if len(sources := sources or list(settings.inputs)) != 2:
+    given = [source for source in (options.before, options.after) if source is not None]
+    settings = options = options.model_copy(update={"inputs": given or options.inputs})
+    if len(sources := options.inputs) != 2:
         raise WayfoldError("Name two visits files: that of the earlier period, then the later.")
-    with new_run(out, "diff", settings, overwrite=overwrite) as run:
+    with new_run("diff", options) as run:
         periods = read_each_visits(sources)
         sizes = [len(period.lengths) for period in periods]
         if min(sizes) < FEWEST_IN_A_PERIOD:
             raise WayfoldError(
                 f"A period needs {FEWEST_IN_A_PERIOD} tracks, and "
                 f"{describe(sources[np.argmin(sizes)])} has {min(sizes)}. "
-                "If they are reused tags, summarise them with --split-idle."
+                "If they are reused tags, summarise them with `split_idle=`."
             )
         whole = Visits.joined(periods)
         names, cells = whole.numbered_cells()
@@ -95,7 +70,10 @@ def diff(
         write_table(run.path / CHANGES, table)
         figures = _figures(table, sizes, settings) | sharing | {"warnings": warnings}
         run.log({name: figures[name] for name in ("compared", "changed")})
-        finished = run.finish(figures, changes_report(figures, table, whole.recipe, backdrop))
+        finished = run.finish(
+            RunResult.model_validate(figures),
+            changes_report(figures, table, whole.recipe, backdrop),
+        )
     _tell(finished)
     return finished
 
@@ -106,7 +84,7 @@ def _comparable_dwell(periods: list[Visits], whole: Visits) -> tuple[np.ndarray 
     if early and late and not early.cuts_trips_like(late):
         warnings.append(
             "The periods were cut into trips by different rules, which can pass for a change. "
-            "Summarise one with --grid and the other's name."
+            "Summarise one with `grid=` and the other's name."
         )
     if early and late and early.features != late.features:
         return None, [*warnings, "The periods round dwell differently, so it is not compared."]

@@ -4,8 +4,7 @@ import json
 import math
 from contextlib import ExitStack
 from dataclasses import replace
-from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +26,14 @@ from ..algorithms.destinations.training import learn_destinations, new_blocks, t
 from ..algorithms.phmm.sequences import Scaling, sample_tracks
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
-from ..core.options import Config
+from ..core.options import command
 from ..core.progress import log
 from ..core.seeds import on_any_gpu, repeatable_torch
 from ..distributed.launch import launched
 from ..distributed.track_experts import track_experts
 from ..storage.files import write_whole
 from ..storage.run import RunFolder, RunResult
-from ..storage.run_folder import config_to_resume, new_run
+from ..storage.run_folder import new_run
 from ..tracks.options import TripOptions
 from ..tracks.readers.sources import Source, describe
 from ..tracks.stages.tally import Tally, log_tally
@@ -48,7 +47,7 @@ from .options import EmbedOptions
 from .reports.embed import place_report, track_report, visit_report
 from .reports.stops import count_stops, place_layers, track_layers, visit_layers
 from .sharing import apply_gate, nothing_to_share, rounded_outward, shared_recipe
-from .track_input import CleaningArguments, flatten, recorded, tell_end
+from .track_input import tell_end
 
 # The learning of `wayfold embed`: deal the trips to the experts, train, score and group.
 
@@ -99,7 +98,12 @@ def learn(
         blank = blank_for(~held)
         experts = stack.enter_context(track_experts(shares, blank, rules, rng))
         blocks = learn_destinations(
-            experts, blank, learner, rng, lambda row: run.log({"stage": "encoder", **row}), run.memo
+            experts,
+            blank,
+            learner,
+            rng,
+            lambda row: run.log({"stage": "encoder", **row}),
+            run.checkpointer,
         )
         unseen = blank.with_members([block.member() for block in blocks])
         updates = math.ceil(AFTERWARDS * blocks[0].updates)
@@ -108,7 +112,7 @@ def learn(
             blank, updates = blank_for(supported.teaches), blocks[0].updates
             experts = stack.enter_context(track_experts(shares, blank, rules, rng))
             blocks = new_blocks(blank, learner, rng)
-        model = blank.with_members(take_in(experts, blocks, updates, rng, run.memo))
+        model = blank.with_members(take_in(experts, blocks, updates, rng, run.checkpointer))
         batch = next(experts.batches([WITHHELD], 1))
         errors = held_out_errors(unseen, trips, held)
         halfway, groups = group_trips(model, trips, settings.seed)
@@ -121,25 +125,25 @@ def _check_enough(trips: Trips, extent: float, cells: bool, rules: BatchRules, s
     on_the_way = np.bincount(trips.numbers, ~trips.arrived)
     if on_the_way.max() < SHORTEST_TRIP - cells:
         remedy = (
-            "Summarise with a smaller --cell" if cells else "Check --id-column, raise --max-gap"
+            "Summarise with a smaller `cell=`" if cells else "Check `id_column=`, raise `max_gap=`"
         )
         raise WayfoldError(
             "The tracks are too short: none gets far before it stops or ends. "
-            f"{remedy}, or raise --stay from {stay:g} s."
+            f"{remedy}, or raise `stay=` from {stay:g} s."
         )
     goals = trips.goals[trips.ends][on_the_way > 0] / [extent, extent, 1]
     if len(goals) < rules.stops:
         raise WayfoldError(
             f"There are too few stops: a batch takes {rules.stops}, and the tracks lead to "
-            f"{len(goals)}. Add tracks, lower --stay from {stay:g} s, or lower "
-            "learner.stops_per_batch in a --config file."
+            f"{len(goals)}. Add tracks, lower `stay=` from {stay:g} s, or lower "
+            "learner.stops_per_batch in a `config=` file."
         )
     rng = np.random.default_rng(0)
     if all(len(draw_approaches(goals, rules, rng)) < 2 for _ in range(20)):
         raise WayfoldError(
-            "There are too few stops for a batch: every trip leads to one place. Lower --stay "
+            "There are too few stops for a batch: every trip leads to one place. Lower `stay=` "
             f"from {stay:g} s, or learner.separation from {rules.separation * extent:.3g} in a "
-            "--config file."
+            "`config=` file."
         )
 
 
@@ -152,31 +156,17 @@ def _deal_tracks(trips: Trips, sources: NDArray, experts: int | None) -> NDArray
     return (file_of if len(files) >= experts else tracks) % experts
 
 
-def embed(
-    *inputs: Source,
-    out: str | PathLike[str],
-    stay: float | None = None,
-    stay_radius: float | None = None,
-    min_tracks: int | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    address: str | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    **options: Unpack[CleaningArguments],
-) -> RunResult:
+@command(EmbedOptions)
+def embed(options: EmbedOptions) -> RunResult:
     """Learn a destination encoder, and write the run folder `out`.
 
     Each of `inputs` is a file, an Arrow table or a data frame. All hold raw tracks, or all hold
     visits. `EmbedOptions` explains the rest.
     """
-    sources = flatten(inputs)
-    given = {"stay": stay, "stay_radius": stay_radius, "min_tracks": min_tracks, "seed": seed}
-    config = config_to_resume(out, config, resume=resume)
-    settings = EmbedOptions.resolve(config, {**given, **options, "inputs": recorded(sources)})
-    if not (sources := sources or list(settings.inputs)):
+    settings, address = options, options.address
+    if not (sources := options.inputs):
         raise WayfoldError("There is nothing to learn from. Name a file of tracks or of visits.")
-    with new_run(out, "embed", settings, overwrite=overwrite, resume=resume) as run:
+    with new_run("embed", options) as run:
         kinds = {is_visits(source): describe(source) for source in sources}
         if len(kinds) > 1:
             raise WayfoldError(
@@ -207,7 +197,7 @@ def _from_tracks(
             )
         preparation = _shared_preparation(preparation, supported, settings)
     sharing = apply_gate(run, gate, settings.min_tracks)
-    if finished := run.begin([trips, survey.sources, *[supported.teaches] * gate.hides]):
+    if finished := run.begin([trips, survey.sources, *[supported.teaches] * gate.hides], RunResult):
         return finished
     found = learn(
         trips, survey.sources, supported, gate, preparation.extent, False, settings, address, run
@@ -224,11 +214,14 @@ def _from_tracks(
     figures, log_rows = own | _figures(found, tally, settings) | sharing, run.logged("encoder")
     if not gate.hides:
         _write_layers(run, track_layers(survey, found))
-        return run.finish(figures, track_report(figures, found, survey, log_rows))
+        return run.finish(
+            RunResult.model_validate(figures), track_report(figures, found, survey, log_rows)
+        )
     stops = count_stops(found)
     _write_layers(run, place_layers(stops, preparation))
     return run.finish(
-        figures, place_report(figures, stops, found.model.atlas, preparation, log_rows)
+        RunResult.model_validate(figures),
+        place_report(figures, stops, found.model.atlas, preparation, log_rows),
     )
 
 
@@ -268,7 +261,7 @@ def _from_visits(
     supported = Supported.as_they_are(trips, shown[cells] & is_destination[cells[goals]])
     files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
     sharing = apply_gate(run, gate, settings.min_tracks)
-    if finished := run.begin([trips, files, *[supported.teaches] * gate.hides]):
+    if finished := run.begin([trips, files, *[supported.teaches] * gate.hides], RunResult):
         return finished
     found = learn(trips, files, supported, gate, chart.extent(trips), True, settings, address, run)
     write_destinations(run.path, found.model, chart)
@@ -276,7 +269,10 @@ def _from_visits(
     _write_layers(run, visit_layers(stops, chart))
     own = {"input": "visits", "stops": int(trips.steps.staying.sum()), "features": visits.features}
     figures = own | _figures(found, visits.tally, settings) | sharing
-    return run.finish(figures, visit_report(figures, stops, chart, run.logged("encoder")))
+    return run.finish(
+        RunResult.model_validate(figures),
+        visit_report(figures, stops, chart, run.logged("encoder")),
+    )
 
 
 def _write_layers(run: RunFolder, layers: dict[str, list[dict[str, Any]]]) -> None:

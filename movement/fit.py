@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from os import PathLike
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,13 +28,13 @@ from ..algorithms.phmm.sequences import Scaling, Sequences
 from ..algorithms.phmm.sharing import ModelCells, shared_posterior, without_rare_stays
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
-from ..core.options import Config
+from ..core.options import command
 from ..core.progress import log, report_progress
 from ..distributed.chains import ChainRun, Chains
 from ..distributed.executor import TaskOutcome
 from ..distributed.launch import launched
 from ..storage.run import RunFolder, RunResult
-from ..storage.run_folder import config_to_resume, new_run
+from ..storage.run_folder import new_run
 from ..tracks.options import SummaryOptions
 from ..tracks.readers.sources import Source
 from ..tracks.table_files import write_table
@@ -48,7 +47,7 @@ from .reports.fit import movement_report
 from .reports.maps import read_backdrop
 from .reports.pattern_words import describe_patterns
 from .sharing import apply_gate, nothing_to_share, shared_recipe
-from .track_input import FitArguments, as_arguments, flatten, recorded, tell_end, visits_of_tracks
+from .track_input import tell_end, visits_of_tracks
 
 # The sampling of a fit: warm up on the training tracks, score, then learn from every track.
 
@@ -79,7 +78,7 @@ def sample_posterior(
     if len(whole.history_keys) > MAX_HISTORIES:
         raise WayfoldError(
             f"The visits have {len(whole.history_keys):,} distinct histories, and a fit takes "
-            f"{MAX_HISTORIES:,}. Lower --order, or use larger cells."
+            f"{MAX_HISTORIES:,}. Lower `order=`, or use larger cells."
         )
     part = index_corpus(sequences.select(~held), settings.order, scaling.blur, addresses)
     hyper = Hyperparameters(n_states=settings.max_states if raw.features.size else 1)
@@ -89,7 +88,7 @@ def sample_posterior(
     traces = []
 
     def scored(name: str, score: Callable[[], Scores]) -> dict[str, Scores]:
-        found, rng.bit_generator.state = run.memo.once(
+        found, rng.bit_generator.state = run.checkpointer.load_or_compute(
             name, lambda: (score(), rng.bit_generator.state)
         )
         return {name: found}
@@ -105,7 +104,7 @@ def sample_posterior(
 
     with launched(address, settings.cluster, run) as cluster:
         log.info("Choosing where the chains start.")
-        runner = Chains(part, hyper, settings.at_once, cluster, run.memo, "early")
+        runner = Chains(part, hyper, settings.at_once, cluster, run.checkpointer, "early")
         chains = runner.start(seeds)
         if exam:
             runs = _run(runner, chains, range(early), early // 2, settings, run)
@@ -114,7 +113,7 @@ def sample_posterior(
             own = scored(f"PHMM-{settings.order}", lambda: exam.score(_draws(runs), hyper))
             scores = own | scores
             chains = [widen_chain(done.chain, part, whole, held, hyper) for done in runs]
-            runner = Chains(whole, hyper, settings.at_once, cluster, run.memo, "late")
+            runner = Chains(whole, hyper, settings.at_once, cluster, run.checkpointer, "late")
         runs = _run(runner, chains, range(early, settings.sweeps), warm_up, settings, run)
 
     trace = np.concatenate([*traces, [np.concatenate(done.traces) for done in runs]], axis=1)
@@ -180,35 +179,16 @@ PATTERNS = "patterns.parquet"
 MOST_VISITS = MAX_STATISTICS // n_statistics(8)
 
 
-def fit(
-    *inputs: Source,
-    out: str | PathLike[str],
-    order: int | None = None,
-    chains: int | None = None,
-    sweeps: int | None = None,
-    examples: bool | None = None,
-    min_tracks: int | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    address: str | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    **options: Unpack[FitArguments],
-) -> RunResult:
+@command(FitOptions)
+def fit(options: FitOptions) -> RunResult:
     """Fit the partially hidden Markov model, and write the run folder `out`.
 
     Each of `inputs` is a file, an Arrow table or a data frame. They hold visits or, if `cell`,
     `zones`, `grid` or `zone_column` is given, raw tracks. `FitOptions` explains the rest.
     """
-    sources = flatten(inputs)
-    given = {"order": order, "chains": chains, "sweeps": sweeps, "examples": examples, "seed": seed}
-    given |= {"min_tracks": min_tracks}
-    config = config_to_resume(out, config, resume=resume)
-    settings = FitOptions.resolve(
-        config, given | as_arguments(options) | {"inputs": recorded(sources)}
-    )
-    with new_run(out, "fit", settings, overwrite=overwrite, resume=resume) as run:
-        visits = _read(sources or list(settings.inputs), settings)
+    settings, address = options, options.address
+    with new_run("fit", options) as run:
+        visits = _read(options.inputs, settings)
         names, numbers = visits.numbered_cells()
         features = visits.feature_matrix(visits.features)
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
@@ -220,7 +200,7 @@ def fit(
         if not shown.named:
             raise nothing_to_share("cell", gate)
         sharing = apply_gate(run, gate, settings.min_tracks, shows_paths=settings.examples)
-        if finished := run.begin([sequences, [*map(str, cells)], visits.features]):
+        if finished := run.begin([sequences, [*map(str, cells)], visits.features], RunResult):
             return finished
         if gate.hides and DWELL in visits.features:
             sequences = without_rare_stays(sequences, visits.table[DWELL].to_numpy(), gate)
@@ -238,14 +218,14 @@ def fit(
         figures = _figures(visits, sequences, findings, settings) | sharing
         figures["hidden_cells"] = len(cells) - len(shown.named)
         page = movement_report(figures, findings, visits, sequences, cells, gate, backdrop)
-        finished = run.finish(figures, page)
+        finished = run.finish(RunResult.model_validate(figures), page)
     _tell(finished)
     return finished
 
 
 def _read(sources: list[Source], settings: FitOptions) -> Visits:
     if not sources:
-        raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and --cell.")
+        raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and `cell=`.")
     if settings.cell or settings.zones or settings.grid or settings.zone_column:
         # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
         anonymous = settings.model_copy(update={"keep_ids": False, "keep_people": True})
@@ -253,7 +233,7 @@ def _read(sources: list[Source], settings: FitOptions) -> Visits:
     for name in (*SummaryOptions.model_fields, "examples"):
         if getattr(settings, name):
             flag = "--" + name.replace("_", "-")
-            raise WayfoldError(f"{flag} is for raw tracks. Drop it, or add --cell or --zones.")
+            raise WayfoldError(f"{flag} is for raw tracks. Drop it, or add `cell=` or `zones=`.")
     return read_all_visits(sources, MOST_VISITS)
 
 
@@ -273,12 +253,12 @@ def _figures(
     if apart := disagreeing(findings.diagnostics):
         warnings.append(
             f"The chains disagree on {', '.join(apart)}. Forecasts average over them and are "
-            "scored as such, but trust only the stable patterns. More --sweeps may help."
+            "scored as such, but trust only the stable patterns. More `sweeps=` may help."
         )
     if len(words) >= 0.9 * settings.max_states > 1:
         warnings.append(
             f"Nearly all {settings.max_states} states are in use. For finer patterns, "
-            "raise max_states in a --config file."
+            "raise max_states in a `config=` file."
         )
     return {
         "states": len(words),
@@ -310,7 +290,7 @@ def _figures(
 
 def _tell(run: RunResult) -> None:
     log.info(f"Patterns in use: {run['states']}. Features: {', '.join(run['features']) or 'none'}.")
-    if hidden := run.figures.get("hidden_cells"):
+    if hidden := run.to_dict().get("hidden_cells"):
         log.info(f"Hidden: {hidden:,} cells that fewer than {run['min_tracks']} people use.")
     if run["scores"]:
         right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())

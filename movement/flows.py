@@ -1,54 +1,35 @@
 """`wayfold flows`: where people go after a place, by counting. It needs no fit and no Ray."""
 
-from os import PathLike
-
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, NonNegativeFloat
 
-from ..algorithms.cells import Place, find_place
+from ..algorithms.cells import find_place
 from ..algorithms.changes import count_flows
 from ..algorithms.phmm.habits import DWELL
 from ..core.errors import WayfoldError
-from ..core.options import Options
+from ..core.options import command
 from ..core.progress import log
-from ..tracks.options import MIN_TRACKS
-from ..tracks.readers.sources import Source
 from ..tracks.stages.segmentation import DWELL_STEPS
 from ..tracks.table_files import claim_table, write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
+from .options import FlowsOptions
 from .sharing import tell_if_personal
-from .track_input import flatten
 
 COLUMNS = ("next_cell", "count", "share", "tracks")
 MOST_TOLD = 5
 
 
-class FlowsOptions(Options):
-    min_stay: NonNegativeFloat = 0
-    min_next_stay: NonNegativeFloat | None = None
-    min_tracks: int = Field(MIN_TRACKS, ge=1)
-
-
-def flows(
-    *visits: Source,
-    after: Place,
-    min_stay: float | None = None,
-    min_next_stay: float | None = None,
-    min_tracks: int | None = None,
-    out: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-) -> pa.Table:
+@command(FlowsOptions)
+def flows(options: FlowsOptions) -> pa.Table:
     """One row for each cell that follows the place `after`, the commonest first. Null: has left.
 
     Only stays of over `min_stay` seconds count, at that place and after it: shorter visits are
     passed over. `min_next_stay` sets another limit for those after it. A row that fewer than
     `min_tracks` people support is left out.
     """
-    given = {"min_stay": min_stay, "min_next_stay": min_next_stay, "min_tracks": min_tracks}
-    settings = FlowsOptions.resolve(None, given)
-    if not (sources := flatten(visits)):
+    settings, out, overwrite, after = options, options.out, options.overwrite, options.after
+    if not (sources := options.inputs):
         raise WayfoldError("There are no visits to count. Name at least one file.")
     path = None if out is None else claim_table(out, COLUMNS, sources, overwrite=overwrite)
     here, onward = settings.min_stay, settings.min_next_stay
@@ -56,7 +37,7 @@ def flows(
 
     whole = read_all_visits(sources)
     names, cells = whole.numbered_cells()
-    place = find_place(names.to_pylist(), after, "--after")
+    place = find_place(names.to_pylist(), after, "`after=`")
     gate = whole.gate(settings.min_tracks)
     found = count_flows(cells, whole.tracks, place, _seconds(whole, least), least, gate)
     next_cells = names.take(pa.array(found.outcomes, mask=found.outcomes == len(names)))
@@ -77,7 +58,7 @@ def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
     if DWELL not in visits.features:
         raise WayfoldError(
             f"The visits have no {DWELL}, so a stay's length is unknown. "
-            "Drop --min-stay, or summarise the tracks with features."
+            "Drop `min_stay=`, or summarise the tracks with features."
         )
     if step := visits.recipe and DWELL_STEPS.get(visits.recipe.features):
         for limit in sorted(set(least) - {0}):
@@ -89,7 +70,7 @@ def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
 
 def _tell(table: pa.Table, hidden: int, min_tracks: int) -> None:
     if not len(table) + hidden:
-        log.warning("No stay at that place is long enough. Lower --min-stay.")
+        log.warning("No stay at that place is long enough. Lower `min_stay=`.")
     for row in table[:MOST_TOLD].to_pylist():
         name = "(has left)" if row["next_cell"] is None else row["next_cell"]
         log.info(f"{row['share']:6.1%} {row['count']:>9,}  {name}")

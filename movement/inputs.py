@@ -50,7 +50,7 @@ def visits_like(
     if recipe and visits.recipe and not recipe.matches(visits.recipe):
         raise WayfoldError(
             f"{describe(source)} has another grid or other features than the run. "
-            "Summarise the tracks with --grid RUN."
+            "Summarise the tracks with `grid=RUN`."
         )
     table = visits.table
     for name in features:  # a stored model may spell one otherwise, or have taken a person for one
@@ -88,7 +88,7 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Ro
             now, then = ("stays", "fixes") if store.has_stays else ("fixes", "stays")
             raise WayfoldError(
                 f"The rows of {name} are {now}, and the run learnt from {then}. "
-                "Give tracks like its, or check --end-column and --duration-column."
+                "Give tracks like its, or check `end_column=` and `duration_column=`."
             )
         known = preparation.floors
         levels = np.array([known.index(it) if it in known else -1 for it in store.floors], np.int32)

@@ -82,7 +82,7 @@ class MovementModel:
     def _walks(self, reach: Place, within: float) -> Walks:
         """The latest questions are kept, since every live track asks the same."""
         self._check_within(within)
-        goal = np.pad(find_place(self.cells, reach, "--reach"), (0, len(self._border) + 1))
+        goal = np.pad(find_place(self.cells, reach, "`reach=`"), (0, len(self._border) + 1))
         if (key := (goal.tobytes(), within)) not in self._asked:
             if len(self._asked) >= KEPT_QUESTIONS:
                 del self._asked[next(iter(self._asked))]
@@ -93,12 +93,12 @@ class MovementModel:
 
     def _check_within(self, within: float) -> None:
         if not isinstance(within, Real) or not 0 < within < np.inf:
-            raise WayfoldError(f"--within cannot be {within!r}. Give seconds, more than 0.")
+            raise WayfoldError(f"`within=` cannot be {within!r}. Give seconds, more than 0.")
         usual = np.average(self._dwell.medians(), weights=self._posterior.overall)
         tracks_end = self._posterior.popularity[-1] * MOST_VISITS_AHEAD > 1
         if within > (most := MOST_VISITS_AHEAD * usual) and not tracks_end:
             raise WayfoldError(
-                f"--within {within:g} is more than {MOST_VISITS_AHEAD:,} visits ahead. "
+                f"`within={within:g}` is more than {MOST_VISITS_AHEAD:,} visits ahead. "
                 f"Give up to {most:,.0f} seconds."
             )
 

@@ -47,7 +47,7 @@ def write_fit(folder: Path, fit: SavedFit) -> None:
 
 def read_fit(run: str | PathLike[str]) -> SavedFit:
     if (command := read_result(run).get("command")) != "fit":
-        raise WayfoldError(f"{run} is a `{command}` run. Give the --out folder of `wayfold fit`.")
+        raise WayfoldError(f"{run} is a `{command}` run. Give the `out=` folder of `wayfold fit`.")
     version = 1 if read_description(Path(run) / MODEL).get("format") == 1 else FORMAT
     with reading_tensors(Path(run) / MODEL, version) as (about, arrays):
         habits = no_habits()

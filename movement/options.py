@@ -1,48 +1,126 @@
-"""The settings of `wayfold embed`."""
+"""The options of each movement command. The first line of a class's docstring is its help."""
 
-from pydantic import Field
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PlainSerializer
 
 from ..algorithms.destinations.options import DestinationOptions
-from ..algorithms.phmm.sampler import MAX_ORDER, MAX_STATES
-from ..core.options import ClusterOptions
-from ..tracks.options import MIN_TRACKS, DrawingOptions, SummaryOptions, TripOptions
+from ..algorithms.phmm.options import PhmmOptions
+from ..core.options import Argument, ConfigOptions, Flag, Options, PathName, Seed
+from ..storage.options import JobOptions, RunOptions, TableOptions
+from ..tracks.options import Bounds, Names, ReadOptions, SummaryOptions, TripOptions
 
-# The settings of `wayfold fit`.
+
+def _flattened(sources: Any) -> list[Any]:
+    """Sources may be given one by one, or in lists."""
+    if not isinstance(sources, list | tuple):
+        return [sources]
+    return [one for it in sources for one in _flattened(it)]
 
 
-class FitOptions(SummaryOptions, DrawingOptions):
-    inputs: tuple[str, ...] = ()
-    """Visits files or, with `cell`, `zones` or `grid`, track files."""
-    order: int = Field(2, ge=1, le=MAX_ORDER)
-    """How many cells the next one depends on."""
-    chains: int = Field(4, ge=1, le=256)
-    sweeps: int = Field(500, ge=2, le=1_000_000)
-    """Of each chain. The first half is warm-up."""
-    seed: int = Field(0, ge=0, lt=2**63)
-    max_states: int = Field(64, ge=1, le=MAX_STATES)
-    """A ceiling. The number in use is inferred."""
-    held_out: float = Field(0.2, ge=0, le=0.5)
-    """The share of tracks that score the model, before it learns from them too."""
-    at_once: int | None = Field(None, ge=1)
-    """How many chains may run at a time. Default: one per free processor."""
-    examples: bool = False
+def _file_names(sources: Sequence[Any]) -> list[str]:
+    """What `config.toml` records. Tables in memory have no name."""
+    are_files = all(isinstance(source, str | PathLike) for source in sources)
+    return [str(Path(source)) for source in sources] if are_files else []
+
+
+Sources = Annotated[list[Any], BeforeValidator(_flattened), PlainSerializer(_file_names)]
+"""Files, Arrow tables or data frames."""
+
+
+class SharingOptions(Options):
+    min_tracks: Annotated[int, Flag("K")] = Field(5, ge=1)
+    """Hide whatever fewer people than this support. 1 hides nothing."""
+
+
+class DrawingOptions(Options):
+    floor_plan: Annotated[Names, Flag("IMAGE", "Maps")] = ()
+    """An image to draw under the maps, or FLOOR=IMAGE for each floor."""
+    plan_bounds: Annotated[Bounds | None, Flag("W S E N", "Maps")] = None
+    """That image's west, south, east and north edges, in the tracks' coordinates."""
+
+
+class SummariseOptions(ConfigOptions, TableOptions, SummaryOptions):
+    """Turn raw tracks into visits, which keep no coordinate and no clock time."""
+
+    inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([], exclude=True)
+    """Raw tracks: CSV, Parquet, GPX or PeTrack files or, in Python, data frames."""
+
+
+class AuditOptions(ConfigOptions, RunOptions, SummaryOptions, SharingOptions):
+    """Attack the visits that summarise would make, and recommend cells and features."""
+
+    inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
+    """Raw tracks, as files or, in Python, data frames."""
+    seed: Seed = 0
+
+
+class FitOptions(JobOptions, SummaryOptions, DrawingOptions, SharingOptions, PhmmOptions):
+    """Find movement patterns, and learn to forecast the next cell."""
+
+    inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
+    """Visits or, with `cell=`, `zones=`, `grid=` or `zone_column=`, raw tracks."""
+    examples: Annotated[bool, Flag()] = False
     """Draw pieces of real paths in the report, which makes the run personal."""
-    min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """The run holds no cell, route or pattern that fewer people support. 1 hides nothing."""
-    cluster: ClusterOptions = ClusterOptions()
+    at_once: int | None = Field(None, ge=1)
+    """How many chains may run at a time. Default: one for each free processor."""
 
 
-class EmbedOptions(TripOptions):
-    inputs: tuple[str, ...] = ()
-    """Track files, or visits files."""
-    seed: int = Field(0, ge=0, lt=2**63)
+class EmbedOptions(JobOptions, TripOptions, SharingOptions):
+    """Learn where trips are heading, from raw tracks or from visits alone."""
+
+    inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
+    """Raw tracks, or visits. All must be of one kind."""
+    seed: Seed = 0
     experts: int | None = Field(None, ge=1, le=64)
-    """How many actors share the tracks. Unset, one for each file, from 2 to 4."""
+    """How many actors share the tracks. Default: one for each file, from 2 to 4."""
     held_out: float = Field(0.2, ge=0, le=0.5)
     """The share of tracks that score the model, before it learns from them too."""
     max_steps: int = Field(200_000, ge=100)
-    """Past this many of the encoder's steps, it learns from a random sample of the tracks."""
-    min_tracks: int = Field(MIN_TRACKS, ge=1)
-    """The run holds no cell or destination that fewer people support. 1 hides nothing."""
+    """With more steps than this, the encoder learns from a random sample of the tracks."""
     learner: DestinationOptions = DestinationOptions()
-    cluster: ClusterOptions = ClusterOptions()
+
+
+class PredictOptions(TableOptions, ReadOptions):
+    """Forecast next cells, arrivals or destinations, using the past alone."""
+
+    run: Annotated[PathName, Argument("RUN")]
+    """The folder of a fit or embed run."""
+    visits: Annotated[Any, Argument("FILE")]
+    """Visits, or raw tracks. Those are summarised as the run's were, and keep their ids."""
+    horizon: Annotated[int, Flag("N")] = 1
+    """Forecast up to this many visits ahead."""
+    reach: Annotated[Names | None, Flag("CELL")] = None
+    """Forecast arrivals at these cells, which may be patterns such as 'till*'."""
+    within: Annotated[float | None, Flag("SECONDS")] = None
+    """Count an arrival only this many seconds after a visit's end, or sooner."""
+
+
+class FlowsOptions(TableOptions, SharingOptions):
+    """Count where people go after a place."""
+
+    inputs: Annotated[Sources, Argument("VISITS...", variadic=True)] = Field([])
+    """Visits, from summarise or of your own."""
+    after: Annotated[Names, Flag("CELL")]
+    """The cells that make up the place. They may be patterns such as 'till*'."""
+    min_stay: Annotated[NonNegativeFloat, Flag("SECONDS")] = 0
+    """Count only longer stays, at the place and after it. Shorter visits are skipped."""
+    min_next_stay: Annotated[NonNegativeFloat | None, Flag("SECONDS")] = None
+    """Another such limit for the stays after the place."""
+
+
+class DiffOptions(ConfigOptions, RunOptions, DrawingOptions, SharingOptions):
+    """Say what changed between two periods, in reach, dwell and flows."""
+
+    before: Annotated[Any, Argument("BEFORE")] = Field(None, exclude=True)
+    """The visits of the earlier period."""
+    after: Annotated[Any, Argument("AFTER")] = Field(None, exclude=True)
+    """The visits of the later period."""
+    inputs: Sources = Field([])
+    """Both periods, as a config file names them."""
+    confidence: Annotated[float, Flag("P")] = Field(0.99, ge=0.5, le=0.999)
+    """The probability that all the intervals hold at once."""
+    seed: Seed = 0

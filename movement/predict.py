@@ -2,66 +2,57 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from ..algorithms.cells import Place
 from ..algorithms.phmm.filtering import UNKNOWN
 from ..algorithms.phmm.forecasts import forecast_all
 from ..algorithms.phmm.sequences import Sequences
 from ..core.errors import WayfoldError
+from ..core.options import command
 from ..core.progress import log
 from ..storage.run_contents import read_result
-from ..tracks.options import ReadArguments, ReadOptions
-from ..tracks.readers.sources import Source
+from ..tracks.options import ReadOptions
 from ..tracks.table_files import claim_table, write_table
 from ..tracks.visits import Visits
 from .destination_model import read_destinations
 from .inputs import visits_like
 from .model import MovementModel, check_horizon
 from .model_file import SavedFit, read_fit
+from .options import PredictOptions
 
 COLUMNS = ("track_id", "step", "horizon", "next_cell", "probability")
 ARRIVAL_COLUMNS = ("track_id", "step", "probability")
 
 
-def predict(
-    run: str | PathLike[str],
-    visits: Source,
-    *,
-    horizon: int = 1,
-    reach: Place | None = None,
-    within: float | None = None,
-    out: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-    **options: Unpack[ReadArguments],
-) -> pa.Table:
+@command(PredictOptions)
+def predict(options: PredictOptions) -> pa.Table:
     """One row for each visit and each horizon up to `horizon`, from the track so far alone.
 
     `visits` may also be raw tracks, which are summarised as the run's were and keep their ids.
     With `reach`, each visit's row has the probability of entering that place `within` so many
     seconds of the visit's end. From an `embed` run, it gives each fix's or visit's destination.
     """
+    run, visits, out, overwrite = options.run, options.visits, options.out, options.overwrite
+    horizon, reach, within = options.horizon, options.reach, options.within
     check_horizon(horizon)
     if (reach is None) != (within is None) or (reach is not None and horizon != 1):
-        raise WayfoldError("Give --reach CELL and --within SECONDS together, without --horizon.")
-    reading = ReadOptions.resolve(None, options)
+        raise WayfoldError("Give `reach=CELL` and `within=SECONDS` together, without `horizon=`.")
+    reading = options
 
     def claim(columns: Sequence[str]) -> Path | None:
         return None if out is None else claim_table(out, columns, [visits], overwrite=overwrite)
 
     if read_result(run).get("command") == "embed":
         if horizon != 1:
-            raise WayfoldError(f"{run} is an `embed` run, which has no horizon. Drop --horizon.")
+            raise WayfoldError(f"{run} is an `embed` run, which has no horizon. Drop `horizon=`.")
         if reach is not None:
-            raise WayfoldError(f"{run} is an `embed` run. --reach needs one of `wayfold fit`.")
+            raise WayfoldError(f"{run} is an `embed` run. `reach=` needs one of `wayfold fit`.")
         model = read_destinations(run)
         path = claim(model.columns)
-        table = model.predict(visits, **options)
+        table = model.predict(visits, **options.model_dump(include={*ReadOptions.model_fields}))
     elif reach is not None and within is not None:
         fit = read_fit(run)
         path = claim(ARRIVAL_COLUMNS)

@@ -38,7 +38,7 @@ def tell_if_personal(gate: Gate, min_tracks: int, output: str) -> None:
 def nothing_to_share(what: str, gate: Gate) -> WayfoldError:
     return WayfoldError(
         f"No {what} is used by {gate.fewest} people, so nothing could be shared. Add tracks, use "
-        "larger cells, or add --min-tracks 1 for a run that you keep to yourself."
+        "larger cells, or add `min_tracks=1` for a run that you keep to yourself."
     )
 
 

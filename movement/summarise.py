@@ -2,11 +2,10 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Unpack
 
 import pyarrow as pa
 
-from ..core.options import Config
+from ..core.options import command
 from ..core.progress import log
 from ..tracks.options import SummaryOptions
 from ..tracks.readers.sources import Source
@@ -14,25 +13,20 @@ from ..tracks.summary import summarising
 from ..tracks.table_files import claim_table, is_csv
 from ..tracks.visit_files import to_table, write_visits
 from ..tracks.visits import KEYS
-from .track_input import SummaryArguments, as_arguments, flatten, given_recipe, visits_of_tracks
+from .options import SummariseOptions
+from .track_input import given_recipe, visits_of_tracks
 
 
-def summarise(
-    *tracks: Source,
-    out: str | PathLike[str] | None = None,
-    config: Config = None,
-    overwrite: bool = False,
-    **options: Unpack[SummaryArguments],
-) -> pa.Table:
+@command(SummariseOptions)
+def summarise(options: SummariseOptions) -> pa.Table:
     """Turn tracks into visits, which keep no coordinate and no clock time.
 
     Each of `tracks` is a file, an Arrow table or a data frame. Give `cell`, `zones` or `grid`,
     unless they name their zones. Returns the visits, with the grid in their metadata, and writes
     them to `out` if it is given.
     """
-    settings = SummaryOptions.resolve(config, as_arguments(options))
-    sources = flatten(tracks)
-    path = None if out is None else _claim(out, sources, settings, overwrite)
+    settings, sources, out = options, options.inputs, options.out
+    path = None if out is None else _claim(out, sources, settings, options.overwrite)
     visits = visits_of_tracks(sources, settings)
     if path:
         write_visits(path, [visits])
@@ -40,16 +34,12 @@ def summarise(
     return to_table(visits)
 
 
-def summarise_to_file(
-    *tracks: Source,
-    out: str | PathLike[str],
-    config: Config = None,
-    overwrite: bool = False,
-    **options: Unpack[SummaryArguments],
-) -> None:
+@command(SummariseOptions)
+def summarise_to_file(options: SummariseOptions) -> None:
     """`summarise`, without ever holding all the visits."""
-    settings, sources = SummaryOptions.resolve(config, as_arguments(options)), flatten(tracks)
-    path = _claim(out, sources, settings, overwrite)
+    settings, sources, out = options, options.inputs, options.out
+    assert out is not None
+    path = _claim(out, sources, settings, options.overwrite)
     with summarising(sources, settings, given_recipe(sources, settings)) as summary:
         write_visits(path, summary.parts())
     _tell(path)

@@ -1,19 +1,16 @@
 """The steps that every job on raw tracks shares."""
 
-from collections.abc import Mapping, Sequence
-from os import PathLike, fspath
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict
 
-from ..algorithms.cells import Place
 from ..core.errors import WayfoldError
-from ..core.progress import log
+from ..core.progress import log, report_result
 from ..storage.run import RunResult
 from ..storage.run_contents import read_result
 from ..tracks.geometry.window import given_window
-from ..tracks.options import ReadArguments, SummaryOptions
+from ..tracks.options import SummaryOptions
 from ..tracks.readers.columns import NO_CELLS
-from ..tracks.readers.sources import Source, describe, is_path
+from ..tracks.readers.sources import Source
 from ..tracks.summary import summarise_tracks
 from ..tracks.visit_files import read_visits
 from ..tracks.visit_spec import VisitSpec
@@ -22,61 +19,10 @@ from .destination_model import read_destinations
 from .model_file import read_fit
 
 
-class CleaningArguments(ReadArguments, total=False):
-    """Explained in `CleaningSettings`."""
-
-    window: tuple[float, float, float, float] | None
-    noise: float | None
-    max_speed: float | None
-    max_gap: float | None
-
-
-class SummaryArguments(CleaningArguments, total=False):
-    """Explained in `SummaryOptions`."""
-
-    cell: float | None
-    zones: str | PathLike[str] | None
-    grid: str | PathLike[str] | None
-    features: str | None
-    keep_ids: bool | None
-    keep_people: bool | None
-    split_idle: float | None
-    keep_stops: bool | None
-    idle_radius: float | None
-    end_zone: Place | None
-
-
-class DrawingArguments(TypedDict, total=False):
-    """Explained in `DrawingSettings`."""
-
-    floor_plan: str | PathLike[str] | Sequence[str | PathLike[str]] | None
-    plan_bounds: tuple[float, float, float, float] | None
-
-
-class FitArguments(SummaryArguments, DrawingArguments):
-    pass
-
-
-def as_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: fspath(it) if isinstance(it, PathLike) else it for name, it in options.items()}
-
-
-def flatten(sources: Sequence[Source]) -> list[Source]:
-    """Sources may be given one by one, or in lists."""
-    return [one for it in sources for one in (it if isinstance(it, list | tuple) else [it])]
-
-
-def recorded(sources: Sequence[Source]) -> list[str] | None:
-    """The `inputs` of a run's settings. Tables in memory cannot be named there."""
-    if not sources:
-        return None
-    return list(map(describe, sources)) if all(map(is_path, sources)) else []
-
-
 def tell_end(run: RunResult) -> None:
     for warning in run["warnings"]:
         log.warning(warning)
-    log.info(f"Report: {run.report}")
+    report_result(f"Report: {run.report}")
 
 
 def visits_of_tracks(
@@ -87,7 +33,7 @@ def visits_of_tracks(
 
 
 def given_recipe(sources: Sequence[Source], settings: SummaryOptions) -> VisitSpec | None:
-    """That of --grid, once the request is known to make sense."""
+    """That of `grid=`, once the request is known to make sense."""
     if not sources:
         raise WayfoldError("There are no tracks to read. Name at least one file.")
     if [settings.cell, settings.zones, settings.grid].count(None) < 2:
@@ -104,7 +50,7 @@ def saved_recipe(path: Path, settings: SummaryOptions) -> VisitSpec:
         raise WayfoldError(f"{path} holds no grid. Name a Parquet file that `summarise` wrote.")
     for name in ("noise", "max_speed", "max_gap"):
         if getattr(settings, name) is not None:
-            raise WayfoldError(f"--grid brings its own cleaning. Drop --{name.replace('_', '-')}.")
+            raise WayfoldError(f"`grid=` brings its own cleaning. Drop --{name.replace('_', '-')}.")
     window = given_window(settings.window, recipe.crs) if settings.window else recipe.window
     features = settings.features or recipe.features
     is_given = recipe.is_window_given or bool(settings.window)

@@ -4,36 +4,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from os import PathLike
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field
 
 from ..algorithms.control.evaluation import Learned
 from ..algorithms.encoder.codes import with_more_codes
 from ..algorithms.encoder.encoder import Encoder
 from ..core.errors import WayfoldError
-from ..core.options import Config, Options
-from ..core.progress import log, report_progress
+from ..core.options import command
+from ..core.progress import log, report_progress, report_result
 from ..distributed.cluster import Cluster
 from ..distributed.launch import launched
-from ..envs.factory import EnvFactory, EnvSource
+from ..envs.factory import EnvSource
 from ..envs.wrappers import TaskAwareObservation
 from ..experts.expert import MAX_TASKS
 from ..storage.agents import write_policy
 from ..storage.run import RunFolder, RunResult
-from ..storage.run_folder import config_to_resume, new_run
+from ..storage.run_folder import new_run
 from .encoding import ENCODING, encode, finish, start_experts
-from .problem import (
-    Experts,
-    OneExpert,
-    Problem,
-    ProblemOptions,
-    refuse_changed_code,
-    resolve_problem,
-)
+from .options import CompareOptions
+from .problem import Problem, refuse_changed_code, resolve_problem
 from .results import encoder_summary, policy_figures, policy_summary
 
 # What each arm of the paper's figure 2 lets a policy see.
@@ -125,46 +117,18 @@ def reports_true_task(source: EnvSource) -> bool:
         return "task" in env.reset(seed=0)[1]
 
 
-class ArmOptions(Options):
-    seeds: int = Field(default=5, ge=1, le=100)
-    """Trainings of each arm. They share one encoder."""
-    steps: int | None = Field(default=None, ge=1, le=100_000_000)
-    """Every training's budget. Unset, the steps that `train` takes on this environment."""
-
-
-class CompareOptions(ProblemOptions):
-    policy: Literal["dqn"] = "dqn"
-    """What every arm trains."""
-    compare: ArmOptions = ArmOptions()
-
-
-def compare(
-    env: str | EnvFactory | None = None,
-    expert: Experts | None = None,
-    *,
-    out: str | PathLike[str],
-    trainer: str | None = None,
-    encoder: str | PathLike[str] | None = None,
-    reward_of: OneExpert | None = None,
-    policy: str | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    address: str | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-) -> RunResult:
+@command(CompareOptions)
+def compare(options: CompareOptions) -> RunResult:
     """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
 
     The arguments are those of `train`, but `reward_of` is refused. The run loads as the
     embedding arm's first seed.
     """
-    flags = {"trainer": trainer, "policy": policy, "seed": seed}
-    config = config_to_resume(out, config, resume=resume)
-    problem = resolve_problem(CompareOptions, config, env, expert, encoder, flags, reward_of)
+    problem = resolve_problem(options)
     if problem.payer:
         raise WayfoldError(
             "The recurrent arm reads each reward as it acts, and an expert pays only afterwards. "
-            "Leave out --reward-of, and compare on the environment's own reward."
+            "Leave out `reward_of=`, and compare on the environment's own reward."
         )
     problem.require_discrete_actions()
     optimum = problem.optimum()
@@ -173,13 +137,15 @@ def compare(
         names.remove("true_task")
         notes.append('The true-task arm is skipped: the environment gives no info["task"].')
         log.info("%s", notes[-1])
-    with new_run(out, "compare", problem.settings, overwrite=overwrite, resume=resume) as run:
-        with launched(address, problem.settings.cluster, run) as cluster:
+    with new_run("compare", options) as run:
+        with launched(options.address, options.cluster, run) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data):
-                return finished
+            if finished := run.begin(problem.data, RunResult):
+                return _reported(finished)
             with start_experts(problem, run, cluster) as panel:
-                encoding = run.memo.once(ENCODING, lambda: encode(problem, run, panel))
+                encoding = run.checkpointer.load_or_compute(
+                    ENCODING, lambda: encode(problem, run, panel)
+                )
             arms = _train_arms(problem, encoding.encoder, names, run, cluster)
         first = arms["embedding"][0]
         assert first.policy is not None
@@ -191,7 +157,7 @@ def compare(
             "arms": {name: _arm_figures(name, runs, optimum) for name, runs in arms.items()},
             "notes": notes,
         }
-        return finish(run, encoding, figures)
+        return _reported(finish(run, encoding, figures))
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
@@ -226,8 +192,9 @@ def _train_arms(
 
     # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
     *seeds, pilot = range(settings.seed, settings.seed + settings.compare.seeds + 1)
-    budget = settings.compare.steps or run.memo.once(
-        "budget", lambda: learning("embedding", pilot).run(on_pilot_evaluation, run.memo).steps
+    budget = settings.compare.steps or run.checkpointer.load_or_compute(
+        "budget",
+        lambda: learning("embedding", pilot).run(on_pilot_evaluation, run.checkpointer).steps,
     )
     trainings = list(product(seeds, names))
     arms: dict[ArmName, list[Learned]] = {name: [] for name in names}
@@ -242,7 +209,7 @@ def _train_arms(
         report_progress("Trainings", number + 1, len(trainings), detail)
 
     learnings = [replace(learning(name, seed), budget=budget) for seed, name in trainings]
-    learn_side_by_side(learnings, on_result, cluster, run.memo)
+    learn_side_by_side(learnings, on_result, cluster, run.checkpointer)
     return arms
 
 
@@ -256,3 +223,9 @@ def _arm_figures(name: ArmName, runs: list[Learned], optimum: float | None) -> d
         "returns": returns,
         "untrained_return": float(np.median([learned.curve[0][1] for learned in runs])),
     }
+
+
+def _reported(result: RunResult) -> RunResult:
+    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
+        report_result(line)
+    return result

@@ -59,7 +59,7 @@ def start_experts(
 ) -> Iterator[ExpertPool]:
     """Past the checkpoint `until`, a resumed job needs only the expert that pays."""
     experts, payer = problem.roster.live, problem.payer
-    if run.memo.recall(until):
+    if run.checkpointer.load(until):
         experts = {name: expert for name, expert in experts.items() if name == payer}
     warn_of_uploads(experts.values())
     # A reused encoder must not be tested on the very walks that trained it under this seed.
@@ -72,7 +72,7 @@ def start_experts(
     with start_expert_pool(experts, problem.source, seed, cluster, record, needed) as panel:
         if payer and not panel.holds_reward()[payer]:
             raise WayfoldError(
-                f"The expert {payer} judges tasks and holds no reward. Give --reward-of "
+                f"The expert {payer} judges tasks and holds no reward. Give `reward_of=` "
                 "one that was made with Expert.from_reward, or leave it out."
             )
         record_code(problem, run, panel.fingerprints)
@@ -102,8 +102,8 @@ def encode(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding
             stored=problem.roster.stored,
             kept=encoder,
             guide=panel.guide,
-            memo=run.memo,
-            first_update=updates[-1] + 1 if updates and run.memo.recall("round1") else 0,
+            checkpointer=run.checkpointer,
+            first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
         )
     return assess(problem, run, encoder, seen, hold_out(problem, panel))
 
@@ -182,7 +182,7 @@ def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> RunRe
     write_machines(run.path, encoding.machines)  # Version 0.1 stored none before this point.
     curves = run.logged("encoder"), run.logged("policy")
     page = agent_page(figures, encoding.encoder, encoding.held_out, *curves, encoding.machines)
-    return run.finish(figures, page)
+    return run.finish(RunResult.model_validate(figures), page)
 
 
 LEAST_PREDICTED = 0.995
@@ -208,7 +208,7 @@ def surveying(
 
 
 def encode_alone(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding:
-    """For `--policy none`."""
+    """For ``policy='none'``."""
     if not isinstance(problem.spaces[1], Discrete):
         return encode(problem, run, panel)
     with surveying(problem, panel, brief=True) as survey:

@@ -1,12 +1,10 @@
 """`wayfold judge`: one expert's batches into a folder, on its own machine and without Ray."""
 
-from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field
 
 from ..algorithms.batches import UNJUDGED
 from ..algorithms.control.options import PlanOptions
@@ -14,63 +12,43 @@ from ..algorithms.control.surveying import survey_tasks
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.episodes import Rollout
 from ..core.errors import WayfoldError
-from ..core.options import Config
-from ..core.progress import log, report_progress
-from ..envs.factory import EnvFactory
-from ..experts.expert import Expert
+from ..core.options import command
+from ..core.progress import log, report_progress, report_result
 from ..experts.worker import ExpertWorker, expert_fingerprint, find_expert
 from ..storage.agents import read_agent
 from ..storage.batches import MAX_STEPS, add_batch, changed_code, read_batches
-from .problem import HELD_OUT_EVERY, EnvOptions, check_module_name, env_name, name_of
+from .options import JudgeOptions, name_of
+from .problem import HELD_OUT_EVERY, check_module_name
 
 STEPS_PER_REPORT = 5_000
 
 
-class JudgeOptions(EnvOptions):
-    steps: int = Field(default=60_000, ge=1, le=1_000_000)
-    """About how many the batch holds."""
-    explore_from: str | None = None
-    """A run whose encoder, and policy if it has one, lead the walks to later tasks."""
-
-
-def judge(
-    env: str | EnvFactory | None,
-    expert: Expert | str,
-    *,
-    out: str | PathLike[str],
-    explore_from: str | PathLike[str] | None = None,
-    steps: int | None = None,
-    seed: int | None = None,
-    config: Config = None,
-) -> Path:
+@command(JudgeOptions)
+def judge(options: JudgeOptions) -> Path:
     """Add one batch to the folder `out`, and give that folder. `train` takes it as an expert.
 
     Each call walks anew, also under the same seed, so that rounds add up.
     """
-    flags = {"env": env_name(env), "steps": steps, "seed": seed}
-    settings = JudgeOptions.resolve(
-        config, flags | {"explore_from": explore_from and fspath(explore_from)}
-    )
-    source = settings.source(env)
-    folder, name = Path(out), name_of(expert)
+    source, expert = options.env_source(), options.expert
+    folder, name = Path(options.out), name_of(expert)
     if isinstance(expert, str):
         check_module_name(expert)
     if folder.exists() and not folder.is_dir():
-        raise WayfoldError(f"{folder} is a file. Give --out a folder.")
-    guide = read_agent(settings.explore_from) if settings.explore_from else None
+        raise WayfoldError(f"{folder} is a file. Give `out=` a folder.")
+    guide = read_agent(options.explore_from) if options.explore_from else None
 
     with source.make() as world:
         spaces = world.observation_space, world.action_space
         earlier = (
             [len(one.groups) for _, one in read_batches(folder, spaces)] if folder.exists() else []
         )
-        if sum(earlier) + settings.steps > MAX_STEPS:
+        if sum(earlier) + options.steps > MAX_STEPS:
             raise WayfoldError(
-                f"{folder} would hold over {MAX_STEPS:,} steps. Choose another --out."
+                f"{folder} would hold over {MAX_STEPS:,} steps. Choose another `out=`."
             )
         if guide:
             guide.encoder.check_spaces(*spaces)
-        rng = np.random.default_rng([settings.seed, len(earlier), *name.encode()])
+        rng = np.random.default_rng([options.seed, len(earlier), *name.encode()])
         try:
             desk = ExpertWorker(find_expert(expert), world, rng)
             code = {"its code": expert_fingerprint(expert)}
@@ -78,13 +56,13 @@ def judge(
             if earlier and (changed := changed_code(folder, name, code)):
                 raise WayfoldError(
                     f"{changed[0]} has changed since it wrote to {folder}, and old and new batches "
-                    "would be mixed. Choose another --out, or move the old batches out."
+                    "would be mixed. Choose another `out=`, or move the old batches out."
                 )
             walks = desk.follow(guide) if guide else []
-            surveyed = _survey(desk, world, source.max_episode_steps, settings.steps // 2, rng)
-            while (done := sum(walk.steps + 1 for walk in walks + surveyed)) < settings.steps:
-                report_progress("Steps judged", done, settings.steps)
-                walks += desk.collect(min(STEPS_PER_REPORT, settings.steps - done), explore=True)
+            surveyed = _survey(desk, world, source.max_episode_steps, options.steps // 2, rng)
+            while (done := sum(walk.steps + 1 for walk in walks + surveyed)) < options.steps:
+                report_progress("Steps judged", done, options.steps)
+                walks += desk.collect(min(STEPS_PER_REPORT, options.steps - done), explore=True)
             batch = desk.judge(_never_held_out(surveyed, among=walks))
         except WayfoldError as error:
             raise WayfoldError(f"Expert {name}: {error}") from None
@@ -93,11 +71,11 @@ def judge(
         folder.mkdir(parents=True, exist_ok=True)
         path = add_batch(folder, batch, name, desk.layouts, code)
     except OSError as error:
-        raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change --out.") from None
+        raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change `out=`.") from None
     judged = int((batch.groups != UNJUDGED).sum())
-    log.info("Wrote %s: %s judged steps in %d groups.", path, f"{judged:,}", batch.group_count)
+    report_result(f"Wrote {path}: {judged:,} judged steps in {batch.group_count} groups.")
     if (batch.groups == batch.groups[0]).all():
-        log.warning("The batch has a single group or none. Check the expert, or raise --steps.")
+        log.warning("The batch has a single group or none. Check the expert, or raise `steps=`.")
     return folder
 
 

@@ -1,26 +1,156 @@
-"""Settings of `wayfold sweep`: the `[sweep]` table, and the trials that it spells out."""
+"""The options of each rewards command. The first line of a class's docstring is its help."""
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from os import PathLike, fspath
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+import tomli_w
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
-from ..algorithms.encoder.options import TrainerName
+from ..algorithms.control.options import DqnOptions, PlanOptions
+from ..algorithms.encoder.options import LearnerOptions, TrainerName
+from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..core.errors import WayfoldError
-from ..core.options import Options
-from .train import TrainOptions
+from ..core.options import Argument, ClusterOptions, ConfigOptions, Flag, Options, PathName, Seed
+from ..envs import REFERENCE_GRID
+from ..envs.factory import EnvFactory, EnvSource, factory_name
+from ..experts.expert import Expert
+from ..storage.options import JobOptions, RunOptions
 
+MAX_EXPERTS = 256
+MAX_TRIALS = 1_000
 DEFAULT_SPACE: dict[str, list[Any]] = {
     "learner.margin": [0.25, 1.0, 4.0],
     "learner.dimension": [4, 8, 16, 32],
 }
-MAX_TRIALS = 1_000
 _SHARED = ("learner.batch_steps", "learner.held_out_steps", "learner.max_rounds")
 
 
+def name_of(expert: Expert | str) -> str:
+    return expert.name if isinstance(expert, Expert) else expert
+
+
+def _checked_expert(expert: object) -> Expert | str:
+    if not isinstance(expert, Expert | str | PathLike):
+        raise ValueError(
+            f"An expert is an Expert, a module:name or a folder, not a {type(expert).__name__}. "
+            "Make one with wayfold.Expert.from_task(judge) or Expert.from_reward(reward)"
+        )
+    return expert if isinstance(expert, Expert) else fspath(expert)
+
+
+def _env_name(env: str | EnvFactory) -> str:
+    return env if isinstance(env, str) else factory_name(env)
+
+
+# Python may pass objects for these. `config.toml` then records their names.
+GivenExpert: TypeAlias = Annotated[
+    Expert | str, PlainValidator(_checked_expert), PlainSerializer(name_of)
+]
+GivenEnv: TypeAlias = Annotated[
+    str | EnvFactory, PlainValidator(lambda env: env), PlainSerializer(_env_name)
+]
+
+
+class EnvOptions(Options):
+    env: Annotated[GivenEnv, Flag("ENV", positional=True)] = REFERENCE_GRID
+    """A Gymnasium id, module:id or module:factory or, in Python, a function that makes one."""
+    seed: Seed = 0
+    max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
+    """Where episodes are cut. Default: the environment's own limit, or 1,000 if it has none."""
+    env_options: dict[str, Any] = Field(default={})
+    """Keyword arguments for the environment."""
+    cluster: ClusterOptions = ClusterOptions()
+
+    def env_source(self) -> EnvSource:
+        limits = self.max_episode_steps, self.cluster.deadline
+        return EnvSource.of(self.env, self.env_options, *limits)
+
+    @field_validator("env_options")
+    @classmethod
+    def _fits_config_toml(cls, options: dict[str, Any]) -> dict[str, Any]:
+        try:
+            tomli_w.dumps(options)
+        except TypeError:
+            raise ValueError("they must fit in TOML, or else be set by a factory") from None
+        return options
+
+
+class JudgeOptions(ConfigOptions, EnvOptions):
+    """Add one expert's batch to a folder, without Ray. train takes that folder as an expert."""
+
+    expert: Annotated[GivenExpert, Flag("EXPERT", positional=True)] = Field(exclude=True)
+    """The expert's module:name or, in Python, an `Expert`."""
+    out: Annotated[PathName, Flag("FOLDER")] = Field(exclude=True)
+    """The folder to which each call adds a batch."""
+    steps: Annotated[int, Flag("N")] = Field(default=60_000, ge=1, le=1_000_000)
+    """About how many steps to judge."""
+    explore_from: Annotated[PathName | None, Flag("RUN")] = None
+    """A run whose encoder and policy steer the episodes toward tasks that chance seldom reaches."""
+
+
+class ExportOptions(RunOptions):
+    """Copy one expert's block of an encoder into a run of its own."""
+
+    run: Annotated[PathName, Argument("RUN")] = Field(exclude=True)
+    """The folder of a train, compare or sweep run."""
+    expert: Annotated[str, Flag("NAME", positional=True)]
+    """The expert's name, as that run's report gives it."""
+
+
+class ProblemOptions(JobOptions, EnvOptions):
+    expert: Annotated[list[GivenExpert], Flag("EXPERT", positional=True)] = Field(
+        default=[], max_length=MAX_EXPERTS
+    )
+    """Each is module:name, module:name@RESOURCE, a folder that judge wrote or, in Python, an
+    `Expert`. wayfold's own environments bring theirs."""
+    trainer: Annotated[TrainerName, Flag()] = "match"
+    """How the encoder learns."""
+    encoder: Annotated[PathName | None, Flag("RUN")] = None
+    """Reuse this run's encoder. Its blocks stay as they are, and new tasks add new blocks."""
+    reward_of: Annotated[GivenExpert | None, Flag("EXPERT")] = None
+    """Train the policy on this expert's reward, not on the environment's."""
+    optimum: float | None = None
+    """The best mean return, for the report. Default: the environment's `optimal_return`, if any."""
+    learner: LearnerOptions = LearnerOptions()
+    dqn: DqnOptions = DqnOptions()
+
+    @field_validator("expert", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [value]
+
+
+class TrainOptions(ProblemOptions):
+    """Learn an encoder from private experts, then a policy on it."""
+
+    policy: Annotated[Literal["dqn", "plan", "none"], Flag()] = "dqn"
+    """How the policy is learned. A plan needs discrete observations, and none learns no policy."""
+    plan: PlanOptions = PlanOptions()
+
+
+class ArmOptions(Options):
+    """The `[compare]` table."""
+
+    seeds: int = Field(default=5, ge=1, le=100)
+    """How many times each arm is trained. All share one encoder."""
+    steps: int | None = Field(default=None, ge=1, le=100_000_000)
+    """Every training's budget. Default: the steps that `train` takes on this environment."""
+
+
+class CompareOptions(ProblemOptions):
+    """Train DQN with and without the embedding, on equal budgets."""
+
+    policy: Annotated[Literal["dqn"], Flag()] = "dqn"
+    """The algorithm that every arm trains."""
+    compare: ArmOptions = ArmOptions()
+
+
 class SearchOptions(Options):
+    """The `[sweep]` table."""
+
     space: dict[str, list[Any]] = Field(default={})
     """The values to try for each setting. Unset, three margins and four dimensions."""
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
@@ -39,9 +169,11 @@ class SearchOptions(Options):
 
 
 class SweepOptions(TrainOptions):
-    trainer: TrainerName = "triplet"
+    """Try margins, dimensions and the like with Tune, and keep the best encoder."""
+
+    trainer: Annotated[TrainerName, Flag()] = "triplet"
     """How the encoder learns. The margin does not matter to `match`."""
-    policy: Literal["dqn", "plan", "none"] = "none"
+    policy: Annotated[Literal["dqn", "plan", "none"], Flag()] = "none"
     """What is then learned on the best encoder. Scoring by return makes it `dqn`."""
     sweep: SearchOptions = SearchOptions()
 
@@ -63,7 +195,7 @@ class SweepOptions(TrainOptions):
         space = self.sweep.space
         if not space or not all(space.values()):
             raise WayfoldError(
-                "There is nothing to sweep. List values in the --config file, as in "
+                "There is nothing to sweep. List values in the `config=` file, as in "
                 "[sweep.space] learner.width = [32, 64]."
             )
         for name, values in space.items():
@@ -93,7 +225,7 @@ class SweepOptions(TrainOptions):
                 inner[leaf] = value
             else:
                 values[name] = value
-        return self.resolve(values, {})
+        return self.resolve(values, {"out": self.out, "address": self.address})
 
     def _check_sweepable(self, name: str) -> None:
         if name.startswith("dqn.") and self.sweep.score != "return":

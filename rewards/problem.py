@@ -2,32 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-import tomli_w
 from gymnasium import spaces
-from pydantic import Field, field_validator
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.exploration import Settle
-from ..algorithms.control.options import DqnOptions
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.options import LearnerOptions, TrainerName
-from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
-from ..core.options import ClusterOptions, Config, Options
 from ..core.progress import log
 from ..distributed.cluster import Cluster
 from ..distributed.expert_pool import start_expert_pool
-from ..envs import REFERENCE_GRID
-from ..envs.factory import EnvFactory, EnvSource, factory_name
+from ..envs.factory import EnvSource
 from ..envs.wrappers import DeferredReward, TaskAwareObservation, fetch_rewards
 from ..experts.expert import Expert
 from ..experts.reward import RewardQuery
@@ -36,11 +28,10 @@ from ..storage.agents import read_encoder
 from ..storage.batches import Spaces, read_batches
 from ..storage.run import RunFolder
 from ..storage.run_contents import METRICS, result_of
+from .options import GivenExpert, ProblemOptions, name_of
 
-# From the user's `--expert` options to live experts and stored batches, each with a name.
+# From the user's ``expert=`` options to live experts and stored batches, each with a name.
 
-OneExpert: TypeAlias = Expert | str | PathLike[str]
-Experts: TypeAlias = OneExpert | Sequence[OneExpert]
 
 HELD_OUT_EVERY = 6
 
@@ -53,7 +44,7 @@ class ExpertSet:
     held_out: dict[str, SimilarityBatch] = field(default_factory=dict)
     """Some episodes of each folder's largest batch, unless it has too few to spare."""
 
-    def add(self, expert: OneExpert, spaces: Spaces) -> None:
+    def add(self, expert: GivenExpert, spaces: Spaces) -> None:
         name = name_of(expert)
         if is_folder(expert):
             self._add_folder(name, spaces)
@@ -62,13 +53,13 @@ class ExpertSet:
             check_module_name(expert := name)
         self.live[self._free(name)] = expert
 
-    def payer(self, expert: OneExpert, spaces: Spaces) -> str:
-        """The name of the live expert of `--reward-of`, who joins if not there yet."""
+    def payer(self, expert: GivenExpert, spaces: Spaces) -> str:
+        """The name of the live expert of ``reward_of=``, who joins if not there yet."""
         if is_folder(expert):
             raise WayfoldError(
                 f"{name_of(expert)} is a folder of batches, and those hold no rewards. Train with "
-                "--policy none, hand that run to the expert, and on the expert's side run "
-                "`wayfold train --env ENV --encoder RUN --reward-of module:name --out AGENT`."
+                "`policy='none'`, hand that run to the expert, and on the expert's side run "
+                "`wayfold train `env=ENV` `encoder=RUN` `reward_of='module:name'` `out=AGENT``."
             )
         for name, one in self.live.items():
             if one is expert or expert in (name, name.partition("@")[0]):
@@ -95,17 +86,8 @@ class ExpertSet:
             self.stored += [(name, batch) for batch in batches]
 
 
-def is_folder(expert: OneExpert) -> bool:
+def is_folder(expert: GivenExpert) -> bool:
     return not isinstance(expert, Expert) and Path(name_of(expert)).is_dir()
-
-
-def name_of(expert: object) -> str:
-    if not isinstance(expert, Expert | str | PathLike):
-        raise WayfoldError(
-            f"An expert is an Expert, a module:name or a folder, not a {type(expert).__name__}. "
-            "Make one with wayfold.Expert.from_task(judge) or Expert.from_reward(reward)."
-        )
-    return expert.name if isinstance(expert, Expert) else fspath(expert)
 
 
 def check_module_name(expert: str) -> None:
@@ -119,53 +101,6 @@ def check_module_name(expert: str) -> None:
 # What `train`, `compare` and `sweep` share: an environment, its experts, and their settings.
 
 EXAMPLE_EXPERTS = ["wayfold.envs.experts:numbering", "wayfold.envs.experts:naming"]
-MAX_EXPERTS = 256
-
-
-class EnvOptions(Options):
-    env: str = REFERENCE_GRID
-    """A Gymnasium id, `module:id` or `module:factory`."""
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    """One seed gives one result."""
-    max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
-    """Where episodes are cut. Unset, at the environment's own limit, or at 1,000 if it has none."""
-    env_options: dict[str, Any] = Field(default={})
-    """Keyword arguments for the environment."""
-    cluster: ClusterOptions = ClusterOptions()
-
-    def source(self, env: str | EnvFactory | None) -> EnvSource:
-        """`env` is the caller's own argument, since the settings hold only a factory's name."""
-        limits = self.max_episode_steps, self.cluster.deadline
-        return EnvSource.of(env or self.env, self.env_options, *limits)
-
-    @field_validator("env_options")
-    @classmethod
-    def _fits_config_toml(cls, options: dict[str, Any]) -> dict[str, Any]:
-        try:
-            tomli_w.dumps(options)
-        except TypeError:
-            raise ValueError("they must fit in TOML, or else be set by a factory") from None
-        return options
-
-
-class ProblemOptions(EnvOptions):
-    expert: list[str] = Field(default=[], max_length=MAX_EXPERTS)
-    """Each is `module:name` or a folder of batches. wayfold's own environments bring theirs."""
-    trainer: TrainerName = "match"
-    """How the encoder learns."""
-    encoder: str | None = None
-    """A run whose blocks are kept as they are. Experts with other tasks add their own."""
-    reward_of: str | None = None
-    """The expert whose reward the policy earns. Unset, it earns the environment's."""
-    optimum: float | None = None
-    """The best mean return, for the report. Unset, the environment's `optimal_return`, if any."""
-    learner: LearnerOptions = LearnerOptions()
-    dqn: DqnOptions = DqnOptions()
-
-    @field_validator("expert", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
 
 JobSettings = TypeVar("JobSettings", bound=ProblemOptions)
@@ -182,7 +117,7 @@ class Problem(Generic[JobSettings]):
     roster: ExpertSet
     reused: Encoder | None
     payer: str | None
-    """The name of the expert of `--reward-of`."""
+    """The name of the expert of ``reward_of=``."""
     learns: bool
     """False if an encoder is reused and no expert was named. Example experts then only test it."""
 
@@ -224,31 +159,14 @@ class Problem(Generic[JobSettings]):
             kind = "continuous " if isinstance(self.spaces[1], spaces.Box) else ""
             raise WayfoldError(
                 f"A policy needs Discrete actions, and {self.source.name} has {kind}actions in "
-                f"{self.spaces[1]}. Learn the encoder alone with `wayfold train --policy none`, "
+                f"{self.spaces[1]}. Learn the encoder alone with `wayfold train `policy='none'``, "
                 "then give the wrapper wayfold.TaskAwareObservation(env, agent.encoder) to an "
                 "algorithm such as SAC or PPO."
             )
 
 
-def resolve_problem(
-    kind: type[JobSettings],
-    config: Config,
-    env: str | EnvFactory | None,
-    expert: Experts | None,
-    encoder: str | PathLike[str] | None,
-    flags: Mapping[str, Any],
-    reward_of: OneExpert | None = None,
-) -> Problem[JobSettings]:
-    """Settings hold only names, so factories and `Expert` objects travel beside them."""
-    given: list[Any] = [*expert] if isinstance(expert, list | tuple) else [expert] if expert else []
-    named = {
-        "env": env_name(env),
-        "expert": [name_of(one) for one in given] or None,
-        "encoder": None if encoder is None else fspath(encoder),
-        "reward_of": None if reward_of is None else name_of(reward_of),
-    }
-    settings = kind.resolve(config, {**named, **flags})
-    source = settings.source(env)
+def resolve_problem(settings: JobSettings) -> Problem[JobSettings]:
+    source = settings.env_source()
     with source.make() as sample:
         found, inner = (sample.observation_space, sample.action_space), sample.unwrapped
         is_ours = type(inner).__module__.startswith("wayfold.envs.")
@@ -257,23 +175,19 @@ def resolve_problem(
     reused = None if settings.encoder is None else read_encoder(settings.encoder)
     if reused:
         reused.check_spaces(*found)
-    given, reward_of = given or [*settings.expert], reward_of or settings.reward_of
+    given, reward_of = settings.expert, settings.reward_of
     roster = ExpertSet()
     for one in given or ([] if reward_of else examples):
         roster.add(one, found)
     payer = roster.payer(reward_of, found) if reward_of else None
     if not (reused or roster.live or roster.stored):
         raise WayfoldError(
-            f"{source.name} needs an expert to tell its tasks apart. Add --expert module:name, or "
-            f'--expert {EXAMPLE_EXPERTS[0]} if it reports info["task"], or reuse an --encoder.'
+            f"{source.name} needs an expert to tell its tasks apart. Add `expert='module:name'`, or "
+            f'`expert={EXAMPLE_EXPERTS[0]}` if it reports info["task"], or reuse an `encoder=`.'
         )
     return Problem(
         settings, source, found, roster, reused, payer, bool(given or payer or not reused)
     )
-
-
-def env_name(env: str | EnvFactory | None) -> str | None:
-    return env if env is None or isinstance(env, str) else factory_name(env)
 
 
 _STAGE = "code"
@@ -281,7 +195,7 @@ _STAGE = "code"
 
 def refuse_changed_code(problem: Problem[Any], run: RunFolder, cluster: Cluster) -> None:
     """Call it before `run.begin`, so that a refusal leaves the folder as it was."""
-    if not (run.memo.files() or result_of(run.path)) or not (recorded := _recorded(run)):
+    if not (run.checkpointer.files() or result_of(run.path)) or not (recorded := _recorded(run)):
         return
     _compare(recorded, _fingerprints(problem, {}))
     named = {name: one for name, one in problem.roster.live.items() if isinstance(one, str)}
@@ -323,5 +237,5 @@ def _compare(recorded: Mapping[str, str], found: Mapping[str, str]) -> None:
     if changed := [name for name in found if recorded.get(name, found[name]) != found[name]]:
         raise WayfoldError(
             f"Cannot resume: the code of {' and of '.join(changed)} has changed since the job "
-            "began. Undo the change, or start afresh with --overwrite in place of --resume."
+            "began. Undo the change, or start afresh with `overwrite=True` in place of `resume=True`."
         )

@@ -2,60 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 from ..core.errors import WayfoldError
-from ..core.options import Config
+from ..core.options import command
+from ..core.progress import report_result
 from ..distributed.cluster import Cluster
 from ..distributed.launch import launched
-from ..envs.factory import EnvFactory
 from ..storage.run import RunFolder, RunResult
-from ..storage.run_folder import config_to_resume, new_run
+from ..storage.run_folder import new_run
 from .encoding import ENCODING, Encoding, assess, finish, start_experts
 from .options import SweepOptions
 from .policies.dqn import encode_and_learn, learn_policy
 from .policies.plan import encode_and_plan
-from .problem import Experts, OneExpert, Problem, refuse_changed_code, resolve_problem
+from .problem import Problem, refuse_changed_code, resolve_problem
 from .train import summary as train_summary
 
 BATCHES = "batches"
 
 
-def sweep(
-    env: str | EnvFactory | None = None,
-    expert: Experts | None = None,
-    *,
-    out: str | PathLike[str],
-    trainer: str | None = None,
-    encoder: str | PathLike[str] | None = None,
-    reward_of: OneExpert | None = None,
-    policy: str | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    address: str | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-) -> RunResult:
+@command(SweepOptions)
+def sweep(options: SweepOptions) -> RunResult:
     """Try each point of `config["sweep"]["space"]` with Tune, stopping the laggards early.
 
     The arguments are those of `train`, but `trainer` defaults to `triplet` and `policy` to `none`.
     The run loads as its best trial, and `run["trials"]` lists them all.
     """
-    flags = {"trainer": trainer, "policy": policy, "seed": seed}
-    config = config_to_resume(out, config, resume=resume)
-    problem = resolve_problem(SweepOptions, config, env, expert, encoder, flags, reward_of)
+    problem = resolve_problem(options)
     points = problem.settings.points()
     _check(problem)
     optimum = problem.optimum()
-    with new_run(out, "sweep", problem.settings, overwrite=overwrite, resume=resume) as run:
-        with launched(address, problem.settings.cluster, run) as cluster:
+    with new_run("sweep", options) as run:
+        with launched(options.address, options.cluster, run) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data):
-                return finished
+            if finished := run.begin(problem.data, RunResult):
+                return _reported(finished)
             encoding, figures = _sweep(problem, points, run, cluster, optimum)
         chosen = {"policy": problem.settings.policy, "reward_of": problem.payer, "optimum": optimum}
-        return finish(run, encoding, encoding.figures | chosen | figures)
+        return _reported(finish(run, encoding, encoding.figures | chosen | figures))
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
@@ -66,11 +50,11 @@ def summary(figures: Mapping[str, Any]) -> list[str]:
 def _check(problem: Problem[SweepOptions]) -> None:
     settings = problem.settings
     if not problem.learns:
-        raise WayfoldError("With --encoder and no --expert, there is nothing to learn. Name one.")
+        raise WayfoldError("With `encoder=` and no `expert=`, there is nothing to learn. Name one.")
     if settings.sweep.score == "return" and (problem.payer or settings.policy != "dqn"):
         raise WayfoldError(
-            "Scoring by return trains DQN on the environment's own reward. Leave out --reward-of "
-            "and --policy, or score by agreement."
+            "Scoring by return trains DQN on the environment's own reward. Leave out `reward_of=` "
+            "and `policy=`, or score by agreement."
         )
     if settings.policy != "none":
         problem.require_discrete_actions()
@@ -89,7 +73,7 @@ def _sweep(
     settings = problem.settings
     require_room(settings.sweep.cpus, cluster)
     with start_experts(problem, run, cluster, until=BATCHES) as panel:
-        batches = run.memo.once(BATCHES, lambda: gather_batches(problem, panel))
+        batches = run.checkpointer.load_or_compute(BATCHES, lambda: gather_batches(problem, panel))
         panel.dismiss(but=problem.payer)
         best, figures = search(problem, points, batches, run, cluster)
         problem = replace(problem, settings=settings.at(figures["best"]))
@@ -100,13 +84,19 @@ def _sweep(
             seen = [batch for _, batch in batches.training]
             return assess(problem, run, best.encoder, seen, batches.held_out)
 
-        found, played = run.memo.once("best", assess_best), dict[str, Any]()
+        found, played = run.checkpointer.load_or_compute("best", assess_best), dict[str, Any]()
         if settings.sweep.score == "return":  # The trial's own training, once more.
             played = learn_policy(problem, run, panel, found, (), optimum)
         elif settings.policy == "dqn":
             found, played = encode_and_learn(problem, run, panel, optimum, found)
         elif settings.policy == "plan":
-            found, played = run.memo.once(
+            found, played = run.checkpointer.load_or_compute(
                 ENCODING, lambda: encode_and_plan(problem, run, panel, optimum, found)
             )
     return found, figures | played
+
+
+def _reported(result: RunResult) -> RunResult:
+    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
+        report_result(line)
+    return result

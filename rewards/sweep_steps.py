@@ -72,7 +72,7 @@ def search(
         report_progress("Trials", ended, len(points), best)
 
     trials = _trials(problem, points, batches)
-    run_trials(trials, halving, settings.sweep.cpus, cluster, run.memo, on_verdicts)
+    run_trials(trials, halving, settings.sweep.cpus, cluster, run.checkpointer, on_verdicts)
     climbs = halving.climbs
     ranking = sorted(range(len(points)), key=lambda at: climbs[at].reached.merit, reverse=True)
     best = climbs[ranking[0]].reached

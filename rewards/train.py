@@ -1,51 +1,24 @@
 """`wayfold train`: an encoder from the experts, then a policy on it."""
 
 from collections.abc import Mapping
-from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
-from ..algorithms.control.options import PlanOptions
-from ..core.options import Config
+from ..core.options import command
+from ..core.progress import report_result
 from ..distributed.cluster import Cluster
 from ..distributed.launch import launched
-from ..envs.factory import EnvFactory
 from ..storage.run import RunFolder, RunResult
-from ..storage.run_folder import config_to_resume, new_run
+from ..storage.run_folder import new_run
 from .encoding import ENCODING, SLOW_IMPORTS, Encoding, encode_alone, finish, start_experts
+from .options import TrainOptions
 from .policies.dqn import encode_and_learn
 from .policies.plan import encode_and_plan
-from .problem import (
-    Experts,
-    OneExpert,
-    Problem,
-    ProblemOptions,
-    refuse_changed_code,
-    resolve_problem,
-)
+from .problem import Problem, refuse_changed_code, resolve_problem
 from .results import encoder_summary, policy_summary
 
 
-class TrainOptions(ProblemOptions):
-    policy: Literal["dqn", "plan", "none"] = "dqn"
-    """`plan` needs discrete observations. With `none`, the run holds only the encoder."""
-    plan: PlanOptions = PlanOptions()
-
-
-def train(
-    env: str | EnvFactory | None = None,
-    expert: Experts | None = None,
-    *,
-    out: str | PathLike[str],
-    trainer: str | None = None,
-    encoder: str | PathLike[str] | None = None,
-    reward_of: OneExpert | None = None,
-    policy: str | None = None,
-    seed: int | None = None,
-    config: Config = None,
-    address: str | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-) -> RunResult:
+@command(TrainOptions)
+def train(options: TrainOptions) -> RunResult:
     """Learn an encoder (or reuse that of the run `encoder`), then a policy, into the folder `out`.
 
     `env` is a Gymnasium id, a `module:factory` or a function that makes an environment. `expert`
@@ -54,21 +27,19 @@ def train(
     arguments win over it. `resume` goes on with an unfinished job in `out`. `wayfold.load` opens
     the result. Bad input raises `WayfoldError`.
     """
-    flags = {"trainer": trainer, "policy": policy, "seed": seed}
-    config = config_to_resume(out, config, resume=resume)
-    problem = resolve_problem(TrainOptions, config, env, expert, encoder, flags, reward_of)
+    problem = resolve_problem(options)
     kind = problem.settings.policy
     if kind != "none":
         problem.require_discrete_actions()
     optimum = problem.optimum()
-    with new_run(out, "train", problem.settings, overwrite=overwrite, resume=resume) as run:
-        with launched(address, problem.settings.cluster, run, SLOW_IMPORTS) as cluster:
+    with new_run("train", options) as run:
+        with launched(options.address, options.cluster, run, SLOW_IMPORTS) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data):
-                return finished
+            if finished := run.begin(problem.data, RunResult):
+                return _reported(finished)
             encoding, played = _train(problem, run, cluster, optimum)
         chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
-        return finish(run, encoding, encoding.figures | chosen | played)
+        return _reported(finish(run, encoding, encoding.figures | chosen | played))
 
 
 def _train(
@@ -79,13 +50,21 @@ def _train(
             case "dqn":
                 return encode_and_learn(problem, run, panel, optimum)
             case "plan":
-                return run.memo.once(
+                return run.checkpointer.load_or_compute(
                     ENCODING, lambda: encode_and_plan(problem, run, panel, optimum)
                 )
-        return run.memo.once(ENCODING, lambda: encode_alone(problem, run, panel)), {}
+        return run.checkpointer.load_or_compute(
+            ENCODING, lambda: encode_alone(problem, run, panel)
+        ), {}
 
 
 def summary(figures: Mapping[str, Any]) -> list[str]:
     label = "Plan" if figures["policy"] == "plan" else "DQN"
     played = [policy_summary(label, figures, figures["optimum"])] if "return" in figures else []
     return [encoder_summary(figures), *played]
+
+
+def _reported(result: RunResult) -> RunResult:
+    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
+        report_result(line)
+    return result

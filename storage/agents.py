@@ -16,7 +16,7 @@ from ..algorithms.spaces import Layout, Part
 from ..core.errors import WayfoldError
 from .files import check_format, write_whole
 from .run_contents import RESULT, read_result
-from .run_folder import config_to_resume
+from .run_folder import stored_config
 from .tensors import reading_tensors, write_tensors
 
 # An agent's encoder and policy on disk. docs/runs.md describes the formats.
@@ -43,9 +43,9 @@ def stopped_encoder(run: str | PathLike[str]) -> Path | None:
     """The folder with the finished encoder of a job that then was stopped, failed or still runs."""
     if (Path(run) / RESULT).exists():
         return None
-    # With --overwrite, the job works in a subfolder.
-    config = config_to_resume(run, None, resume=True)
-    folders = [config.parent, Path(run)] if isinstance(config, Path) else []
+    # With `overwrite=True`, the job works in a subfolder.
+    config = stored_config(run)
+    folders = [config.parent, Path(run)] if config else []
     return next((folder for folder in folders if (folder / ENCODER).is_file()), None)
 
 

@@ -193,7 +193,7 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
     if (widths != width).any():
         raise WayfoldError(
             f"An {name} has {widths[widths != width][0]:.0f} numbers, and this environment's "
-            f"{space} has {width}. Use the --env that the batch was judged on."
+            f"{space} has {width}. Use the `env=` that the batch was judged on."
         )
     rows = _numbers(values.flatten() if is_list else values, name).reshape(-1, width)
     low, high = np.array([*_bounds(space)], dtype=np.float64).T
@@ -202,7 +202,7 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
     if outside.any():
         raise WayfoldError(
             f"The {name} {rows[outside.any(axis=1)][0].tolist()!s:.200} is not in this "
-            f"environment's {space}. Use the --env that the batch was judged on."
+            f"environment's {space}. Use the `env=` that the batch was judged on."
         )
     return (rows - layout.starts).astype(np.float32)
 

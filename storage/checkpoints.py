@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from .files import OWNER_ONLY, guarding, remove_if_empty, target_of_scratch
 from .run_contents import check_free, is_plain_file
 from .tensors import read_description, reading_tensors, write_tensors
 
-# wayfold's own values as JSON beside a list of arrays. Unlike a pickle, they can run no code.
+FORMAT = 2
+"""Checkpoints hold the names of classes and fields, so renaming one makes a new format."""
+DIGEST_PREFIX = "2-"
 
 
 def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -29,7 +31,7 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"generator": value.bit_generator.state}
     if names := _field_names(kind):
         parts = {name: flatten(getattr(value, name), arrays) for name in names}
-        return {"record": [kind.__module__, kind.__name__], "fields": parts}
+        return {"record": kind.__name__, "fields": parts}
     if isinstance(value, Mapping):
         return {"pairs": flatten([[*pair] for pair in value.items()], arrays)}
     if isinstance(value, tuple):
@@ -45,8 +47,8 @@ def rebuild(tree: Any, arrays: Sequence[np.ndarray]) -> Any:
             generator = np.random.default_rng()
             generator.bit_generator.state = state
             return generator
-        case {"record": [module, name], "fields": parts}:
-            return _record_type(module, name)(
+        case {"record": name, "fields": parts}:
+            return _record_type(name)(
                 **{field: rebuild(part, arrays) for field, part in parts.items()}
             )
         case {"pairs": pairs}:
@@ -59,11 +61,17 @@ def rebuild(tree: Any, arrays: Sequence[np.ndarray]) -> Any:
 
 
 def digest(value: object) -> str:
+    """A hash of the contents of `value`, in which the names of classes and fields play no part."""
+
+    def without_names(node: dict[str, Any]) -> Any:
+        return [*node["fields"].values()] if node.keys() == {"record", "fields"} else node
+
     arrays: list[np.ndarray] = []
-    hashed = hashlib.sha256(json.dumps(flatten(value, arrays)).encode())
+    tree = json.loads(json.dumps(flatten(value, arrays)), object_hook=without_names)
+    hashed = hashlib.sha256(json.dumps(tree).encode())
     for array in arrays:
         hashed.update(array.data)
-    return hashed.hexdigest()
+    return DIGEST_PREFIX + hashed.hexdigest()
 
 
 def _field_names(kind: Any) -> Sequence[str]:
@@ -72,15 +80,12 @@ def _field_names(kind: Any) -> Sequence[str]:
     return getattr(kind, "_fields", ())
 
 
-def _record_type(module: str, name: str) -> Any:
-    kind = getattr(import_module(module), name) if module.startswith("wayfold.") else None
-    if not (_field_names(kind) and kind.__module__ == module):
-        raise TypeError(f"{module}.{name} is no record of wayfold's.")
-    return kind
-
-
-FORMAT = 1
-"""Checkpoints name the classes that they hold, so moving or changing one makes a new format."""
+def _record_type(name: str) -> Any:
+    """No two of wayfold's classes share a name, and a job has imported those that it saves."""
+    for module in [it for key, it in list(sys.modules.items()) if key.startswith("wayfold.")]:
+        if _field_names(kind := vars(module).get(name)) and kind.__module__ == module.__name__:
+            return kind
+    raise TypeError(f"{name} is no record of wayfold's.")
 
 
 class Checkpoints(Checkpointer):
@@ -91,7 +96,7 @@ class Checkpoints(Checkpointer):
         self.data: str | None = None
         """The digest of the job's input, which every checkpoint carries."""
 
-    def keep(self, name: str, value: object) -> None:
+    def save(self, name: str, value: object) -> None:
         arrays: list[np.ndarray] = []
         description = {
             "name": name,
@@ -104,7 +109,7 @@ class Checkpoints(Checkpointer):
         with guarding(self.folder, self._check_write):
             write_tensors(self._path(name), FORMAT, description, numbered)
 
-    def recall(self, name: str) -> Any:
+    def load(self, name: str) -> Any:
         if not self._path(name).exists():
             return None
         with reading_tensors(self._path(name), FORMAT) as (description, arrays):

@@ -29,7 +29,7 @@ def whole_file(path: Path, *, personal: bool = False) -> Iterator[Path]:
     if guard := _guards.get(path.parent):
         personal |= guard(path)
     if path.exists() and not path.is_file():
-        raise WayfoldError(f"{path} is not an ordinary file. Choose another --out.")
+        raise WayfoldError(f"{path} is not an ordinary file. Choose another `out=`.")
     path = Path(os.path.realpath(path))
     # The name is cut so that the scratch name is within the file system's limit too.
     scratch = path.with_name(f".{path.name[:50]}.{secrets.randbelow(10**12)}.partial")

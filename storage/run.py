@@ -3,13 +3,15 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr
 
 from ..core.errors import WayfoldError
+from ..core.options import spell_as_flags
 from ..core.progress import log
-from .checkpoints import Checkpoints, digest
+from .checkpoints import DIGEST_PREFIX, Checkpoints, digest
 from .files import restrict_to_owner, write_whole
 from .run_contents import (
     CHECKPOINTS,
@@ -23,23 +25,52 @@ from .run_contents import (
 )
 
 
-@dataclass(frozen=True)
-class RunResult:
-    """What a job returns. It stands for its folder wherever a path is taken."""
+class Record(BaseModel):
+    """A typed part of `result.json`. A field whose key is no Python name has it as an alias."""
 
-    path: Path
-    figures: dict[str, Any] = field(repr=False)
-    """The contents of `result.json`. `run["name"]` reads one."""
+    model_config = ConfigDict(frozen=True, extra="allow", validate_by_name=True)
+
+
+class RunResult(Record):
+    """What a command that writes a run folder returns. Each command adds its metrics as fields.
+
+    `result.tasks` is typed, and `result["tasks"]` is the same value as `result.json` holds it. A
+    result stands for its folder wherever a path is taken.
+    """
+
+    warnings: list[Annotated[str, AfterValidator(spell_as_flags)]] = []
+    _path: Path = PrivateAttr()
+    _stored: dict[str, Any] = PrivateAttr()
+
+    @classmethod
+    def of_folder(cls, path: Path, stored: dict[str, Any]) -> Self:
+        result = cls.model_validate(stored)
+        result._path, result._stored = path, stored
+        return result
+
+    @property
+    def path(self) -> Path:
+        return self._path
 
     @property
     def report(self) -> Path:
-        return self.path / REPORT
+        return self._path / REPORT
 
-    def __getitem__(self, name: str) -> Any:
-        return self.figures[name]
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of `result.json`."""
+        return self._stored
+
+    def __getitem__(self, key: str) -> Any:
+        return self._stored[key]
 
     def __fspath__(self) -> str:
-        return str(self.path)
+        return str(self._path)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self._path)!r})"
+
+
+ResultT = TypeVar("ResultT", bound=RunResult)
 
 
 class RunFolder:
@@ -49,7 +80,7 @@ class RunFolder:
         self, path: Path, out: Path, command: str, *, is_resumed: bool, owns_folder: bool
     ) -> None:
         self.path = path
-        self.memo = Checkpoints(path / CHECKPOINTS, path / METRICS)
+        self.checkpointer = Checkpoints(path / CHECKPOINTS, path / METRICS)
         self._out = out
         self._command = command
         self._files = own_files(path)
@@ -58,20 +89,24 @@ class RunFolder:
         # Until its data is checked, a resumed job may yet be refused, and must change nothing.
         self._is_accepted = not is_resumed
 
-    def begin(self, data: object) -> RunResult | None:
-        """Go back to the last checkpoint, if it is of this `data`. Gives the run if it is done."""
-        self.memo.data = digest([self._command, data])
+    def begin(self, data: object, result_type: type[ResultT]) -> ResultT | None:
+        """Check that a resumed job has the same input `data`, and go back to its last checkpoint.
+
+        Returns the result if the job has finished already.
+        """
+        self.checkpointer.data = digest([self._command, data])
         if result := result_of(self.path):
-            self._accept(result.get("digest"))
+            earlier = result.get("digest", "")
+            if not (is_comparable := earlier.startswith(DIGEST_PREFIX)):
+                log.warning("An earlier version made this run, so its input cannot be compared.")
+            self._accept(earlier if is_comparable else None)
             log.info("%s is finished already.", self._out)
-            return RunResult(self._out, result)
-        if self.memo.are_outdated():
+            return result_type.of_folder(self._out, result)
+        if self.checkpointer.are_outdated():
             log.warning("The checkpoints are from another version of wayfold. Starting over.")
-            self.memo.remove()
-        logged, earlier = self.memo.latest()
+            self.checkpointer.remove()
+        logged, earlier = self.checkpointer.latest()
         self._accept(earlier)
-        for path in self.memo.files():
-            restrict_to_owner(path)  # Version 0.1 left them readable.
         os.truncate(self.path / METRICS, min(logged, (self.path / METRICS).stat().st_size))
         if earlier:
             log.info("Going on from the last checkpoint.")
@@ -110,20 +145,26 @@ class RunFolder:
         rows = map(json.loads, (self.path / METRICS).read_bytes().splitlines())
         return [row for row in rows if row.get("stage") == stage]
 
-    def finish(self, figures: Mapping[str, Any], report: str) -> RunResult:
+    def finish(self, result: ResultT, report: str) -> ResultT:
+        """Write the report and `result.json`, which holds the fields that `result` was given."""
         write_whole(self.path / REPORT, report)
         files = sorted(self._files)
-        own = {"digest": self.memo.data, "files": files} if self.memo.data else {"files": files}
-        result = {"format": FORMAT, "command": self._command, **figures, **own}
-        text = json.dumps(result, indent=2, allow_nan=False)
+        own = (
+            {"digest": self.checkpointer.data, "files": files}
+            if self.checkpointer.data
+            else {"files": files}
+        )
+        metrics = result.model_dump(by_alias=True, exclude_unset=True)
+        stored = {"format": FORMAT, "command": self._command, **metrics, **own}
+        text = json.dumps(stored, indent=2, allow_nan=False)
         write_whole(self.path / RESULT, text + "\n")
-        return RunResult(self._out, json.loads(text))
+        return result.of_folder(self._out, json.loads(text))
 
     def _accept(self, earlier: str | None) -> None:
-        if earlier not in (None, self.memo.data):
+        if earlier not in (None, self.checkpointer.data):
             raise WayfoldError(
                 f"Cannot resume {self._out}: the data has changed since it began. Give the same "
-                "input again, or start afresh with --overwrite in place of --resume."
+                "input again, or start afresh with `overwrite=True` in place of `resume=True`."
             )
         self._is_accepted = True
         if self._is_personal:

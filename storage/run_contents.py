@@ -52,7 +52,9 @@ def read_result(run: str | PathLike[str]) -> dict[str, Any]:
         result = json.loads(path.read_bytes())
     except OSError:
         remedy = (
-            "Finish it with --resume." if command_of(Path(run)) else "Give the --out folder of one."
+            "Finish it with `resume=True`."
+            if command_of(Path(run))
+            else "Give the `out=` folder of one."
         )
         raise WayfoldError(f"{run} is not a finished run: it has no {RESULT}. {remedy}") from None
     except (ValueError, RecursionError):
@@ -124,7 +126,7 @@ def check_free(folder: Path, names: set[str], own: set[str]) -> None:
     if taken := sorted(name for name in names - own if os.path.lexists(folder / name)):
         raise WayfoldError(
             f"{folder} holds {', '.join(taken)}, which this job would replace and which wayfold "
-            "does not recognise as its own. Move or remove that, or choose another --out."
+            "does not recognise as its own. Move or remove that, or choose another `out=`."
         )
 
 

@@ -1,4 +1,4 @@
-"""Claiming `--out` for a job: afresh, in place of an earlier run, or to go on with one.
+"""Claiming the output folder for a job: afresh, in place of an earlier run, or to go on with one.
 
 In a folder that is not empty, the job works in a hidden subfolder, its replacement, whose files
 move in once they are complete. Only files that `run_contents` finds to be a run's are removed.
@@ -16,7 +16,7 @@ from pathlib import Path
 import tomli_w
 
 from ..core.errors import WayfoldError
-from ..core.options import Config, Options
+from ..core.options import Options
 from .checkpoints import Checkpoints
 from .files import (
     copy_permissions,
@@ -27,7 +27,8 @@ from .files import (
     write_whole,
 )
 from .leftovers import record
-from .run import RunFolder, RunResult
+from .options import JobOptions, RunOptions
+from .run import RunFolder
 from .run_contents import (
     CHECKPOINTS,
     CONFIG,
@@ -43,8 +44,6 @@ from .run_contents import (
     scratch_files,
 )
 
-__all__ = ["RunFolder", "RunResult", "config_to_resume", "new_run", "read_result", "tidy_killed"]
-
 REPLACEMENT = ".replacement"
 RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
 FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
@@ -53,35 +52,28 @@ _PROOF = CONFIG, METRICS, RESULT
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
-def config_to_resume(out: str | PathLike[str], config: Config, *, resume: bool) -> Config:
-    """A resumed job need not be told its settings again."""
+def stored_config(out: str | PathLike[str]) -> Path | None:
+    """The `config.toml` of the latest run in the folder, if it holds one."""
     with _claiming(Path(out)):
-        runs = _runs_in(Path(out)) if resume and config is None else []
-        return next((run / CONFIG for run in runs if (run / CONFIG).exists()), config)
+        return next((run / CONFIG for run in _runs_in(Path(out)) if (run / CONFIG).exists()), None)
 
 
 @contextmanager
-def new_run(
-    out: str | PathLike[str],
-    command: str,
-    settings: Options,
-    *,
-    overwrite: bool,
-    resume: bool = False,
-) -> Iterator[RunFolder]:
+def new_run(command: str, options: RunOptions) -> Iterator[RunFolder]:
     """Bad input leaves the folder as it was. Once there is a checkpoint, a failure keeps it.
 
     A used folder keeps its contents until the new run is complete, and even then loses only files
     that a run wrote.
     """
-    out = Path(out)
+    out, overwrite = Path(options.out), options.overwrite
+    resume = isinstance(options, JobOptions) and options.resume
     if _is_replacement(out):
-        raise WayfoldError(f"wayfold keeps the name {out.name} for itself. Choose another --out.")
+        raise WayfoldError(f"wayfold keeps the name {out.name} for itself. Choose another `out=`.")
     with ExitStack() as stack:
         with _claiming(out):
             for folder in _runs_in(out):
                 _lock(folder, stack)
-            begun = _run_to_resume(out, command, settings, overwrite) if resume else None
+            begun = _run_to_resume(out, command, options, overwrite) if resume else None
             path = begun or _free_folder(out, command, overwrite)
             owns_folder = _holds_only_a_run(path) if begun else not path.exists()
             if begun:
@@ -93,7 +85,7 @@ def new_run(
         try:
             if not begun:
                 _lock(path, stack)
-                _start(path, command, settings)
+                _start(path, command, options)
             run = RunFolder(path, out, command, is_resumed=bool(begun), owns_folder=owns_folder)
             with guarding(path, run.check_write):
                 yield run
@@ -102,7 +94,7 @@ def new_run(
             with suppress(WayfoldError, OSError):  # The first error is the one to report.
                 _tidy(path, is_new=not begun, was_stopped=not isinstance(error, Exception))
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                remedy = " with --resume" if command in RESUMABLE else ""
+                remedy = " with `resume=True`" if command in RESUMABLE else ""
                 raise WayfoldError(
                     f"The disk has no room for {out}: {error.strerror}. Free some space, then "
                     f"repeat the command{remedy}."
@@ -122,11 +114,11 @@ def _claiming(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change --out.") from None
+        raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change `out=`.") from None
 
 
 def _runs_in(out: Path) -> list[Path]:
-    """The folders that hold a run, the latest first. Each stopped --overwrite may have left one."""
+    """The folders that hold a run, the latest first. Each stopped `overwrite=True` may have left one."""
     hidden = filter(_is_replacement, out.glob(f"{REPLACEMENT}*"))
     return [*filter(command_of, [*sorted(hidden, key=_number_of, reverse=True), out])]
 
@@ -141,7 +133,7 @@ def _number_of(replacement: Path) -> int:
     return int(replacement.name.removeprefix(REPLACEMENT) or 0)
 
 
-def _run_to_resume(out: Path, command: str, settings: Options, overwrite: bool) -> Path | None:
+def _run_to_resume(out: Path, command: str, options: RunOptions, overwrite: bool) -> Path | None:
     """The latest run in `out`, if there is one to go on with."""
     if (runs := _runs_in(out)) and result_of(runs[0]):
         _conclude(runs[0])
@@ -151,10 +143,10 @@ def _run_to_resume(out: Path, command: str, settings: Options, overwrite: bool) 
     path = runs[0]
     if (earlier := command_of(path)) != command:
         raise WayfoldError(
-            f"Cannot resume {out}: it holds a run of `{earlier}`. Choose another --out, or start "
-            "afresh with --overwrite in place of --resume."
+            f"Cannot resume {out}: it holds a run of `{earlier}`. Choose another `out=`, or start "
+            "afresh with `overwrite=True` in place of `resume=True`."
         )
-    _check_same(type(settings).resolve(path / CONFIG, {}), settings, out)
+    _check_same(options.resolve(path / CONFIG, {"out": out}), options, out)
     if not result_of(path):
         for folder in {out, path}:
             check_free(folder, names_written_by(command), own_files(folder))
@@ -171,9 +163,9 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
     runs = _runs_in(out)
     if not overwrite:
         is_stopped = runs and not result_of(runs[0]) and command_of(runs[0]) in RESUMABLE
-        going_on = " Add --resume to finish the job in it." if is_stopped else ""
+        going_on = " Add `resume=True` to finish the job in it." if is_stopped else ""
         raise WayfoldError(
-            f"{out} is not empty.{going_on} Choose another --out, or add --overwrite."
+            f"{out} is not empty.{going_on} Choose another `out=`, or add `overwrite=True`."
         )
     if runs and runs[0] != out and result_of(runs[0]):
         _conclude(runs[0])
@@ -183,10 +175,10 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
     return next(path for path in paths if not os.path.lexists(path))
 
 
-def _start(run: Path, command: str, settings: Options) -> None:
+def _start(run: Path, command: str, options: RunOptions) -> None:
     if _is_replacement(run):
         restrict_to_owner(run)  # The files that it replaces may be closed to others.
-    text = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
+    text = tomli_w.dumps(options.model_dump(mode="json", exclude_none=True))
     write_whole(run / CONFIG, HEADING.format(command) + text)
 
 
@@ -196,14 +188,14 @@ def _lock(folder: Path, locks: ExitStack) -> None:
         fcntl.flock(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise WayfoldError(
-            f"Another job is writing to {folder}. Wait for it, stop it, or choose another --out."
+            f"Another job is writing to {folder}. Wait for it, stop it, or choose another `out=`."
         ) from None
     except OSError:
         pass  # Some clusters' file systems have no locks.
 
 
 def _check_same(stored: Options, given: Options, out: Path) -> None:
-    before, now = stored.by_name(), given.by_name()
+    before, now = stored.file_values(), given.file_values()
     changed = [
         f"{name} was {before[name]!r} and is now {value!r}"
         for name, value in now.items()
@@ -212,7 +204,7 @@ def _check_same(stored: Options, given: Options, out: Path) -> None:
     if changed:
         raise WayfoldError(
             f"Cannot resume {out} with changed settings: {', '.join(changed)}. Give the same "
-            "settings again, or start afresh with --overwrite in place of --resume."
+            "settings again, or start afresh with `overwrite=True` in place of `resume=True`."
         )
 
 

@@ -52,7 +52,7 @@ def on_a_full_disk(monkeypatch):
 
         monkeypatch.setattr(checkpoints, "write_tensors", write_unless_full)
         for _ in full_at:
-            with pytest.raises(WayfoldError, match=r"no room .* --resume"):
+            with pytest.raises(WayfoldError, match=r"no room .* `resume=True`"):
                 job(resume=True)
         return job(resume=True)
 

@@ -3,16 +3,14 @@ import re
 
 import typer
 
-from wayfold.cli.main import app
-from wayfold.rewards.compare import CompareOptions
-from wayfold.rewards.options import SweepOptions
-from wayfold.rewards.train import TrainOptions
+from wayfold.cli.commands import app
+from wayfold.rewards.options import CompareOptions, SweepOptions, TrainOptions
 
 
 def test_the_manual_lists_every_setting_with_its_default(repository):
     pages = "rewards.md", "sweeps.md", "cluster.md"
     manual = "".join((repository / "docs" / page).read_text() for page in pages)
-    fields = SweepOptions.fields() | CompareOptions.fields() | TrainOptions.fields()
+    fields = SweepOptions.file_fields() | CompareOptions.file_fields() | TrainOptions.file_fields()
     for name, field in fields.items():
         default = f"{field.default:,} " if type(field.default) in (int, float) else ""
         default = f"{field.default} ".lower() if isinstance(field.default, bool) else default

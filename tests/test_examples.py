@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import wayfold
-from wayfold.cli.main import app
+from wayfold.cli.commands import app
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 

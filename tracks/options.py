@@ -1,133 +1,114 @@
-"""How tracks are read and summarised. Whatever is left unset is found from the data."""
+"""How tracks are read, cleaned and summarised. Whatever is left unset is found from the data."""
 
 from datetime import date
-from typing import Annotated, Literal, TypedDict
+from functools import partial
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
 
-from ..algorithms.cells import Place, place_names
-from ..core.options import Options
+from ..algorithms.cells import place_names
+from ..core.options import Flag, Options, PathName
 
 Features = Literal["none", "rough", "coarse", "paper"]
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "days"]
-MIN_TRACKS = 5  # that a cell or a flow needs, to be shown in a report
-
+Bounds = tuple[float, float, float, float]
 Names = Annotated[tuple[str, ...], BeforeValidator(place_names)]
 """One name, or several."""
 Moment = Annotated[str, BeforeValidator(lambda it: it.isoformat() if isinstance(it, date) else it)]
 
-
-class ReadArguments(TypedDict, total=False):
-    """Explained in `ReadOptions`."""
-
-    id_column: str | None
-    person_column: str | None
-    recording_column: str | None
-    ids: str | None
-    time_column: str | None
-    day_column: str | None
-    end_column: str | None
-    duration_column: str | None
-    duration_unit: str | None
-    x_column: str | None
-    y_column: str | None
-    lat_column: str | None
-    lon_column: str | None
-    floor_column: str | None
-    date_order: str | None
-    time_unit: str | None
-    frame_rate: float | None
-    unit: str | None
-    zone_column: str | None
-    exclude: Place | None
-    since: str | date | None
-    before: str | date | None
-    time_zone: str | None
+_reading = partial(Flag, panel="Reading tracks (only where the file does not say)")
+_choosing = partial(Flag, panel="Choosing tracks")
+_cleaning = partial(Flag, panel="Cleaning (measured on the data by default)")
+_visits = partial(Flag, panel="Visits")
+_trips = partial(Flag, panel="Trips from reused tags")
+_Column = Annotated[str | None, _reading("NAME")]
 
 
 class ReadOptions(Options):
-    id_column: str | None = None
-    person_column: str | None = None
-    """Says whose each track is."""
-    recording_column: str | None = None
-    """Ids start again for each of its values, such as each video."""
-    ids: Literal["shared", "restart"] | None = None
+    id_column: _Column = None
+    """The column of track ids."""
+    person_column: _Column = None
+    """The column that says whose each track is."""
+    recording_column: _Column = None
+    """A column such as the video's name. Ids start again for each of its values."""
+    ids: Annotated[Literal["shared", "restart"] | None, _reading()] = None
     """Whether an id means the same in all the files and recordings, or starts again in each."""
-    time_column: str | None = None
-    day_column: str | None = None
-    """The day from whose beginning each row's time counts."""
-    end_column: str | None = None
-    """When the stay of each row ends. `none`: the rows are ordinary fixes."""
-    duration_column: str | None = None
-    """How long the stay of each row lasts. `none`: the rows are ordinary fixes."""
-    duration_unit: TimeUnit | None = None
-    x_column: str | None = None
-    y_column: str | None = None
-    lat_column: str | None = None
-    lon_column: str | None = None
-    floor_column: str | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    time_column: _Column = None
+    """The column of times or frames."""
+    day_column: _Column = None
+    """The column of days, if each row's time counts from the start of its day."""
+    end_column: Annotated[str | None, _reading("NAME|none")] = None
+    """The column that says when each row's stay ends. With none, rows are ordinary fixes."""
+    duration_column: Annotated[str | None, _reading("NAME|none")] = None
+    """The column that says how long each row's stay lasts. With none, rows are ordinary fixes."""
+    duration_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
+    """The unit of durations: s, ms, us, ns, min, h or days."""
+    x_column: _Column = None
+    """The column of x."""
+    y_column: _Column = None
+    """The column of y."""
+    lat_column: _Column = None
+    """The column of latitudes."""
+    lon_column: _Column = None
+    """The column of longitudes."""
+    floor_column: _Column = None
+    """The column of floors."""
+    date_order: Annotated[Literal["dmy", "mdy"] | None, _reading()] = None
     """Whether 01/02/2024 is in February (dmy) or January (mdy)."""
-    time_unit: TimeUnit | None = None
-    """Of times that are plain numbers."""
-    frame_rate: PositiveFloat | None = None
+    time_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
+    """The unit of times that are plain numbers: s, ms, us, ns, min, h or days."""
+    frame_rate: Annotated[PositiveFloat | None, _reading("FPS")] = None
     """Frames a second, for files that count frames."""
-    unit: Literal["m", "cm", "mm", "km", "ft"] | None = None
-    """Of x and y."""
-    zone_column: str | None = None
-    """Of an export that names zones. Its coordinates, if it has any, are then not read."""
-    exclude: Names = ()
-    """Ids to leave out, or patterns such as `staff*`."""
-    since: Moment | None = None
-    """Earlier fixes are left out. A day or a time, as ISO text."""
-    before: Moment | None = None
-    """Fixes from this moment on are left out."""
-    time_zone: str | None = None
-    """Of those two, and of the file's times, where they name none: such as Europe/Helsinki."""
+    unit: Annotated[Literal["m", "cm", "mm", "km", "ft"] | None, _reading("UNIT")] = None
+    """The unit of x and y: m, cm, mm, km or ft."""
+    zone_column: _Column = None
+    """The column of zone names, to use in place of coordinates."""
+    exclude: Annotated[Names, _choosing("ID")] = ()
+    """Ids to leave out, or patterns such as 'staff*'."""
+    since: Annotated[Moment | None, _choosing("TIME")] = None
+    """Leave out the fixes before this day or time, such as 2024-03-04 or 2024-03-04T08:00."""
+    before: Annotated[Moment | None, _choosing("TIME")] = None
+    """Leave out the fixes from this day or time on."""
+    time_zone: Annotated[str | None, _choosing("NAME")] = None
+    """The zone of all the times that name none, such as Europe/Helsinki."""
 
 
 class CleaningOptions(ReadOptions):
-    window: tuple[float, float, float, float] | None = None
-    """West, south, east and north, in metres or degrees. Fixes outside are dropped."""
-    noise: NonNegativeFloat | None = None
-    """The standard deviation of the sensor's error on each axis, in metres."""
-    max_speed: PositiveFloat | None = None
-    """In metres a second. Anything faster is a fault."""
-    max_gap: PositiveFloat | None = None
-    """In seconds. A longer gap is a stay if the track resumes where it paused, else a split."""
+    window: Annotated[Bounds | None, _cleaning("W S E N")] = None
+    """Drop the fixes outside these west, south, east and north edges, in metres or degrees."""
+    noise: Annotated[NonNegativeFloat | None, _cleaning("METRES")] = None
+    """The standard deviation of the sensor's error on each axis. 0 turns smoothing off."""
+    max_speed: Annotated[PositiveFloat | None, _cleaning("M/S")] = None
+    """A faster move, in metres a second, is a fault of the sensor."""
+    max_gap: Annotated[PositiveFloat | None, _cleaning("SECONDS")] = None
+    """A longer gap is a stay if the track resumes where it paused, and else splits the track."""
 
 
 class SummaryOptions(CleaningOptions):
-    cell: PositiveFloat | None = None
-    """The side of a square cell, in metres."""
-    zones: str | None = None
-    """Named polygons as GeoJSON, or rectangles as CSV, in the tracks' coordinates."""
-    grid: str | None = None
-    """A visits file or a fit whose cells, window, cleaning and features are used again."""
-    features: Features | None = None
-    """Default: rough."""
-    keep_ids: bool = False
-    keep_people: bool = False
+    cell: Annotated[PositiveFloat | None, _visits("METRES")] = None
+    """Use square cells with this side, in metres."""
+    zones: Annotated[PathName | None, _visits("GEOJSON|CSV")] = None
+    """Use the named polygons or rectangles in this file. Where they overlap, the smallest wins."""
+    grid: Annotated[PathName | None, _visits("VISITS|RUN")] = None
+    """Use the cells, window, cleaning and features that this visits file or run has saved."""
+    features: Annotated[Features | None, _visits()] = None
+    """What each visit keeps beside its cell. `wayfold audit` compares them. Default: rough."""
+    keep_ids: Annotated[bool, _visits()] = False
+    """Keep the tracks' own ids, which are otherwise replaced."""
+    keep_people: Annotated[bool, _visits()] = False
     """Add a `person` number to the visits, which links the trips of one person."""
-    split_idle: PositiveFloat | None = None
-    """A tag that stands for these seconds is parked. That time is dropped, and ends its trip."""
-    keep_stops: bool = False
-    """Long stops are dwell, even where the tags look like parked carts."""
-    idle_radius: PositiveFloat | None = None
-    """In metres. A tag stands while it keeps this near to its mean."""
-    end_zone: Names = ()
-    """A trip ends on leaving these cells, such as the tills."""
-
-
-class DrawingOptions(Options):
-    floor_plan: Names = ()
-    """An image to go under the maps, or `FLOOR=IMAGE` for each floor."""
-    plan_bounds: tuple[float, float, float, float] | None = None
-    """The image's west, south, east and north edges, in the tracks' coordinates."""
+    split_idle: Annotated[PositiveFloat | None, _trips("SECONDS")] = None
+    """A tag that stands for this many seconds is parked. That time is dropped, and ends a trip."""
+    keep_stops: Annotated[bool, _trips()] = False
+    """Count long stops as dwell, even where the tags look like parked carts."""
+    idle_radius: Annotated[PositiveFloat | None, _trips("METRES")] = None
+    """A tag stands while it keeps this near to its mean position. Default: measured."""
+    end_zone: Annotated[Names, _trips("CELL")] = ()
+    """A trip ends on leaving these cells, which may be patterns such as 'till*'."""
 
 
 class TripOptions(CleaningOptions):
-    stay: PositiveFloat = 120
-    """A halt of more than these seconds is a destination."""
-    stay_radius: PositiveFloat | None = None
-    """In metres. A halt lasts while the track keeps this near to its mean."""
+    stay: Annotated[PositiveFloat, Flag("SECONDS")] = 120
+    """A halt of more than this many seconds is a destination."""
+    stay_radius: Annotated[PositiveFloat | None, Flag("METRES")] = None
+    """A halt lasts while the track keeps this near to its mean. Default: from the site's size."""

@@ -88,8 +88,8 @@ class Measuring:
         if not self._trips:
             raise WayfoldError(
                 f"No visit is left of {self.store.rows_read:,} fixes "
-                f"({list_causes(self.store.dropped + self._dropped)}). Check --id-column, "
-                "--window, --max-gap and --split-idle, or that the grid is of this place."
+                f"({list_causes(self.store.dropped + self._dropped)}). Check `id_column=`, "
+                "`window=`, `max_gap=` and `split_idle=`, or that the grid is of this place."
             )
 
     def trips(self) -> tuple[NDArray, NDArray]:
@@ -128,7 +128,7 @@ class Measuring:
     def warn(self) -> None:
         rule = self.recipe.trips
         if rule and rule.end_zone and not self._ends_reached:
-            log.warning(f"No track gets to --end-zone {', '.join(rule.end_zone)}. Check its name.")
+            log.warning(f"No track gets to `end_zone={', '.join(rule.end_zone)}`. Check its name.")
 
     def _clean(self, fixes: Fixes) -> Pieces:
         store, recipe, dropped = self.store, self.recipe, self._dropped

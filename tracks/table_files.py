@@ -26,14 +26,14 @@ def claim_table(
     """Check before the work begins. Only a table that starts with `columns` is replaced unasked."""
     path = Path(out)
     if path.is_dir():
-        raise WayfoldError(f"{path} is a folder. Give --out a file, such as out.parquet.")
+        raise WayfoldError(f"{path} is a folder. Give `out=` a file, such as out.parquet.")
     if not path.exists():
         return path
     if any(is_path(given) and Path(given).exists() and path.samefile(given) for given in inputs):
-        raise WayfoldError(f"{path} is also an input. Choose another --out.")
+        raise WayfoldError(f"{path} is also an input. Choose another `out=`.")
     if not overwrite and path.stat().st_size and _names(path)[: len(columns)] != list(columns):
         raise WayfoldError(
-            f"{path} holds something else. Choose another --out, or add --overwrite."
+            f"{path} holds something else. Choose another `out=`, or add `overwrite=True`."
         )
     return path
 
@@ -53,7 +53,7 @@ def write_tables(path: Path, tables: Iterator[pa.Table], *, personal: bool = Fal
             for table in chain([first], tables):
                 file.write_table(table)
     except OSError as error:
-        raise WayfoldError(f"Cannot write {path}: {error.strerror}. Change --out.") from None
+        raise WayfoldError(f"Cannot write {path}: {error.strerror}. Change `out=`.") from None
 
 
 def _names(path: Path) -> list[str]:

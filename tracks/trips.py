@@ -90,7 +90,7 @@ def extent_of(sample: Fixes) -> float:
     points = np.column_stack([sample.x, sample.y])
     points = points[np.isfinite(points).all(axis=1)]
     if not len(points):
-        raise WayfoldError("No fix is inside the window. Check --window.")
+        raise WayfoldError("No fix is inside the window. Check `window=`.")
     # The floor keeps one long stay from shrinking the site to a spot.
     most, nearly_all = (np.ptp(np.quantile(points, [q, 1 - q], 0), 0).max() for q in (0.05, 0.01))
     if not (extent := max(most, nearly_all / 20) or np.ptp(points, axis=0).max()):
@@ -334,7 +334,7 @@ def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> Prepared
     if not drawn:
         raise WayfoldError(
             f"The tracks are too short: nothing is left of {store.rows_read:,} fixes "
-            f"({list_causes(dropped)}). Check --id-column and --window, or raise --max-gap."
+            f"({list_causes(dropped)}). Check `id_column=` and `window=`, or raise `max_gap=`."
         )
     whole = Trips.joined(trips)
     splits = int(whole.steps.begins.sum()) - tracks

@@ -179,7 +179,7 @@ def read_visits(source: Source) -> Visits:
     if not is_visits(source):
         raise WayfoldError(
             f"{name} is no table of visits, which has the columns track_id, step and cell. "
-            "If it holds raw tracks, summarise them with --cell METRES or --zones GEOJSON."
+            "If it holds raw tracks, summarise them with `cell=METRES` or `zones=GEOJSON`."
         )
     _check_count(stated_rows([source]), MOST_VISITS)
     table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
@@ -224,7 +224,7 @@ def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list
             other = sources[0 if same_grid else at]
             raise WayfoldError(
                 f"{describe(source)} and {describe(other)} differ in their grid or features. "
-                "Summarise one with --grid and the other's name."
+                "Summarise one with `grid=` and the other's name."
             )
     return parts
 

@@ -78,7 +78,7 @@ class VisitSpec(Options):
         if is_rounded_apart:
             log.warning(
                 f"Visits with {other.features} features are taken for {self.features} ones, which "
-                f"may cost accuracy. Summarise them with --features {self.features}."
+                f"may cost accuracy. Summarise them with `features={self.features}`."
             )
         return is_rounded_apart or self.features == other.features
 
@@ -148,7 +148,7 @@ def with_trip_rule(
     sample = in_metres(store.sample(SAMPLE), recipe.crs)
     check_merging(store, sample, recipe.window, recipe.cleaning, recipe.places.scale)
     if settings.keep_stops and settings.split_idle:
-        raise WayfoldError("Give one of --keep-stops and --split-idle.")
+        raise WayfoldError("Give one of `keep_stops=True` and `split_idle=`.")
     if settings.keep_stops:
         recipe = recipe.model_copy(update={"keeps_stops": True})
     recipe = _with_rule(recipe, store, settings)
@@ -161,7 +161,7 @@ def _check_kind(recipe: VisitSpec, store: FixStore) -> None:
     if store.by_zone and not recipe.by_zone:
         raise WayfoldError("The tracks only name zones, and the saved grid needs coordinates.")
     if recipe.by_zone and not store.by_zone:
-        raise WayfoldError("The saved grid is for exports that name zones. Add --zone-column.")
+        raise WayfoldError("The saved grid is for exports that name zones. Add `zone_column=`.")
     if store.geographic != (recipe.crs is not None):
         now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
         raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
@@ -177,12 +177,12 @@ def _with_parking(recipe: VisitSpec, store: FixStore, settings: SummaryOptions) 
     if not (idle := parking_seconds(store, fixes, recipe.window, recipe.cleaning)):
         return recipe
     if recipe.trips:
-        log.info(f"Tags are parked between their trips, so --split-idle is {idle:g}.")
+        log.info(f"Tags are parked between their trips, so `split_idle=` is {idle:g}.")
         return _with_rule(recipe, store, settings.model_copy(update={"split_idle": idle}))
     raise WayfoldError(
         f"Tags such as {store.tracks[fixes.track[0]]} stand still for much of the time. They could "
-        f"be parked between trips, as carts are: add --split-idle {idle:g} to cut the trips and "
-        "drop the parked time. If those stops are dwell, add --keep-stops."
+        f"be parked between trips, as carts are: add `split_idle={idle:g}` to cut the trips and "
+        "drop the parked time. If those stops are dwell, add `keep_stops=True`."
     )
 
 
@@ -192,17 +192,17 @@ def _with_rule(recipe: VisitSpec, store: FixStore, settings: SummaryOptions) -> 
     saved = recipe.trips or TripRule(idle=None, radius=0, end_zone=())
     idle, radius = settings.split_idle or saved.idle, settings.idle_radius or saved.radius
     if settings.idle_radius and not idle:
-        raise WayfoldError("--idle-radius is for --split-idle. Add that, or drop this.")
+        raise WayfoldError("`idle_radius=` is for `split_idle=`. Add that, or drop this.")
     if idle and not radius and not (store.by_zone or store.has_stays):
         sample = in_metres(store.sample(SAMPLE), recipe.crs)
         sample, _ = keep_inside(sample, recipe.window, Counter())
         radius = idle_radius(sample, idle, recipe.cleaning, recipe.places.scale)
     if settings.end_zone and store.by_zone:
-        find_place(store.floors, settings.end_zone, "--end-zone")
+        find_place(store.floors, settings.end_zone, "`end_zone=`")
     elif settings.end_zone and isinstance(recipe.places, Zones):
         zones = recipe.places.zones
         names = [f"{it.name}@{on}" if on else it.name for it in zones for on in store.floors]
-        find_place(names, settings.end_zone, "--end-zone")
+        find_place(names, settings.end_zone, "`end_zone=`")
     rule = TripRule(idle=idle, radius=radius, end_zone=settings.end_zone or saved.end_zone)
     return recipe.model_copy(update={"trips": rule})
 

@@ -81,7 +81,7 @@ class Agent:
         if self.policy is None:
             raise WayfoldError(
                 "This run has an encoder and no policy. Train one with `wayfold train "
-                "--encoder RUN`, or with --resume if its job was stopped, or use `embed`, `tasks` "
+                "`encoder=RUN``, or with `resume=True` if its job was stopped, or use `embed`, `tasks` "
                 "and `encoder`."
             )
         seen, self._embedding = self.encoder.read(self._embedding, observation, self._action)

@@ -90,7 +90,7 @@ def _transitions(moves: Moves, shape: tuple[int, int, int]) -> tuple[Moves, np.n
     shared, counts = np.unique(np.column_stack(moves[1:4]), axis=0, return_counts=True)
     if shape[0] * len(shared) > MAX_TRANSITIONS:
         raise WayfoldError(
-            f"Planning would take over {MAX_TRANSITIONS:,} transitions. Use --policy dqn."
+            f"Planning would take over {MAX_TRANSITIONS:,} transitions. Use `policy='dqn'`."
         )
     tasks = np.repeat(np.arange(shape[0]), len(shared))
     rows, counts = (

@@ -104,7 +104,7 @@ def plan(
         if np.ptp(rewards) == 0 and not (rewards[0] and any(survey.atlas.terminated)):
             raise _refusal(
                 f"all {len(rewards):,} surveyed steps paid the same, so no reward was found",
-                "Check the rewards and --reward-of",
+                "Check the rewards and `reward_of=`",
             )
         loss = partial(
             model.loss_to_time_limit, starts=check.starts, horizon=check.horizon, gamma=gamma
@@ -125,8 +125,8 @@ def plan(
 
 def _refusal(cause: str, remedy: str) -> WayfoldError:
     return WayfoldError(
-        f"A plan cannot be trusted here: {cause}. {remedy}, or use --policy dqn. The encoder is "
-        "kept in the run's folder, for --encoder."
+        f"A plan cannot be trusted here: {cause}. {remedy}, or use `policy='dqn'`. The encoder is "
+        "kept in the run's folder, for `encoder=`."
     )
 
 

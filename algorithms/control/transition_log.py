@@ -50,8 +50,8 @@ class TransitionLog:
             self.rows.append(row)
         if len(self.rows) > MAX_PLACES:
             raise WayfoldError(
-                f"Over {MAX_PLACES:,} distinct observations have turned up, and --policy plan "
-                "needs discrete ones that repeat. Use --policy dqn."
+                f"Over {MAX_PLACES:,} distinct observations have turned up, and `policy='plan'` "
+                "needs discrete ones that repeat. Use `policy='dqn'`."
             )
         return place
 

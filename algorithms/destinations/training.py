@@ -161,13 +161,13 @@ def learn_destinations(
     settings: DestinationOptions,
     rng: np.random.Generator,
     record: Callable[[dict[str, float]], None],
-    memo: Checkpointer = NO_CHECKPOINTER,
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
 ) -> list[BlockTrainer]:
     """The blocks as they were at their best. They never see the held-out tracks."""
     most = settings.updates or int(min(100 + 30 * np.sqrt(blank.atlas.trips.sum()), 3_000))
     best = blocks = new_blocks(blank, settings, rng)
     least, done = np.inf, 0
-    if earlier := memo.recall("blocks"):
+    if earlier := checkpointer.load("blocks"):
         best = deepcopy(blocks)
         least, done, states, place = earlier
         for block, state in zip([*blocks, *best], states, strict=True):
@@ -188,7 +188,7 @@ def learn_destinations(
         if loss <= least:
             least, best = loss, deepcopy(blocks)
         states = [block.state() for block in [*blocks, *best]]
-        memo.keep("blocks", (least, done, states, _place(rng)))
+        checkpointer.save("blocks", (least, done, states, _place(rng)))
     return best
 
 
@@ -197,7 +197,7 @@ def take_in(
     blocks: list[BlockTrainer],
     updates: int,
     rng: np.random.Generator,
-    memo: Checkpointer = NO_CHECKPOINTER,
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
 ) -> list[Member]:
     """Train on every track. `rng` is the one that the experts draw with."""
 
@@ -209,7 +209,7 @@ def take_in(
     members = []
     for number, block in enumerate(blocks):
         report_progress("Taking in every track", number, len(blocks), "blocks")
-        member, place = memo.once(f"member{number}", partial(trained, block))
+        member, place = checkpointer.load_or_compute(f"member{number}", partial(trained, block))
         members.append(member)
         _move_to(place, rng)
     return members

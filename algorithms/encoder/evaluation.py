@@ -49,7 +49,7 @@ def _tells_more(batch: SimilarityBatch, kept: Encoder | None) -> bool:
 LEAST_ACCURACY = 0.95
 LEAST_BALANCED = 0.9
 LEAST_AMONG_MISTAKES = 0.6
-MORE_BATCHES = "ask its expert for another wayfold judge, with more --steps"
+MORE_BATCHES = "ask its expert for another wayfold judge, with more `steps=`"
 
 Verdict = Literal[
     "agrees", "merges tasks", "makes mistakes", "discounted", "unexplained", "untested"
@@ -163,10 +163,10 @@ def _remedy(finding: Finding, trainer: str, *, is_stored: bool) -> str:
     if finding.step_conflicts:
         return (
             "The next task does not follow from the task and the observation alone. Have the "
-            "judge label everything that must be remembered, or try --trainer triplet."
+            "judge label everything that must be remembered, or try `trainer='triplet'`."
         )
     if trainer != "match":
-        return "Try --trainer match."
+        return "Try `trainer='match'`."
     if is_stored:
         return f"Try a larger learner.width, or {MORE_BATCHES}."
     return "Try a larger learner.batch_steps or learner.width."

@@ -100,7 +100,7 @@ class Transitions:
         if not len(table):
             raise WayfoldError(
                 "No two steps in a row were judged, and the match trainer learns from such pairs. "
-                "Judge more steps, or use --trainer triplet."
+                "Judge more steps, or use `trainer='triplet'`."
             )
         _, first, counts = np.unique(row_keys(table), return_index=True, return_counts=True)
         commonest_first = table[first[np.argsort(-counts, kind="stable")]]

@@ -129,7 +129,7 @@ def learn_encoder(
     stored: History = (),
     kept: Encoder | None = None,
     guide: Callable[[Encoder], None] = lambda _: None,
-    memo: Checkpointer = NO_CHECKPOINTER,
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
     first_update: int = 0,
 ) -> Encoder:
     """Each round's batches first test the encoder, and only then train it.
@@ -137,7 +137,7 @@ def learn_encoder(
     `layouts` are those of the observations and the actions. `stored` batches are there from the
     start. Experts that the `kept` encoder does not predict get blocks after its own. Experts whose
     own judgement would mislead their exploring are sent the encoder as a `guide`. Rounds that are
-    in the `memo` are not trained again. The experts do repeat theirs, to get back where they were.
+    in the `checkpointer` are not trained again. The experts do repeat theirs, to get back where they were.
     """
     history = _first_batches(ask, settings.batch_steps, stored, needed=kept is None)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
@@ -154,7 +154,7 @@ def learn_encoder(
     teams = teams_now()
     with repeatable_torch(seed), on_any_gpu():
         for done in range(1, settings.max_rounds + 1):
-            if recalled := memo.recall(f"round{done}"):
+            if recalled := checkpointer.load(f"round{done}"):
                 training.adopt(encoder := recalled)
             else:
                 encoder = training.fit(teams)
@@ -180,7 +180,7 @@ def learn_encoder(
             groups = max((batch.group_count for _, batch in history), default=0)
             if not recalled:
                 record({"round": done, "agreement": score, "groups": groups})
-                memo.keep(f"round{done}", encoder)
+                checkpointer.save(f"round{done}", encoder)
             report_progress("Encoder rounds", done, settings.max_rounds, f"agreement {score:.1%}")
             if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
                 break

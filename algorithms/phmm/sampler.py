@@ -13,8 +13,6 @@ from .histories import VisitArrays
 from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
 from .weights import AFTER_STATE, SHORTER, LogNormal, allocate, redraw_concentrations
 
-MAX_ORDER = 4  # an outcome's route has 16 bits
-MAX_STATES = 255  # a state has 8
 IN_USE = 0.005
 """A state is in use when it holds this share of the visits. Smaller ones come and go."""
 

@@ -21,9 +21,9 @@ from ...core.errors import WayfoldError
 from ...core.pages import new_figure
 from ...tracks.geometry.cells import Grid
 from ...tracks.geometry.window import Box, given_window
-from ...tracks.options import DrawingOptions
 from ...tracks.readers.tables import check_file
 from ...tracks.visit_spec import VisitSpec
+from ..options import DrawingOptions
 
 # The analyst's own floor plans, to go under the maps.
 
@@ -43,17 +43,17 @@ def read_backdrop(
         return None
     if not settings.floor_plan or not settings.plan_bounds:
         raise WayfoldError(
-            "Give --floor-plan IMAGE together with --plan-bounds W S E N: "
+            "Give `floor_plan=IMAGE` together with `plan_bounds=(W, S, E, N)`: "
             "where the image's edges are, in the tracks' coordinates."
         )
     if recipe is None or not recipe.has_map:
         raise WayfoldError(
             "These visits do not say where their cells are, so they have no maps. "
-            "Drop --floor-plan, or summarise with --cell or --zones into Parquet."
+            "Drop `floor_plan=`, or summarise with `cell=` or `zones=` into Parquet."
         )
-    bounds = given_window(settings.plan_bounds, recipe.crs, "--plan-bounds")
+    bounds = given_window(settings.plan_bounds, recipe.crs, "`plan_bounds=`")
     if not shapely.box(*bounds).intersects(shapely.box(*recipe.window)):
-        raise WayfoldError("--plan-bounds is far from the tracks. Give it in their coordinates.")
+        raise WayfoldError("`plan_bounds=` is far from the tracks. Give it in their coordinates.")
     floors = {str(cell).rpartition("@")[2] for cell in cells if "@" in str(cell)}
     images: dict[str | None, NDArray] = {}
     for given in settings.floor_plan:
@@ -61,7 +61,7 @@ def read_backdrop(
         floor = named if path and not Path(given).exists() else None
         if floor in images or (floor is not None and floor not in floors):
             raise WayfoldError(
-                f"--floor-plan {given} is for no further floor. Give each as FLOOR=IMAGE. "
+                f"`floor_plan={given}` is for no further floor. Give each as FLOOR=IMAGE. "
                 f"The floors are: {', '.join(sorted(floors)) or 'none'}."
             )
         images[floor] = _read_image(Path(given if floor is None else path))

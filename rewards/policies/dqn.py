@@ -1,4 +1,4 @@
-"""`train --policy dqn`: the encoder, then RLlib's DQN on it."""
+"""`train `policy='dqn'``: the encoder, then RLlib's DQN on it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,12 +35,12 @@ def encode_and_learn(
     def encode_and_tour() -> tuple[Encoding, list[Route], int]:
         with surveying(problem, panel, brief=True) as survey:
             held_back = partial(hold_out, problem, panel)
-            encoding = found or run.memo.once(
+            encoding = found or run.checkpointer.load_or_compute(
                 ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, held_back)
             )
             return encoding, tour(survey, problem.paid_part(encoding.encoder)), survey.steps
 
-    encoding, routes, surveyed = run.memo.once(ENCODING, encode_and_tour)
+    encoding, routes, surveyed = run.checkpointer.load_or_compute(ENCODING, encode_and_tour)
     panel.dismiss(but=problem.payer)
     figures = learn_policy(problem, run, panel, encoding, routes, optimum)
     return encoding, figures | {"survey_steps": surveyed}
@@ -66,7 +66,7 @@ def learn_policy(
         settle=problem.settling(panel.pay),
         tour=routes,
     )
-    learned = learning.run(on_evaluation, run.memo)
+    learned = learning.run(on_evaluation, run.checkpointer)
     policy = learned.policy
     assert policy is not None
     if block is not None:

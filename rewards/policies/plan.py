@@ -1,4 +1,4 @@
-"""`train --policy plan`: the encoder and a plan, both from one survey of the environment."""
+"""`train `policy='plan'``: the encoder and a plan, both from one survey of the environment."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -64,7 +64,7 @@ def encode_and_plan(
     others: list[Rollout] = []
     tests: list[Evaluation] = []
     with surveying(problem, panel, brief=False) as survey:
-        encoding = found or run.memo.once(
+        encoding = found or run.checkpointer.load_or_compute(
             ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, hold_out)
         )
         encoder = encoding.encoder
@@ -76,7 +76,7 @@ def encode_and_plan(
     if survey.is_cut_short:
         encoding.warn(
             "The survey ran out of steps with moves left to try, so the plan may miss a better "
-            "way. Raise plan.max_steps, or use --policy dqn."
+            "way. Raise plan.max_steps, or use `policy='dqn'`."
         )
 
     test = replace(tests[-1], returns=np.array([rewards.sum() for rewards in earned]))

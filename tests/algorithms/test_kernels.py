@@ -10,7 +10,7 @@ import pytest
 HELPERS = """
 from typing import NamedTuple
 import numpy as np
-from wayfold.algorithms.compiled import inlined, kernel
+from wayfold.algorithms.kernels import inlined, kernel
 
 SCALE, OFFSET, UNUSED = 10, 20, 30
 ONES = np.ones(60)
@@ -35,7 +35,7 @@ def steady(): return np.sum(ONES)
 KERNELS = """
 import helpers
 from helpers import SCALE, TABLE, helper, other_kernel, steady
-from wayfold.algorithms.compiled import kernel
+from wayfold.algorithms.kernels import kernel
 
 @kernel
 def constant(_): return SCALE

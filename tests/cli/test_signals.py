@@ -17,14 +17,14 @@ from wayfold.storage.tensors import read_description
 # An expert that leaves all that a job can leave, and then holds the interpreter for hours.
 STUCK = """
 import pathlib, subprocess, sys, tempfile
-from wayfold.settings import Settings
+from wayfold.storage.options import RunOptions
 from wayfold.storage.files import whole_file
 from wayfold.storage.run_folder import new_run
 
 subprocess.Popen(["sleep", "600"], start_new_session=True)
 tempfile.mkstemp()
 with (
-    new_run("new/run", "diff", Settings(), overwrite=False),
+    new_run("diff", RunOptions(out="new/run")),
     whole_file(pathlib.Path("table.csv")),
 ):
     pathlib.Path("ready").write_text(sys.stdin.readline())

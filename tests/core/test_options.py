@@ -1,14 +1,14 @@
 import pytest
 
 from wayfold import WayfoldError
-from wayfold.rewards.train import TrainOptions
+from wayfold.rewards.options import TrainOptions
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_flags_win_over_the_file_and_the_file_over_defaults(tmp_path, encoding):
     file = tmp_path / "settings.toml"
     file.write_text('seed = 1\r\ntrainer = "em"\r\n[learner]\r\nmargin = 2\r\n', encoding)
-    settings = TrainOptions.resolve(file, {"seed": 0, "trainer": None})
+    settings = TrainOptions.resolve(file, {"out": "run", "seed": 0, "trainer": None})
     assert (settings.seed, settings.trainer) == (0, "em")
     assert (settings.learner.margin, settings.learner.dimension) == (2, 16)
 
@@ -27,4 +27,4 @@ def test_flags_win_over_the_file_and_the_file_over_defaults(tmp_path, encoding):
 def test_mistakes_are_explained(tmp_path, text, cause):
     (tmp_path / "settings.toml").write_text(text)
     with pytest.raises(WayfoldError, match=cause):
-        TrainOptions.resolve(tmp_path / "settings.toml", {})
+        TrainOptions.resolve(tmp_path / "settings.toml", {"out": "run"})

@@ -1,4 +1,4 @@
-"""`predict --reach` and the filter's arrivals, where the right probability is known."""
+"""`predict `reach=`` and the filter's arrivals, where the right probability is known."""
 
 import glob
 import runpy
@@ -10,7 +10,7 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.cli.main import app
+from wayfold.cli.commands import app
 
 # The first cell alone tells these apart, and it is out of sight by the time that they part.
 BUYER = [("fruit", 10), ("a", 10), ("b", 10), ("c", 10), ("queue", 100), ("tills", 10)]
@@ -86,7 +86,7 @@ def test_mistakes_are_explained(run):
     for options, cause in [
         ({"reach": "tills"}, "together"),
         ({"reach": "tils", "within": 9}, "No cell is named tils.*such as: tills"),
-        ({"reach": "tills", "within": -1}, "--within cannot be -1"),
+        ({"reach": "tills", "within": -1}, "`within=` cannot be -1"),
     ]:
         with pytest.raises(WayfoldError, match=cause):
             wayfold.predict(run, visits_of([BUYER]), **options)

@@ -35,7 +35,7 @@ def test_people_are_counted_and_routes_are_called_personal(run):
     assert run["cell_sizes"][1]["routes"] == pytest.approx((cards == 1).mean())
     page = run.report.read_text()
     assert "still personal data" in page
-    assert "x0y0" not in page + json.dumps(run.figures)
+    assert "x0y0" not in page + json.dumps(run.to_dict())
 
 
 def test_the_command_audits_zones_without_ray(run_wayfold, tmp_path):
@@ -64,7 +64,7 @@ def test_each_trip_of_a_cart_is_another_persons(tmp_path):
     [
         (TRACKS, {"person_column": "who"}, "no column who"),
         (TRACKS, {"person_column": "x"}, "belongs to both"),
-        (TRACKS.query("track_id == 0"), {}, "needs 40 visits.*smaller --cell"),
+        (TRACKS.query("track_id == 0"), {}, "needs 40 visits.*smaller `cell=`"),
         (TRACKS, {"zones": "zones.json"}, "only one of"),
     ],
 )

@@ -7,10 +7,10 @@ from PIL import Image
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.cli.main import app
+from wayfold.cli.commands import app
 from wayfold.envs.carts import DISPLAY, simulate_carts
+from wayfold.movement.options import DrawingOptions
 from wayfold.movement.reports.maps import read_backdrop
-from wayfold.tracks.options import DrawingOptions
 from wayfold.tracks.visit_files import read_visits
 
 
@@ -56,7 +56,7 @@ def test_the_command_says_that_a_small_change_is_ordinary(tmp_path, monkeypatch,
     period(20, 30).to_csv(tmp_path / "before.csv", index=False)
     period(25, 32).to_parquet(tmp_path / "after.parquet")
     monkeypatch.chdir(tmp_path)
-    app(["diff", "before.csv", "after.parquet", "--out", "run"], standalone_mode=False)
+    app(["diff", "before.csv", "after.parquet", "`out=`", "run"], standalone_mode=False)
     assert "All are within ordinary variation." in caplog.text
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert (result["format"], result["changed"], result["changes"]) == (1, False, [])
@@ -87,7 +87,7 @@ def test_periods_that_were_made_differently(store, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"plan_bounds": None}, "together with --plan-bounds"),
+        ({"plan_bounds": None}, "together with `plan_bounds=`"),
         ({"plan_bounds": (900, 900, 960, 940)}, "far from the tracks"),
         ({"floor_plan": "2=plan.png"}, "The floors are: 0, 1"),
         ({"floor_plan": "plan.pdf"}, "Save it as a PNG"),

@@ -153,11 +153,11 @@ def test_own_visits_keep_their_cells_and_rare_ones_are_hidden(tmp_path):
 @pytest.mark.parametrize(
     ("tracks", "options", "message"),
     [
-        (NEW.query("track_id < 2"), {}, "too few stops.*lower --stay"),
-        (crossing(24, 0).query("track_id % 2 == 0"), {"stay": 500}, "one place.*--stay"),
-        (NEW.assign(track_id=NEW.index // 2), {}, "too short.*--id-column"),
-        (NEW.assign(track_id=NEW.index), {}, "too short.*--id-column"),
-        (NEW.assign(step=NEW.index, cell=1), {"noise": 1}, "--noise is for raw tracks"),
+        (NEW.query("track_id < 2"), {}, "too few stops.*lower `stay=`"),
+        (crossing(24, 0).query("track_id % 2 == 0"), {"stay": 500}, "one place.*`stay=`"),
+        (NEW.assign(track_id=NEW.index // 2), {}, "too short.*`id_column=`"),
+        (NEW.assign(track_id=NEW.index), {}, "too short.*`id_column=`"),
+        (NEW.assign(step=NEW.index, cell=1), {"noise": 1}, "`noise=` is for raw tracks"),
     ],
 )
 def test_bad_input_gets_a_message_and_leaves_no_folder(tmp_path, tracks, options, message):
@@ -168,7 +168,7 @@ def test_bad_input_gets_a_message_and_leaves_no_folder(tmp_path, tracks, options
 
 def test_predict_refuses_what_the_run_cannot_read(run):
     for tracks, options, message in [
-        (NEW, {"horizon": 2}, "Drop --horizon"),
+        (NEW, {"horizon": 2}, "Drop `horizon=`"),
         (NEW.assign(step=NEW.index, cell=1), {}, "holds visits"),
         (NEW.assign(x=NEW.x + 1e4), {}, "run's window"),
     ]:

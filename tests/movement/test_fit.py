@@ -61,7 +61,7 @@ def test_own_visits_give_their_two_patterns(own_run):
 def test_a_resumed_fit_is_the_one_left_alone(own_run, on_a_full_disk, tmp_path):
     fit = partial(wayfold.fit, own_visits(0), out=tmp_path, chains=2, sweeps=60)
     run = on_a_full_disk(fit, full_at=[2, 6, 12, 30, 45, 60])
-    assert run.figures == own_run.figures
+    assert run.to_dict() == own_run.to_dict()
     assert len({(it.path / "model.safetensors").read_bytes() for it in (run, own_run)}) == 1
     with pytest.raises(WayfoldError, match="sweeps was 60 and is now 61"):
         fit(sweeps=61, resume=True)
@@ -91,7 +91,7 @@ def test_one_seed_gives_one_result_however_the_chains_are_run(own_run, tmp_path,
     other = wayfold.fit(config=again.path / "config.toml", seed=1, out=tmp_path / "other")
     visits, runs = own_visits(1, tracks=2), (own_run, again, other)
     chances = [wayfold.predict(run, visits, horizon=3)["probability"] for run in runs]
-    assert again.figures == own_run.figures
+    assert again.to_dict() == own_run.to_dict()
     assert chances[0] == chances[1] != chances[2]
 
 
@@ -176,13 +176,13 @@ def test_zones_on_two_floors_are_drawn_with_their_names_as_text(tmp_path):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda it: it.drop(columns="step"), {}, "no table of visits.*--cell"),
+        (lambda it: it.drop(columns="step"), {}, "no table of visits.*`cell=`"),
         (lambda it: it.assign(speed=it.speed.mask(it.index == 3)), {}, "speed is empty.*row 4"),
         (lambda it: it.assign(step=it.step // 2), {}, "track 0 has step 0 twice"),
         (lambda it: it[:5], {}, "at least 10 visits"),
         (lambda it: it.assign(**{f"f{at}": 1 for at in range(40)}), {}, "takes 32"),
         (lambda it: it, {"order": 0}, "order cannot be 0"),
-        (lambda it: it, {"examples": True}, "--examples is for raw tracks"),
+        (lambda it: it, {"examples": True}, "`examples=True` is for raw tracks"),
     ],
 )
 def test_bad_input_gets_a_message_and_leaves_no_folder(tmp_path, change, options, message):

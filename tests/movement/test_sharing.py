@@ -204,7 +204,7 @@ def test_a_run_on_few_people_is_personal_and_hides_nothing(tmp_path):
 
 def test_a_run_with_nothing_to_share_is_refused(tmp_path):
     visits = visits_of([[f"home {at}", f"work {at}"] for at in range(12)])
-    with pytest.raises(WayfoldError, match=r"No cell is used by 5 people.*--min-tracks 1"):
+    with pytest.raises(WayfoldError, match=r"No cell is used by 5 people.*`min_tracks=1`"):
         wayfold.fit(visits, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

@@ -159,7 +159,7 @@ def test_batches_are_judged_without_ray_and_add_up(tmp_path):
     _, guided = sorted(folder.iterdir())
     # The policy completes some 35 tasks in an episode, and a random walk about two.
     assert np.count_nonzero(np.diff(pq.read_table(guided)["group"][:101])) > 30
-    with pytest.raises(wayfold.WayfoldError, match="--encoder RUN --reward-of module:name"):
+    with pytest.raises(wayfold.WayfoldError, match="`encoder=RUN` `reward_of='module:name'`"):
         wayfold.train(reward_of=folder, out=tmp_path / "refused")
     with pytest.raises(wayfold.WayfoldError, match="not in this environment's"):
         wayfold.train(misleading_corridor, folder, out=tmp_path / "refused")

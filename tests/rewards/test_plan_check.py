@@ -142,7 +142,7 @@ def test_a_hidden_state_gives_the_optimum_or_an_error_and_keeps_the_encoder(env,
     try:
         outcome = planned(env, tmp_path)["return"] >= optimum
     except wayfold.WayfoldError as error:
-        outcome = "--policy dqn" in str(error)
+        outcome = "`policy='dqn'`" in str(error)
     assert outcome
     assert wayfold.load(tmp_path).encoder.task_count == 2
 

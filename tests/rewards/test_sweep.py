@@ -27,7 +27,7 @@ SWEEP = partial(
 
 
 def points(**config):
-    return SweepOptions.resolve(config, {}).points()
+    return SweepOptions.resolve(config, {"out": "run"}).points()
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_the_run_loads_as_its_best_trial(run, random_episode):
 @pytest.mark.slow
 def test_a_resumed_sweep_is_the_one_left_alone(run, on_a_full_disk, tmp_path):
     again = on_a_full_disk(partial(SWEEP, out=tmp_path, policy="plan"), full_at=[5])
-    assert again.figures == run.figures
+    assert again.to_dict() == run.to_dict()
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def test_the_run_folder(sparse_run):
         "machine.dot",
     }
     assert {file.name for file in sparse_run.path.iterdir()} == {*files, "result.json"}
-    assert json.loads((sparse_run.path / "result.json").read_text()) == sparse_run.figures
+    assert json.loads((sparse_run.path / "result.json").read_text()) == sparse_run.to_dict()
     assert (sparse_run["format"], sparse_run["separated"], sparse_run["warnings"]) == (1, True, [])
     assert sparse_run["policy_steps"] < 24_000  # It was proved optimal before its patience ran out.
     assert sparse_run.report.read_text().count('src="data:image/png') == 4

@@ -4,13 +4,13 @@ import pytest
 
 import wayfold
 from wayfold.algorithms.control.agent import QPolicy
-from wayfold.core.options import Options
 from wayfold.storage.agents import write_encoder, write_policy
+from wayfold.storage.options import RunOptions
 from wayfold.storage.run_folder import new_run
 
 
 def saved(folder, encoder, policy=None):
-    with new_run(folder, "train", Options(), overwrite=False) as run:
+    with new_run("train", RunOptions(out=folder)) as run:
         write_encoder(run.path, encoder)
         if policy:
             write_policy(run.path, policy)

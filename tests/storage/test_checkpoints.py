@@ -9,16 +9,21 @@ from wayfold.storage.checkpoints import Checkpoints, digest, rebuild
 
 def test_a_checkpoint_gives_back_what_was_kept(tmp_path):
     (tmp_path / "metrics").write_text("12345")
-    memo, rng = Checkpoints(tmp_path / "kept", tmp_path / "metrics"), np.random.default_rng(3)
+    checkpointer, rng = (
+        Checkpoints(tmp_path / "kept", tmp_path / "metrics"),
+        np.random.default_rng(3),
+    )
     batch = SimilarityBatch(*np.zeros((2, 3, 1), np.float32), np.array([0, 1, 0]), np.array([3]))
     rng.random(5)
-    memo.keep("all", {(1, "a"): [batch, np.eye(3)[:, ::2], np.float32(2), -np.inf, None, rng]})
-    again, columns, number, lowest, nothing, rng_again = memo.recall("all")[1, "a"]
+    checkpointer.save(
+        "all", {(1, "a"): [batch, np.eye(3)[:, ::2], np.float32(2), -np.inf, None, rng]}
+    )
+    again, columns, number, lowest, nothing, rng_again = checkpointer.load("all")[1, "a"]
     assert (type(again), again.groups.tolist()) == (SimilarityBatch, [0, 1, 0])
     assert columns.tolist() == [[1, 0], [0, 0], [0, 1]]
     assert (type(number), number, lowest, nothing) == (np.float32, 2, -np.inf, None)
     assert rng_again.random() == rng.random()
-    assert (memo.recall("other"), memo.latest()) == (None, (5, None))
+    assert (checkpointer.load("other"), checkpointer.latest()) == (None, (5, None))
 
 
 @pytest.mark.parametrize("record", [["os", "system"], ["wayfold.storage.trees", "import_module"]])

@@ -28,7 +28,7 @@ def usual_umask():
 
 def job(out, *, value=1, command="fit", model=MODEL, personal=False, during=None, **flags):
     """Write a run as the real jobs do. `during` is called once it has written its model."""
-    with new_run(out, command, FitOptions(), **{"overwrite": False, **flags}) as run:
+    with new_run(command, FitOptions(out=out, **flags)) as run:
         if personal:
             run.make_personal()
         if finished := run.begin(value):
@@ -51,7 +51,7 @@ def stopped(out, **options):
 
     def stop(run):
         run.log({"chain": 0})
-        run.memo.keep("chain0", 7)
+        run.checkpointer.save("chain0", 7)
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -77,7 +77,7 @@ def put(folder, files):
 
 def test_a_used_folder_needs_the_flag(tmp_path):
     job(tmp_path)
-    with pytest.raises(WayfoldError, match="--overwrite"):
+    with pytest.raises(WayfoldError, match="`overwrite=True`"):
         job(tmp_path, value=2)
     assert read_result(tmp_path)["value"] == 1
 

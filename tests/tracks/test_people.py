@@ -174,7 +174,7 @@ def test_one_track_may_be_dealt_over_files_or_repeated_in_them(exact_visits, noi
 
 def test_files_that_could_be_read_both_ways_are_a_question(exact_visits):
     files = [pd.concat([walk(0, 200 * at, id=1), walk(2, 200 - 200 * at, id=2)]) for at in range(2)]
-    with pytest.raises(WayfoldError, match="--ids shared or --ids restart"):
+    with pytest.raises(WayfoldError, match="`ids='shared'` or `ids='restart'`"):
         wayfold.summarise(files, cell=10)
     assert len(set(people(*files, ids="shared"))) == 2
     names = exact_visits(files, cell=10, ids="restart")[0].track_id
@@ -184,7 +184,7 @@ def test_files_that_could_be_read_both_ways_are_a_question(exact_visits):
 @pytest.mark.parametrize("start", [0, 0.5])
 def test_an_unknown_column_that_tells_tracks_apart_is_named(exact_visits, start):
     given = pd.concat(video.assign(Versuch=at) for at, video in enumerate(videos(start)))
-    with pytest.raises(WayfoldError, match="--recording-column Versuch"):
+    with pytest.raises(WayfoldError, match="`recording_column=` Versuch"):
         wayfold.summarise(given, cell=10)
     assert len(lanes(exact_visits(given, cell=10, recording_column="Versuch")[0])) == 4
 
@@ -195,7 +195,7 @@ WALKS = pd.concat(videos(), ignore_index=True)
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        (WALKS, "two places at once.*--id-column"),
+        (WALKS, "two places at once.*`id_column=`"),
         (WALKS.assign(zone=WALKS.y).drop(columns=["x", "y"]), "two places at once"),
         (WALKS.assign(id=WALKS.y, time=WALKS.time // 39), "export finer times"),
         (

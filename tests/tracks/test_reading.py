@@ -122,7 +122,7 @@ def test_a_date_beside_the_time_of_day(path, clean):
 
 def test_day_and_month_that_cannot_be_told_apart(path, clean):
     write(path, time=lambda at: f"{at - timedelta(days=9):%d/%m/%Y %H:%M:%S}")
-    with pytest.raises(WayfoldError, match=r"04/03/2024.*--date-order"):
+    with pytest.raises(WayfoldError, match=r"04/03/2024.*`date_order=`"):
         visits(path)
     assert visits(path, date_order="dmy").equals(clean)
     assert not visits(path, date_order="mdy").equals(clean)
@@ -131,7 +131,7 @@ def test_day_and_month_that_cannot_be_told_apart(path, clean):
 def test_frames_and_centimetres_are_never_guessed(path, clean):
     spelling = {"time": lambda at: str(25 * (at - BEGAN).seconds), "number": lambda m: str(100 * m)}
     write(path, header=("id", "frame", "x_cm", "y_cm"), **spelling)
-    with pytest.raises(WayfoldError, match="--frame-rate"):
+    with pytest.raises(WayfoldError, match="`frame_rate=`"):
         visits(path)
     assert visits(path, frame_rate=25).equals(clean)
     write(path, header=("id", "frame", "x", "y"), **spelling)
@@ -142,7 +142,7 @@ def test_frames_and_centimetres_are_never_guessed(path, clean):
 
 def test_a_spreadsheets_serial_dates(path, clean):
     write(path, time=lambda at: str(25569 + at.timestamp() / 86400))
-    with pytest.raises(WayfoldError, match="--time-unit days"):
+    with pytest.raises(WayfoldError, match="`time_unit='days'`"):
         visits(path)
     assert visits(path, time_unit="days").equals(clean)
 
@@ -155,9 +155,9 @@ def test_petrack(tmp_path, clean):
     path.write_text("# framerate: 16 fps\n# id frame x/cm y/cm z/cm\n\n" + rows)
     assert visits(path).equals(clean)
     path.write_text(rows)
-    with pytest.raises(WayfoldError, match="--unit"):
+    with pytest.raises(WayfoldError, match="`unit=`"):
         visits(path)
-    with pytest.raises(WayfoldError, match="--frame-rate"):
+    with pytest.raises(WayfoldError, match="`frame_rate=`"):
         visits(path, unit="cm")
     assert visits(path, unit="cm", frame_rate=16).equals(clean)
 
@@ -179,7 +179,7 @@ def test_frames_and_ids_that_cannot_be_told_apart(tmp_path):
     rows = [(frame, name, 8 * frame, 2 * name) for frame in range(30) for name in range(3)]
     np.savetxt(path := tmp_path / "run.txt", rows, "%d")
     options = {"unit": "m", "frame_rate": 1}
-    with pytest.raises(WayfoldError, match="--id-column 1 or --id-column 2"):
+    with pytest.raises(WayfoldError, match="`id_column=1` or `id_column=2`"):
         visits(path, **options)
     assert len(visits(path, id_column="1", **options)["track_id"].unique()) == 30
     assert len(visits(path, id_column="2", **options)["track_id"].unique()) == 3
@@ -301,8 +301,8 @@ def test_gpx_without_times(tmp_path):
     [
         (b"", "is empty"),
         (b"id,time,x,y\n", "no fixes"),
-        (b"id,time,timestamp,x,y\n1,1,1,1,1\n", "time or timestamp.*--time-column"),
-        (b"id,user_id,time,x,y\n1,1,1,1,1\n", "id or user_id.*--id-column"),
+        (b"id,time,timestamp,x,y\n1,1,1,1,1\n", "time or timestamp.*`time_column=`"),
+        (b"id,user_id,time,x,y\n1,1,1,1,1\n", "id or user_id.*`id_column=`"),
         (b"time,x,y,lat,lon\n1,1,1,1,1\n", "x and y or lon and lat"),
         (b"id,x,y\n1,1,1\n", "no times"),
         (b"id,time,a,b\n1,1,1,1\n", "columns are: id, time, a, b"),

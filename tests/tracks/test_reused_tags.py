@@ -91,7 +91,7 @@ def test_a_trip_ends_on_leaving_the_end_zone(exact_visits):
 
 def test_an_end_zone_that_nobody_reaches_is_named(caplog):
     wayfold.summarise(TWO_TRIPS, cell=10, end_zone="x7y0")
-    assert "No track gets to --end-zone x7y0" in caplog.text
+    assert "No track gets to `end_zone=` x7y0" in caplog.text
 
 
 SLOW_CARTS = carts(rate=0.1).to_pandas().drop(columns="true_trip")
@@ -113,9 +113,9 @@ UNNAMED = SLOW_CARTS.assign(tag=SLOW_CARTS.tag.cat.codes).rename(columns={"tag":
 )
 def test_parked_carts_are_a_question_whose_answer_works(given):
     cells = {} if "zone" in pa.table(given).column_names else {"cell": 5}
-    with pytest.raises(WayfoldError, match=r"--split-idle \d+ .* --keep-stops") as caught:
+    with pytest.raises(WayfoldError, match=r"`split_idle=` \d+ .* `keep_stops=True`") as caught:
         wayfold.summarise(given, **cells)
-    idle = int(re.findall(r"--split-idle (\d+)", str(caught.value))[0])
+    idle = int(re.findall(r"`split_idle=` (\d+)", str(caught.value))[0])
     assert 300 <= idle <= 900
     trips = wayfold.summarise(given, split_idle=idle, **cells)
     whole = wayfold.summarise(given, keep_stops=True, **cells)
@@ -190,12 +190,12 @@ def test_a_period_is_on_the_clock_of_its_time_zone(exact_visits, spell):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"since": "2024-03-04"}, "Add --time-zone"),
+        ({"since": "2024-03-04"}, "Add `time_zone=`"),
         ({"since": "04/03/2024", "time_zone": "UTC"}, "such as 2024-03-04"),
         ({"time_zone": "Helsinki"}, "such as Europe/Helsinki"),
         ({"since": "2024-03-04", "before": "2024-03-04", "time_zone": "UTC"}, "the day after"),
         ({"since": "2024-03-04T00:00Z"}, "No fix is left"),
-        ({"idle_radius": 2}, "is for --split-idle"),
+        ({"idle_radius": 2}, "is for `split_idle=`"),
         ({"split_idle": 0}, "cannot be 0"),
     ],
 )

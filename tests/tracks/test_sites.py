@@ -39,7 +39,7 @@ def summarise(*parts, cell=10, **options):
 
 
 def windows_in(error):
-    found = re.findall(r"--window((?: [-\d.]*\d){4})", str(error.value))
+    found = re.findall(r"`window=`((?: [-\d.]*\d){4})", str(error.value))
     return [tuple(map(float, numbers.split())) for numbers in found]
 
 
@@ -67,7 +67,7 @@ def test_excursions_and_faulty_receivers_are_no_site():
 
 
 def test_sites_with_millions_of_cells_between_them_are_a_question():
-    with pytest.raises(WayfoldError, match="one site at a time with --window"):
+    with pytest.raises(WayfoldError, match="one site at a time with `window=`"):
         summarise(walks("abcdefgh"), walks("yz", 5e5).assign(y=5e5))
 
 
@@ -85,7 +85,7 @@ def test_sites_on_two_continents_are_a_question_that_names_their_windows(place):
 
 def test_destinations_are_learnt_for_one_site_at_a_time():
     rows = pd.concat([walks("abcdefghijklmnop"), walks("vw", 5000)])
-    with pytest.raises(WayfoldError, match=r"2 sites.*--window"):
+    with pytest.raises(WayfoldError, match=r"2 sites.*`window=`"):
         prepare_tracks([rows], TripOptions())
 
 
@@ -99,7 +99,7 @@ def test_lengths_across_a_continent_are_near_the_truth():
 
 def test_tracks_around_the_globe_are_a_question():
     rows = pd.DataFrame({"time": 3600 * np.arange(300), "lon": np.arange(-150, 150), "lat": 30})
-    with pytest.raises(WayfoldError, match="--window"):
+    with pytest.raises(WayfoldError, match="`window=`"):
         summarise(rows, cell=500_000)
 
 

@@ -73,12 +73,12 @@ def test_flags_name_any_column(exact_visits):
     [
         (
             {"time": START, "duration": SECONDS / 60},
-            "--duration-unit min",
+            "`duration_unit='min'`",
             {"duration_unit": "min"},
         ),
         (
             {"time": START, "duration": SECONDS * 1000},
-            "--duration-unit ms",
+            "`duration_unit=` ms",
             {"duration_unit": "ms"},
         ),
         (
@@ -88,7 +88,7 @@ def test_flags_name_any_column(exact_visits):
         ),
         (
             {"start_day": START.dt.day, "start_min": MINUTE, "duration_min": SECONDS / 60},
-            "--day-column start_day.*--time-column start_min",
+            "`day_column=` start_day.*`time_column=` start_min",
             {"day_column": "start_day"},
         ),
         (
@@ -97,7 +97,7 @@ def test_flags_name_any_column(exact_visits):
                 "start_min": MINUTE,
                 "end_min": (MINUTE + SECONDS / 60) % 1440,
             },
-            "--day-column start_day",
+            "`day_column=` start_day",
             {"day_column": "start_day"},
         ),
         ({"time": START, "end": END, "exit_time": END}, "end or exit_time", {"end_column": "end"}),

@@ -80,7 +80,7 @@ def test_an_abbreviation_gives_its_offset(tmp_path, text, zone, hours):
     ("name", "zone"), [("BST", None), ("IST", None), ("CST", "Europe/Paris"), ("XYZT", None)]
 )
 def test_an_abbreviation_of_several_zones_or_none_is_a_question(tmp_path, name, zone):
-    with pytest.raises(WayfoldError, match=f"{name} .*--time-zone"):
+    with pytest.raises(WayfoldError, match=f"{name} .*`time_zone=`"):
         first_time(tmp_path, f"2024-07-01 12:00:00 {name}", time_zone=zone)
 
 
@@ -94,7 +94,7 @@ def test_abbreviations_tell_the_passes_of_a_repeated_hour_apart():
 @pytest.mark.parametrize(("change", "step"), [(AUTUMN, 60), (AUTUMN, 47), (SPRING, 47)])
 def test_a_change_of_the_clocks_is_a_question_that_the_zone_settles(order, change, step):
     rows = ORDERS[order](night(change, step=step))
-    with pytest.raises(WayfoldError, match=f"hour from {change:%Y-%m-%d} 01:00.*--time-zone"):
+    with pytest.raises(WayfoldError, match=f"hour from {change:%Y-%m-%d} 01:00.*`time_zone=`"):
         visits(rows)
     assert visits(rows, **LONDON).equals(visits(rows.assign(time=rows["true"])))
 
@@ -116,7 +116,7 @@ def test_stays_over_a_change_of_the_clocks(change):
     rows = pd.DataFrame({"id": 1, "start": local[:-1], "end": local[1:], "zone": list("ab" * 14)})
     found = wayfold.summarise(rows, features="paper", **LONDON)
     assert np.exp(found["log_dwell"]).tolist() == pytest.approx([780] * 28, rel=1e-3)
-    with pytest.raises(WayfoldError, match="--time-zone"):
+    with pytest.raises(WayfoldError, match="`time_zone=`"):
         wayfold.summarise(rows)
 
 

@@ -72,7 +72,7 @@ def test_out_replaces_old_visits_but_never_tracks(tmp_path):
     pq.write_table(TRACKS, raw)
     with pytest.raises(WayfoldError, match="also an input"):
         wayfold.summarise(raw, cell=5, out=raw, overwrite=True)
-    with pytest.raises(WayfoldError, match="--overwrite"):
+    with pytest.raises(WayfoldError, match="`overwrite=True`"):
         wayfold.summarise(TRACKS, cell=5, out=raw)
     assert pq.read_table(raw).num_rows == len(TRACKS)
     for cell in (5, 10):
@@ -99,7 +99,7 @@ def test_a_stored_fit_still_takes_visits_with_the_default_features(repository, c
     run = repository / "tests" / "storage" / "fit_format_1"
     rough = wayfold.summarise(TRACKS, grid=run, features="rough")
     assert len(wayfold.predict(run, rough)) == len(rough)
-    assert "--features coarse" in caplog.text
+    assert "`features='coarse'`" in caplog.text
     with pytest.raises(wayfold.WayfoldError, match="other features"):
         wayfold.predict(run, wayfold.summarise(TRACKS, grid=run, features="paper"))
 

@@ -55,13 +55,13 @@ class Grid(Options):
         if cells == 1 or dwarfs or cells > MAX_CELLS:
             gives = f"{cells:,.0f} cells" if cells > MAX_CELLS else "one cell for the whole site"
             apart = (
-                "Take one site at a time with --window, if there are several. "
+                "Take one site at a time with `window=`, if there are several. "
                 if cells > MAX_CELLS
                 else ""
             )
             raise WayfoldError(
-                f"--cell {self.side:g} gives {gives}: the tracks cover {width:,.1f} by "
-                f"{height:,.1f} m. {apart}Try --cell {float(f'{longer / 10:.1g}'):g}."
+                f"`cell={self.side:g}` gives {gives}: the tracks cover {width:,.1f} by "
+                f"{height:,.1f} m. {apart}Try `cell={float(f'{longer / 10:.1g}'):g}`."
             )
 
 

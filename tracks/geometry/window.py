@@ -97,7 +97,7 @@ def data_extent(store: FixStore, crs: str | None, cell: float, *, one_site: bool
     elif error > WORST_SCALE:
         raise WayfoldError(
             "The tracks span too much of the globe for one flat map, on which lengths would be "
-            f"over {WORST_SCALE:.0%} too long. Take one region at a time, with --window W S E N."
+            f"over {WORST_SCALE:.0%} too long. Take one region at a time, with `window=(W, S, E, N)`."
         )
     elif error > TRUE_SCALE:
         log.info(f"The tracks span so far that lengths at the edge are {error:.0%} too long.")
@@ -196,7 +196,7 @@ def _window_flag(box: Box, crs: str | None) -> str:
     digits = 4 if crs else 0
     room = (box[3] - box[1]) / 10 + 10**-digits
     edges = np.add(box, [-room, -room, room, room])
-    return "--window " + " ".join(f"{edge:.{digits}f}" for edge in edges)
+    return "`window=` " + " ".join(f"{edge:.{digits}f}" for edge in edges)
 
 
 def widen(box: Box, cell: float) -> Box:
@@ -238,7 +238,7 @@ def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArr
     return corners.min(axis=0).T[finite], corners.max(axis=0).T[finite], counts[finite]
 
 
-def given_window(box: Box, crs: str | None, flag: str = "--window") -> Box:
+def given_window(box: Box, crs: str | None, flag: str = "`window=`") -> Box:
     if crs and box[0] - box[2] > 180:  # across the antimeridian
         box = box[0], box[1], box[2] + 360, box[3]
     if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):

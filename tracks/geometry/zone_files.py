@@ -52,7 +52,7 @@ def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones
         floor = floor if not floor or floor in floors else spelling.get(_plain_floor(floor), floor)
         parts.setdefault((name, floor), []).append(shape)
         if len(parts) > MOST_ZONES:
-            raise WayfoldError(f"{path} has over {MOST_ZONES:,} zones. Merge some, or use --cell.")
+            raise WayfoldError(f"{path} has over {MOST_ZONES:,} zones. Merge some, or use `cell=`.")
     if not parts:
         raise WayfoldError(f"{path} has no polygons or rectangles. Give each zone one.")
     if any(floors) and (unseen := {floor for _, floor in parts if floor} - set(floors)):
@@ -113,7 +113,7 @@ def _rectangles(path: Path) -> Iterator[Part]:
         chosen += [number_sql(sample, column, str(path)) for column in corners]
         found = rows.project(", ".join(chosen)).limit(10 * MOST_ZONES + 1).fetchall()
     if len(found) > 10 * MOST_ZONES:
-        raise WayfoldError(f"{path} has over {10 * MOST_ZONES:,} rectangles. Use --cell.")
+        raise WayfoldError(f"{path} has over {10 * MOST_ZONES:,} rectangles. Use `cell=`.")
     units = [
         1 if split_length(it)[1] in (None, "deg") else metres_in(it, None, str(path))
         for it in corners

@@ -9,7 +9,7 @@ from ...core.errors import WayfoldError
 from ..options import ReadOptions
 
 Wanted = Literal["coordinates", "zones", "either"]
-NO_CELLS = "Give one of --cell METRES, --zones GEOJSON and --grid VISITS."
+NO_CELLS = "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`."
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
@@ -160,23 +160,23 @@ def find_columns(
         names = [name for name in names if name != zone]
     elif settings.zone_column:
         raise WayfoldError(
-            "This needs coordinates. Drop --zone-column and give tracks with them, "
-            "or first `wayfold summarise` the zones without --cell."
+            "This needs coordinates. Drop `zone_column=` and give tracks with them, "
+            "or first `wayfold summarise` the zones without `cell=`."
         )
     if not complete:
         raise WayfoldError(
             f"{source} has no x and y, and no lat and lon. {listing} "
-            "Name them with --x-column and --y-column, or --lat-column and --lon-column. "
-            "To summarise an export that only names zones, give --zone-column and no --cell."
+            "Name them with `x_column=` and `y_column=`, or `lat_column=` and `lon_column=`. "
+            "To summarise an export that only names zones, give `zone_column=` and no `cell=`."
         )
     if len(complete) > 1:
         choices = " or ".join(f"{east} and {north}" for _, east, north in complete)
         raise WayfoldError(
-            f"In {source}, the position could be {choices}. Choose with --x-column or --lat-column."
+            f"In {source}, the position could be {choices}. Choose with `x_column=` or `lat_column=`."
         )
     pair, east, north = complete[0]
     if (time := choose("time")) is None:
-        raise WayfoldError(f"{source} has no times. {listing} Name them with --time-column.")
+        raise WayfoldError(f"{source} has no times. {listing} Name them with `time_column=`.")
     geographic, by_zone, track = pair[0] == "lon", pair[0] == "zone", choose("id")
     person = choose("person") if settings.person_column else _person(names, track, geographic)
     is_tag = bool(person and not settings.person_column and _matching([person], _TAG))

@@ -252,5 +252,5 @@ def check_times_advance(store: FixStore) -> None:
     if (store.began == store.ended).all() and store.sizes.max() > 1:
         raise WayfoldError(
             "All the fixes of each track have the same time, so no visit has a duration. "
-            "Export the tracks with their real times, or check --time-column and --id-column."
+            "Export the tracks with their real times, or check `time_column=` and `id_column=`."
         )

@@ -114,7 +114,7 @@ class Ownership:
             return False
         raise WayfoldError(
             f"Ids such as {example} occur in more than one {scope}. They could be the same tracks "
-            f"throughout, or start again in each {scope}. Add --ids shared or --ids restart."
+            f"throughout, or start again in each {scope}. Add `ids='shared'` or `ids='restart'`."
         )
 
     def _ranges_overlap(self, parts: Relation, key: str) -> bool:
@@ -136,7 +136,7 @@ class Ownership:
             one, other = one_row(own, "min(part), max(part)")
             raise WayfoldError(
                 f"Track {track} belongs to both {one} and {other}, and {self._scope('person')} "
-                "changes on most rows. Name the column of people with --person-column."
+                "changes on most rows. Name the column of people with `person_column=`."
             )
         return bool(people)
 

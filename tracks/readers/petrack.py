@@ -36,7 +36,9 @@ def read_petrack(
     rate = re.search(r"frame ?rate\W*(\d+(?:[.,]\d+)?)", comments, re.IGNORECASE)
     unit = re.search(r"\bx ?[/\[(] ?(?:in )?([cm]?m)\b|\bin ([cm]?m)\b", comments, re.IGNORECASE)
     if not (settings.unit or unit):
-        raise WayfoldError(f"{path} does not give the unit of x and y. Add --unit m or --unit cm.")
+        raise WayfoldError(
+            f"{path} does not give the unit of x and y. Add `unit='m'` or `unit='cm'`."
+        )
     stated = ReadOptions.resolve(
         {
             "frame_rate": rate and float(rate[1].replace(",", ".")),
@@ -85,7 +87,7 @@ def _shown_order(sample: Relation, path: Path) -> bool:
         return False
     raise WayfoldError(
         f"{path} has no header, and its columns could be id, frame, x, y or frame, id, x, y. "
-        "Add --id-column 1 or --id-column 2."
+        "Add `id_column=1` or `id_column=2`."
     )
 
 

@@ -40,7 +40,7 @@ class Selection(NamedTuple):
         if since is not None and before is not None and since >= before:
             raise WayfoldError(
                 f"No time is both since {settings.since} and before {settings.before}. "
-                "For one whole day, give --before the day after."
+                "For one whole day, give `before=` the day after."
             )
         names = [name.strip().lower() for name in settings.exclude]
         tags = [f"lower(track) IN ({', '.join(map(literal, names))})"] if names else []
@@ -59,11 +59,11 @@ def tell_unmatched(names: Sequence[str], excluded: Collection[str]) -> None:
         if plain in tags and (others := matched.difference(given)):
             alone = re.sub(r"[*?]", r"[\g<0>]", name)
             raise WayfoldError(
-                f"--exclude {name} is a tag, and also a pattern for others such as {min(others)}. "
-                f"For that tag alone give '{alone}'. Give the others their own --exclude."
+                f"`exclude={name}` is a tag, and also a pattern for others such as {min(others)}. "
+                f"For that tag alone give '{alone}'. Give the others their own `exclude=`."
             )
         if plain not in tags and not matched:
-            log.warning(f"--exclude {name} matches no id. Give each its own --exclude.")
+            log.warning(f"`exclude={name}` matches no id. Give each its own `exclude=`.")
 
 
 def _milliseconds(database: Connection, settings: ReadOptions, flag: str) -> int | None:
@@ -78,7 +78,7 @@ def _milliseconds(database: Connection, settings: ReadOptions, flag: str) -> int
         ) from None
     if not (moment.tzinfo or settings.time_zone):
         raise WayfoldError(
-            f"--{flag} {text} is on no stated clock. Add --time-zone, such as Europe/Helsinki."
+            f"--{flag} {text} is on no stated clock. Add `time_zone=`, such as Europe/Helsinki."
         )
     return database.sql(f"SELECT epoch_ms('{moment.isoformat()}'::TIMESTAMPTZ)").fetchall()[0][0]
 
@@ -146,7 +146,7 @@ class Opened:
         rows = rows.project(f"*, CASE {cases} ELSE 0 END::TINYINT AS fault")
         if not self.prefix:
             return rows
-        # --exclude may name the id as the source has it, or the whole name of the track.
+        # `exclude=` may name the id as the source has it, or the whole name of the track.
         whole = f"concat_ws(':', {', '.join(self.prefix)}, track)"
         rows = rows.project(f"* REPLACE (if(fault = 0, {whole}, track) AS track)")
         fault = f"if(fault = 0 AND ({self.selection.excluded}), {EXCLUDED}, fault)::TINYINT"
@@ -170,7 +170,7 @@ def check_count(fixes: int) -> None:
     if fixes > MOST_FIXES:
         raise WayfoldError(
             f"There are over {MOST_FIXES:,} fixes, the most that one command takes. Summarise "
-            "some of the files at a time, the later ones with --grid and the first's visits."
+            "some of the files at a time, the later ones with `grid=` and the first's visits."
         )
 
 
@@ -199,14 +199,14 @@ def check_usable(opened: Opened, faults: Counter[int]) -> None:
         raise WayfoldError(
             f"{source} has readable times on only {rows - no_position - no_time:,} of {rows:,} "
             f"points, and a visit needs them.{example(columns.time)} Export it with times such "
-            "as 2024-01-31 09:30:00, or check --time-column and --date-order."
+            "as 2024-01-31 09:30:00, or check `time_column=` and `date_order=`."
         )
     elif 2 * no_id > rows:
-        raise WayfoldError(f"In {source}, {columns.track} is mostly empty. Set --id-column.")
+        raise WayfoldError(f"In {source}, {columns.track} is mostly empty. Set `id_column=`.")
     elif 2 * not_on_earth > rows:
         raise WayfoldError(
             f"In {source}, {columns.north} and {columns.east} are no latitude and longitude in "
-            "degrees. If they are swapped or in metres, set --lat-column or --x-column."
+            "degrees. If they are swapped or in metres, set `lat_column=` or `x_column=`."
         )
     elif 2 * faults[FAULTS.index("no_end") + 1] > rows:
         role, column = ("end", columns.end) if columns.end else ("duration", columns.duration)
@@ -245,10 +245,10 @@ def check_one_mover(opened: Opened, settings: ReadOptions) -> None:
         values = found[f"unused{at}"]
         takes_turns = np.mean((values[1:] != values[:-1])[follows]) > 0.1
         if takes_turns and _separates(mover ^ values, place, walked):
-            remedy = f"--recording-column {name}" if columns.track else f"--id-column {name}"
+            remedy = f"`recording_column={name}`" if columns.track else f"`id_column={name}`"
             raise WayfoldError(
                 f"In {opened.name}, a track goes back and forth between paths that {name} tells "
-                f"apart. Add {remedy} if they are different tracks, or --ids shared if not."
+                f"apart. Add {remedy} if they are different tracks, or `ids='shared'` if not."
             )
 
 

@@ -225,7 +225,7 @@ def metres_in(column: str, given: str | None, source: str) -> float:
     if unit not in METRES:
         raise WayfoldError(
             f"In {source}, {column} is not in a unit of length. Convert it to metres, "
-            "or name degrees with --lat-column and --lon-column."
+            "or name degrees with `lat_column=` and `lon_column=`."
         )
     return METRES[unit]
 

@@ -205,7 +205,7 @@ class Loaded(NamedTuple):
     spool: Spool
     rows_read: int
     dropped: Counter[str]
-    excluded: set[str]  # the ids that --exclude matched
+    excluded: set[str]  # the ids that `exclude=` matched
     parts: pa.Table
     """The `first` and `last` time and the number of `rows`, by `source` and by the `KEYS`."""
 
@@ -235,7 +235,9 @@ def load(every: Sequence[Opened], people: pa.Array | None = None) -> Loaded:
             faults += found
     dropped = +Counter({cause: faults[code] for code, cause in enumerate(FAULTS, start=1)})
     if not faults[0] and (dropped["excluded"] or dropped["outside_period"]):
-        raise WayfoldError("No fix is left. Check --exclude, --since, --before and --time-zone.")
+        raise WayfoldError(
+            "No fix is left. Check `exclude=`, `since=`, `before=` and `time_zone=`."
+        )
     if not faults[0]:
         raise WayfoldError(f"There are no fixes in {every[0].name}. Export it again.")
     return Loaded(spool, faults.total(), dropped, excluded, pa.concat_tables(parts))

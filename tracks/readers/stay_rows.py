@@ -17,7 +17,7 @@ from .database import SAMPLE, Relation, identifier, is_text, literal, number_sql
 from .rows import Opened
 from .times import is_written, seconds_sql
 
-NONE = "none"  # as --end-column or --duration-column: the rows are ordinary fixes
+NONE = "none"  # as `end_column=` or `duration_column=`: the rows are ordinary fixes
 DAY = 86_400  # seconds
 EXAMINED_IDS, EXAMINED_ROWS = 200, 100_000
 _CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
@@ -65,8 +65,8 @@ def start_sql(opened: Opened, settings: ReadOptions) -> str:
     if is_open and one_row(opened.sample, f"coalesce(max({seconds}) < {2 * DAY}, false)")[0]:
         raise WayfoldError(
             f"In {opened.name}, {columns.time} could count from the beginning of {rival}, or from "
-            f"one moment for all the rows. Add --day-column {rival} for the first, or "
-            f"--time-column {columns.time} for the second."
+            f"one moment for all the rows. Add `day_column={rival}` for the first, or "
+            f"`time_column={columns.time}` for the second."
         )
     return _milliseconds(seconds)
 
@@ -75,7 +75,7 @@ def with_lengths(opened: Opened, settings: ReadOptions) -> Opened:
     """The source with the role `held`, if its rows are stays."""
     names, given = opened.raw.columns, (settings.end_column, settings.duration_column)
     if all(given):
-        raise WayfoldError("Give one of --end-column and --duration-column.")
+        raise WayfoldError("Give one of `end_column=` and `duration_column=`.")
     if NONE in given:
         return opened
     for role in ("end", "duration"):
@@ -174,7 +174,7 @@ def _check_unit(stays: Opened, rows: _Rows, settings: ReadOptions) -> None:
     if all_have_two_parts and not (len(rows.step) and np.median(rows.held / rows.step) > 0.1):
         raise WayfoldError(
             f"In {stays.name}, a {column} of {example} could be minutes and seconds, or hours and "
-            "minutes. Add --duration-unit min or --duration-unit h."
+            "minutes. Add `duration_unit='min'` or `duration_unit='h'`."
         )
     if not (len(rows.step) and _is_number(stays, column)):
         return
@@ -188,8 +188,8 @@ def _check_unit(stays: Opened, rows: _Rows, settings: ReadOptions) -> None:
             rivals = {unit: word}
     for unit, word in rivals.items():
         raise WayfoldError(
-            f"In {stays.name}, {column} could be in {word} or in seconds. Add --duration-unit "
-            f"{unit} or --duration-unit s. If rows are not stays, add --duration-column {NONE}."
+            f"In {stays.name}, {column} could be in {word} or in seconds. Add `duration_unit=` "
+            f"{unit} or `duration_unit='s'`. If rows are not stays, add `duration_column={NONE}`."
         )
 
 

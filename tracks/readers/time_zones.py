@@ -49,12 +49,12 @@ def _zone_names() -> list[str]:
 
 
 def zone_named(given: str) -> str:
-    """The database's spelling of what was given to --time-zone."""
+    """The database's spelling of what was given to `time_zone=`."""
     names = {name.lower(): name for name in _zone_names()}
     if (typed := given.strip().lower().replace(" ", "_")) not in names:
         near = [it for it in names if it.endswith(f"/{typed}")] or get_close_matches(typed, names)
         example = names[near[0]] if near else "Europe/Helsinki or UTC"
-        raise WayfoldError(f"--time-zone cannot be {given}. Give a name such as {example}.")
+        raise WayfoldError(f"`time_zone=` cannot be {given}. Give a name such as {example}.")
     return names[typed]
 
 
@@ -148,7 +148,7 @@ def check_no_change(times: LocalTimes, source: str) -> None:
             raise WayfoldError(
                 f"In {source}, the times {'repeat' if new < old else 'skip'} the hour from "
                 f"{_spelt(min(old, new))}, as local time does when the clocks change. Add "
-                "--time-zone with their zone, such as Europe/London, or --time-zone UTC if "
+                "`time_zone=` with their zone, such as Europe/London, or `time_zone='UTC'` if "
                 "their clock did not change."
             )
 
@@ -170,7 +170,7 @@ def seconds_in_zone(times: LocalTimes, zone: str, source: str) -> str:
         elif _repeats(rows, change.moment, change.moment + change.after - change.before):
             raise WayfoldError(
                 f"{source} has times in the hour from {_spelt(change.moment + change.before)}, "
-                f"which the clocks of {zone} skipped. Give --time-zone the zone of the times, "
+                f"which the clocks of {zone} skipped. Give `time_zone=` the zone of the times, "
                 "such as UTC."
             )
     return f"({seconds})"

@@ -90,7 +90,7 @@ def _counted(sample: Relation, columns: Columns, settings: ReadOptions, source: 
     stated = settings.time_unit or unit_in(columns.time)
     if columns.counts_frames or (settings.frame_rate and settings.time_column and not stated):
         if settings.frame_rate is None:
-            raise WayfoldError(f"{source} counts frames and gives no rate. Add --frame-rate.")
+            raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
         return f"{number} / {settings.frame_rate!r}"
     if stated not in SECONDS:
         typical, spacing = one_row(
@@ -102,7 +102,7 @@ def _counted(sample: Relation, columns: Columns, settings: ReadOptions, source: 
         if 30_000 < typical < 60_000 and 0 < spacing < 0.002:
             raise WayfoldError(
                 f"In {source}, times such as {typical:.5f} could be a spreadsheet's days. "
-                "Add --time-unit days, or --time-unit s."
+                "Add `time_unit='days'`, or `time_unit='s'`."
             )
         stated = next((unit for least, unit in _EPOCH_UNITS if typical >= least), "s")
     return f"{number} * {SECONDS[stated]!r}::DOUBLE"
@@ -133,7 +133,7 @@ def _with_offsets(
 
 
 def _offset(name: str, year: int, settings: ReadOptions, source: str) -> str:
-    """As in ISO text. It is empty for an unknown name, which then stands for --time-zone."""
+    """As in ISO text. It is empty for an unknown name, which then stands for `time_zone=`."""
     zone = settings.time_zone and zone_named(settings.time_zone)
     offsets = [
         f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
@@ -142,7 +142,7 @@ def _offset(name: str, year: int, settings: ReadOptions, source: str) -> str:
     if len(offsets) > 1 or not (offsets or zone):
         meaning = f"could be UTC{' or UTC'.join(offsets)}" if offsets else "is not known"
         raise WayfoldError(
-            f"In {source}, the time zone {name} {meaning}. Give --time-zone the place where "
+            f"In {source}, the time zone {name} {meaning}. Give `time_zone=` the place where "
             "the times were written, such as Europe/London, America/Chicago or Asia/Kolkata."
         )
     return offsets[0] if offsets else ""
@@ -190,7 +190,7 @@ def _written(
     if doubtful and as_dmy == as_mdy:
         raise WayfoldError(
             f"In {source}, the day and the month of {doubtful} cannot be told apart. "
-            "Add --date-order dmy or --date-order mdy."
+            "Add `date_order='dmy'` or `date_order='mdy'`."
         )
     return dmy if as_dmy >= as_mdy else mdy
 

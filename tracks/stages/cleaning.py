@@ -158,8 +158,8 @@ MOST_APART = 0.2  # the share of fixes that may be far from the others of their 
 MOST_UNUSABLE = 0.8  # the share of fixes that may be lone, or jumps
 FEWEST_FIXES = 10  # to judge by
 _REMEDY = (
-    "If it holds several tracks, name what tells them apart with --id-column, --person-column or "
-    "--recording-column, or add --ids restart for several files."
+    "If it holds several tracks, name what tells them apart with `id_column=`, `person_column=` or "
+    "`recording_column=`, or add `ids='restart'` for several files."
 )
 
 
@@ -182,7 +182,7 @@ def check_merging(
             clashes &= np.diff(sample.end) > (sample.end - sample.time)[1:] / 10
         else:
             clashes &= np.hypot(np.diff(sample.x), np.diff(sample.y)) > cell
-        share, advice = np.mean(clashes), "Otherwise check --time-unit and --duration-unit."
+        share, advice = np.mean(clashes), "Otherwise check `time_unit=` and `duration_unit=`."
         is_misread = share > (MOST_APART if store.by_zone else 0.5)
     elif store.by_zone:
         # A log of entries and exits names two zones at a time too, but not the same two again.
@@ -199,7 +199,7 @@ def check_merging(
         reach = reach if cleaning.per_track else max(reach, 14 * cleaning.noise)
         share = sizes[_spread(sample, starts) > reach].sum() / sizes.sum()
         is_misread = share > MOST_APART
-        advice = "Otherwise export finer times, or give the sensor's --noise."
+        advice = "Otherwise export finer times, or give the sensor's `noise=`."
     if is_misread:
         raise WayfoldError(
             f"In {store.opened[0].name}, {share:.0%} of the rows put a track in two places at "
@@ -217,8 +217,8 @@ def check_discarding(store: FixStore, dropped: Mapping[str, int]) -> None:
     ):
         raise WayfoldError(
             f"The tracks are too short or too erratic: of {fixes:,} fixes, too many are unusable "
-            f"({list_causes(unusable)}). Check that --id-column names tracks and not rows, and "
-            "check --unit, --time-unit and --max-speed."
+            f"({list_causes(unusable)}). Check that `id_column=` names tracks and not rows, and "
+            "check `unit=`, `time_unit=` and `max_speed=`."
         )
 
 

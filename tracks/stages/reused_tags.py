@@ -44,7 +44,7 @@ def possibly_reused(store: FixStore) -> NDArray[np.bool_]:
 
 
 def parking_seconds(store: FixStore, fixes: Fixes, window: Box, cleaning: Cleaning) -> float | None:
-    """A --split-idle that suits these fixes, which are in metres, if their tags are parked."""
+    """A `split_idle=` that suits these fixes, which are in metres, if their tags are parked."""
     stops, extent, seconds = _stops(store, fixes, window, cleaning)
     if not len(stops.track) or stops.seconds.sum() < seconds / 4:
         return None

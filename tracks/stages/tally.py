@@ -23,7 +23,7 @@ CAUSES = {
     "same_time": "merged with a fix of the same time",
     "impossible_speed": "a jump at impossible speed",
     "lone_fix": "a track, or a piece of one, of a single fix",
-    "excluded": "a tag that --exclude names",
+    "excluded": "a tag that `exclude=` names",
     "outside_period": "outside the period",
     "parked": "parked",
     "after_end_zone": "on the way back from an end zone",

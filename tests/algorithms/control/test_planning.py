@@ -106,6 +106,6 @@ def test_a_mistaken_expert_is_not_trusted_with_one_look():
 
 
 def test_continuous_observations_are_refused_or_given_up():
-    with pytest.raises(WayfoldError, match="--policy dqn"):
+    with pytest.raises(WayfoldError, match="`policy='dqn'`"):
         surveyed(gym.make("wayfold/Arena-v0"), 150)
     assert surveyed(gym.make("wayfold/Arena-v0"), 150, brief=True).is_given_up

@@ -5,8 +5,8 @@ from matplotlib.colors import Normalize
 from PIL import Image
 
 import wayfold
+from wayfold.movement.options import DrawingOptions
 from wayfold.movement.reports.maps import FloorPlan, read_backdrop
-from wayfold.tracks.options import DrawingOptions
 from wayfold.tracks.visit_files import read_visits
 
 
