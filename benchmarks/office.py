@@ -69,7 +69,7 @@ def given_true_machines(seed):
     while survey.explore([machine(task) for task in TASKS]):
         pass
     for task in TASKS:
-        pay = getattr(experts, f"office{task}").reward.pay
+        pay = getattr(experts, f"office{task}").reward.answer
         paid = [
             pay(RewardQuery(walk.episode.observations, walk.episode.actions, 0))
             for walk in survey.walks

@@ -55,7 +55,7 @@ def experts(seed, folder):
         return sum(ray.get(clock))
 
     def ask(steps):
-        seconds, found = timed(panel.ask, steps, clock=time.process_time)
+        seconds, found = timed(panel.sample, steps, clock=time.process_time)
         receiving.append(seconds)
         batches.extend(found.values())
         return found

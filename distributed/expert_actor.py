@@ -151,7 +151,9 @@ class ExpertActor:
         # The learner watches the pulse, so the environment needs no deadline of its own.
         found, env = find_expert(named), replace(source.open(), deadline=None).make()
         vars(env).update(step=pulse.after(env.step), reset=pulse.after(env.reset))
-        self._desk = ExpertWorker(found.wrapped(pulse.after), env, np.random.default_rng(seed))
+        self._desk = ExpertWorker.with_simulator(
+            found.wrapped(pulse.after), env, np.random.default_rng(seed)
+        )
         self._walks: list[Rollout] = []
         return socket.gethostname(), expert_fingerprint(named) if isinstance(named, str) else ""
 
@@ -176,4 +178,4 @@ class ExpertActor:
     @keeping_errors
     def pay(self, claims: list[RewardQuery]) -> list[np.ndarray]:
         assert self._desk.expert.reward is not None
-        return [self._desk.expert.reward.pay(claim) for claim in claims]
+        return [self._desk.expert.reward.answer(claim) for claim in claims]

@@ -137,7 +137,7 @@ class ExpertPool:
         """Of the code of the experts that were given by name."""
         return {name: seat.fingerprint for name, seat in self.seats.items() if seat.fingerprint}
 
-    def ask(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
+    def sample(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
         """A fresh batch of at least `steps` steps from each expert."""
         return self.call(lambda actor: actor.sample.remote(steps, explore))
 

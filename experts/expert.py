@@ -10,7 +10,7 @@ import numpy as np
 from ..algorithms.batches import MAX_TASKS, UNJUDGED
 from ..algorithms.episodes import Episode, Rollout
 from ..core.errors import WayfoldError, blaming_expert, public_type
-from .reward import MAX_CALLS, Prober, Reward, asks_for_actions
+from .reward import MAX_CALLS, RewardFunction, RewardMachineLearner, asks_for_actions
 
 Judge = Callable[[Episode], Iterable[Hashable]]
 
@@ -18,7 +18,7 @@ Judge = Callable[[Episode], Iterable[Hashable]]
 class Expert:
     """Someone who can tell when two moments share a task. Use `from_task` or `from_reward`."""
 
-    def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
+    def __init__(self, judge: Judge, *, name: str, reward: RewardFunction | None = None) -> None:
         self._judge = judge
         self.name, self.reward = name, reward
 
@@ -53,12 +53,12 @@ class Expert:
             raise WayfoldError(
                 f"Expert.from_reward takes a function of the observations, not {reward!r}."
             )
-        checked = Reward(
+        checked = RewardFunction(
             reward, asks_for_actions(reward) if actions is None else actions, max_calls
         )
 
         def judge_alone(episode: Episode) -> list[Hashable]:
-            prober = Prober(checked, np.random.default_rng(0))
+            prober = RewardMachineLearner(checked, np.random.default_rng(0))
             prober.study([Rollout(0, episode)])
             return prober.tasks(episode)
 

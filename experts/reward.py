@@ -29,7 +29,7 @@ class RewardQuery(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reward:
+class RewardFunction:
     function: Callable[..., float]
     takes_actions: bool
     max_calls: int
@@ -56,7 +56,7 @@ class Reward:
             )
         return float(paid)
 
-    def pay(self, claim: RewardQuery) -> np.ndarray:
+    def answer(self, claim: RewardQuery) -> np.ndarray:
         ends = range(claim.first + 1, len(claim.observations))
         return np.array([self(claim.observations[: end + 1], claim.actions[:end]) for end in ends])
 
@@ -85,13 +85,13 @@ _HINTS_PER_STUDY = 100
 _REPEAT_EVERY = 8
 
 
-class Prober:
+class RewardMachineLearner:
     """Two prefixes share a task when every continuation earns the same rewards (Myhill-Nerode).
 
     Sequences are made of the steps seen so far, so the tasks may split as more is seen.
     """
 
-    def __init__(self, reward: Reward, rng: np.random.Generator) -> None:
+    def __init__(self, reward: RewardFunction, rng: np.random.Generator) -> None:
         self.calls = 0
         self._reward, self._rng = reward, rng
         self._letter_of: dict[Hashable, int] = {}

@@ -15,7 +15,7 @@ from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blaming_expert, public_type
 from ..core.fingerprint import fingerprint, search_current_folder
 from .expert import Expert, shuffled_groups
-from .reward import Prober
+from .reward import RewardMachineLearner
 
 # From the user's `module:name` to an expert, in the one process that may import it.
 
@@ -58,13 +58,19 @@ class ExpertWorker:
         self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
         env.action_space.seed(new_seed(rng))
         # With a generator of its own, the walks do not depend on how long probing takes.
-        self.prober = expert.reward and Prober(expert.reward, rng.spawn(1)[0])
+        self.prober = expert.reward and RewardMachineLearner(expert.reward, rng.spawn(1)[0])
         self._routes, self._guided_routes = Routes(), Routes()
         self._guide: Agent | None = None
         self._recent: list[Rollout] = []
         space = env.action_space
         is_discrete = isinstance(space, gym.spaces.Discrete)
         self._scout = LeastTried(int(space.n), rng) if is_discrete else None  # type: ignore[attr-defined]
+
+    @classmethod
+    def with_simulator(
+        cls, expert: Expert, env: gym.Env[Any, Any], rng: np.random.Generator
+    ) -> "ExpertWorker":
+        return cls(expert, env, rng)
 
     def collect(self, steps: int, *, explore: bool = False) -> list[Rollout]:
         """Random walks. With `explore`, half of the steps return to rare places and scout on."""
@@ -95,7 +101,7 @@ class ExpertWorker:
             self.prober.settle(walks)
         self._study(walks)
         tasks = [task for walk in walks for task in self._tasks(walk)]
-        return as_batch(walks, self.layouts, shuffled_groups(tasks, self._rng))
+        return rollouts_to_batch(walks, self.layouts, shuffled_groups(tasks, self._rng))
 
     def follow(self, guide: Agent) -> list[Rollout]:
         """Also return to the tasks that `guide` finds rare. Gives the episodes that it played."""
@@ -130,7 +136,7 @@ class ExpertWorker:
             route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
             self._routes.add(route, self._tasks(walk), rows)
         if self._guide and walks:
-            batch = as_batch(walks, self.layouts)
+            batch = rollouts_to_batch(walks, self.layouts)
             tasks = np.split(self._guide.encoder.batch_tasks(batch), batch.starts[1:])
             for walk, seen in zip(walks, tasks, strict=True):
                 route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
@@ -154,7 +160,7 @@ class ExpertWorker:
         return walk
 
 
-def as_batch(
+def rollouts_to_batch(
     walks: Sequence[Rollout], layouts: tuple[Layout, Layout], groups: np.ndarray | None = None
 ) -> SimilarityBatch:
     """Without `groups`, every step is in one."""

@@ -110,15 +110,15 @@ def encode(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding
 
 def share_out(panel: ExpertPool, steps: int) -> dict[str, SimilarityBatch]:
     """A batch from each. Many experts share the work of a few."""
-    return panel.ask(steps * EXPERTS_AT_FULL_SIZE // max(len(panel.seats), EXPERTS_AT_FULL_SIZE))
+    return panel.sample(steps * EXPERTS_AT_FULL_SIZE // max(len(panel.seats), EXPERTS_AT_FULL_SIZE))
 
 
 def hold_out(problem: Problem[Any], panel: ExpertPool) -> dict[str, SimilarityBatch]:
     settings = problem.settings
-    held_out = panel.ask(settings.learner.held_out_steps, explore=False)
+    held_out = panel.sample(settings.learner.held_out_steps, explore=False)
     # Where random walks never leave an expert's first task, exploring ones test it instead.
     if stuck := [name for name, batch in held_out.items() if batch.group_count < 2]:
-        explored = panel.ask(settings.learner.batch_steps)
+        explored = panel.sample(settings.learner.batch_steps)
         held_out |= {name: explored[name] for name in stuck if name in explored}
     return held_out | problem.roster.held_out
 

@@ -50,7 +50,7 @@ def judge(options: JudgeOptions) -> Path:
             guide.encoder.check_spaces(*spaces)
         rng = np.random.default_rng([options.seed, len(earlier), *name.encode()])
         try:
-            desk = ExpertWorker(find_expert(expert), world, rng)
+            desk = ExpertWorker.with_simulator(find_expert(expert), world, rng)
             code = {"its code": expert_fingerprint(expert)}
             code[f"the code of {source.name}"] = source.fingerprint
             if earlier and (changed := changed_code(folder, name, code)):

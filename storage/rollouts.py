@@ -13,7 +13,7 @@ from gymnasium import Space, spaces
 
 from ..algorithms.episodes import Episode, Rollout
 from ..algorithms.spaces import Layout
-from ..experts.worker import as_batch
+from ..experts.worker import rollouts_to_batch
 from .tensors import reading_tensors, write_tensors
 
 WALKS, FORMAT = "walks.safetensors", 1
@@ -23,7 +23,7 @@ def write_walks(
     folder: Path, walks: Sequence[Rollout], layouts: tuple[Layout, Layout], world: str, code: str
 ) -> None:
     """`world` names the environment and its options, and `code` is its fingerprint."""
-    batch = as_batch(walks, layouts)
+    batch = rollouts_to_batch(walks, layouts)
     arrays = {
         "observations": batch.observations,
         "actions": batch.actions,

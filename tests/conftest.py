@@ -89,7 +89,7 @@ def learn():
 
     def run(make_env, expert=numbering, trainer="match", **settings):
         env = make_env()
-        desk = ExpertWorker(expert, env, np.random.default_rng(0))
+        desk = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
         encoder = learn_encoder(
             lambda steps: {"expert": desk.judge(desk.collect(steps, explore=True))},
             (Layout.of(env.observation_space), Layout.of(env.action_space)),
@@ -100,7 +100,7 @@ def learn():
         )
 
         def accuracy(env=env, expert=expert):
-            tester = ExpertWorker(expert, env, np.random.default_rng(1))
+            tester = ExpertWorker.with_simulator(expert, env, np.random.default_rng(1))
             return batch_agreement(encoder, tester.judge(tester.collect(10_000))).accuracy
 
         return encoder, accuracy

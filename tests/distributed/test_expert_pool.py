@@ -49,7 +49,7 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
         messages.clear()
         with start_expert_pool({"alice": expert}, source, [0]) as panel:
             for explore in (True, True, False):
-                panel.ask(2_000, explore=explore)
+                panel.sample(2_000, explore=explore)
         return list(messages)
 
     secret = conversation("secret_expert:expert", lambda reward: reward * 1234.5)
@@ -67,7 +67,7 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
 
 def test_group_numbers_mean_nothing_across_batches():
     with start_expert_pool({"alice": numbering}, GRID, [0]) as panel:
-        batches = [panel.ask(1, explore=False)["alice"] for _ in range(60)]
+        batches = [panel.sample(1, explore=False)["alice"] for _ in range(60)]
     first_task = np.array([batch.groups[0] for batch in batches if batch.group_count == 5])
     assert set(first_task) == set(range(5))
     assert np.mean(first_task[1:] == first_task[:-1]) < 0.4
@@ -76,7 +76,7 @@ def test_group_numbers_mean_nothing_across_batches():
 def test_more_experts_than_cores_walk_on_their_own():
     experts = dict.fromkeys(map(str, range(int(ray.cluster_resources()["CPU"]) + 1)), numbering)
     with start_expert_pool(experts, GRID, [0]) as panel:
-        walks = {batch.observations.tobytes() for batch in panel.ask(1).values()}
+        walks = {batch.observations.tobytes() for batch in panel.sample(1).values()}
         actor = panel.actors["0"]
     assert len(walks) == len(experts)
     with pytest.raises(ray.exceptions.RayActorError):
@@ -109,7 +109,7 @@ def test_a_failing_expert_is_named(expert, cause):
         pytest.raises(WayfoldError, match=f"^Expert bob: {cause}"),
         start_expert_pool({"bob": expert}, GRID, [0]) as panel,
     ):
-        panel.ask(1)
+        panel.sample(1)
 
 
 def test_an_expert_is_not_restarted_on_changed_code(tmp_path, monkeypatch):
@@ -119,4 +119,4 @@ def test_an_expert_is_not_restarted_on_changed_code(tmp_path, monkeypatch):
         (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT.replace("4 -", "40 *"))
         ray.kill(panel.actors["alice"])
         with pytest.raises(WayfoldError, match="its code has changed"):
-            [panel.ask(1) for _ in range(20)]
+            [panel.sample(1) for _ in range(20)]

@@ -55,7 +55,7 @@ def conversation(experts):
     """Three batches from each expert, and the faults on the way."""
     rows = []
     with start_expert_pool(experts, GRID, [0], record=rows.append) as panel:
-        batches = [panel.ask(400, explore=False) for _ in range(3)]
+        batches = [panel.sample(400, explore=False) for _ in range(3)]
     return batches, [(row["expert"], row["event"]) for row in rows if "warning" in row]
 
 
@@ -90,10 +90,10 @@ def test_an_expert_that_hangs_is_skipped(nodes):
     with start_expert_pool(
         {"alice": hanging, "bob": numbering}, GRID, [0], record=rows.append
     ) as panel:
-        assert [*panel.ask(400)] == ["alice", "bob"]
+        assert [*panel.sample(400)] == ["alice", "bob"]
         # Only now, since a busy machine is slow to start an actor.
         panel._cluster = Cluster(ClusterOptions(deadline=3))
-        assert [*panel.ask(400)] == ["bob"]
+        assert [*panel.sample(400)] == ["bob"]
     assert (rows[-1]["expert"], rows[-1]["event"]) == ("alice", "skipped")
 
 

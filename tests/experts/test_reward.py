@@ -9,13 +9,15 @@ from wayfold import Episode, Expert, WayfoldError
 from wayfold.algorithms.automata.agreement import agreement
 from wayfold.algorithms.episodes import Rollout
 from wayfold.envs import experts
-from wayfold.experts.reward import Prober
+from wayfold.experts.reward import RewardMachineLearner
 from wayfold.experts.worker import ExpertWorker
 
 
 def studied(reward, letters, **options):
     """A prober that has seen one walk through all the letters."""
-    prober = Prober(Expert.from_reward(reward, **options).reward, np.random.default_rng(0))
+    prober = RewardMachineLearner(
+        Expert.from_reward(reward, **options).reward, np.random.default_rng(0)
+    )
     walk = Rollout(0, episode([0, *range(letters)]), [0.0] * letters)
     for _ in range(60):
         prober.study([walk])
@@ -74,7 +76,9 @@ def test_a_reward_at_the_end_of_a_long_chain_is_found(goals, trap):
     [("Grid", experts.dense), ("SparseGrid", experts.sparse), ("Office4", experts.office4)],
 )
 def test_walks_are_grouped_by_their_true_tasks(name, expert):
-    desk = ExpertWorker(expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(0))
+    desk = ExpertWorker.with_simulator(
+        expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(0)
+    )
     walks = desk.collect(20_000 if "Office" in name else 2_000, explore=True)
     true = np.array([info["task"] for walk in walks for info in walk.episode.infos])
     assert true.max() >= 3
@@ -87,7 +91,7 @@ def test_a_second_argument_gets_the_actions():
         assert len(observations) == len(actions) + 1
         return actions[-1] == 4 and actions.count(4) % 2
 
-    desk = ExpertWorker(
+    desk = ExpertWorker.with_simulator(
         Expert.from_reward(every_other_stay), gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
     )
     batch = desk.judge(walks := desk.collect(500))
@@ -133,7 +137,7 @@ def test_the_budget_of_calls_holds():
 
 
 def test_continuous_observations_name_the_remedy():
-    desk = ExpertWorker(
+    desk = ExpertWorker.with_simulator(
         Expert.from_reward(lambda seen: 0), gym.make("wayfold/Arena-v0"), np.random.default_rng(0)
     )
     with pytest.raises(WayfoldError, match=r"Expert\.from_task"):
@@ -146,7 +150,9 @@ def test_settling_finds_what_one_short_study_missed():
 
     found = []
     for seed in range(8):
-        prober = Prober(Expert.from_reward(reward).reward, np.random.default_rng(seed))
+        prober = RewardMachineLearner(
+            Expert.from_reward(reward).reward, np.random.default_rng(seed)
+        )
         walks = [Rollout(0, episode([0, *range(60)]), [0.0] * 60)]
         prober.study(walks)
         before = prober.task_count

@@ -41,7 +41,9 @@ def pooled(experts, name="Grid", steps=16_000, doubted=False):
     """Each team, with the share of the true tasks that its batches get right."""
     history, truth = [], {}
     for number, expert in enumerate(experts):
-        desk = ExpertWorker(expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(number))
+        desk = ExpertWorker.with_simulator(
+            expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(number)
+        )
         walks = desk.collect(steps, explore=True)
         history.append((str(number), desk.judge(walks)))
         truth[str(number)] = [info["task"] for walk in walks for info in walk.episode.infos]

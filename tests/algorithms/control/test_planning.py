@@ -46,7 +46,10 @@ def surveyed(env, horizon, brief=False):
 
 
 def planned(env, horizon, expert=numbering):
-    survey, desk = surveyed(env, horizon), ExpertWorker(expert, env, np.random.default_rng(0))
+    survey, desk = (
+        surveyed(env, horizon),
+        ExpertWorker.with_simulator(expert, env, np.random.default_rng(0)),
+    )
     history, by_action = survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)})
     settings = LearnerOptions(previous_action=by_action or None)
     encoder = learn_exactly(history, survey.layouts, settings, seed=0, record=len, kept=None)
@@ -101,7 +104,7 @@ def test_a_move_that_works_only_under_one_task_is_found(slip):
 def test_a_mistaken_expert_is_not_trusted_with_one_look():
     rng, env = np.random.default_rng(0), gym.make("wayfold/Grid-v0")
     sloppy = Expert.from_task(lambda e: [i["task"] + (rng.random() < 0.1) for i in e.infos])
-    survey, desk = surveyed(env, 100), ExpertWorker(sloppy, env, rng)
+    survey, desk = surveyed(env, 100), ExpertWorker.with_simulator(sloppy, env, rng)
     assert survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)}) is None
 
 

@@ -19,7 +19,7 @@ from wayfold.experts.worker import ExpertWorker
 )
 def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, targets, verdict):
     rng = np.random.default_rng(0)
-    desk = ExpertWorker(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
+    desk = ExpertWorker.with_simulator(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
     batch = desk.judge(desk.collect(20_000))
     ranks = np.argsort(np.argsort(np.bincount(batch.groups)))[batch.groups]
     slips = rng.random(len(ranks)) < 0.15

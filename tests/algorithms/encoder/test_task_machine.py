@@ -8,7 +8,9 @@ from wayfold.experts.worker import ExpertWorker
 
 
 def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
-    desk = ExpertWorker(numbering, gym.make("wayfold/Grid-v0"), np.random.default_rng(0))
+    desk = ExpertWorker.with_simulator(
+        numbering, gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
+    )
     machine = extract(grid_encoder, 0, [desk.judge(desk.collect(8_000, explore=True))])
     tasks = grid_encoder.tasks([(0, 0), *REFERENCE_TARGETS]).tolist()
     start, *switches = machine.switches
