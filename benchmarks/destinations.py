@@ -15,10 +15,10 @@ from neighbours import nearest_neighbours
 import wayfold
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
+from wayfold.tracks.database import scratch_database
 from wayfold.tracks.geometry.window import project
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
 from wayfold.tracks.trips import new_trip_spec, prepare
 from wayfold.tracks.visit_spec import in_metres
 
@@ -28,7 +28,7 @@ LAGS = (1, 3, 8)  # fixes over which the baseline takes a heading
 def labelled(tracks):
     """Each clean fix that is on its way, with its destination and the baseline's inputs."""
     with scratch_database() as database:
-        store = gather(database, [tracks], TripOptions())
+        store = load_fixes(database, [tracks], TripOptions())
         preparation = new_trip_spec(store, TripOptions())
         (batch,) = store.batches()
         prepared = prepare(in_metres(batch, preparation.crs), preparation, Counter())

@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 
 from wayfold.envs.store import simulate_store
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
 from wayfold.tracks.stages.smoothing import kalman_filter, pykalman_filter
 from wayfold.tracks.trips import new_trip_spec, prepare
 
@@ -24,7 +24,7 @@ def timed(work, *arguments):
 
 
 with scratch_database() as database:
-    store = gather(database, [simulate_store(700)[:FIXES]], TripOptions())
+    store = load_fixes(database, [simulate_store(700)[:FIXES]], TripOptions())
     (fixes,) = store.batches()
     assert len(fixes.time) == FIXES
     # Once before the clock runs, so that imports and compiling do not count.

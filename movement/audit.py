@@ -31,12 +31,12 @@ from ..core.pages import metres
 from ..core.progress import log, report_progress
 from ..storage.run import RunResult
 from ..storage.run_folder import new_run
+from ..tracks.database import scratch_database
 from ..tracks.geometry.cells import Grid
 from ..tracks.geometry.window import choose_crs
+from ..tracks.ingest.fixes import FixStore, check_times_advance, load_fixes
 from ..tracks.options import Features, SummaryOptions
 from ..tracks.pipeline import Measured, Measuring, name_cells
-from ..tracks.readers.database import scratch_database
-from ..tracks.readers.fixes import FixStore, check_times_advance, gather
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import extent_of
@@ -124,7 +124,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
     if not held.any():
         raise WayfoldError("The tracks are too short to attack. Use a smaller `cell=`.")
     found: dict[str, tuple[Errors, float]] = {}
-    sizes, kinds = recipe.places.frames(visits.code)[:, 2], get_args(Features)
+    sizes, kinds = recipe.places.corners_and_sizes(visits.code)[:, 2], get_args(Features)
     for kind in kinds:
         report_progress(
             f"Attacking {f'{side:g} m cells' if side else 'zones'}", len(found), len(kinds)
@@ -144,7 +144,7 @@ def _route_and_secret(
     visits: Measured, cells: NDArray, recipe: VisitSpec
 ) -> tuple[SharedVisits, Secret]:
     places, measures = recipe.places, visits.measures
-    corners = places.frames(visits.code)[:, :2]
+    corners = places.corners_and_sizes(visits.code)[:, :2]
     if isinstance(places, Grid):
         low, high = corners, corners + places.side
     else:  # elsewhere comes last, and may be anywhere
@@ -178,7 +178,7 @@ def audit(options: AuditOptions) -> RunResult:
         new_run("audit", options) as run,
         scratch_database() as database,
     ):
-        store = gather(database, sources, settings)
+        store = load_fixes(database, sources, settings)
         check_times_advance(store)
         recipe, exposures = _asked_recipe(store, settings), []
         with threadpool_limits(1):  # sums then have one order

@@ -15,8 +15,8 @@ from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.tensors import reading_tensors, write_tensors
 from ..tracks.geometry.window import unproject
+from ..tracks.ingest.sources import Source
 from ..tracks.options import ReadOptions
-from ..tracks.readers.sources import Source
 from ..tracks.trips import TripSpec
 from ..tracks.visit_trips import CellChart
 from .inputs import Rows, fix_rows, visit_rows

@@ -20,7 +20,7 @@ from ..core.options import command
 from ..core.progress import log
 from ..storage.run import RunResult
 from ..storage.run_folder import new_run
-from ..tracks.readers.sources import describe
+from ..tracks.ingest.sources import source_name
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_each_visits
 from ..tracks.visits import Visits
@@ -51,7 +51,7 @@ def diff(options: DiffOptions) -> RunResult:
         if min(sizes) < FEWEST_IN_A_PERIOD:
             raise WayfoldError(
                 f"A period needs {FEWEST_IN_A_PERIOD} tracks, and "
-                f"{describe(sources[np.argmin(sizes)])} has {min(sizes)}. "
+                f"{source_name(sources[np.argmin(sizes)])} has {min(sizes)}. "
                 "If they are reused tags, summarise them with `split_idle=`."
             )
         whole = Visits.joined(periods)

@@ -34,8 +34,8 @@ from ..distributed.track_experts import track_experts
 from ..storage.files import write_whole
 from ..storage.run import RunFolder, RunResult
 from ..storage.run_folder import new_run
+from ..tracks.ingest.sources import Source, source_name
 from ..tracks.options import TripOptions
-from ..tracks.readers.sources import Source, describe
 from ..tracks.stages.tally import Tally, log_tally
 from ..tracks.trips import TripSpec, prepare_tracks
 from ..tracks.visit_files import is_visits, read_each_visits
@@ -167,7 +167,7 @@ def embed(options: EmbedOptions) -> RunResult:
     if not (sources := options.inputs):
         raise WayfoldError("There is nothing to learn from. Name a file of tracks or of visits.")
     with new_run("embed", options) as run:
-        kinds = {is_visits(source): describe(source) for source in sources}
+        kinds = {is_visits(source): source_name(source) for source in sources}
         if len(kinds) > 1:
             raise WayfoldError(
                 f"{kinds[True]} holds visits, and {kinds[False]} not. Give one kind."

@@ -35,8 +35,8 @@ from ..distributed.executor import TaskOutcome
 from ..distributed.launch import launched
 from ..storage.run import RunFolder, RunResult
 from ..storage.run_folder import new_run
+from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
-from ..tracks.readers.sources import Source
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits

@@ -10,7 +10,7 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log
 from ..tracks.stages.segmentation import DWELL_STEPS
-from ..tracks.table_files import claim_table, write_table
+from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
 from .options import FlowsOptions
@@ -31,7 +31,7 @@ def flows(options: FlowsOptions) -> pa.Table:
     settings, out, overwrite, after = options, options.out, options.overwrite, options.after
     if not (sources := options.inputs):
         raise WayfoldError("There are no visits to count. Name at least one file.")
-    path = None if out is None else claim_table(out, COLUMNS, sources, overwrite=overwrite)
+    path = None if out is None else check_table_path(out, COLUMNS, sources, overwrite=overwrite)
     here, onward = settings.min_stay, settings.min_next_stay
     least = here, here if onward is None else onward
 

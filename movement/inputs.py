@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from ..algorithms.destinations.steps import Steps
 from ..core.errors import WayfoldError
 from ..core.progress import log
+from ..tracks.database import explain_read_errors, scratch_database
+from ..tracks.ingest.fixes import load_fixes
+from ..tracks.ingest.sources import Source, original_keys, source_name
 from ..tracks.options import ReadOptions, SummaryOptions
-from ..tracks.readers.database import reading, scratch_database
-from ..tracks.readers.fixes import gather
-from ..tracks.readers.sources import Source, describe, given_keys
 from ..tracks.stages.tally import CAUSES, log_tally
 from ..tracks.summary import summarise_tracks
 from ..tracks.trips import TripSpec, follow_live
@@ -41,7 +41,7 @@ def visits_like(
         visits = read_visits(source)
     elif recipe is None:
         raise WayfoldError(
-            f"{describe(source)} lacks track_id, step or cell, and the run has no grid to "
+            f"{source_name(source)} lacks track_id, step or cell, and the run has no grid to "
             "summarise raw tracks with. Give visits like those that it was fitted to."
         )
     else:
@@ -49,7 +49,7 @@ def visits_like(
         visits = summarise_tracks([source], keeping, recipe)
     if recipe and visits.recipe and not recipe.matches(visits.recipe):
         raise WayfoldError(
-            f"{describe(source)} has another grid or other features than the run. "
+            f"{source_name(source)} has another grid or other features than the run. "
             "Summarise the tracks with `grid=RUN`."
         )
     table = visits.table
@@ -60,7 +60,7 @@ def visits_like(
     numeric = {it.name for it in table.schema if it.type not in (pa.string(), pa.large_string())}
     if missing := [name for name in features if name not in numeric]:
         raise WayfoldError(
-            f"{describe(source)} has no numbers for {', '.join(missing)}. "
+            f"{source_name(source)} has no numbers for {', '.join(missing)}. "
             "Give visits with the features that the run was fitted to."
         )
     return replace(visits, table=table)
@@ -73,14 +73,14 @@ def visit_rows(source: Source, chart: CellChart, settings: ReadOptions) -> Rows:
 
 
 def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Rows:
-    name = describe(source)
+    name = source_name(source)
     if is_visits(source):
         raise WayfoldError(
             f"{name} holds visits, and the run learnt from raw tracks. "
             "Give raw tracks, or run `wayfold embed` on visits."
         )
     with scratch_database() as database:
-        store = gather(database, [source], settings)
+        store = load_fixes(database, [source], settings)
         if store.geographic != (preparation.crs is not None):
             now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
             raise WayfoldError(f"{name} is in {now}, and the run in {then}. Give tracks like its.")
@@ -104,8 +104,8 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Ro
             step_of.append(latest + sum(len(part.begins) for part in parts))
             parts.append(steps)
             outside += int(np.count_nonzero(~inside))
-        with reading(name):
-            keys = given_keys(store.opened[0], source)
+        with explain_read_errors(name):
+            keys = original_keys(store.sources[0])
     if outside == len(keys):
         raise WayfoldError(f"No fix of {name} is in the run's window. Give tracks of that place.")
     if outside:

@@ -15,7 +15,7 @@ from ..core.options import command
 from ..core.progress import log
 from ..storage.run_contents import read_result
 from ..tracks.options import ReadOptions
-from ..tracks.table_files import claim_table, write_table
+from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visits import Visits
 from .destination_model import read_destinations
 from .inputs import visits_like
@@ -43,7 +43,9 @@ def predict(options: PredictOptions) -> pa.Table:
     reading = options
 
     def claim(columns: Sequence[str]) -> Path | None:
-        return None if out is None else claim_table(out, columns, [visits], overwrite=overwrite)
+        return (
+            None if out is None else check_table_path(out, columns, [visits], overwrite=overwrite)
+        )
 
     if read_result(run).get("command") == "embed":
         if horizon != 1:

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ..core.options import command
 from ..core.progress import log
+from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
-from ..tracks.readers.sources import Source
 from ..tracks.summary import summarising
-from ..tracks.table_files import claim_table, is_csv
+from ..tracks.table_files import check_table_path, is_csv
 from ..tracks.visit_files import to_table, write_visits
 from ..tracks.visits import KEYS
 from .options import SummariseOptions
@@ -48,7 +48,9 @@ def summarise_to_file(options: SummariseOptions) -> None:
 def _claim(
     out: str | PathLike[str], sources: list[Source], settings: SummaryOptions, overwrite: bool
 ) -> Path:
-    return claim_table(out, KEYS, [*sources, settings.zones, settings.grid], overwrite=overwrite)
+    return check_table_path(
+        out, KEYS, [*sources, settings.zones, settings.grid], overwrite=overwrite
+    )
 
 
 def _tell(path: Path) -> None:

@@ -7,10 +7,10 @@ from ..core.errors import WayfoldError
 from ..core.progress import log, report_result
 from ..storage.run import RunResult
 from ..storage.run_contents import read_result
-from ..tracks.geometry.window import given_window
+from ..tracks.geometry.window import window_in_metres
+from ..tracks.ingest.columns import NO_CELLS_MESSAGE
+from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
-from ..tracks.readers.columns import NO_CELLS
-from ..tracks.readers.sources import Source
 from ..tracks.summary import summarise_tracks
 from ..tracks.visit_files import read_visits
 from ..tracks.visit_spec import VisitSpec
@@ -37,7 +37,7 @@ def given_recipe(sources: Sequence[Source], settings: SummaryOptions) -> VisitSp
     if not sources:
         raise WayfoldError("There are no tracks to read. Name at least one file.")
     if [settings.cell, settings.zones, settings.grid].count(None) < 2:
-        raise WayfoldError(NO_CELLS)
+        raise WayfoldError(NO_CELLS_MESSAGE)
     return saved_recipe(Path(settings.grid), settings) if settings.grid else None
 
 
@@ -51,7 +51,7 @@ def saved_recipe(path: Path, settings: SummaryOptions) -> VisitSpec:
     for name in ("noise", "max_speed", "max_gap"):
         if getattr(settings, name) is not None:
             raise WayfoldError(f"`grid=` brings its own cleaning. Drop --{name.replace('_', '-')}.")
-    window = given_window(settings.window, recipe.crs) if settings.window else recipe.window
+    window = window_in_metres(settings.window, recipe.crs) if settings.window else recipe.window
     features = settings.features or recipe.features
     is_given = recipe.is_window_given or bool(settings.window)
     changes = {"features": features, "window": window, "is_window_given": is_given}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..algorithms.cells import match_cells
 from ..core.errors import WayfoldError
 from ..core.progress import log, report_progress
-from .readers.fixes import Fixes, FixStore, join
+from .ingest.fixes import Fixes, FixStore, concatenate_fixes
 from .stages.cleaning import (
     GAP,
     PARKED,
@@ -68,10 +68,10 @@ class Measuring:
 
     def __iter__(self) -> Iterator[Measured]:
         held, done = list[Fixes](), 0
-        for batch, goes_on in self.store.stretches():
+        for batch, goes_on in self.store.chunks():
             done += len(batch.time)
             batch = in_metres(batch, self.recipe.crs)
-            pieces = self._clean(join([*held, batch]) if held else batch)
+            pieces = self._clean(concatenate_fixes([*held, batch]) if held else batch)
             parked = self._find_parked(pieces)
             _cut_at_handovers(pieces, parked)
             end = _settled(pieces, parked) if goes_on else len(parked)
@@ -110,7 +110,7 @@ class Measuring:
         is_own = people < 0
         if self.recipe.trips:
             is_own |= people >= len(store.person_names)
-            is_own |= any(opened.columns.person_is_tag for opened in store.opened)
+            is_own |= any(opened.columns.person_is_tag for opened in store.sources)
         people[is_own] = len(store.person_names) + np.arange(np.count_nonzero(is_own))
         return people
 
@@ -215,7 +215,10 @@ class Measuring:
         margins = np.minimum(0.7 * denoise(fixes, begins, cleaning, places.scale), places.scale / 4)
         locate = partial(places.locate, floors=self.store.floors)
         cuts = cut_into_visits(fixes, begins, margins, locate)
-        corners, n_points = places.frames(cuts.code)[:, :2], PATH_POINTS * self.with_paths
+        corners, n_points = (
+            places.corners_and_sizes(cuts.code)[:, :2],
+            PATH_POINTS * self.with_paths,
+        )
         lasts = np.append(cuts.start[1:], len(begins)) - 1
         shown = np.linspace(cuts.start, lasts, n_points, axis=1).round().astype(int)
         paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]

@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..core.progress import report_progress
+from .database import explain_scratch_errors, scratch_database
+from .ingest.columns import PositionKind
+from .ingest.fixes import check_times_advance, load_fixes
+from .ingest.sources import Source
 from .options import SummaryOptions
 from .pipeline import Measured, Measuring, name_cells
-from .readers.columns import Wanted
-from .readers.database import scratch_database, spilling
-from .readers.fixes import check_times_advance, gather
-from .readers.sources import Source
 from .stages.segmentation import chosen_features, coarse_features
 from .support import Support, Tracks, count_support
 from .visit_spec import VisitSpec, new_visit_spec, with_trip_rule
@@ -72,7 +72,7 @@ class Summary:
         for visits in measuring:
             fields = [(name, it.dtype, it.shape[1:]) for name, it in visits._asdict().items()]
             records = np.rec.fromarrays(visits, dtype=fields)
-            with spilling():
+            with explain_scratch_errors():
                 scratch.write(records.data)
                 scratch.flush()
             lengths.append(np.diff(np.flatnonzero(visits.first), append=len(records)))
@@ -165,7 +165,7 @@ class Summary:
         )
 
     def _sizes(self, visits: Measured) -> NDArray:
-        return self.recipe.places.frames(visits.code)[:, 2]
+        return self.recipe.places.corners_and_sizes(visits.code)[:, 2]
 
 
 @contextmanager
@@ -177,9 +177,9 @@ def summarising(
     with_paths: bool = False,
 ) -> Iterator[Summary]:
     """Follow `recipe`, or make one that suits the tracks. Afterwards, log what became of them."""
-    wanted: Wanted = "either" if recipe or settings.zones else "zones"
+    wanted: PositionKind = "either" if recipe or settings.zones else "zones"
     with scratch_database() as database:
-        store = gather(database, sources, settings, "coordinates" if settings.cell else wanted)
+        store = load_fixes(database, sources, settings, "coordinates" if settings.cell else wanted)
         check_times_advance(store)
         recipe = (
             with_trip_rule(recipe, store, settings) if recipe else new_visit_spec(store, settings)

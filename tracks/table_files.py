@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..core.errors import WayfoldError
 from ..storage.files import whole_file
-from .readers.sources import Source, is_path
+from .ingest.sources import Source, is_path
 from .readers.tables import escaped
 
 
@@ -20,7 +20,7 @@ def is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def claim_table(
+def check_table_path(
     out: str | PathLike[str], columns: Sequence[str], inputs: Sequence[Source], *, overwrite: bool
 ) -> Path:
     """Check before the work begins. Only a table that starts with `columns` is replaced unasked."""

@@ -14,11 +14,11 @@ from ..algorithms.kernels import kernel
 from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import report_progress
-from .geometry.window import Box, choose_crs, data_extent, given_window, widen
+from .database import scratch_database
+from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
+from .ingest.fixes import Fixes, FixStore, check_times_advance, load_fixes
+from .ingest.sources import Source
 from .options import TripOptions
-from .readers.database import scratch_database
-from .readers.fixes import Fixes, FixStore, check_times_advance, gather
-from .readers.sources import Source
 from .stages.calibration import Cleaning, calibrate
 from .stages.cleaning import (
     LONGEST_SPIKE,
@@ -56,10 +56,10 @@ def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
     crs = choose_crs(store, settings.window)
     sample = in_metres(store.sample(SAMPLE), crs)
     if settings.window:
-        window = given_window(settings.window, crs)
+        window = window_in_metres(settings.window, crs)
     else:
         cell = extent_of(sample) / 50
-        window = widen(data_extent(store, crs, cell, one_site=True), cell)
+        window = pad_window(data_extent(store, crs, cell, one_site=True), cell)
     sample, _ = keep_inside(sample, window, Counter())
     extent = extent_of(sample)
     cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)
@@ -305,9 +305,9 @@ class PreparedTracks:
 
 def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> PreparedTracks:
     with scratch_database() as database:
-        store = gather(database, sources, settings)
+        store = load_fixes(database, sources, settings)
         check_times_advance(store)
-        preparation, source_of = new_trip_spec(store, settings), store.sources()
+        preparation, source_of = new_trip_spec(store, settings), store.source_of
         dropped, done, tracks = store.dropped.copy(), 0, 0
         trips, found, drawn = [], [], None
         for batch in store.batches():

@@ -15,17 +15,17 @@ import pyarrow.parquet as pq
 
 from ..core.errors import WayfoldError
 from ..storage.files import check_format
-from .readers.database import (
+from .database import (
     Relation,
-    identifier,
+    aggregate_row,
+    explain_read_errors,
     number_sql,
-    one_row,
-    reading,
-    sample_of,
+    quote_name,
+    read_sample,
     scratch_database,
 )
-from .readers.rows import stated_rows
-from .readers.sources import Source, as_arrow, describe, is_path, is_track_format
+from .ingest.rows import count_parquet_rows
+from .ingest.sources import Source, as_arrow, is_path, is_track_format, source_name
 from .readers.tables import check_file, find_header, is_parquet, open_table
 from .stages.tally import Tally
 from .support import SUPPORT, Support
@@ -51,15 +51,18 @@ def typed_visits(rows: Relation, sample: Relation, source: str) -> pa.Table:
     """Give a CSV's text its types. Ids and cells are numbers only if that loses nothing."""
     chosen = []
     for name in rows.columns:
-        text = identifier(name)
+        text = quote_name(name)
         if _canonical(name) in _LABELS:
             whole = f"try_cast({text} AS BIGINT)"
             exact = f"bool_and({whole}::VARCHAR IS NOT DISTINCT FROM {text})"
-            chosen.append(f"{whole if one_row(rows, exact)[0] else text} AS {text}")
+            chosen.append(f"{whole if aggregate_row(rows, exact)[0] else text} AS {text}")
             continue
         truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
         number = f"coalesce({number_sql(sample, name, source)}, {truth})"
-        if _canonical(name) == "step" or one_row(rows, f"2 * count({number}) > count({text})")[0]:
+        if (
+            _canonical(name) == "step"
+            or aggregate_row(rows, f"2 * count({number}) > count({text})")[0]
+        ):
             chosen.append(f"{number} AS {text}")
     return rows.project(", ".join(chosen)).to_arrow_table()
 
@@ -170,18 +173,18 @@ def is_visits(source: Source) -> bool:
         return False
     if not is_parquet(path):
         return has_keys(find_header(path, has_keys).names)
-    with scratch_database() as database, reading(path):
+    with scratch_database() as database, explain_read_errors(path):
         return has_keys(open_table(database, path, has_keys).columns)
 
 
 def read_visits(source: Source) -> Visits:
-    name = describe(source)
+    name = source_name(source)
     if not is_visits(source):
         raise WayfoldError(
             f"{name} is no table of visits, which has the columns track_id, step and cell. "
             "If it holds raw tracks, summarise them with `cell=METRES` or `zones=GEOJSON`."
         )
-    _check_count(stated_rows([source]), MOST_VISITS)
+    _check_count(count_parquet_rows([source]), MOST_VISITS)
     table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
     metadata, visits = table.schema.metadata or {}, Visits(tidy_visits(table, name))
     try:
@@ -214,7 +217,7 @@ def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list
     parts: list[Visits] = []
     for source in sources:
         if not parts and is_visits(source):
-            _check_count(stated_rows(sources), most)
+            _check_count(count_parquet_rows(sources), most)
         parts.append(part := read_visits(source))
         _check_count(sum(len(it.table) for it in parts), most)
         # Visits without a grid agree with any, so the first that has one sets it.
@@ -223,7 +226,7 @@ def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list
         if not same_grid or set(part.features) != set(parts[0].features):
             other = sources[0 if same_grid else at]
             raise WayfoldError(
-                f"{describe(source)} and {describe(other)} differ in their grid or features. "
+                f"{source_name(source)} and {source_name(other)} differ in their grid or features. "
                 "Summarise one with `grid=` and the other's name."
             )
     return parts
@@ -252,6 +255,6 @@ def _read_table(path: Path) -> pa.Table:
             return pq.ParquetFile(path).read()
         except (OSError, ValueError) as error:
             raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
-    with scratch_database() as database, reading(path):
+    with scratch_database() as database, explain_read_errors(path):
         rows = open_table(database, path, has_keys)
-        return typed_visits(rows, sample_of(database, rows), str(path))
+        return typed_visits(rows, read_sample(database, rows), str(path))

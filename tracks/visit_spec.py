@@ -12,10 +12,10 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
 from .geometry.cells import Grid, Zones
-from .geometry.window import Box, choose_crs, data_extent, given_window, project, widen
+from .geometry.window import Box, choose_crs, data_extent, pad_window, project, window_in_metres
 from .geometry.zone_files import read_zones
+from .ingest.fixes import Fixes, FixStore
 from .options import Features, SummaryOptions
-from .readers.fixes import Fixes, FixStore
 from .stages.calibration import Cleaning, calibrate
 from .stages.cleaning import check_merging, keep_inside
 from .stages.parking import idle_radius
@@ -104,15 +104,15 @@ def new_visit_spec(store: FixStore, settings: SummaryOptions) -> VisitSpec:
     else:
         places = read_zones(Path(str(settings.zones)), crs, store.floors)
     if settings.window:
-        extent = window = given_window(settings.window, crs)
+        extent = window = window_in_metres(settings.window, crs)
     else:
         extent = covered = data_extent(store, crs, places.scale)
         if isinstance(places, Zones):
             west, south, east, north = zip(extent, places.bounds, strict=True)
             covered = min(west), min(south), max(east), max(north)
-        window = widen(covered, places.scale)
+        window = pad_window(covered, places.scale)
     cleaning = _calibrated(store, crs, window, places.scale, settings)
-    places.check_suits(extent, cleaning.noise)
+    places.check_extent(extent, cleaning.noise)
     recipe = VisitSpec(
         places=places,
         crs=crs,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...core.pages import new_figure
-from ...tracks.readers.fixes import Fixes
+from ...tracks.ingest.fixes import Fixes
 from ...tracks.trips import PreparedTracks
 from .stops import Stops
 

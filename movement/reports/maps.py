@@ -20,7 +20,7 @@ from ...algorithms.cells import parse_cell
 from ...core.errors import WayfoldError
 from ...core.pages import new_figure
 from ...tracks.geometry.cells import Grid
-from ...tracks.geometry.window import Box, given_window
+from ...tracks.geometry.window import Box, window_in_metres
 from ...tracks.readers.tables import check_file
 from ...tracks.visit_spec import VisitSpec
 from ..options import DrawingOptions
@@ -51,7 +51,7 @@ def read_backdrop(
             "These visits do not say where their cells are, so they have no maps. "
             "Drop `floor_plan=`, or summarise with `cell=` or `zones=` into Parquet."
         )
-    bounds = given_window(settings.plan_bounds, recipe.crs, "`plan_bounds=`")
+    bounds = window_in_metres(settings.plan_bounds, recipe.crs, "`plan_bounds=`")
     if not shapely.box(*bounds).intersects(shapely.box(*recipe.window)):
         raise WayfoldError("`plan_bounds=` is far from the tracks. Give it in their coordinates.")
     floors = {str(cell).rpartition("@")[2] for cell in cells if "@" in str(cell)}

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import duckdb
 
-from wayfold.tracks.readers.database import scratch_database
+from wayfold.tracks.database import scratch_database
 
 
 def test_the_database_puts_nothing_on_disk_even_when_memory_is_short(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 from pykalman import KalmanFilter
 from scipy.linalg import block_diag
 
-from wayfold.tracks.readers.fixes import Fixes
+from wayfold.tracks.ingest.fixes import Fixes
 from wayfold.tracks.stages.smoothing import Motion, estimate_motion, kalman_filter
 
 MOTION = Motion(noise=3.0, agility=0.05, speed=1.5)

@@ -8,11 +8,11 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.sources import original_keys
 from wayfold.tracks.options import SummaryOptions
 from wayfold.tracks.pipeline import Measuring
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
-from wayfold.tracks.readers.sources import given_keys
 from wayfold.tracks.visit_spec import new_visit_spec
 
 
@@ -34,7 +34,7 @@ def people(*sources, **options):
     """For each trip, its person's name, or else a number."""
     settings = SummaryOptions(cell=10, **options)
     with scratch_database() as database:
-        store = gather(database, sources, settings)
+        store = load_fixes(database, sources, settings)
         list(measuring := Measuring(store, new_visit_spec(store, settings)))
     names = dict(enumerate(store.person_names))
     pairs = zip(measuring.person_numbers(), measuring.people().tolist(), strict=True)
@@ -79,7 +79,7 @@ def test_a_person_column_says_whose_each_trip_of_a_reused_tag_is(only_at_the_til
 def test_fixes_are_in_no_file_with_a_name(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with scratch_database() as database:
-        store = gather(database, [walk(0)], SummaryOptions())
+        store = load_fixes(database, [walk(0)], SummaryOptions())
         assert len(next(store.batches()).x) == 41
         assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
@@ -107,7 +107,7 @@ def test_trip_numbers_start_again_for_each_user(exact_visits, delay):
 def test_forecasts_for_each_fix_name_the_whole_track():
     given = pd.concat(walk(at, user=name, trip=1) for at, name in enumerate("ab"))
     with scratch_database() as database:
-        keys = given_keys(gather(database, [given], SummaryOptions()).opened[0], given)
+        keys = original_keys(load_fixes(database, [given], SummaryOptions()).sources[0])
     assert keys["track_id"].to_pylist() == ["a:1"] * 41 + ["b:1"] * 41
 
 

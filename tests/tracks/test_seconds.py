@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest import fixes
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import SummaryOptions
 from wayfold.tracks.pipeline import Measuring
-from wayfold.tracks.readers import fixes
-from wayfold.tracks.readers.database import scratch_database
 from wayfold.tracks.stages.segmentation import SECONDS
 from wayfold.tracks.stages.tally import Tally
 from wayfold.tracks.visit_spec import new_visit_spec
@@ -48,14 +49,12 @@ def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed
     if "split_idle" in options and rng.random() < 0.5:
         options["person_column"] = "owner"
     if rng.random() < 0.5:
-        monkeypatch.setattr(fixes, "BATCH", 150)
-        monkeypatch.setattr(fixes, "STRETCH", 150)
+        monkeypatch.setattr(fixes, "BATCH_FIXES", 150)
+        monkeypatch.setattr(fixes, "CHUNK_FIXES", 150)
 
     with scratch_database() as database:
         settings = SummaryOptions(**options)
-        store = fixes.gather(
-            database, [given.sample(frac=1, random_state=seed)], settings, "either"
-        )
+        store = load_fixes(database, [given.sample(frac=1, random_state=seed)], settings, "either")
         recipe = new_visit_spec(store, settings)
         measuring = Measuring(store, recipe, with_paths=False)
         seconds = np.concatenate([visits.measures[:, SECONDS] for visits in measuring])

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from wayfold.tracks.readers import spool
+from wayfold.tracks.ingest import spool
 
 
 @pytest.mark.parametrize("seed", range(6))

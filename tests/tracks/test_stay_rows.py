@@ -6,9 +6,9 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
 from wayfold.tracks.trips import follow_live, new_trip_spec, prepare_tracks
 
 # It passes midnight, and has a minute between the last two rows.
@@ -226,6 +226,6 @@ def test_destinations_are_the_long_stays():
 def test_each_stay_has_a_forecast_from_its_own_place():
     given = pd.concat([PLACES.assign(time=START, end=END, id=name) for name in "abb"])
     with scratch_database() as database:
-        store = gather(database, [given], TripOptions())
+        store = load_fixes(database, [given], TripOptions())
         steps, latest, _ = follow_live(next(store.batches()), new_trip_spec(store, TripOptions()))
     assert steps.spots[latest, 0].tolist() == [*PLACES.x, *PLACES.x.repeat(2)]

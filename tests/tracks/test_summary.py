@@ -9,7 +9,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.envs.store import simulate_store
-from wayfold.tracks.readers import fixes
+from wayfold.tracks.ingest import fixes
 
 
 def walk(*knots, rate=1.0, name="a", noise=0.0, seed=0):
@@ -202,7 +202,7 @@ def test_replaced_ids_and_row_order_tell_neither_tag_nor_time():
 def test_the_size_of_a_batch_changes_nothing(monkeypatch):
     store = simulate_store(8)
     saved = wayfold.summarise(store, cell=5, features="paper")
-    monkeypatch.setattr(fixes, "BATCH", 1000)
+    monkeypatch.setattr(fixes, "BATCH_FIXES", 1000)
     assert saved.equals(wayfold.summarise(store, cell=5, features="paper"), check_metadata=True)
 
 

@@ -10,9 +10,9 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import ReadOptions
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
 
 AUTUMN = datetime(2024, 10, 27, 1, tzinfo=UTC)  # when London's clocks went back
 SPRING = datetime(2024, 3, 31, 1, tzinfo=UTC)
@@ -29,7 +29,7 @@ ORDERS = {
 def first_time(tmp_path, text, **options):
     (path := tmp_path / "fix.csv").write_text(f"time,x,y\n{text},1,1\n")
     with scratch_database() as database:
-        began = gather(database, [path], ReadOptions(**options)).began[0]
+        began = load_fixes(database, [path], ReadOptions(**options)).began[0]
     return datetime.fromtimestamp(began / 1000, UTC)
 
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 
 import wayfold
+from wayfold.tracks.database import scratch_database
+from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.readers.database import scratch_database
-from wayfold.tracks.readers.fixes import gather
 from wayfold.tracks.trips import new_trip_spec, prepare
 from wayfold.tracks.visit_files import read_visits
 from wayfold.tracks.visit_spec import in_metres
@@ -33,7 +33,7 @@ def errand(scale=1.0):
 def prepared(tracks, **options):
     with scratch_database() as database:
         settings = TripOptions(**options)
-        store = gather(database, [tracks], settings)
+        store = load_fixes(database, [tracks], settings)
         preparation = new_trip_spec(store, settings)
         (batch,) = store.batches()
         return prepare(in_metres(batch, preparation.crs), preparation, Counter()), store.tracks

@@ -12,7 +12,7 @@ from pydantic import PositiveFloat
 
 from ...core.errors import WayfoldError
 from ...core.options import Options
-from ..readers.sources import ELSEWHERE
+from ..ingest.sources import ELSEWHERE
 from .window import Box
 
 # Square cells. `x3y-2` is the cell whose corner is at 3 and -2 times the side.
@@ -34,7 +34,7 @@ class Grid(Options):
         column, row = divmod(code + _SPAN // 2, _SPAN)
         return f"x{column}y{row - _SPAN // 2}"
 
-    def frames(self, codes: NDArray) -> NDArray:
+    def corners_and_sizes(self, codes: NDArray) -> NDArray:
         """(N, 3): the x and y of each cell's corner, and its size."""
         column, row = np.divmod(codes + _SPAN // 2, _SPAN)
         return np.column_stack([column, row - _SPAN // 2, np.ones(len(codes))]) * self.side
@@ -43,7 +43,7 @@ class Grid(Options):
     def scale(self) -> float:
         return self.side
 
-    def check_suits(self, extent: Box, noise: float) -> None:
+    def check_extent(self, extent: Box, noise: float) -> None:
         corners = np.floor(np.array(extent) / self.side)
         cells = prod((corners[2:] - corners[:2] + 1).tolist())
         width, height = extent[2] - extent[0], extent[3] - extent[1]
@@ -100,7 +100,7 @@ class Zones(Options):
     def name(self, code: int) -> str:
         return ELSEWHERE if code < 0 else self.zones[code].name
 
-    def frames(self, codes: NDArray) -> NDArray:
+    def corners_and_sizes(self, codes: NDArray) -> NDArray:
         """(N, 3): the x and y of the corner of each zone's bounds, and its size."""
         corners = np.vstack([shapely.bounds(self.shapes), self.bounds])[:, :2]
         return np.column_stack([corners, [*np.sqrt(shapely.area(self.shapes)), self.scale]])[codes]
@@ -113,7 +113,7 @@ class Zones(Options):
     def bounds(self) -> Box:
         return tuple(shapely.total_bounds(self.shapes).tolist()) if self.zones else (0, 0, 0, 0)
 
-    def check_suits(self, extent: Box, noise: float) -> None:
+    def check_extent(self, extent: Box, noise: float) -> None:
         if not shapely.intersects(self.shapes, shapely.box(*extent).buffer(1e-6)).any():
             raise WayfoldError(
                 "No zone meets the tracks. Give the zones in the tracks' coordinates: "

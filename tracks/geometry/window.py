@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
-from ..readers.fixes import FixStore
+from ..ingest.fixes import FixStore
 
 # Degrees to metres, in one UTM zone.
 
@@ -132,7 +132,7 @@ def _other_sites(store: FixStore, crs: str | None, main: Box, cell: float) -> li
 
     An excursion is a part of a track that comes back, or a small part of all the fixes.
     """
-    window = widen(main, cell)
+    window = pad_window(main, cell)
     side = max(window[2] - window[0], window[3] - window[1]) / (METRES_PER_DEGREE if crs else 1) / 8
     found = store.database.sql(
         f"""SELECT track, floor(east / {side!r}) AS col, floor(north / {side!r}) AS row,
@@ -199,7 +199,7 @@ def _window_flag(box: Box, crs: str | None) -> str:
     return "`window=` " + " ".join(f"{edge:.{digits}f}" for edge in edges)
 
 
-def widen(box: Box, cell: float) -> Box:
+def pad_window(box: Box, cell: float) -> Box:
     """Room for later tracks, in whole cells, so that the window gives away no extreme fix."""
     low, high = np.floor(np.array(box[:2]) / cell), np.floor(np.array(box[2:]) / cell) + 1
     room = np.ceil((high - low).max() / 4)
@@ -238,7 +238,7 @@ def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArr
     return corners.min(axis=0).T[finite], corners.max(axis=0).T[finite], counts[finite]
 
 
-def given_window(box: Box, crs: str | None, flag: str = "`window=`") -> Box:
+def window_in_metres(box: Box, crs: str | None, flag: str = "`window=`") -> Box:
     if crs and box[0] - box[2] > 180:  # across the antimeridian
         box = box[0], box[1], box[2] + 360, box[3]
     if box[0] >= box[2] or box[1] >= box[3] or (crs and max(map(abs, box[1::2])) > 90):

@@ -13,9 +13,9 @@ from shapely.errors import ShapelyError
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
-from ..readers.columns import split_length
-from ..readers.database import number_sql, reading, sample_of, scratch_database
-from ..readers.sources import ELSEWHERE, label_sql, metres_in
+from ..database import explain_read_errors, number_sql, read_sample, scratch_database
+from ..ingest.columns import split_length
+from ..ingest.sources import ELSEWHERE, label_sql, metres_in
 from ..readers.tables import check_file, open_table
 from .cells import Zone, Zones
 from .window import project
@@ -100,7 +100,7 @@ def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | No
 
 
 def _rectangles(path: Path) -> Iterator[Part]:
-    with scratch_database() as database, reading(path):
+    with scratch_database() as database, explain_read_errors(path):
         rows = open_table(database, path, lambda row: bool(_corners(row)))
         named = _first(rows.columns, ["(zone|area)name", *_NAME_KEYS, "zoneid|area|room"])
         if not (corners := _corners(rows.columns)) or not named:
@@ -108,7 +108,7 @@ def _rectangles(path: Path) -> Iterator[Part]:
                 f"{path} is no table of zones, which has the columns name, x_min, y_min, x_max "
                 f"and y_max. Its columns are: {', '.join(rows.columns)[:500]}."
             )
-        sample, floor = sample_of(database, rows), _first(rows.columns, _FLOOR_KEYS)
+        sample, floor = read_sample(database, rows), _first(rows.columns, _FLOOR_KEYS)
         chosen = [label_sql(rows, named), label_sql(rows, floor) if floor else "NULL"]
         chosen += [number_sql(sample, column, str(path)) for column in corners]
         found = rows.project(", ".join(chosen)).limit(10 * MOST_ZONES + 1).fetchall()

@@ -9,8 +9,8 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from ...core.errors import WayfoldError
+from ..database import Connection, Relation, aggregate_row, quote_text, read_sample
 from ..options import ReadOptions
-from .database import Connection, Relation, literal, one_row, sample_of
 
 CLOSER = 1.5  # times, for the data to show which column has the ids
 
@@ -49,7 +49,7 @@ def read_petrack(
     rows = database.sql(
         f"""SELECT field[1] AS first, field[2] AS second, field[3] AS x, field[4] AS y
             FROM (SELECT regexp_extract_all(line, '\\S+') AS field
-                  FROM read_csv({literal(glob.escape(str(path.resolve())))}, auto_detect = false,
+                  FROM read_csv({quote_text(glob.escape(str(path.resolve())))}, auto_detect = false,
                                 delim = chr(31), quote = '', comment = '#', new_line = '\\n',
                                 header = false, columns = {{'line': 'VARCHAR'}},
                                 strict_mode = false, hive_partitioning = false))
@@ -57,9 +57,9 @@ def read_petrack(
     )
     is_id_first = _stated_order(comments, settings)
     if is_id_first is None:
-        is_id_first = _shown_order(sample_of(database, rows), path)
+        is_id_first = _shown_order(read_sample(database, rows), path)
     ids, frames = ("first", "second") if is_id_first else ("second", "first")
-    return rows.project(f"{literal(prefix)} || {ids} AS id, {frames} AS frame, x, y"), stated
+    return rows.project(f"{quote_text(prefix)} || {ids} AS id, {frames} AS frame, x, y"), stated
 
 
 def _stated_order(comments: str, settings: ReadOptions) -> bool | None:
@@ -96,4 +96,4 @@ def _tracks_and_step(sample: Relation, ids: str, frames: str) -> tuple[int, floa
     along = f"OVER (PARTITION BY {ids} ORDER BY try_cast({frames} AS DOUBLE))"
     x, y = (f"try_cast({it} AS DOUBLE) - lag(try_cast({it} AS DOUBLE)) {along}" for it in "xy")
     steps = sample.project(f"{ids} AS id, sqrt(({x}) ** 2 + ({y}) ** 2) AS step")
-    return one_row(steps, "count(DISTINCT id), median(step)")
+    return aggregate_row(steps, "count(DISTINCT id), median(step)")

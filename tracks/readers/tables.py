@@ -19,7 +19,7 @@ from duckdb import CSVLineTerminator
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
-from .database import Connection, Relation, identifier, literal
+from ..database import Connection, Relation, quote_name, quote_text
 
 # Text in a CSV: what is tidied on reading, and the apostrophe that keeps it as it is.
 #
@@ -62,7 +62,7 @@ def text_sql(column: str, name: str) -> str:
     return f"""CASE
         WHEN {column} >= '(' AND NOT suffix({column}, ' ') AND strlen({column}) = length({column})
             THEN {column}
-        WHEN regexp_full_match({column}, {literal(_escape(_heading(name)))}) THEN {column}[2:]
+        WHEN regexp_full_match({column}, {quote_text(_escape(_heading(name)))}) THEN {column}[2:]
         ELSE nullif(trim(replace({column}, chr(160), ' ')), '') END"""
 
 
@@ -283,7 +283,7 @@ def open_table(
     # Empty rows, and the header where it is repeated, are no data.
     differences = " ".join(
         f"WHEN starts_with({field}, '''') OR {values[at]} != "
-        f"{literal(unescaped_name(header.names[at]))} THEN true"
+        f"{quote_text(unescaped_name(header.names[at]))} THEN true"
         for at, field in fields.items()
     )
     rows = rows.filter(f"CASE {differences} ELSE false END")
@@ -292,7 +292,7 @@ def open_table(
         lacks = " OR ".join(f"field{at} IS NULL AND field{at - 1} IS NOT NULL" for at in short)
         values = {at: f"if({lacks}, NULL, {it})" if at else it for at, it in values.items()}
     return rows.project(
-        ", ".join(f"{value} AS {identifier(names[at])}" for at, value in values.items())
+        ", ".join(f"{value} AS {quote_name(names[at])}" for at, value in values.items())
     )
 
 

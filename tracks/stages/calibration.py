@@ -9,8 +9,8 @@ from pydantic import Field
 from ...algorithms.kernels import kernel
 from ...core.errors import WayfoldError
 from ...core.options import Options
+from ..ingest.fixes import Fixes
 from ..options import CleaningOptions
-from ..readers.fixes import Fixes
 
 SMOOTHING_SECONDS = 0.5  # on each side of a fix
 STILL_DEVIATIONS = 4.5  # noise goes this far once in 25,000 fixes

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...algorithms.kernels import inlined, kernel
 from ...core.errors import WayfoldError
 from ..geometry.window import Box
-from ..readers.fixes import Fixes, FixStore
+from ..ingest.fixes import Fixes, FixStore
 from .calibration import Cleaning
 from .tally import list_causes
 
@@ -202,7 +202,7 @@ def check_merging(
         advice = "Otherwise export finer times, or give the sensor's `noise=`."
     if is_misread:
         raise WayfoldError(
-            f"In {store.opened[0].name}, {share:.0%} of the rows put a track in two places at "
+            f"In {store.sources[0].name}, {share:.0%} of the rows put a track in two places at "
             f"once. {_REMEDY} {advice}"
         )
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..readers.fixes import Fixes, FixStore
+from ..ingest.fixes import Fixes, FixStore
 from .cleaning import LOST_TO
 
 

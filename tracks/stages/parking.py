@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.kernels import inlined, kernel
-from ..readers.fixes import Fixes
+from ..ingest.fixes import Fixes
 from .calibration import STILL_DEVIATIONS, Cleaning
 from .smoothing import average
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..geometry.window import Box
-from ..readers.columns import is_kind
-from ..readers.fixes import Fixes, FixStore
+from ..ingest.columns import is_named_after
+from ..ingest.fixes import Fixes, FixStore
 from .calibration import INDOORS, Cleaning
 from .cleaning import keep_inside, split_tracks
 from .sightings import runs, split_sightings
@@ -39,7 +39,7 @@ def possibly_reused(store: FixStore) -> NDArray[np.bool_]:
         return np.zeros_like(is_long)
     if _are_carts(store) or store.people is None or "person" in store.spool.extras:
         return is_long
-    is_tag = any(opened.columns.person_is_tag for opened in store.opened)
+    is_tag = any(opened.columns.person_is_tag for opened in store.sources)
     return is_long & (is_tag | (store.people >= len(store.person_names)))
 
 
@@ -70,9 +70,9 @@ def parking_seconds(store: FixStore, fixes: Fixes, window: Box, cleaning: Cleani
 
 
 def _are_carts(store: FixStore) -> bool:
-    column, ids = store.opened[0].columns.track, store.tracks[:100]
-    is_named = 2 * sum(is_kind(name, "cart") for name in ids) > len(ids)
-    return is_named or bool(column and is_kind(column, "cart"))
+    column, ids = store.sources[0].columns.track, store.tracks[:100]
+    is_named = 2 * sum(is_named_after(name, "cart") for name in ids) > len(ids)
+    return is_named or bool(column and is_named_after(column, "cart"))
 
 
 def _stops(

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.kernels import kernel
+from ..ingest.fixes import BATCH_FIXES, Fixes
 from ..options import Features
-from ..readers.fixes import BATCH, Fixes
 from .calibration import Cleaning
 
 # Cutting clean tracks into visits, at the moments when they really cross a border.
@@ -31,9 +31,9 @@ class Cuts(NamedTuple):
 def cut_into_visits(fixes: Fixes, begins: NDArray, margins: NDArray, locate: Locate) -> Cuts:
     """A new visit needs a fix beyond the old cell's margin. `margins` has one per piece."""
     codes = np.empty(len(begins), dtype=np.int64)
-    for at in range(0, len(codes), BATCH):
-        part = fixes.select(slice(at, at + BATCH))
-        codes[at : at + BATCH] = locate(part.x, part.y, part.floor)
+    for at in range(0, len(codes), BATCH_FIXES):
+        part = fixes.select(slice(at, at + BATCH_FIXES))
+        codes[at : at + BATCH_FIXES] = locate(part.x, part.y, part.floor)
     forced = begins.copy()
     forced[1:] |= fixes.floor[1:] != fixes.floor[:-1]
     starts = np.flatnonzero(forced | (codes != np.roll(codes, 1)))
@@ -60,7 +60,7 @@ def _always_near(
     runs, checked, count = np.flatnonzero(margin > 0), 0, 1
     # Most runs are cleared by their first few fixes, so look at ever more fixes of ever fewer runs.
     while len(runs):
-        count = max(1, min(count, BATCH // (len(_AROUND) * len(runs))))
+        count = max(1, min(count, BATCH_FIXES // (len(_AROUND) * len(runs))))
         at = np.minimum(checked + np.arange(count), lengths[runs, None] - 1) + starts[runs, None]
         probes = (fixes.x[at] + 1j * fixes.y[at])[..., None] + margin[runs, None, None] * _AROUND
         floors = np.repeat(fixes.floor[at].ravel(), len(_AROUND))

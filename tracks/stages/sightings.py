@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ...algorithms.kernels import kernel
 from ...core.errors import WayfoldError
+from ..ingest.fixes import Fixes
 from ..options import CleaningOptions
-from ..readers.fixes import Fixes
 from .calibration import ABSENCE, NEVER, Cleaning
 from .cleaning import GAP, Pieces
 

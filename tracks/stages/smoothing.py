@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 
 from ...algorithms.kernels import kernel
 from ...core.options import Options
-from ..readers.fixes import Fixes
+from ..ingest.fixes import Fixes
 from .calibration import SMOOTHING_SECONDS, Cleaning, measure_noise, still_radius
 
 # Taking sensor noise out of a path, so that standing still covers no distance.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.kernels import kernel
-from ..readers.fixes import Fixes
+from ..ingest.fixes import Fixes
 from .cleaning import BETWEEN_STAYS, OUTSIDE, Pieces
 
 # Stays: time spent near one point, whether the fixes go on or the device falls silent.

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from ...core.errors import WayfoldError
+from ..core.errors import WayfoldError
 
 # DuckDB, which reads tables, and the messages for what goes wrong in it.
 
@@ -34,7 +34,7 @@ def scratch_database() -> Iterator[Connection]:
 
 
 @contextmanager
-def spilling() -> Iterator[None]:
+def explain_scratch_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -52,7 +52,7 @@ def batches_of(rows: Relation, size: int) -> Iterator[pa.RecordBatch]:
 
 
 @contextmanager
-def reading(name: str | Path) -> Iterator[None]:
+def explain_read_errors(name: str | Path) -> Iterator[None]:
     """DuckDB reads lazily, so a damaged file can fail in any query."""
     try:
         yield
@@ -67,20 +67,20 @@ def reading(name: str | Path) -> Iterator[None]:
         ) from None
 
 
-def sample_of(database: Connection, rows: Relation) -> Relation:
+def read_sample(database: Connection, rows: Relation) -> Relation:
     """The first rows, read once. They decide how a column spells its values."""
     return database.from_arrow(rows.limit(SAMPLE).to_arrow_table())
 
 
-def identifier(name: str) -> str:
+def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def literal(text: str) -> str:
+def quote_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def one_row(rows: Relation, aggregates: str) -> tuple:
+def aggregate_row(rows: Relation, aggregates: str) -> tuple:
     if POSITION in aggregates:  # SQL allows no window function within an aggregate
         rows = rows.project(f"*, {POSITION} AS _position")
     return rows.aggregate(aggregates.replace(POSITION, "_position")).fetchall()[0]
@@ -97,7 +97,7 @@ def number_sql(
     sample: Relation, column: str, source: str, *, comma_is_decimal: bool = False
 ) -> str:
     """An expression that is NULL where the value is no number."""
-    value = identifier(column)
+    value = quote_name(column)
     if not is_text(sample, column):
         return f"try_cast({value} AS DOUBLE)"
     text = f"{value}::VARCHAR"
@@ -105,7 +105,7 @@ def number_sql(
     # Spaces and apostrophes only ever group digits. U+2212 is the typographer's minus.
     text = f"translate({text}, chr(8722) || ' ''' || chr(160) || chr(8239) || chr(8217), '-')"
     commas, points = _GROUPED.format(mark=","), _GROUPED.format(mark=".")
-    is_plain, decimal_commas, decimal_points, doubtful = one_row(
+    is_plain, decimal_commas, decimal_points, doubtful = aggregate_row(
         sample,
         f"""count({value}) = count({as_it_is}),
             count(*) FILTER (regexp_full_match({text}, '[-+]?[\\d.]*,\\d+([eE][-+]?\\d+)?')

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
 from ...core.progress import report_progress
+from ..database import SAMPLE, Connection, explain_read_errors
 from ..options import ReadOptions, SummaryOptions
-from .columns import Columns, Wanted, is_kind
-from .database import SAMPLE, Connection, reading
+from .columns import Columns, PositionKind, is_named_after
 from .people import Ownership, people_of_tracks
-from .rows import Opened, check_count, stated_rows, tell_unmatched
-from .sources import Source, describe, is_path, open_source
+from .rows import ParsedSource, check_count, count_parquet_rows, tell_unmatched
+from .sources import Source, is_path, open_source, source_name
 from .spool import Spool, load, with_true_clocks
 
-BATCH = 1_000_000  # fixes. A longer track is a batch of its own.
-STRETCH = 2_000_000  # fixes of one track that are summarised at a time
+BATCH_FIXES = 1_000_000  # fixes. A longer track is a batch of its own.
+CHUNK_FIXES = 2_000_000  # fixes of one track that are summarised at a time
 GLIMPSES = 32  # that sample long tracks
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -59,7 +59,7 @@ class FixStore:
     floors: list[str]
     rows_read: int
     dropped: Counter[str]
-    opened: list[Opened]  # each source
+    sources: list[ParsedSource]  # each source
     _samples: dict[int, Fixes] = field(default_factory=dict)
 
     @property
@@ -77,10 +77,6 @@ class FixStore:
         ).fetchnumpy()["seconds"]
         return np.asarray(totals)[np.argsort(self.spool.floors.ranks())]
 
-    def sources(self) -> NDArray[np.int32]:
-        """For each track, the first source that holds some of it."""
-        return self.source_of
-
     def sample(self, size: int) -> Fixes:
         """Evenly spaced tracks, or stretches of long ones, up to `size` fixes in all."""
         if size not in self._samples:
@@ -94,20 +90,22 @@ class FixStore:
     def _sample(self, size: int) -> Fixes:
         total = int(self.sizes.sum())
         if total > size and self.sizes.max() > size / 8 and not self.has_stays:
-            return join([self._glimpse(at, size // GLIMPSES) for at in range(GLIMPSES)])
+            return concatenate_fixes(
+                [self._glimpse(at, size // GLIMPSES) for at in range(GLIMPSES)]
+            )
         stride = max(1, min(total // size, len(self.sizes)))
         return self.first_fixes(np.arange(len(self.sizes)) % stride == 0, size)
 
     def batches(self) -> Iterator[Fixes]:
         return self._cut(self.spool.read(), np.diff(self._edges(), prepend=0))
 
-    def stretches(self) -> Iterator[tuple[Fixes, bool]]:
+    def chunks(self) -> Iterator[tuple[Fixes, bool]]:
         """The batches, with long tracks in parts, and whether each one's last track goes on."""
         ends, edges = np.cumsum(self.sizes), self._edges()
         inner = [
             edge
-            for track in np.flatnonzero((self.sizes > STRETCH) & (not self.has_stays))
-            for edge in range(ends[track] - self.sizes[track], ends[track], STRETCH)[1:]
+            for track in np.flatnonzero((self.sizes > CHUNK_FIXES) & (not self.has_stays))
+            for edge in range(ends[track] - self.sizes[track], ends[track], CHUNK_FIXES)[1:]
         ]
         edges = np.union1d(edges, np.array(inner, dtype=np.int64))
         parts = self._cut(self.spool.read(), np.diff(edges, prepend=0))
@@ -115,8 +113,8 @@ class FixStore:
 
     def _edges(self) -> NDArray[np.int64]:
         """Where batches end."""
-        ends, is_long = np.cumsum(self.sizes), self.sizes > BATCH
-        is_last = np.diff((ends - 1) // BATCH, append=-1) != 0
+        ends, is_long = np.cumsum(self.sizes), self.sizes > BATCH_FIXES
+        is_last = np.diff((ends - 1) // BATCH_FIXES, append=-1) != 0
         return ends[is_last | is_long | np.roll(is_long, -1)]
 
     def _glimpse(self, number: int, size: int) -> Fixes:
@@ -141,17 +139,17 @@ class FixStore:
             last = held.pop()
             needed = length - sum(len(part.time) for part in held)
             held.append(last.select(slice(needed)))
-            yield join(held)
+            yield concatenate_fixes(held)
             held.append(last.select(slice(needed, None)))
 
 
-def gather(
+def load_fixes(
     database: Connection,
     sources: Sequence[Source],
     settings: ReadOptions,
-    wanted: Wanted = "coordinates",
+    wanted: PositionKind = "coordinates",
 ) -> FixStore:
-    check_count(stated_rows(sources))
+    check_count(count_parquet_rows(sources))
     names, every = _names(sources), _open_all(database, sources, settings, wanted)
     loaded = load(every)
     if mended := with_true_clocks(database, loaded.spool, every):
@@ -186,25 +184,25 @@ def gather(
         floors=sorted(spool.floors.names),
         rows_read=loaded.rows_read,
         dropped=loaded.dropped,
-        opened=every,
+        sources=every,
     )
 
 
-def _reuses_tags(opened: Opened, settings: ReadOptions) -> bool:
+def _reuses_tags(opened: ParsedSource, settings: ReadOptions) -> bool:
     """Whether a summary is to cut each tag into trips, which may have different people."""
-    is_cart = is_kind(opened.columns.track or "", "cart")
+    is_cart = is_named_after(opened.columns.track or "", "cart")
     return isinstance(settings, SummaryOptions) and bool(
         is_cart or settings.split_idle or settings.end_zone
     )
 
 
 def _open_all(
-    database: Connection, sources: Sequence[Source], settings: ReadOptions, wanted: Wanted
-) -> list[Opened]:
-    every, alike, first = list[Opened](), dict[tuple[str, ...], Columns](), None
+    database: Connection, sources: Sequence[Source], settings: ReadOptions, wanted: PositionKind
+) -> list[ParsedSource]:
+    every, alike, first = list[ParsedSource](), dict[tuple[str, ...], Columns](), None
     for number, (source, name) in enumerate(zip(sources, _names(sources), strict=True)):
-        report_progress("Opening", number, len(sources), describe(source))
-        with reading(describe(source)):
+        report_progress("Opening", number, len(sources), source_name(source))
+        with explain_read_errors(source_name(source)):
             opened = open_source(
                 database,
                 source,
@@ -223,8 +221,8 @@ def _open_all(
     return every
 
 
-def _check_same_kind(one: Opened, other: Opened) -> None:
-    def kind(opened: Opened) -> str:
+def _check_same_kind(one: ParsedSource, other: ParsedSource) -> None:
+    def kind(opened: ParsedSource) -> str:
         columns = opened.columns
         unit = "by zone" if columns.by_zone else "in degrees" if columns.geographic else "in metres"
         return f"{unit} with a row for each stay" if "held" in opened.roles else unit
@@ -241,7 +239,7 @@ def _names(sources: Sequence[Source]) -> list[str]:
     return [stem if uses[stem] == 1 else f"{stem}-{at}" for at, stem in enumerate(stems, start=1)]
 
 
-def join(parts: list[Fixes]) -> Fixes:
+def concatenate_fixes(parts: list[Fixes]) -> Fixes:
     """Empties `parts`, so that a long track is not held twice."""
     joined = Fixes(*map(np.concatenate, zip(*parts, strict=True)))
     parts.clear()

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
+from ..database import Connection, Relation, aggregate_row, quote_text
 from ..options import ReadOptions
-from .columns import is_device, is_kind
-from .database import Connection, Relation, literal, one_row
-from .rows import DAY, FIRST_DATE, KEYS, RECORDINGS, Opened
+from .columns import is_device, is_named_after
+from .rows import DAY, FIRST_DATE, KEYS, RECORDINGS, ParsedSource
 
 COMPARED_IDS, COMPARED_ROWS = 50, 200_000  # that are read again, to see if parts are one path
 METRES_PER_DEGREE = 1e5  # nearly enough
@@ -36,10 +36,12 @@ class Ownership:
 
     database: Connection
     parts: pa.Table
-    every: Sequence[Opened]
+    every: Sequence[ParsedSource]
     settings: ReadOptions
 
-    def told_apart(self, files: Sequence[str], *, reuses_tags: bool) -> tuple[list[Opened], bool]:
+    def told_apart(
+        self, files: Sequence[str], *, reuses_tags: bool
+    ) -> tuple[list[ParsedSource], bool]:
         """The sources with a name for each track, and whether tags pass from person to person."""
         keys, scopes, every = list[str](), ["source", *RECORDINGS], self.every
         for at, key in enumerate(scopes):
@@ -84,7 +86,7 @@ class Ownership:
         if is_named or self.settings.ids:
             return bool(is_named) or self.settings.ids == "restart"
         parts = self._parts_by(key, within)
-        ids, overlapping, example, pieces, joins, smooth_joins = one_row(
+        ids, overlapping, example, pieces, joins, smooth_joins = aggregate_row(
             parts,
             """count(DISTINCT id), count(DISTINCT id) FILTER (began <= seen), min(track),
                count(*), count(seen), count(*) FILTER (
@@ -94,9 +96,12 @@ class Ownership:
         if not ids or 2 * smooth_joins > joins or is_per_row:
             return False
         scope, latest = self._scope(key), pc.max(self.parts["last"]).as_py()
-        is_dated, is_time_of_day = latest > FIRST_DATE, is_kind(scope, "day") and latest < 2 * DAY
+        is_dated, is_time_of_day = (
+            latest > FIRST_DATE,
+            is_named_after(scope, "day") and latest < 2 * DAY,
+        )
         clock_restarts = is_time_of_day or (not is_dated and self._ranges_overlap(parts, key))
-        if clock_restarts and (is_kind(scope, "recording") or is_kind(scope, "day")):
+        if clock_restarts and (is_named_after(scope, "recording") or is_named_after(scope, "day")):
             return True
         # The files of a site's zones, or of its readers, may well cover the same time.
         is_open = key != "source" or not (is_dated and self.every[0].columns.by_zone)
@@ -107,9 +112,9 @@ class Ownership:
         if len(apart) and np.median(apart) > (3 if is_dated else 1):
             if not is_dated or overlapping > 0.3 * ids:
                 return True
-        elif key != "source" and not is_kind(scope, "sensor"):
+        elif key != "source" and not is_named_after(scope, "sensor"):
             if not overlapping:
-                return not is_kind(scope, "day")
+                return not is_named_after(scope, "day")
         elif not (len(apart) or clock_restarts or self.every[0].columns.counts_frames):
             return False
         raise WayfoldError(
@@ -129,11 +134,11 @@ class Ownership:
         if pc.count_distinct(self.parts["person"]).as_py() < 2:
             return False
         parts = self._parts_by("person", within)
-        track, people = one_row(parts, "min(track), count(*)")
+        track, people = aggregate_row(parts, "min(track), count(*)")
         is_per_row = 2 * people > pc.sum(self.parts["rows"]).as_py()
         if is_per_row and "held" not in self.every[0].roles and not self._may_be_receiver():
-            own = parts.filter(f"track = {literal(track)}")
-            one, other = one_row(own, "min(part), max(part)")
+            own = parts.filter(f"track = {quote_text(track)}")
+            one, other = aggregate_row(own, "min(part), max(part)")
             raise WayfoldError(
                 f"Track {track} belongs to both {one} and {other}, and {self._scope('person')} "
                 "changes on most rows. Name the column of people with `person_column=`."
@@ -150,7 +155,9 @@ class Ownership:
     def _overlapping_rows(self, parts: Relation, key: str, within: Sequence[str]) -> pa.Table:
         """The rows, in order of time, of some ids whose parts overlap in time."""
         ids = parts.filter("began <= seen").project("track").distinct().order("hash(track)")
-        listed = ", ".join(["NULL", *(literal(it) for (it,) in ids.limit(COMPARED_IDS).fetchall())])
+        listed = ", ".join(
+            ["NULL", *(quote_text(it) for (it,) in ids.limit(COMPARED_IDS).fetchall())]
+        )
         tables = []
         for number, opened in enumerate(self.every):
             absent = dict.fromkeys(KEYS, "NULL::VARCHAR") | {"held": "0::BIGINT"}
@@ -174,33 +181,33 @@ def people_of_tracks(parts: pa.Table, tracks: Sequence[str]) -> People:
     return People(people, names.to_pylist())
 
 
-def _column_of(opened: Opened, key: str) -> str | None:
+def _column_of(opened: ParsedSource, key: str) -> str | None:
     columns = opened.columns
     return dict(zip(RECORDINGS, columns.recordings, strict=False), person=columns.person).get(key)
 
 
-def _without_person(opened: Opened) -> Opened:
+def _without_person(opened: ParsedSource) -> ParsedSource:
     roles = {role: sql for role, sql in opened.roles.items() if role != "person"}
     columns = replace(opened.columns, person=None, person_is_tag=False)
     return replace(opened, columns=columns, roles=roles)
 
 
-def _prefixed(opened: Opened, keys: Sequence[str], file: str) -> Opened:
+def _prefixed(opened: ParsedSource, keys: Sequence[str], file: str) -> ParsedSource:
     columns, roles = opened.columns, opened.roles
     own = [key for key in keys if key in roles or (key == "source" and columns.track)]
-    prefix = tuple(literal(file) if key == "source" else key for key in own)
+    prefix = tuple(quote_text(file) if key == "source" else key for key in own)
     scopes = [_column_of(opened, key) or "file" for key in own]
-    is_repeated = all(scope == "file" or is_kind(scope, "day") for scope in scopes)
+    is_repeated = all(scope == "file" or is_named_after(scope, "day") for scope in scopes)
     if own and is_repeated and not (columns.person or columns.counts_frames):
         # Nothing says who is who, so count the fewest people that there may be: one for each
         # file of numbered trips, or else one for each id.
-        has_trips = "source" in own and is_kind(str(columns.track), "trip")
-        roles = roles | {"person": literal(file) if has_trips else roles["track"]}
+        has_trips = "source" in own and is_named_after(str(columns.track), "trip")
+        roles = roles | {"person": quote_text(file) if has_trips else roles["track"]}
         columns = replace(columns, person_is_tag=True)
     return replace(opened, columns=columns, roles=roles, prefix=prefix)
 
 
-def _distances_apart(rows: pa.Table, opened: Opened) -> list[float]:
+def _distances_apart(rows: pa.Table, opened: ParsedSource) -> list[float]:
     """For each id that can be judged, how far its parts are from being one path. Over 1 is far."""
     columns, ids, parts = opened.columns, rows["id"].to_numpy(), _numbers(rows["part"])
     time, held = rows["time"].to_numpy(), rows["held"].to_numpy()

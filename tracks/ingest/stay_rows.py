@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
+from ..database import SAMPLE, Relation, aggregate_row, is_text, number_sql, quote_name, quote_text
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, candidates, day_beside, named_column, unit_in, with_time
-from .database import SAMPLE, Relation, identifier, is_text, literal, number_sql, one_row
-from .rows import Opened
+from .rows import ParsedSource
 from .times import is_written, seconds_sql
 
 NONE = "none"  # as `end_column=` or `duration_column=`: the rows are ordinary fixes
@@ -37,8 +37,8 @@ def with_columns_of_stays(columns: Columns, sample: Relation, settings: ReadOpti
     """A table of stays may have an id for each row, and a date or log time beside its start."""
 
     def distinct(*names: str | None) -> int:
-        listed = ", ".join(identifier(name) for name in names if name)
-        return one_row(sample, f"count(DISTINCT ({listed}))")[0]
+        listed = ", ".join(quote_name(name) for name in names if name)
+        return aggregate_row(sample, f"count(DISTINCT ({listed}))")[0]
 
     names, flagged = sample.columns, settings.end_column or settings.duration_column
     has_length = flagged or candidates(names, "end") or candidates(names, "duration")
@@ -55,14 +55,14 @@ def with_columns_of_stays(columns: Columns, sample: Relation, settings: ReadOpti
     return with_time(columns, names, starts[0]) if is_time else columns
 
 
-def start_sql(opened: Opened, settings: ReadOptions) -> str:
+def start_sql(opened: ParsedSource, settings: ReadOptions) -> str:
     """The millisecond at which a row begins. Its day may be in a column of its own."""
     columns = opened.columns
     day = named_column(opened.raw.columns, settings, "day", opened.name)
     seconds = _moment_sql(opened, columns, day, settings)
     rival = day_beside(opened.raw.columns, columns.time)
     is_open = rival and not (day or settings.time_column)
-    if is_open and one_row(opened.sample, f"coalesce(max({seconds}) < {2 * DAY}, false)")[0]:
+    if is_open and aggregate_row(opened.sample, f"coalesce(max({seconds}) < {2 * DAY}, false)")[0]:
         raise WayfoldError(
             f"In {opened.name}, {columns.time} could count from the beginning of {rival}, or from "
             f"one moment for all the rows. Add `day_column={rival}` for the first, or "
@@ -71,7 +71,7 @@ def start_sql(opened: Opened, settings: ReadOptions) -> str:
     return _milliseconds(seconds)
 
 
-def with_lengths(opened: Opened, settings: ReadOptions) -> Opened:
+def with_lengths(opened: ParsedSource, settings: ReadOptions) -> ParsedSource:
     """The source with the role `held`, if its rows are stays."""
     names, given = opened.raw.columns, (settings.end_column, settings.duration_column)
     if all(given):
@@ -100,7 +100,7 @@ def with_lengths(opened: Opened, settings: ReadOptions) -> Opened:
     return opened
 
 
-def with_same_lengths(opened: Opened, settings: ReadOptions) -> Opened:
+def with_same_lengths(opened: ParsedSource, settings: ReadOptions) -> ParsedSource:
     """For a source whose columns were chosen for an earlier one."""
     for role in ("end", "duration"):
         if column := getattr(opened.columns, role):
@@ -108,7 +108,9 @@ def with_same_lengths(opened: Opened, settings: ReadOptions) -> Opened:
     return opened
 
 
-def _tried(opened: Opened, role: str, column: str, settings: ReadOptions) -> Opened | None:
+def _tried(
+    opened: ParsedSource, role: str, column: str, settings: ReadOptions
+) -> ParsedSource | None:
     is_pair = role == "end" and bool(candidates([opened.columns.time], "start"))
     try:
         stays = _reading(opened, role, column, settings)
@@ -119,7 +121,7 @@ def _tried(opened: Opened, role: str, column: str, settings: ReadOptions) -> Ope
             ) from None
         return None  # a column that nobody asked for need not be readable
     held = stays.roles["held"]
-    if not one_row(stays.sample, f"2 * count(*) FILTER ({held} >= 0) > count(*)")[0]:
+    if not aggregate_row(stays.sample, f"2 * count(*) FILTER ({held} >= 0) > count(*)")[0]:
         return None
     if is_pair:
         return stays
@@ -162,13 +164,13 @@ def _fit_between(rows: _Rows, columns: Columns) -> bool:
     return bool(overlaps <= 0.5 and not (is_brief and columns.duration))
 
 
-def _check_unit(stays: Opened, rows: _Rows, settings: ReadOptions) -> None:
+def _check_unit(stays: ParsedSource, rows: _Rows, settings: ReadOptions) -> None:
     """A plain number is seconds, unless the steps between the rows suggest another unit."""
     column = stays.columns.duration
     if not column or _unit(stays.columns, settings):
         return
-    text = f"{identifier(column)}::VARCHAR"
-    example, all_have_two_parts = one_row(
+    text = f"{quote_name(column)}::VARCHAR"
+    example, all_have_two_parts = aggregate_row(
         stays.sample, rf"min({text}), bool_and(regexp_full_match({text}, '\d+:\d\d'))"
     )
     if all_have_two_parts and not (len(rows.step) and np.median(rows.held / rows.step) > 0.1):
@@ -193,12 +195,12 @@ def _check_unit(stays: Opened, rows: _Rows, settings: ReadOptions) -> None:
         )
 
 
-def _examine(stays: Opened) -> _Rows:
+def _examine(stays: ParsedSource) -> _Rows:
     """Whole tracks are examined, since the first rows of a file may be in any order."""
     rows = stays.rows().filter("fault = 0")
-    if one_row(stays.sample, "count(*)")[0] >= SAMPLE:
+    if aggregate_row(stays.sample, "count(*)")[0] >= SAMPLE:
         ids = rows.limit(SAMPLE).project("track").distinct().order("track").limit(EXAMINED_IDS)
-        listed = ", ".join(["NULL", *(literal(track) for (track,) in ids.fetchall())])
+        listed = ", ".join(["NULL", *(quote_text(track) for (track,) in ids.fetchall())])
         rows = rows.filter(f"track IN ({listed})").limit(EXAMINED_ROWS)
     over = f"OVER (PARTITION BY {stays.keys} ORDER BY time, held DESC)"
     found = rows.distinct().project(
@@ -209,7 +211,7 @@ def _examine(stays: Opened) -> _Rows:
     return _Rows(**{k: np.asarray(it) for k, it in found.filter("step > 0").fetchnumpy().items()})
 
 
-def _reading(opened: Opened, role: str, column: str, settings: ReadOptions) -> Opened:
+def _reading(opened: ParsedSource, role: str, column: str, settings: ReadOptions) -> ParsedSource:
     if role == "end":
         opened = replace(opened, columns=replace(opened.columns, end=column))
         opened, held = _until_sql(opened, column, settings)
@@ -219,7 +221,9 @@ def _reading(opened: Opened, role: str, column: str, settings: ReadOptions) -> O
     return replace(opened, roles=opened.roles | {"held": held})
 
 
-def _until_sql(opened: Opened, column: str, settings: ReadOptions) -> tuple[Opened, str]:
+def _until_sql(
+    opened: ParsedSource, column: str, settings: ReadOptions
+) -> tuple[ParsedSource, str]:
     """The milliseconds from a row's start to its end."""
     names, start = opened.raw.columns, opened.columns
     end = with_time(start, names, column)
@@ -229,8 +233,8 @@ def _until_sql(opened: Opened, column: str, settings: ReadOptions) -> tuple[Open
     if _is_clock(opened, column) and not (end.date or day or _is_clock(opened, start.time)):
         # The end has no date, so compare it with the start's time of day.
         clock = replace(start, time=f"clock of {start.time}")
-        more = f"*, regexp_extract({identifier(start.time)}::VARCHAR, '{_CLOCK}')"
-        more += f" AS {identifier(clock.time)}"
+        more = f"*, regexp_extract({quote_name(start.time)}::VARCHAR, '{_CLOCK}')"
+        more += f" AS {quote_name(clock.time)}"
         opened = replace(opened, raw=opened.raw.project(more), sample=opened.sample.project(more))
         began = _milliseconds(_moment_sql(opened, clock, None, settings))
     if not settings.time_unit and not unit_in(column) and unit_in(start.time) in SECONDS:
@@ -244,7 +248,9 @@ def _until_sql(opened: Opened, column: str, settings: ReadOptions) -> tuple[Open
     return opened, held
 
 
-def _moment_sql(opened: Opened, columns: Columns, day: str | None, settings: ReadOptions) -> str:
+def _moment_sql(
+    opened: ParsedSource, columns: Columns, day: str | None, settings: ReadOptions
+) -> str:
     def read(columns: Columns, settings: ReadOptions) -> str:
         return seconds_sql(opened.raw, opened.sample, columns, settings, opened.name)
 
@@ -260,9 +266,9 @@ def _moment_sql(opened: Opened, columns: Columns, day: str | None, settings: Rea
     return read(columns, settings)
 
 
-def _duration_sql(opened: Opened, column: str, settings: ReadOptions) -> str:
+def _duration_sql(opened: ParsedSource, column: str, settings: ReadOptions) -> str:
     """Seconds, from a number, an interval, or text such as 1:05:00, 1h 5m or PT1H5M."""
-    unit, text = _unit(opened.columns, settings), f"{identifier(column)}::VARCHAR"
+    unit, text = _unit(opened.columns, settings), f"{quote_name(column)}::VARCHAR"
     if _is_number(opened, column):
         _check_no_thousands(opened, column)
         number = number_sql(opened.sample, column, opened.name)
@@ -277,10 +283,10 @@ def _duration_sql(opened: Opened, column: str, settings: ReadOptions) -> str:
     return f"epoch(try_cast({text} AS INTERVAL))"
 
 
-def _check_no_thousands(opened: Opened, column: str) -> None:
+def _check_no_thousands(opened: ParsedSource, column: str) -> None:
     """Beside whole numbers such as 200, the point in 1.500 is probably no decimal point."""
-    text = f"{identifier(column)}::VARCHAR"
-    example, others, whole = one_row(
+    text = f"{quote_name(column)}::VARCHAR"
+    example, others, whole = aggregate_row(
         opened.sample,
         rf"""min({text}) FILTER (regexp_full_match({text}, '[1-9]\d{{0,2}}\.\d\d0')),
              count(*) FILTER (NOT regexp_full_match({text}, '\d{{1,3}}(\.\d{{3}})*')),
@@ -305,13 +311,13 @@ def _milliseconds(seconds: str) -> str:
     return f"try_cast(round(1000 * ({seconds})) AS BIGINT)"
 
 
-def _is_number(opened: Opened, column: str) -> bool:
+def _is_number(opened: ParsedSource, column: str) -> bool:
     return not is_written(opened.sample, replace(opened.columns, time=column))
 
 
-def _is_clock(opened: Opened, column: str) -> bool:
-    text = f"{identifier(column)}::VARCHAR"
-    return one_row(
+def _is_clock(opened: ParsedSource, column: str) -> bool:
+    text = f"{quote_name(column)}::VARCHAR"
+    return aggregate_row(
         opened.sample,
         f"2 * count(*) FILTER (regexp_full_match({text}, '{_CLOCK}')) > count({text})",
     )[0]

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
 from ...core.progress import log, report_progress
-from .database import Connection, batches_of, reading, spilling
-from .rows import DAY, EXCLUDED, FAULTS, KEYS, Opened, check_count, check_usable
+from ..database import Connection, batches_of, explain_read_errors, explain_scratch_errors
+from .rows import DAY, EXCLUDED, FAULTS, KEYS, ParsedSource, check_count, check_usable
 
 # Sorting more fixes than fit in memory, in time that follows their number.
 #
@@ -74,7 +74,7 @@ class Spool:
 
     def __init__(self, extras: Sequence[str] = ()) -> None:
         """`extras` are further columns, of whole numbers."""
-        with spilling():
+        with explain_scratch_errors():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.path = f"/dev/fd/{self._file.fileno()}"
@@ -92,7 +92,7 @@ class Spool:
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
-        with spilling(), self._writer:
+        with explain_scratch_errors(), self._writer:
             if not failure and self._pending:
                 self._write_run()
 
@@ -155,7 +155,7 @@ class Spool:
         rank[present] = self.tracks.ranks(present)
         order = np.lexsort((rows[TIME], rank[rows[TRACK]]))
         rows = [column[order] for column in rows]
-        with spilling():
+        with explain_scratch_errors():
             self._writer.write_table(pa.table(rows, schema=self._schema), row_group_size=BLOCK)
         tracks, times, firsts = rows[TRACK], rows[TIME], np.arange(0, len(order), BLOCK)
         for keys, at in (
@@ -210,7 +210,7 @@ class Loaded(NamedTuple):
     """The `first` and `last` time and the number of `rows`, by `source` and by the `KEYS`."""
 
 
-def load(every: Sequence[Opened], people: pa.Array | None = None) -> Loaded:
+def load(every: Sequence[ParsedSource], people: pa.Array | None = None) -> Loaded:
     """Given the names of the `people`, each fix keeps the number of its own."""
     faults, excluded, parts = Counter[int](), set[str](), []
     has_ends = any("held" in opened.roles for opened in every)
@@ -218,7 +218,7 @@ def load(every: Sequence[Opened], people: pa.Array | None = None) -> Loaded:
         for number, opened in enumerate(every):
             report_progress("Reading", number, len(every), opened.name)
             found = Counter[int]()
-            with reading(opened.name):
+            with explain_read_errors(opened.name):
                 for rows in batches_of(opened.rows(), ROWS_PER_READ):
                     counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
                     found.update(dict(enumerate(counts.tolist())))
@@ -281,8 +281,8 @@ Period = tuple[int, int]
 
 
 def with_true_clocks(
-    database: Connection, spool: Spool, every: Sequence[Opened]
-) -> list[Opened] | None:
+    database: Connection, spool: Spool, every: Sequence[ParsedSource]
+) -> list[ParsedSource] | None:
     """The sources with their faulty dates moved or marked, or None if they have none."""
     _, began, ended = spool.spans()
     if (ended - began).max() < APART * DAY:

@@ -3,9 +3,9 @@
 from itertools import product
 
 from ...core.errors import WayfoldError
+from ..database import Relation, aggregate_row, is_text, number_sql, quote_name, quote_text
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, unit_in
-from .database import Relation, identifier, is_text, literal, number_sql, one_row
 from .time_zones import LocalTimes, check_no_change, offsets_of, seconds_in_zone, zone_named
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
@@ -40,9 +40,9 @@ def seconds_sql(
     """An expression that is NULL where the time cannot be read.
 
     Over a repeated hour it depends on each row's position, so use it on `rows` unfiltered,
-    in a projection or through `one_row`.
+    in a projection or through `aggregate_row`.
     """
-    value = identifier(columns.time)
+    value = quote_name(columns.time)
     kind, is_local = str(rows.types[rows.columns.index(columns.time)]), "true"
     text = f"{value}::VARCHAR"
     if kind.startswith(("INTERVAL", "TIMESTAMP WITH")):
@@ -59,14 +59,14 @@ def seconds_sql(
         seconds = _epoch(f"try_strptime({text}, '%Y%m%d%H%M%S')", settings)
     else:
         return _counted(sample, columns, settings, source)
-    if not one_row(sample, f"bool_or({is_local})")[0]:
+    if not aggregate_row(sample, f"bool_or({is_local})")[0]:
         return seconds
 
     east, north = (
         "NULL::DOUBLE" if columns.by_zone else number_sql(sample, it, source, comma_is_decimal=True)
         for it in (columns.east, columns.north)
     )
-    owners = [identifier(it) for it in (columns.track, columns.person, *columns.recordings) if it]
+    owners = [quote_name(it) for it in (columns.track, columns.person, *columns.recordings) if it]
     times = LocalTimes(rows, seconds, is_local, ", ".join(owners) or "0", east, north)
     if settings.time_zone:
         return seconds_in_zone(times, zone_named(settings.time_zone), source)
@@ -77,7 +77,7 @@ def seconds_sql(
 def is_written(sample: Relation, columns: Columns) -> bool:
     """Whether the times are dates or times of day, as opposed to plain numbers."""
     number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
-    return not _mostly(sample, f"{identifier(columns.time)}::VARCHAR", number)
+    return not _mostly(sample, f"{quote_name(columns.time)}::VARCHAR", number)
 
 
 def _epoch(moment: str, settings: ReadOptions) -> str:
@@ -93,7 +93,7 @@ def _counted(sample: Relation, columns: Columns, settings: ReadOptions, source: 
             raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
         return f"{number} / {settings.frame_rate!r}"
     if stated not in SECONDS:
-        typical, spacing = one_row(
+        typical, spacing = aggregate_row(
             sample,
             f"coalesce(median(abs({number})), 0), "
             f"(max({number}) - min({number})) / count(DISTINCT {number})",
@@ -112,9 +112,9 @@ def _with_offsets(
     rows: Relation, sample: Relation, text: str, settings: ReadOptions, source: str
 ) -> str:
     """The text with offsets in place of abbreviations, of which DuckDB takes BST for Dhaka's."""
-    if not one_row(sample, f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))")[
-        0
-    ]:
+    if not aggregate_row(
+        sample, f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))"
+    )[0]:
         return text
     for pattern, replacement in (
         (r"(\S+:\d\d [A-Z]{2,5}) (\d{4})$", r"\2 \1"),  # Mon Jul 01 12:00:00 BST 2024
@@ -158,14 +158,14 @@ def _written(
 ) -> str:
     if _mostly(sample, text, r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"):
         if columns.date:
-            day = f"regexp_replace({identifier(columns.date)}::VARCHAR, '[ T]00:00:00.*', '')"
+            day = f"regexp_replace({quote_name(columns.date)}::VARCHAR, '[ T]00:00:00.*', '')"
             text = f"({day} || ' ' || {text})"
         else:
             text = f"('1970-01-01 ' || {text})"
     # DuckDB would read 01/02/24 as a day in the year 1, and guess at a zone such as CST.
     is_iso = f"substr({text}, 5, 1) IN ('-', '/') AND NOT suffix({text}, 'ST')"
     iso = f"if({is_iso}, epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
-    if one_row(sample, f"count({iso}) = count({text})")[0]:
+    if aggregate_row(sample, f"count({iso}) = count({text})")[0]:
         return iso
 
     tidy = text
@@ -179,12 +179,12 @@ def _written(
     readings = {}
     for order in [settings.date_order] if settings.date_order else _DATES:
         formats = [" ".join(parts) for parts in product(_DATES[order] + _UNAMBIGUOUS, _CLOCKS)]
-        listed = ", ".join(map(literal, formats + _WHOLE))
+        listed = ", ".join(map(quote_text, formats + _WHOLE))
         readings[order] = f"coalesce({iso}, epoch(try_strptime({tidy}, [{listed}])))"
     if len(readings) == 1:
         return readings.popitem()[1]
     dmy, mdy = readings.values()
-    as_dmy, as_mdy, doubtful = one_row(
+    as_dmy, as_mdy, doubtful = aggregate_row(
         rows, f"count({dmy}), count({mdy}), min({text}) FILTER ({dmy} != {mdy})"
     )
     if doubtful and as_dmy == as_mdy:
@@ -197,4 +197,4 @@ def _written(
 
 def _mostly(rows: Relation, text: str, pattern: str) -> bool:
     matches = f"count(*) FILTER (regexp_full_match({text}, '{pattern}'))"
-    return one_row(rows, f"2 * {matches} > count({text})")[0]
+    return aggregate_row(rows, f"2 * {matches} > count({text})")[0]

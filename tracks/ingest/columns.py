@@ -8,8 +8,8 @@ from typing import Literal
 from ...core.errors import WayfoldError
 from ..options import ReadOptions
 
-Wanted = Literal["coordinates", "zones", "either"]
-NO_CELLS = "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`."
+PositionKind = Literal["coordinates", "zones", "either"]
+NO_CELLS_MESSAGE = "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`."
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
@@ -132,7 +132,7 @@ def is_header(row: Sequence[str], settings: ReadOptions) -> bool:
 
 
 def find_columns(
-    names: Sequence[str], settings: ReadOptions, source: str, wanted: Wanted = "coordinates"
+    names: Sequence[str], settings: ReadOptions, source: str, wanted: PositionKind = "coordinates"
 ) -> Columns:
     listing = _listing(names)
 
@@ -153,7 +153,7 @@ def find_columns(
     found = {pair: (choose(pair[0]), choose(pair[1])) for pair in tried}
     complete = [(pair, east, north) for pair, (east, north) in found.items() if east and north]
     if wanted == "zones" and complete:
-        raise WayfoldError(NO_CELLS)
+        raise WayfoldError(NO_CELLS_MESSAGE)
     # Half a position is a misnamed column, and no export of zones.
     if wanted != "coordinates" and not any(map(any, found.values())) and (zone := choose("zone")):
         complete = [(("zone", "zone"), zone, zone)]
@@ -210,7 +210,7 @@ def named_column(names: Sequence[str], settings: ReadOptions, role: str, source:
     return found[0]
 
 
-def is_kind(name: str, kind: str) -> bool:
+def is_named_after(name: str, kind: str) -> bool:
     """Whether a column, or an id such as `cart-7`, is named after one of the `_KINDS`."""
     return bool(_matching([name], rf"({_KINDS[kind]})({_LABEL}|\d+)?"))
 
@@ -219,7 +219,7 @@ def recording_candidates(names: Sequence[str], track: str | None = None) -> list
     """The widest first. Trips may also be numbered for each cart or device."""
     has_trips = bool(track and _matching([track], _TRACK))
     kinds = ["day", "recording", "sensor", *["cart", "carrier"] * has_trips]
-    return [name for kind in kinds for name in names if is_kind(name, kind)]
+    return [name for kind in kinds for name in names if is_named_after(name, kind)]
 
 
 def is_device(name: str) -> bool:
@@ -234,7 +234,7 @@ def _listing(names: Sequence[str]) -> str:
 def _person(names: Sequence[str], track: str | None, geographic: bool) -> str | None:
     """The column that best tells people apart. It may be that of the ids."""
     patterns = [_PERSON, _PHONE]
-    if track and not _matching([track], f"{_DEVICE}|{_TAG}") and not is_kind(track, "cart"):
+    if track and not _matching([track], f"{_DEVICE}|{_TAG}") and not is_named_after(track, "cart"):
         patterns += [_DEVICE, _TAG]
     elif geographic:  # indoors, a device may well be on a cart
         patterns += [_DEVICE]

@@ -14,33 +14,33 @@ import pyarrow.compute as pc
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
+from ..database import (
+    Connection,
+    Relation,
+    aggregate_row,
+    is_text,
+    number_sql,
+    quote_name,
+    quote_text,
+    read_sample,
+)
 from ..options import ReadOptions
+from ..readers.gpx import read_gpx
+from ..readers.petrack import petrack_comments, read_petrack
+from ..readers.tables import check_file, is_parquet, open_table
 from .columns import (
     METRES,
     Columns,
-    Wanted,
+    PositionKind,
     find_columns,
     is_header,
-    is_kind,
+    is_named_after,
     named_column,
     recording_candidates,
     unit_in,
 )
-from .database import (
-    Connection,
-    Relation,
-    identifier,
-    is_text,
-    literal,
-    number_sql,
-    one_row,
-    sample_of,
-)
-from .gpx import read_gpx
-from .petrack import petrack_comments, read_petrack
-from .rows import FIRST_DATE, RECORDINGS, Opened, Selection, check_one_mover
+from .rows import FIRST_DATE, RECORDINGS, ParsedSource, Selection, check_one_mover
 from .stay_rows import start_sql, with_columns_of_stays, with_lengths, with_same_lengths
-from .tables import check_file, is_parquet, open_table
 from .times import is_written
 
 # Opening every kind of input, and choosing its columns.
@@ -60,7 +60,7 @@ def is_track_format(path: Path) -> bool:
     return path.suffix.lower() == ".gpx" or petrack_comments(path) is not None
 
 
-def describe(source: Source) -> str:
+def source_name(source: Source) -> str:
     return str(Path(source)) if is_path(source) else "the table"
 
 
@@ -100,14 +100,14 @@ def open_source(
     name: str,
     *,
     alone: bool,
-    wanted: Wanted = "coordinates",
+    wanted: PositionKind = "coordinates",
     alike: Mapping[tuple[str, ...], Columns],
-) -> Opened:
+) -> ParsedSource:
     """`name` is the id of the source's track, if it has no ids.
 
     `alike` has the columns chosen for earlier sources, by their header. They are chosen again.
     """
-    selection, label = Selection.of(database, settings), describe(source)
+    selection, label = Selection.of(database, settings), source_name(source)
     if not is_path(source):
         kind, rows = "a data frame", database.from_arrow(as_arrow(source))
     else:
@@ -122,10 +122,10 @@ def open_source(
         else:
             kind = "Parquet" if is_parquet(path) else "CSV"
             rows = open_table(database, path, partial(is_header, settings=settings))
-    sample, earlier = sample_of(database, rows), alike.get(tuple(rows.columns))
+    sample, earlier = read_sample(database, rows), alike.get(tuple(rows.columns))
     columns = earlier or find_columns(rows.columns, settings, label, wanted)
     columns = earlier or with_columns_of_stays(columns, sample, settings)
-    opened = Opened(label, tuple(rows.columns), rows, sample, columns, {}, selection)
+    opened = ParsedSource(label, tuple(rows.columns), rows, sample, columns, {}, selection)
     roles = _roles(opened, settings, name)
     if not earlier:
         columns = replace(columns, recordings=_recordings(opened, roles["time"], settings))
@@ -144,14 +144,14 @@ def open_source(
     return opened
 
 
-def _roles(opened: Opened, settings: ReadOptions, name: str) -> dict[str, str]:
+def _roles(opened: ParsedSource, settings: ReadOptions, name: str) -> dict[str, str]:
     rows, columns, source = opened.raw, opened.columns, opened.name
-    track = label_sql(rows, columns.track) if columns.track else literal(name)
+    track = label_sql(rows, columns.track) if columns.track else quote_text(name)
     floor = f"coalesce({label_sql(rows, columns.floor)}, '')" if columns.floor else "''"
     if columns.by_zone:
         # The whole cell takes the place of the floor, which is a label too.
         zone = f"nullif(nfc_normalize({label_sql(rows, columns.east)}), '')"
-        zone = f"coalesce({zone}, {literal(ELSEWHERE)})"
+        zone = f"coalesce({zone}, {quote_text(ELSEWHERE)})"
         east = north = "0::DOUBLE"
         floor = f"concat_ws('@', {zone}, nullif({floor}, ''))"
     else:
@@ -164,23 +164,23 @@ def _roles(opened: Opened, settings: ReadOptions, name: str) -> dict[str, str]:
     return {"track": track, "time": time, "east": east, "north": north, "floor": floor}
 
 
-def _recordings(opened: Opened, time: str, settings: ReadOptions) -> tuple[str, ...]:
+def _recordings(opened: ParsedSource, time: str, settings: ReadOptions) -> tuple[str, ...]:
     """Columns such as `video` or `day`, in each of whose values the ids may start again."""
     names, columns = opened.raw.columns, opened.columns
     given = named_column(names, settings, "recording", opened.name)
     taken = columns.track, columns.person, columns.time, columns.east, settings.day_column, given
     found = [given] if given else []
     for column in recording_candidates([it for it in names if it not in taken], columns.track):
-        values, rows, latest = one_row(
-            opened.sample, f"count(DISTINCT {identifier(column)}), count(*), max({time})"
+        values, rows, latest = aggregate_row(
+            opened.sample, f"count(DISTINCT {quote_name(column)}), count(*), max({time})"
         )
-        is_in_the_time = is_kind(column, "day") and (latest or 0) > FIRST_DATE
+        is_in_the_time = is_named_after(column, "day") and (latest or 0) > FIRST_DATE
         if 2 * values <= rows and not is_in_the_time:  # `seq` may number the rows
             found.append(column)
     return tuple(found[: len(RECORDINGS)])
 
 
-def _choices(opened: Opened, settings: ReadOptions) -> str:
+def _choices(opened: ParsedSource, settings: ReadOptions) -> str:
     """The columns and units that were chosen, in words."""
     columns = opened.columns
     if columns.by_zone:
@@ -201,9 +201,9 @@ def _choices(opened: Opened, settings: ReadOptions) -> str:
     return "; ".join(filter(None, choices))
 
 
-def _spelling(opened: Opened, column: str, role: str) -> str:
+def _spelling(opened: ParsedSource, column: str, role: str) -> str:
     """One value and what it was read as, which shows the unit and the order of day and month."""
-    values = opened.sample.project(f"{identifier(column)}::VARCHAR, {opened.roles[role]} AS ms")
+    values = opened.sample.project(f"{quote_name(column)}::VARCHAR, {opened.roles[role]} AS ms")
     for given, milliseconds in values.filter("ms > 0").limit(1).fetchall():
         is_date = role == "time" and FIRST_DATE < milliseconds < 1e14
         meant = np.datetime64(milliseconds // 1000, "s") if is_date else milliseconds / 1000
@@ -212,7 +212,7 @@ def _spelling(opened: Opened, column: str, role: str) -> str:
 
 
 def label_sql(rows: Relation, column: str) -> str:
-    text = f"{identifier(column)}::VARCHAR"
+    text = f"{quote_name(column)}::VARCHAR"
     # A data frame turns a column of whole numbers into floats as soon as one is missing.
     if str(rows.types[rows.columns.index(column)]) in ("DOUBLE", "FLOAT"):
         return f"nullif(regexp_replace({text}, '\\.0$', ''), 'nan')"
@@ -230,13 +230,14 @@ def metres_in(column: str, given: str | None, source: str) -> float:
     return METRES[unit]
 
 
-def given_keys(opened: Opened, source: Source) -> pa.Table:
+def original_keys(opened: ParsedSource) -> pa.Table:
     """`track_id` and `time` of each fix in the store's order, fit to be joined to the source."""
     columns, raw = opened.columns, opened.raw
-    time = identifier(columns.time)
+    source = opened.name if opened.name != "the table" else None
+    time = quote_name(columns.time)
     if is_text(raw, columns.time) and not is_written(opened.sample, columns):
-        time = number_sql(opened.sample, columns.time, describe(source))
-    named = f"{identifier(columns.track) if columns.track else 'NULL'} AS given_id"
+        time = number_sql(opened.sample, columns.time, source_name(source))
+    named = f"{quote_name(columns.track) if columns.track else 'NULL'} AS given_id"
     rows = opened.rows(named, f"{time} AS given_time").filter("fault = 0")
     is_gpx = is_path(source) and Path(source).suffix.lower() == ".gpx"
     is_clock = columns.date and is_written(opened.sample, columns)

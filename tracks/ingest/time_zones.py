@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
-from .database import POSITION, Relation, one_row
+from ..database import POSITION, Relation, aggregate_row
 
 # What the time zone database says: the offset of an abbreviation, and when clocks change.
 
@@ -179,7 +179,7 @@ def seconds_in_zone(times: LocalTimes, zone: str, source: str) -> str:
 def _hours(times: LocalTimes) -> NDArray[np.float64]:
     """The start of each half hour that has a row."""
     start = f"floor(({times.seconds}) / 1800) * 1800"
-    (found,) = one_row(times.rows.project(f"{start} AS start"), "list(DISTINCT start)")
+    (found,) = aggregate_row(times.rows.project(f"{start} AS start"), "list(DISTINCT start)")
     return np.array([it for it in found or [] if it is not None], dtype=float)
 
 

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from ...algorithms.cells import pattern_regex
 from ...core.errors import WayfoldError
 from ...core.progress import log
+from ..database import Connection, Relation, aggregate_row, quote_name, quote_text
 from ..options import ReadOptions
 from .columns import Columns
-from .database import Connection, Relation, identifier, literal, one_row
 from .time_zones import zone_named
 
 # Leaving out some tags, and the fixes outside a period.
@@ -35,7 +35,7 @@ class Selection(NamedTuple):
     def of(cls, database: Connection, settings: ReadOptions) -> Self:
         """Also sets the database's clock to the time zone."""
         if settings.time_zone:
-            database.execute(f"SET TimeZone = {literal(zone_named(settings.time_zone))}")
+            database.execute(f"SET TimeZone = {quote_text(zone_named(settings.time_zone))}")
         since, before = (_milliseconds(database, settings, name) for name in ("since", "before"))
         if since is not None and before is not None and since >= before:
             raise WayfoldError(
@@ -43,9 +43,9 @@ class Selection(NamedTuple):
                 "For one whole day, give `before=` the day after."
             )
         names = [name.strip().lower() for name in settings.exclude]
-        tags = [f"lower(track) IN ({', '.join(map(literal, names))})"] if names else []
+        tags = [f"lower(track) IN ({', '.join(map(quote_text, names))})"] if names else []
         patterns = [pattern_regex(name) for name in names if set(name) & set("*?[")]
-        tags += [f"regexp_full_match(lower(track), {literal(it)})" for it in patterns]
+        tags += [f"regexp_full_match(lower(track), {quote_text(it)})" for it in patterns]
         limits = ("<", since), (">=", before)
         times = [f"time {side} {limit}" for side, limit in limits if limit is not None]
         return cls(*(" OR ".join(tests) or "false" for tests in (tags, times)))
@@ -107,7 +107,7 @@ LONGEST_ROW = 366 * DAY  # An end such as 9999-12-31 stands for none.
 
 
 @dataclass(frozen=True)
-class Opened:
+class ParsedSource:
     name: str  # of the source, for messages
     header: tuple[str, ...]
     raw: Relation  # the source as it is
@@ -156,7 +156,7 @@ class Opened:
 MOST_FIXES = 10**9
 
 
-def stated_rows(sources: Sequence[object]) -> int:
+def count_parquet_rows(sources: Sequence[object]) -> int:
     """Of the Parquet files among them, which say so without being read."""
     rows = 0
     for source in sources:
@@ -174,13 +174,13 @@ def check_count(fixes: int) -> None:
         )
 
 
-def check_usable(opened: Opened, faults: Counter[int]) -> None:
+def check_usable(opened: ParsedSource, faults: Counter[int]) -> None:
     """A few bad rows are dropped and counted. Mostly bad rows mean that a column was misread."""
     columns, rows, source = opened.columns, faults.total(), opened.name
     no_position, no_time, no_id, _, not_on_earth = (faults[code] for code in range(1, 6))
 
     def example(column: str) -> str:
-        found = opened.sample.project(f"{identifier(column)}::VARCHAR").limit(1).fetchall()[0][0]
+        found = opened.sample.project(f"{quote_name(column)}::VARCHAR").limit(1).fetchall()[0][0]
         return f" The first is {found[:60]!r}." if found else ""
 
     if not rows:
@@ -216,24 +216,24 @@ def check_usable(opened: Opened, faults: Counter[int]) -> None:
         )
 
 
-def _unreadable_position(opened: Opened) -> str | None:
+def _unreadable_position(opened: ParsedSource) -> str | None:
     """An example, if most rows have a position that is there and cannot be read."""
-    text = f"{identifier(opened.columns.east)}::VARCHAR"
+    text = f"{quote_name(opened.columns.east)}::VARCHAR"
     is_bad = f"{opened.roles['east']} IS NULL AND regexp_matches({text}, '\\d')"
-    return one_row(
+    return aggregate_row(
         opened.sample,
         f"if(2 * count(*) FILTER ({is_bad}) > count(*), min({text}) FILTER ({is_bad}), NULL)",
     )[0]
 
 
-def check_one_mover(opened: Opened, settings: ReadOptions) -> None:
+def check_one_mover(opened: ParsedSource, settings: ReadOptions) -> None:
     """Stop if a track goes back and forth between paths that an unused column tells apart."""
     columns = opened.columns
     if columns.by_zone or settings.ids == "shared" or "held" in opened.roles:
         return
     used = *vars(columns).values(), *columns.recordings
     unused = [name for name in opened.raw.columns if name not in used]
-    hashes = [f"hash({identifier(name)}) AS unused{at}" for at, name in enumerate(unused)]
+    hashes = [f"hash({quote_name(name)}) AS unused{at}" for at, name in enumerate(unused)]
     rows = replace(opened, raw=opened.sample).rows(*hashes).filter("fault = 0")
     found = rows.project(f"hash({opened.keys}) AS mover, *").order("mover, time").fetchnumpy()
     mover, place = found["mover"], found["east"] + 1j * found["north"]
