@@ -2,20 +2,18 @@
 
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util import get_current_placement_group
 
-from ..core.errors import WayfoldError
 from ..core.progress import log
 from .cluster import Cluster
+from .retries import Attempts, out_of_attempts
 from .serialisation import PickledWithModules, fetch
 
-MAX_LOSSES = 5
-"""Of one task. Past that, it is likelier the cause than the victim."""
 SECONDS_BETWEEN_CHECKS = 5
 
 
@@ -24,17 +22,18 @@ class TaskOutcome(NamedTuple):
     value: Any
     host: str
     losses: int
+    """How often the task lost its process before it succeeded."""
 
 
 @dataclass
 class _Task:
     number: int
     arguments: tuple[Any, ...]
-    losses: int = 0
+    attempts: Attempts = field(default_factory=Attempts)
 
 
 class RayExecutor:
-    """Each is `function(*arguments)` on one CPU. Messages call it by `noun` and its number."""
+    """Runs numbered tasks on one CPU each. Messages call a task by `noun` and its number."""
 
     def __init__(self, cluster: Cluster, noun: str) -> None:
         self._cluster, self._noun = cluster, noun
@@ -45,48 +44,42 @@ class RayExecutor:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for task in self._running:
-            ray.cancel(task)
+        for reference in self._running:
+            ray.cancel(reference)
 
     def __len__(self) -> int:
         return len(self._running)
 
     def send(self, number: int, function: Callable[..., Any], *arguments: Any) -> None:
-        """Ray passes on the `arguments`, so one that is in its object store is not copied."""
+        """Start `function(*arguments)`. An argument that is in Ray's object store is not copied."""
         self._start(_Task(number, (PickledWithModules(function), *arguments)))
 
     def next_done(self) -> TaskOutcome:
+        """Wait for any task to finish. An exception of the task's own is raised here."""
         while True:
             ready, _ = ray.wait([*self._running], timeout=SECONDS_BETWEEN_CHECKS)
             if not ready:
                 self._cluster.require_cpu()
                 continue
-            errand = self._running.pop(ready[0])
+            task = self._running.pop(ready[0])
+            name = f"{self._noun} {task.number}"
             try:
                 value, host = fetch(ready[0])
-                return TaskOutcome(errand.number, value, host, errand.losses)
+                return TaskOutcome(task.number, value, host, task.attempts.failures)
             except RayTaskError:
                 raise
             except RayError as error:
-                self._repeat(errand, error)
+                if not task.attempts.record_failure():
+                    raise out_of_attempts(name, f"Ray reported {type(error).__name__}.") from error
+            log.warning(f"{name} lost its process, and starts again from its last checkpoint.")
+            self._start(task)
 
-    def _start(self, errand: _Task) -> None:
+    def _start(self, task: _Task) -> None:
         # Inside a Tune trial, the CPUs that are free are those which it reserved.
-        task = _run if get_current_placement_group() else _run.options(scheduling_strategy="SPREAD")
-        self._running[task.remote(*errand.arguments)] = errand
-
-    def _repeat(self, errand: _Task, error: RayError) -> None:
-        errand.losses += 1
-        name = f"{self._noun} {errand.number}"
-        if errand.losses >= MAX_LOSSES:
-            raise WayfoldError(
-                f"{name} lost its process {MAX_LOSSES} times running ({type(error).__name__}). "
-                "Check that the nodes are up and have memory to spare, then add `resume=True`."
-            ) from error
-        log.warning(f"{name} lost its process, and starts again from its last checkpoint.")
-        self._start(errand)
+        run = _run if get_current_placement_group() else _run.options(scheduling_strategy="SPREAD")
+        self._running[run.remote(*task.arguments)] = task
 
 
 @ray.remote(max_retries=0)
-def _run(parcel: PickledWithModules[Callable[..., Any]], *arguments: Any) -> tuple[Any, str]:
-    return parcel.open()(*arguments), socket.gethostname()
+def _run(function: PickledWithModules[Callable[..., Any]], *arguments: Any) -> tuple[Any, str]:
+    return function.open()(*arguments), socket.gethostname()

@@ -49,7 +49,7 @@ class ExpertHandle:
         self.pending: deque[Any] = deque()
         self.is_opening = False
         self.failures = self.misses = 0
-        self._pulse = Heartbeat(cluster.settings.deadline)
+        self._pulse = Heartbeat(cluster.options.deadline)
         self._last_beat: bytes | None = None
         self.heard_at = 0.0
 
@@ -261,7 +261,7 @@ class ExpertPool:
             # Many processes on few cores start one after another.
             for other in busy.values() if seat.has_begun and not was_begun else ():
                 other.heard_at = other.heard_at if other.has_begun else seat.heard_at
-        since = time.monotonic() - self._cluster.settings.deadline
+        since = time.monotonic() - self._cluster.options.deadline
         late = [seat for seat in busy.values() if seat.heard_at < since]
         return [seat for seat in late if not ray.wait([seat.pending[0]], timeout=0)[0]]
 
@@ -285,7 +285,7 @@ class ExpertPool:
         replies: dict[str, Any],
     ) -> None:
         cause = seat.with_log(
-            f"it gave no sign of life for {self._cluster.settings.deadline:g} s. If it is only "
+            f"it gave no sign of life for {self._cluster.options.deadline:g} s. If it is only "
             "slow, raise cluster.deadline in a `config=` file."
         )
         seat.stop()

@@ -1,4 +1,8 @@
-"""Sending the user's own objects to a worker, and their mistakes back."""
+"""Sending the user's own objects to a Ray worker, and bringing their errors back.
+
+An object travels with the source text of the user's modules that it needs, for nodes that have no
+copy of them.
+"""
 
 import io
 import os
@@ -22,8 +26,6 @@ from ..core.errors import WayfoldError, blaming
 from ..core.fingerprint import imported_names, is_installed
 from .versions import check_same, own_version
 
-# The user's own modules as source text, for nodes that have no copy of them.
-
 
 class ModuleSource(NamedTuple):
     path: str
@@ -32,7 +34,7 @@ class ModuleSource(NamedTuple):
 
 
 def sources_of(names: Iterable[str]) -> dict[str, ModuleSource]:
-    """Those of these modules that are the user's own, with the user's own that they import.
+    """The sources of the user's own modules among `names`, and of those that they import.
 
     Only what this process has imported counts, so an expert's private module never does.
     """
@@ -45,14 +47,14 @@ def sources_of(names: Iterable[str]) -> dict[str, ModuleSource]:
     return found
 
 
-def offer(sources: dict[str, ModuleSource]) -> None:
-    """Make them importable in this process, after whatever the node has itself."""
-    _OFFERED.sources.update(sources)
-    if sources and _OFFERED not in sys.meta_path:
-        sys.meta_path.append(_OFFERED)
+def make_importable(sources: dict[str, ModuleSource]) -> None:
+    """Let this process import these modules, unless the node has its own copy."""
+    _IMPORTER.sources.update(sources)
+    if sources and _IMPORTER not in sys.meta_path:
+        sys.meta_path.append(_IMPORTER)
 
 
-class _Offered(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typeshed's bases disagree
+class _SourceImporter(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     def __init__(self) -> None:
         self.sources: dict[str, ModuleSource] = {}
 
@@ -66,7 +68,7 @@ class _Offered(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typeshed'
         return next(source.text for source in self.sources.values() if source.path == path)
 
 
-_OFFERED = _Offered()
+_IMPORTER = _SourceImporter()
 
 
 def _own_source(name: str) -> ModuleSource | None:
@@ -86,16 +88,18 @@ Contents = TypeVar("Contents")
 
 
 class PickledWithModules(Generic[Contents]):
-    """Brings the sender's import path and own modules along. A Ray that was started earlier, from
-    another folder or on another machine does not have them."""
+    """A pickled object with the sender's import path and own modules.
+
+    A Ray that was started earlier, from another folder or on another machine does not have those.
+    """
 
     def __init__(self, contents: Contents) -> None:
         self._folders = [str(Path(folder).resolve()) for folder in sys.path]
         self._node, self._version = _this_node(), own_version()
         remedy = "Define it in a module and pass it by name, as module:name."
         with blaming("Sending an environment or expert to Ray", remedy), io.BytesIO() as file:
-            (packer := _Packer(file)).dump(contents)
-            self._pickled, self._sources = file.getvalue(), sources_of(packer.modules)
+            (pickler := _ModuleNotingPickler(file)).dump(contents)
+            self._pickled, self._sources = file.getvalue(), sources_of(pickler.modules)
 
     def open(
         self, blaming: Callable[[str, str], AbstractContextManager[None]] = blaming
@@ -104,16 +108,16 @@ class PickledWithModules(Generic[Contents]):
             sys.path += [folder for folder in self._folders if folder not in sys.path]
         else:
             check_same(self._version, own_version(), socket.gethostname())
-        # Where this node's Ray was started. With a --working-dir, workers start elsewhere.
+        # Where this node's Ray was started. A job's workers may start elsewhere.
         home = os.path.realpath(f"/proc/{os.environ.get('RAY_RAYLET_PID', 'self')}/cwd")
         sys.path += [home] * (home not in sys.path)
-        offer(self._sources)
-        remedy = "Install what it imports on every node, and send its files with --working-dir."
+        make_importable(self._sources)
+        remedy = "Install its imports on each node, or put them in the job's working directory."
         with blaming("Loading it on a Ray worker", remedy):
             return cloudpickle.loads(self._pickled)
 
 
-class _Packer(cloudpickle.CloudPickler):
+class _ModuleNotingPickler(cloudpickle.CloudPickler):
     """Notes the modules that unpickling, or making an environment, will import."""
 
     def __init__(self, file: io.BytesIO) -> None:

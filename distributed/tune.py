@@ -1,105 +1,33 @@
-"""A sweep's trials on Ray Tune. Results come back in messages, so no disk is shared."""
+"""Running a sweep's trials on Ray Tune, with early stopping by ASHA (Li et al., 2020).
+
+ASHA stops a trial that is not in the best third of those that reached its rung before it. Here
+"before" goes by the trials' numbers and not by the clock, so a laptop and a cluster stop the same
+trials. Results come back in Tune's reports, so the nodes need no shared disk.
+"""
 
 import logging
-import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
-import ray
+import numpy as np
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler
 
 from ..algorithms.encoder.trial import Rung, Trial
 from ..core.checkpointer import Checkpointer
 from ..core.errors import WayfoldError
+from . import ray_private
 from .cluster import Cluster
-from .executor import MAX_LOSSES, SECONDS_BETWEEN_CHECKS
+from .executor import SECONDS_BETWEEN_CHECKS
+from .retries import MAX_RESTARTS, out_of_attempts
 from .serialisation import PickledWithModules
 
-# ASHA's verdicts, in an order that does not depend on which trial runs faster.
-#
-# ASHA stops a trial that is not in the best third of those that reached its rung before it. Here
-# "before" goes by the trials' numbers, so a laptop and a cluster stop the same ones.
-
-REDUCTION = 3
-
-
-@dataclass
-class TrialState:
-    rungs: list[Rung] = field(default_factory=list)
-    host: str = ""
-    judged: int = 0
-    """Rungs with a verdict. A trial goes on while it waits for one."""
-    is_over: bool = False
-
-    @property
-    def is_done(self) -> bool:
-        return bool(self.rungs) and self.rungs[-1].is_last
-
-    @property
-    def reached(self) -> Rung:
-        return self.at(self.judged - 1)
-
-    def at(self, level: int) -> Rung:
-        """A trial that is done early sets the mark at the later rungs too."""
-        return self.rungs[min(level, len(self.rungs) - 1)]
-
-
-class Halving:
-    def __init__(self, trials: int, first_rung: int, max_rounds: int) -> None:
-        self.rungs = [first_rung]
-        while self.rungs[-1] * REDUCTION < max_rounds:
-            self.rungs.append(self.rungs[-1] * REDUCTION)
-        self.climbs = [TrialState() for _ in range(trials)]
-        self._asha = ASHAScheduler(
-            "rounds",
-            "score",
-            "max",
-            max_t=self.rungs[-1] + 1,
-            grace_period=first_rung,
-            reduction_factor=REDUCTION,
-        )
-        for number in range(trials):
-            self._asha.on_trial_add(*_as_tune_would(number))
-
-    def add(self, number: int, rung: Rung) -> bool:
-        """False if it is no news: the trial is over, or is repeating itself after a restart."""
-        climb = self.climbs[number]
-        if climb.is_over or any(one.rounds >= rung.rounds for one in climb.rungs):
-            return False
-        climb.rungs.append(rung)
-        return True
-
-    def judge(self) -> None:
-        """Give every verdict for which all trials with lower numbers have had theirs."""
-        due = levels = len(self.rungs) + 1
-        for number, climb in enumerate(self.climbs):
-            known = levels if climb.is_done else len(climb.rungs)
-            while not climb.is_over and climb.judged < min(known, due):
-                climb.is_over = not self._goes_on(number, climb.judged, climb.at(climb.judged))
-                climb.judged += 1
-            due = due if climb.is_over else min(due, climb.judged)
-
-    def _goes_on(self, number: int, level: int, rung: Rung) -> bool:
-        if level == len(self.rungs):
-            return False
-        result = {"rounds": self.rungs[level], "score": rung.score}
-        verdict = self._asha.on_trial_result(*_as_tune_would(number), result)
-        return rung.is_last or verdict == ASHAScheduler.CONTINUE
-
-
-def _as_tune_would(number: int) -> tuple[Any, Any]:
-    """A controller and a trial. ASHA reads nothing of them but the id."""
-    return None, SimpleNamespace(trial_id=number)
-
-
+REDUCTION_FACTOR = 3
 SECONDS_BETWEEN_REPORTS = 1.0
 """Tune can stop a trial only when it reports."""
 _TUNE_VARIABLES = {
@@ -111,106 +39,170 @@ _TUNE_VARIABLES = {
 }
 
 
+@dataclass
+class TrialState:
+    """What one trial has reported, and what ASHA has decided about it."""
+
+    rungs: list[Rung] = field(default_factory=list)
+    host: str = ""
+    decided: int = 0
+    """How many of its rungs ASHA has decided on. A trial trains on while it waits for that."""
+    is_over: bool = False
+    """Whether ASHA has stopped it, or has decided on its last rung."""
+
+    @property
+    def has_converged(self) -> bool:
+        return bool(self.rungs) and self.rungs[-1].is_last
+
+    @property
+    def is_running(self) -> bool:
+        return not (self.is_over or self.has_converged)
+
+    @property
+    def reached(self) -> Rung:
+        """Its result at the last rung that was decided on."""
+        return self.result_at(self.decided - 1)
+
+    def result_at(self, level: int) -> Rung:
+        """A trial that converged early competes at the later rungs with its last result."""
+        return self.rungs[min(level, len(self.rungs) - 1)]
+
+
+class OrderedAsha:
+    """ASHA's decisions, made in the order of the trials' numbers."""
+
+    def __init__(self, trials: int, first_rung: int, max_rounds: int) -> None:
+        self.milestones = [first_rung]
+        """The number of rounds at each rung."""
+        while self.milestones[-1] * REDUCTION_FACTOR < max_rounds:
+            self.milestones.append(self.milestones[-1] * REDUCTION_FACTOR)
+        self.trials = [TrialState() for _ in range(trials)]
+        self._scores: list[list[float]] = [[] for _ in self.milestones]
+
+    def add(self, number: int, rung: Rung) -> bool:
+        """Record a result. Returns False if the trial is over, or repeats it after a restart."""
+        trial = self.trials[number]
+        if trial.is_over or any(earlier.rounds >= rung.rounds for earlier in trial.rungs):
+            return False
+        trial.rungs.append(rung)
+        return True
+
+    def decide(self) -> None:
+        """Decide on every result whose rung all the trials with lower numbers are past."""
+        decidable = levels = len(self.milestones) + 1
+        for trial in self.trials:
+            reported = levels if trial.has_converged else len(trial.rungs)
+            while not trial.is_over and trial.decided < min(reported, decidable):
+                trial.is_over = not self._is_promoted(trial.decided, trial.result_at(trial.decided))
+                trial.decided += 1
+            decidable = decidable if trial.is_over else min(decidable, trial.decided)
+
+    def _is_promoted(self, level: int, rung: Rung) -> bool:
+        if level == len(self.milestones):
+            return False
+        earlier = self._scores[level]
+        cutoff = np.nanpercentile(earlier, (1 - 1 / REDUCTION_FACTOR) * 100) if earlier else -np.inf
+        earlier.append(rung.score)
+        return rung.is_last or not rung.score < cutoff
+
+
 def run_trials(
     trials: Sequence[Trial],
-    halving: Halving,
+    asha: OrderedAsha,
     cpus: float,
     cluster: Cluster,
     checkpointer: Checkpointer,
-    on_verdicts: Callable[[], None],
+    on_decisions: Callable[[], None],
 ) -> None:
-    """Until `halving` has ended them all. One that was cut short is repeated from its start."""
-    for number, climb in enumerate(halving.climbs):
-        climb.rungs, climb.host = checkpointer.load(f"trial{number}") or ([], "")
-    halving.judge()
-    on_verdicts()
-    left = [at for at, climb in enumerate(halving.climbs) if not (climb.is_over or climb.is_done)]
-    if not left:
+    """Run the trials until `asha` has ended them all. One that was cut short starts afresh."""
+    for number, state in enumerate(asha.trials):
+        state.rungs, state.host = checkpointer.load(f"trial{number}") or ([], "")
+    asha.decide()
+    on_decisions()
+    if not (unfinished := [number for number, state in enumerate(asha.trials) if state.is_running]):
         return
 
-    def hear(number: int, report: dict[str, Any]) -> bool:
+    def on_report(number: int, report: dict[str, Any]) -> bool:
         if "error" in report:
             raise report["error"]
-        climb = halving.climbs[number]
-        if "rung" in report and halving.add(number, report["rung"]):
-            climb.host = report["host"]
-            checkpointer.save(f"trial{number}", (climb.rungs, climb.host))
-            halving.judge()
-            on_verdicts()
-        return not (climb.is_over or climb.is_done)
+        state = asha.trials[number]
+        if "rung" in report and asha.add(number, report["rung"]):
+            state.host = report["host"]
+            checkpointer.save(f"trial{number}", (state.rungs, state.host))
+            asha.decide()
+            on_decisions()
+        return state.is_running
 
-    umpire = OrderedAshaScheduler(hear)
+    scheduler, pickled = OrderedAshaScheduler(on_report), PickledWithModules(trials)
     with _quiet_tune(), TemporaryDirectory() as folder:
         tune.run(
-            tune.with_parameters(_climb, parcel=PickledWithModules(trials), rungs=halving.rungs),
+            tune.with_parameters(_run_trial, trials=pickled, milestones=asha.milestones),
             name="sweep",
-            config={"number": tune.grid_search(left)},
-            scheduler=umpire,
-            callbacks=[_Watch(umpire, lambda: require_room(cpus, cluster))],
+            config={"number": tune.grid_search(unfinished)},
+            scheduler=scheduler,
+            callbacks=[_FailureCheck(scheduler, lambda: require_room(cpus, cluster))],
             resources_per_trial={"cpu": cpus},
             reuse_actors=True,
-            max_failures=MAX_LOSSES - 1,
+            max_failures=MAX_RESTARTS,
             raise_on_failed_trial=False,
             storage_path=folder,
             verbose=0,
         )
-    if lost := [at for at, climb in enumerate(halving.climbs) if not climb.is_over]:
-        raise WayfoldError(
-            f"Trial {lost[0]} lost its process {MAX_LOSSES} times. Check that the nodes are up "
-            "and have memory to spare, then add `resume=True`."
-        )
+    if lost := [number for number, state in enumerate(asha.trials) if not state.is_over]:
+        raise out_of_attempts(f"Trial {lost[0]}")
 
 
 def require_room(cpus: float, cluster: Cluster) -> None:
-    if ray.util.client.ray.is_connected():
+    """Check that Tune can run here, and that some node has the CPUs for a trial."""
+    if ray_private.is_ray_client():
         raise WayfoldError("Tune must run on a node. Use `ray job submit` in place of ray://.")
-    complaint = f"Each trial takes {cpus:g} CPUs, and no node has that many. Lower sweep.cpus."
-    cluster.require({"CPU": cpus}, complaint)
+    message = f"Each trial takes {cpus:g} CPUs, and no node has that many. Lower sweep.cpus."
+    cluster.require({"CPU": cpus}, message)
 
 
 class OrderedAshaScheduler(FIFOScheduler):
-    """Leaves each verdict to `hear`, which says whether the trial goes on."""
+    """Passes each report to `on_report`, which returns whether the trial goes on."""
 
-    def __init__(self, hear: Callable[[int, dict[str, Any]], bool]) -> None:
+    def __init__(self, on_report: Callable[[int, dict[str, Any]], bool]) -> None:
         super().__init__()
-        self._hear = hear
+        self._on_report = on_report
         self.error: Exception | None = None
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         try:
-            return self.CONTINUE if self._hear(trial.config["number"], result) else self.STOP
+            return self.CONTINUE if self._on_report(trial.config["number"], result) else self.STOP
         except Exception as error:
             self.error = error  # Raised here, it would reach the user inside a TuneError.
             return self.STOP
 
 
-class _Watch(tune.Callback):
-    """Tune itself would wait for ever once the last node with room is lost."""
+class _FailureCheck(tune.Callback):
+    """Ends the sweep on an error, or once no node has room. Tune itself would wait for ever."""
 
-    def __init__(self, umpire: OrderedAshaScheduler, check_room: Callable[[], None]) -> None:
-        self._umpire, self._check_room, self._due = umpire, check_room, 0.0
+    def __init__(self, scheduler: OrderedAshaScheduler, check_room: Callable[[], None]) -> None:
+        self._scheduler, self._check_room, self._due = scheduler, check_room, 0.0
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        if self._umpire.error:
-            raise self._umpire.error
+        if self._scheduler.error:
+            raise self._scheduler.error
         if time.monotonic() >= self._due:
             self._check_room()
             self._due = time.monotonic() + SECONDS_BETWEEN_CHECKS
 
 
-def _climb(
-    config: dict[str, int], parcel: PickledWithModules[Sequence[Trial]], rungs: list[int]
+def _run_trial(
+    config: dict[str, int], trials: PickledWithModules[Sequence[Trial]], milestones: list[int]
 ) -> None:
     due = time.monotonic()
 
-    def pulse() -> None:
+    def heartbeat() -> None:
         nonlocal due
         if time.monotonic() >= due:
             tune.report({})
             due = time.monotonic() + SECONDS_BETWEEN_REPORTS
 
     try:
-        for rung in parcel.open()[config["number"]].climb(rungs, pulse):
+        for rung in trials.open()[config["number"]].climb(milestones, heartbeat):
             tune.report({"rung": rung, "host": socket.gethostname()})
     except Exception as error:  # Tune would try again, and only a lost process gains by that.
         tune.report({"error": error})
@@ -222,7 +214,7 @@ def _quiet_tune() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with patch.dict(os.environ, _TUNE_VARIABLES):
+        with ray_private.environment_variables(_TUNE_VARIABLES):
             yield
     finally:
         logger.setLevel(level)

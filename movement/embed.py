@@ -29,7 +29,7 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log
 from ..core.seeds import on_any_gpu, repeatable_torch
-from ..distributed.launch import launched
+from ..distributed.runtime import ray_for_job
 from ..distributed.track_experts import track_experts
 from ..storage.files import write_whole
 from ..storage.run import RunFolder, RunResult
@@ -94,7 +94,7 @@ def learn(
         return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
 
     with repeatable_torch(settings.seed), on_any_gpu(), ExitStack() as stack:
-        stack.enter_context(launched(address, settings.cluster, run))
+        stack.enter_context(ray_for_job(settings))
         blank = blank_for(~held)
         experts = stack.enter_context(track_experts(shares, blank, rules, rng))
         blocks = learn_destinations(

@@ -32,7 +32,7 @@ from ..core.options import command
 from ..core.progress import log, report_progress
 from ..distributed.chains import ChainRun, Chains
 from ..distributed.executor import TaskOutcome
-from ..distributed.launch import launched
+from ..distributed.runtime import ray_for_job
 from ..storage.run import RunFolder, RunResult
 from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import Source
@@ -102,7 +102,7 @@ def sample_posterior(
         for order in MARKOV_ORDERS:
             scores |= scored(f"MM-{order}", partial(exam.score_markov, order))
 
-    with launched(address, settings.cluster, run) as cluster:
+    with ray_for_job(settings) as cluster:
         log.info("Choosing where the chains start.")
         runner = Chains(part, hyper, settings.at_once, cluster, run.checkpointer, "early")
         chains = runner.start(seeds)

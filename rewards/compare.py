@@ -16,7 +16,7 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log, report_progress, report_result
 from ..distributed.cluster import Cluster
-from ..distributed.launch import launched
+from ..distributed.runtime import ray_for_job
 from ..envs.factory import EnvSource
 from ..envs.wrappers import TaskAwareObservation
 from ..experts.expert import MAX_TASKS
@@ -138,7 +138,7 @@ def compare(options: CompareOptions) -> RunResult:
         notes.append('The true-task arm is skipped: the environment gives no info["task"].')
         log.info("%s", notes[-1])
     with new_run("compare", options) as run:
-        with launched(options.address, options.cluster, run) as cluster:
+        with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.data, RunResult):
                 return _reported(finished)

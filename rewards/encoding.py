@@ -19,7 +19,7 @@ from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..distributed.cluster import Cluster
 from ..distributed.expert_pool import ExpertPool, start_expert_pool
-from ..distributed.launch import warn_of_uploads
+from ..distributed.runtime import warn_of_uploads
 from ..storage.agents import read_machines, write_encoder, write_machines
 from ..storage.rollouts import read_walks
 from ..storage.run import RunFolder, RunResult

@@ -8,7 +8,7 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import report_result
 from ..distributed.cluster import Cluster
-from ..distributed.launch import launched
+from ..distributed.runtime import ray_for_job
 from ..storage.run import RunFolder, RunResult
 from ..storage.run_folder import new_run
 from .encoding import ENCODING, Encoding, assess, finish, start_experts
@@ -33,7 +33,7 @@ def sweep(options: SweepOptions) -> RunResult:
     _check(problem)
     optimum = problem.optimum()
     with new_run("sweep", options) as run:
-        with launched(options.address, options.cluster, run) as cluster:
+        with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.data, RunResult):
                 return _reported(finished)

@@ -15,7 +15,7 @@ from ..core.errors import WayfoldError
 from ..core.progress import report_progress
 from ..distributed.cluster import Cluster
 from ..distributed.expert_pool import ExpertPool
-from ..distributed.tune import Halving, TrialState, run_trials
+from ..distributed.tune import OrderedAsha, TrialState, run_trials
 from ..storage.run import RunFolder
 from .encoding import hold_out, share_out
 from .options import SweepOptions
@@ -57,23 +57,23 @@ def search(
 ) -> tuple[Rung, dict[str, Any]]:
     """The best trial's result, and the sweep's part of `result.json`."""
     settings = problem.settings
-    halving = Halving(len(points), settings.sweep.first_rung, settings.learner.max_rounds)
+    asha = OrderedAsha(len(points), settings.sweep.first_rung, settings.learner.max_rounds)
     logged = {row["trial"] for row in run.logged("sweep")}
 
     def on_verdicts() -> None:
-        for number, climb in enumerate(halving.climbs):
+        for number, climb in enumerate(asha.trials):
             if climb.is_over and number not in logged:
                 logged.add(number)
                 row = _trial_figures(number, points[number], climb)
                 run.log({"stage": "sweep", **row, "host": climb.host})
-        scores = [climb.reached.score for climb in halving.climbs if climb.judged]
-        ended = sum(climb.is_over or climb.is_done for climb in halving.climbs)
+        scores = [climb.reached.score for climb in asha.trials if climb.decided]
+        ended = sum(not climb.is_running for climb in asha.trials)
         best = f"best {settings.sweep.score} {max(scores):.4g}" if scores else ""
         report_progress("Trials", ended, len(points), best)
 
     trials = _trials(problem, points, batches)
-    run_trials(trials, halving, settings.sweep.cpus, cluster, run.checkpointer, on_verdicts)
-    climbs = halving.climbs
+    run_trials(trials, asha, settings.sweep.cpus, cluster, run.checkpointer, on_verdicts)
+    climbs = asha.trials
     ranking = sorted(range(len(points)), key=lambda at: climbs[at].reached.merit, reverse=True)
     best = climbs[ranking[0]].reached
     return replace(best, encoder=with_all_experts(best.encoder, batches.training)), {

@@ -6,7 +6,7 @@ from typing import Any
 from ..core.options import command
 from ..core.progress import report_result
 from ..distributed.cluster import Cluster
-from ..distributed.launch import launched
+from ..distributed.runtime import ray_for_job
 from ..storage.run import RunFolder, RunResult
 from ..storage.run_folder import new_run
 from .encoding import ENCODING, SLOW_IMPORTS, Encoding, encode_alone, finish, start_experts
@@ -33,7 +33,7 @@ def train(options: TrainOptions) -> RunResult:
         problem.require_discrete_actions()
     optimum = problem.optimum()
     with new_run("train", options) as run:
-        with launched(options.address, options.cluster, run, SLOW_IMPORTS) as cluster:
+        with ray_for_job(options, SLOW_IMPORTS) as cluster:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.data, RunResult):
                 return _reported(finished)

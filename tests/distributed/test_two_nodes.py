@@ -15,7 +15,7 @@ from wayfold.distributed import serialisation
 from wayfold.distributed.cluster import Cluster
 from wayfold.distributed.executor import RayExecutor
 from wayfold.distributed.expert_pool import start_expert_pool
-from wayfold.distributed.runtime import _loopback_only
+from wayfold.distributed.ray_private import loopback_only
 from wayfold.envs.experts import numbering
 from wayfold.envs.factory import EnvSource
 from wayfold.experts.worker import MIN_EPISODES
@@ -29,7 +29,7 @@ def nodes(tmp_path_factory):
     """The second node alone has the resource `vault`, and the module `vaulted` in its folder."""
     folder = tmp_path_factory.mktemp("vault")
     (folder / "vaulted.py").write_text("from wayfold.envs.experts import numbering as expert")
-    with _loopback_only():
+    with loopback_only():
         nodes = Nodes(initialize_head=True, connect=True, head_node_args={"num_cpus": 1})
         with contextlib.chdir(folder):
             nodes.add_node(num_cpus=1, resources={"vault": 1})
