@@ -60,7 +60,7 @@ def count_flows(
     distinct = count_distinct(outcome_of, tracks[origins], len(outcomes))
     # A stay's last visit is the one that makes the move.
     leaves = np.bincount(lasts[origins], minlength=n_visits) > 0
-    allowed = gate.select(leaves).allowed(outcome_of, len(outcomes))
+    allowed = gate.select(leaves).allowed_items(outcome_of, len(outcomes))
     return Flows(outcomes[order], counts[order], distinct[order], allowed[order])
 
 
@@ -176,10 +176,13 @@ def shared_changes(found: Changes, visits: Sequences, is_after: NDArray, gate: G
     move = np.searchsorted(moves, found.cell * width + found.outcome) * is_flow
     has_cell, has_move = np.zeros((2, len(move), 2), bool)
     for period, own in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
-        has_cell[:, period] = gate.select(own).allowed(visits.cells[own], width)[found.cell]
-        has_move[:, period] = gate.select(own).allowed(move_of[own], len(moves))[move]
+        has_cell[:, period] = gate.select(own).allowed_items(visits.cells[own], width)[found.cell]
+        has_move[:, period] = gate.select(own).allowed_items(move_of[own], len(moves))[move]
     is_shown = has_cell & (has_move | ~is_flow[:, None])
-    levels, slack = np.column_stack([found.before, found.after]), (gate.fewest - 1) / found.bases
+    levels, slack = (
+        np.column_stack([found.before, found.after]),
+        (gate.min_people - 1) / found.bases,
+    )
     may_be_zero = (levels <= slack) & ((found.kind == REACH)[:, None] | is_flow[:, None] & has_cell)
     kept = is_shown.any(axis=1) & (is_shown | may_be_zero).all(axis=1)
     before, after = (levels * is_shown).T

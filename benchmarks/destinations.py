@@ -19,7 +19,7 @@ from wayfold.tracks.database import scratch_database
 from wayfold.tracks.geometry.window import project
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.trips import new_trip_spec, prepare
+from wayfold.tracks.trips import label_trips, new_trip_spec
 from wayfold.tracks.visit_spec import in_metres
 
 LAGS = (1, 3, 8)  # fixes over which the baseline takes a heading
@@ -31,7 +31,7 @@ def labelled(tracks):
         store = load_fixes(database, [tracks], TripOptions())
         preparation = new_trip_spec(store, TripOptions())
         (batch,) = store.batches()
-        prepared = prepare(in_metres(batch, preparation.crs), preparation, Counter())
+        prepared = label_trips(in_metres(batch, preparation.crs), preparation, Counter())
     fixes, at = prepared.filtered, np.arange(len(prepared.begins))
     xy, first = fixes.x + 1j * fixes.y, np.maximum.accumulate(at * prepared.begins)
     headings = np.sign([xy - xy[np.maximum(at - lag, first)] for lag in LAGS])

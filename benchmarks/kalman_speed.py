@@ -13,7 +13,7 @@ from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.stages.smoothing import kalman_filter, pykalman_filter
-from wayfold.tracks.trips import new_trip_spec, prepare
+from wayfold.tracks.trips import label_trips, new_trip_spec
 
 FIXES, SAMPLE = 1_000_000, 20_000
 
@@ -28,7 +28,7 @@ with scratch_database() as database:
     (fixes,) = store.batches()
     assert len(fixes.time) == FIXES
     # Once before the clock runs, so that imports and compiling do not count.
-    prepare(store.sample(SAMPLE), new_trip_spec(store, TripOptions()), Counter())
+    label_trips(store.sample(SAMPLE), new_trip_spec(store, TripOptions()), Counter())
     preparation, scales = timed(new_trip_spec, store, TripOptions())
 begins = np.diff(fixes.track, prepend=-1) != 0
 ours, filtering = timed(kalman_filter, fixes, begins, preparation.motion)
@@ -36,7 +36,7 @@ tracks = [fixes.select(fixes.track == track) for track in range(fixes.track[SAMP
 theirs, seconds = timed(lambda: [pykalman_filter(it, preparation.motion)[0] for it in tracks])
 theirs = np.concatenate(theirs)
 loop = seconds * FIXES / len(theirs)
-_, whole = timed(prepare, fixes, preparation, Counter())
+_, whole = timed(label_trips, fixes, preparation, Counter())
 print(f"largest difference {np.abs(ours[: len(theirs)] - theirs).max():.1e}; pykalman {loop:.0f} s")
 for name, seconds in (("filter", filtering), ("prepare", whole), ("with scales", whole + scales)):
     print(f"{name}: {seconds:.2f} s, {loop / seconds:.0f} times as fast")

@@ -39,7 +39,7 @@ from ..tracks.options import Features, SummaryOptions
 from ..tracks.pipeline import Measured, Measuring, name_cells
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.tally import Tally
-from ..tracks.trips import extent_of
+from ..tracks.trips import site_extent
 from ..tracks.visit_spec import SAMPLE, VisitSpec, in_metres, new_visit_spec, with_trip_rule
 from .options import AuditOptions
 from .reports.audit import audit_report
@@ -187,7 +187,7 @@ def audit(options: AuditOptions) -> RunResult:
                 for option in exposure.options:
                     run.log(_spelt(option))
         people, counts_people = exposures[0].people, store.people is not None
-        figures = apply_gate(run, Gate.of(people, settings.min_tracks), settings.min_tracks)
+        figures = apply_gate(run, Gate.of(people, settings.min_tracks))
         figures |= _figures(exposures, recipe, settings, "people" if counts_people else "tracks")
         figures["tracks"] = len(people) if recipe.trips else len(store.tracks)
         figures["people"] = figures["people"] if counts_people else None
@@ -202,7 +202,7 @@ def _asked_recipe(store: FixStore, settings: AuditOptions) -> VisitSpec:
     if settings.grid:
         return with_trip_rule(saved_recipe(Path(settings.grid), settings), store, settings)
     if not (settings.cell or settings.zones):
-        extent = extent_of(in_metres(store.sample(SAMPLE), choose_crs(store)))
+        extent = site_extent(in_metres(store.sample(SAMPLE), choose_crs(store)))
         settings = settings.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
     return new_visit_spec(store, settings)
 

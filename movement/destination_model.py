@@ -18,7 +18,8 @@ from ..tracks.geometry.window import unproject
 from ..tracks.ingest.sources import Source
 from ..tracks.options import ReadOptions
 from ..tracks.trips import TripSpec
-from ..tracks.visit_trips import CellChart
+from ..tracks.visit_spec import VisitSpec
+from ..tracks.visit_trips import VisitTripSpec
 from .inputs import Rows, fix_rows, visit_rows
 
 # A learnt destination encoder in the user's terms: their tables, coordinates and cells.
@@ -33,13 +34,17 @@ class DestinationModel:
     """
 
     _ensemble: Ensemble = field(repr=False)
-    _reading: TripSpec | CellChart = field(repr=False)
+    _reading: TripSpec | VisitTripSpec = field(repr=False)
 
     @property
     def columns(self) -> list[str]:
         """Those of `predict`."""
-        key = "step" if isinstance(self._reading, CellChart) else "time"
+        key = "step" if isinstance(self._reading, VisitTripSpec) else "time"
         return ["track_id", key, *self._named(self._ensemble.atlas.centre[None])]
+
+    @property
+    def visit_spec(self) -> VisitSpec | None:
+        return self._reading.visit_spec if isinstance(self._reading, VisitTripSpec) else None
 
     def predict(self, tracks: Source, **options: Any) -> pa.Table:
         """A row for each fix or visit with its destination, in order of track and time."""
@@ -94,13 +99,13 @@ class DestinationModel:
 
     def _rows(self, source: Source, options: dict[str, Any]) -> Rows:
         settings = ReadOptions.resolve(None, options)
-        if isinstance(self._reading, CellChart):
+        if isinstance(self._reading, VisitTripSpec):
             return visit_rows(source, self._reading, settings)
         return fix_rows(source, self._reading, settings)
 
     def _named(self, spots: NDArray) -> dict[str, NDArray | pa.Array]:
         reading = self._reading
-        if isinstance(reading, CellChart):
+        if isinstance(reading, VisitTripSpec):
             cells = pa.array(reading.cells, pa.type_for_alias(reading.cell_type))
             return {"to_cell": cells.take(reading.numbers(spots))}
         east, north = unproject(reading.crs, *spots[:, :2].round(3).T)
@@ -129,13 +134,13 @@ FORMAT = 1
 MODEL = "destinations.safetensors"
 
 
-def write_destinations(folder: Path, ensemble: Ensemble, reading: TripSpec | CellChart) -> None:
+def write_destinations(folder: Path, ensemble: Ensemble, reading: TripSpec | VisitTripSpec) -> None:
     groups = {"atlas": ensemble.atlas._asdict(), "scaling": ensemble.scaling._asdict()}
     for number, member in enumerate(ensemble.members):
         groups |= {f"block{number}/{part}": own for part, own in member._asdict().items()}
     arrays = {f"{group}/{name}": it for group, own in groups.items() for name, it in own.items()}
-    kind = "visits" if isinstance(reading, CellChart) else "tracks"
-    description = {"blocks": len(ensemble.members), kind: reading.model_dump()}
+    kind = "visits" if isinstance(reading, VisitTripSpec) else "tracks"
+    description = {"blocks": len(ensemble.members), kind: reading.model_dump(by_alias=True)}
     write_tensors(folder / MODEL, FORMAT, description, arrays)
 
 
@@ -153,5 +158,5 @@ def read_destinations(run: str | PathLike[str]) -> DestinationModel:
         ensemble = Ensemble(
             Landmarks(**groups["atlas"]), Scaling(**groups["scaling"]), cells, members
         )
-        reading = CellChart(**about["visits"]) if cells else TripSpec(**about["tracks"])
+        reading = VisitTripSpec(**about["visits"]) if cells else TripSpec(**about["tracks"])
         return DestinationModel(ensemble, reading)

@@ -26,7 +26,7 @@ from ..tracks.visit_files import read_each_visits
 from ..tracks.visits import Visits
 from .options import DiffOptions
 from .reports.diff import change_in_words, changes_report
-from .reports.maps import read_backdrop
+from .reports.maps import read_floor_plans
 from .sharing import apply_gate, nothing_to_share
 from .track_input import tell_end
 
@@ -56,12 +56,12 @@ def diff(options: DiffOptions) -> RunResult:
             )
         whole = Visits.joined(periods)
         names, cells = whole.numbered_cells()
-        backdrop = read_backdrop(settings, whole.recipe, names.to_pylist())
+        backdrop = read_floor_plans(settings, whole.recipe, names.to_pylist())
         log_dwell, warnings = _comparable_dwell(periods, whole)
         sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), whole.lengths, len(names))
         gate = whole.gate(settings.min_tracks)
-        sharing = apply_gate(run, gate, settings.min_tracks)
-        measures = measures_of(sequences, log_dwell, gate.fewest)
+        sharing = apply_gate(run, gate)
+        measures = measures_of(sequences, log_dwell, gate.min_people)
         is_after, rng = np.arange(sum(sizes)) >= sizes[0], np.random.default_rng(settings.seed)
         found = find_changes(measures, is_after, settings.confidence, rng)
         table = _tabulate(shared_changes(found, sequences, is_after, gate), names)

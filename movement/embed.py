@@ -37,16 +37,16 @@ from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import Source, source_name
 from ..tracks.options import TripOptions
 from ..tracks.stages.tally import Tally, log_tally
-from ..tracks.trips import TripSpec, prepare_tracks
+from ..tracks.trips import TripSpec, read_trips
 from ..tracks.visit_files import is_visits, read_each_visits
-from ..tracks.visit_trips import CellChart, goal_visits
+from ..tracks.visit_trips import VisitTripSpec, goal_visits
 from ..tracks.visits import Visits
 from .destination_model import write_destinations
 from .fit import MAX_FEATURES
 from .options import EmbedOptions
 from .reports.embed import place_report, track_report, visit_report
 from .reports.stops import count_stops, place_layers, track_layers, visit_layers
-from .sharing import apply_gate, nothing_to_share, rounded_outward, shared_recipe
+from .sharing import apply_gate, nothing_to_share, rounded_outward, shared_spec
 from .track_input import tell_end
 
 # The learning of `wayfold embed`: deal the trips to the experts, train, score and group.
@@ -182,7 +182,7 @@ def embed(options: EmbedOptions) -> RunResult:
 def _from_tracks(
     sources: list[Source], settings: EmbedOptions, address: str | None, run: RunFolder
 ) -> RunResult:
-    survey = prepare_tracks(sources, settings)
+    survey = read_trips(sources, settings)
     preparation, tally = survey.preparation, survey.tally
     log_tally(tally.fixes, tally.dropped, tally.splits)
     stays, silent = len(survey.stops), int(survey.silent.sum())
@@ -193,10 +193,10 @@ def _from_tracks(
         rng = np.random.default_rng(settings.seed)
         with threadpool_limits(1):  # sums then have one order
             supported = Supported.aggregated(
-                trips, survey.people, gate.fewest, preparation.extent, rng
+                trips, survey.people, gate.min_people, preparation.extent, rng
             )
         preparation = _shared_preparation(preparation, supported, settings)
-    sharing = apply_gate(run, gate, settings.min_tracks)
+    sharing = apply_gate(run, gate)
     if finished := run.begin([trips, survey.sources, *[supported.teaches] * gate.hides], RunResult):
         return finished
     found = learn(
@@ -249,18 +249,18 @@ def _from_visits(
             f"`embed` takes {MAX_FEATURES}. Drop some."
         )
     gate, (names, cells) = visits.gate(settings.min_tracks), visits.numbered_cells()
-    if not (shown := gate.allowed(cells, len(names))).any():
+    if not (shown := gate.allowed_items(cells, len(names))).any():
         raise nothing_to_share("cell", gate)
-    visits = replace(visits, recipe=shared_recipe(visits.recipe, hides_cells=not shown.all()))
-    chart = CellChart.of(visits, settings.stay, shown)
+    visits = replace(visits, recipe=shared_spec(visits.recipe, hides_cells=not shown.all()))
+    chart = VisitTripSpec.of(visits, settings.stay, shown)
     trips = chart.trips(visits)
     # A home may lie in a cell that many pass through, so a destination counts only those who stop.
     goals = goal_visits(trips.steps)
     is_goal = np.bincount(goals, minlength=len(cells)) > 0
-    is_destination = shown & gate.select(is_goal).allowed(cells[is_goal], len(names))
+    is_destination = shown & gate.select(is_goal).allowed_items(cells[is_goal], len(names))
     supported = Supported.as_they_are(trips, shown[cells] & is_destination[cells[goals]])
     files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
-    sharing = apply_gate(run, gate, settings.min_tracks)
+    sharing = apply_gate(run, gate)
     if finished := run.begin([trips, files, *[supported.teaches] * gate.hides], RunResult):
         return finished
     found = learn(trips, files, supported, gate, chart.extent(trips), True, settings, address, run)

@@ -44,9 +44,9 @@ from .model import MovementModel
 from .model_file import SavedFit, write_fit
 from .options import FitOptions
 from .reports.fit import movement_report
-from .reports.maps import read_backdrop
+from .reports.maps import read_floor_plans
 from .reports.pattern_words import describe_patterns
-from .sharing import apply_gate, nothing_to_share, shared_recipe
+from .sharing import apply_gate, nothing_to_share, shared_spec
 from .track_input import tell_end, visits_of_tracks
 
 # The sampling of a fit: warm up on the training tracks, score, then learn from every track.
@@ -119,7 +119,7 @@ def sample_posterior(
     trace = np.concatenate([*traces, [np.concatenate(done.traces) for done in runs]], axis=1)
     paths = np.array([draw.seating.states for done in runs for draw in done.kept])
     patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
-    is_shown = gate.allowed(patterns.typical + 1, len(patterns.shares) + 1)[1:]
+    is_shown = gate.allowed_items(patterns.typical + 1, len(patterns.shares) + 1)[1:]
     patterns = patterns.select(cells.is_named, is_shown)
     diagnostics = diagnose(trace[:, warm_up:])
     findings = FitEvaluation(
@@ -193,13 +193,13 @@ def fit(options: FitOptions) -> RunResult:
         features = visits.feature_matrix(visits.features)
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
         cells = tuple(names.to_pylist())
-        backdrop = read_backdrop(settings, visits.recipe, cells)
+        backdrop = read_floor_plans(settings, visits.recipe, cells)
         check_size(sequences)
         gate = visits.gate(settings.min_tracks)
         shown = ModelCells.of(cells, numbers, gate)
         if not shown.named:
             raise nothing_to_share("cell", gate)
-        sharing = apply_gate(run, gate, settings.min_tracks, shows_paths=settings.examples)
+        sharing = apply_gate(run, gate, shows_paths=settings.examples)
         if finished := run.begin([sequences, [*map(str, cells)], visits.features], RunResult):
             return finished
         if gate.hides and DWELL in visits.features:
@@ -212,7 +212,7 @@ def fit(options: FitOptions) -> RunResult:
         model = MovementModel(
             shown.named, tuple(visits.features), scaling, posterior, habits, shown.border
         )
-        recipe = shared_recipe(visits.recipe, hides_cells=len(shown.named) < len(cells))
+        recipe = shared_spec(visits.recipe, hides_cells=len(shown.named) < len(cells))
         write_fit(run.path, SavedFit(model, names.type, recipe))
         write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
         figures = _figures(visits, sequences, findings, settings) | sharing

@@ -14,7 +14,7 @@ from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
 from .options import FlowsOptions
-from .sharing import tell_if_personal
+from .sharing import log_if_personal
 
 COLUMNS = ("next_cell", "count", "share", "tracks")
 MOST_TOLD = 5
@@ -47,7 +47,7 @@ def flows(options: FlowsOptions) -> pa.Table:
     _tell(table, len(found.outcomes) - len(table), settings.min_tracks)
     if path:
         write_table(path, table, personal=gate.is_personal)
-        tell_if_personal(gate, settings.min_tracks, "table")
+        log_if_personal(gate, "table")
         log.info("Wrote %s.", path)
     return table
 

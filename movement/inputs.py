@@ -18,10 +18,10 @@ from ..tracks.ingest.sources import Source, original_keys, source_name
 from ..tracks.options import ReadOptions, SummaryOptions
 from ..tracks.stages.tally import CAUSES, log_tally
 from ..tracks.summary import summarise_tracks
-from ..tracks.trips import TripSpec, follow_live
+from ..tracks.trips import TripSpec, live_steps
 from ..tracks.visit_files import column_for, is_visits, read_visits
 from ..tracks.visit_spec import VisitSpec, in_metres
-from ..tracks.visit_trips import CellChart
+from ..tracks.visit_trips import VisitTripSpec
 from ..tracks.visits import Visits
 
 
@@ -66,8 +66,8 @@ def visits_like(
     return replace(visits, table=table)
 
 
-def visit_rows(source: Source, chart: CellChart, settings: ReadOptions) -> Rows:
-    visits = visits_like(source, chart.recipe, chart.features, settings)
+def visit_rows(source: Source, chart: VisitTripSpec, settings: ReadOptions) -> Rows:
+    visits = visits_like(source, chart.visit_spec, chart.features, settings)
     keys = visits.table.select(["track_id", "step"]).replace_schema_metadata()
     return Rows(keys, np.arange(len(keys)), chart.steps(visits))
 
@@ -100,7 +100,7 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Ro
         parts, step_of, outside = list[Steps](), [], 0
         for batch in store.batches():
             batch = in_metres(batch, preparation.crs)._replace(floor=levels[batch.floor])
-            steps, latest, inside = follow_live(batch, preparation)
+            steps, latest, inside = live_steps(batch, preparation)
             step_of.append(latest + sum(len(part.begins) for part in parts))
             parts.append(steps)
             outside += int(np.count_nonzero(~inside))

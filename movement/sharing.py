@@ -1,4 +1,7 @@
-"""What every movement job does with its gate: protect a personal run, and say what it hides."""
+"""Applying the gate of `algorithms/privacy/gate.py` to the output of a movement command.
+
+Only `apply_gate` needs a run folder. The rest also serves a table, or a model in memory.
+"""
 
 from typing import Any
 
@@ -7,50 +10,70 @@ import numpy as np
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
 from ..core.progress import log
-from ..storage.run import RunFolder
+from ..storage.run import RunFolder, RunResult
 from ..tracks.geometry.window import Box
 from ..tracks.visit_spec import VisitSpec
 
 
-def apply_gate(
-    run: RunFolder, gate: Gate, min_tracks: int, *, shows_paths: bool = False
-) -> dict[str, Any]:
-    """Call it before anything is stored. Gives the keys that it adds to `result.json`."""
+class GatedResult(RunResult):
+    """The fields that say whether a run may be shared. They are None in runs that lack them."""
+
+    people: int | None = None
+    """A lower bound on the number of people in the input."""
+    min_tracks: int | None = None
+    """The option: how many people anything in a shared run needs."""
+    hides: bool | None = None
+    """Whether whatever fewer people support was left out."""
+    personal: bool | None = None
+    """Whether the run must not be shared, so that only its owner can read it."""
+
+
+def apply_gate(run: RunFolder, gate: Gate, *, shows_paths: bool = False) -> dict[str, Any]:
+    """Restrict a personal run to its owner, and return the fields of `GatedResult`.
+
+    Call it before anything is stored. A run that `shows_paths` of real people is always personal.
+    """
     if is_personal := gate.is_personal or shows_paths:
         run.make_personal()
-    tell_if_personal(gate, min_tracks, "run")
+    log_if_personal(gate, "run")
     return {
         "people": gate.people,
-        "min_tracks": min_tracks,
+        "min_tracks": gate.min_tracks,
         "hides": gate.hides,
         "personal": is_personal,
     }
 
 
-def tell_if_personal(gate: Gate, min_tracks: int, output: str) -> None:
+def log_if_personal(gate: Gate, output: str) -> None:
+    """Say why nothing is hidden, if the people are too few. `output` is a noun, such as "run"."""
     if gate.is_personal:
         log.info(
-            f"The people are fewer than {2 * min_tracks}, too few to hide any one of them. So this "
-            f"{output} hides nothing, is personal, and can be read by you alone."
+            f"The people are fewer than {2 * gate.min_tracks}, too few to hide any one of them. "
+            f"So this {output} hides nothing, is personal, and can be read by you alone."
         )
 
 
 def nothing_to_share(what: str, gate: Gate) -> WayfoldError:
+    """Return the error for when the gate allows no item. `what` is a noun, such as "cell"."""
     return WayfoldError(
-        f"No {what} is used by {gate.fewest} people, so nothing could be shared. Add tracks, use "
-        "larger cells, or add `min_tracks=1` for a run that you keep to yourself."
+        f"No {what} is used by {gate.min_people} people, so nothing could be shared. Add tracks, "
+        "use larger cells, or add `min_tracks=1` for a run that you keep to yourself."
     )
 
 
-def shared_recipe(recipe: VisitSpec | None, *, hides_cells: bool) -> VisitSpec | None:
-    """A window that was measured on the fixes would tell the outermost hidden cells."""
-    if not (recipe and hides_cells) or recipe.by_zone or recipe.is_window_given:
-        return recipe
-    return recipe.model_copy(update={"window": rounded_outward(recipe.window)})
+def shared_spec(spec: VisitSpec | None, *, hides_cells: bool) -> VisitSpec | None:
+    """Return the spec as a shared run may hold it.
+
+    A window that was measured on the fixes would reveal the outermost hidden cells, so it is
+    rounded outward. One that the user gave is public.
+    """
+    if not (spec and hides_cells) or spec.by_zone or spec.is_window_given:
+        return spec
+    return spec.model_copy(update={"window": rounded_outward(spec.window)})
 
 
 def rounded_outward(window: Box) -> Box:
-    """To steps of between a quarter and a half of its longer side."""
+    """Round a window outward, to steps of between a quarter and a half of its longer side."""
     low, high = np.reshape(window, (2, 2))
     step = 2 ** np.ceil(np.log2((high - low).max() / 4))
     west, south, east, north = (np.r_[np.floor(low / step), np.ceil(high / step)] * step).tolist()

@@ -43,7 +43,7 @@ def given_recipe(sources: Sequence[Source], settings: SummaryOptions) -> VisitSp
 
 def saved_recipe(path: Path, settings: SummaryOptions) -> VisitSpec:
     if path.is_dir() and read_result(path).get("command") == "embed":
-        recipe = getattr(read_destinations(path)._reading, "recipe", None)
+        recipe = read_destinations(path).visit_spec
     else:
         recipe = (read_fit(path) if path.is_dir() else read_visits(path)).recipe
     if recipe is None:

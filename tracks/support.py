@@ -95,7 +95,7 @@ class Support:
         flag = str(int(self.names_people))
         if (routes := self.bounds(cells, tracks)) is None:
             return pa.repeat(flag + _SEPARATOR, len(tracks.cells))
-        pairs = np.column_stack([routes.people, routes.most])[routes.of_row].reshape(-1, 10)
+        pairs = np.column_stack([routes.people, routes.max_tracks])[routes.of_row].reshape(-1, 10)
         columns = (pa.array(column).cast(pa.string()) for column in pairs.T)
         return pc.binary_join_element_wise(flag, *columns, _SEPARATOR)
 

@@ -58,10 +58,10 @@ def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
     if settings.window:
         window = window_in_metres(settings.window, crs)
     else:
-        cell = extent_of(sample) / 50
+        cell = site_extent(sample) / 50
         window = pad_window(data_extent(store, crs, cell, one_site=True), cell)
     sample, _ = keep_inside(sample, window, Counter())
-    extent = extent_of(sample)
+    extent = site_extent(sample)
     cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)
     check_merging(store, in_metres(store.sample(SAMPLE), crs), window, cleaning, extent / 20)
     check_discarding(store, {})
@@ -86,7 +86,7 @@ def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
     )
 
 
-def extent_of(sample: Fixes) -> float:
+def site_extent(sample: Fixes) -> float:
     points = np.column_stack([sample.x, sample.y])
     points = points[np.isfinite(points).all(axis=1)]
     if not len(points):
@@ -111,7 +111,7 @@ class Followed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class LabelledTracks:
     """Clean tracks, and where hindsight says that they went."""
 
     filtered: Fixes
@@ -123,7 +123,9 @@ class Prepared:
     trips: Trips
 
 
-def prepare(fixes: Fixes, preparation: TripSpec, dropped: Counter[str]) -> Prepared | None:
+def label_trips(
+    fixes: Fixes, preparation: TripSpec, dropped: Counter[str]
+) -> LabelledTracks | None:
     """Clean, filter and label whole tracks. It overwrites `fixes`."""
     cleaning, window = preparation.cleaning, preparation.window
     if preparation.has_stays:
@@ -160,7 +162,7 @@ def prepare(fixes: Fixes, preparation: TripSpec, dropped: Counter[str]) -> Prepa
         progress[taken].clip(max=1),
         covered.astype(float),
     )
-    return Prepared(filtered, begins, stays, stops, places[trip], arrived, trips)
+    return LabelledTracks(filtered, begins, stays, stops, places[trip], arrived, trips)
 
 
 def follow(fixes: Fixes, begins: NDArray, preparation: TripSpec) -> Followed:
@@ -188,7 +190,7 @@ def follow(fixes: Fixes, begins: NDArray, preparation: TripSpec) -> Followed:
     )
 
 
-def follow_live(fixes: Fixes, preparation: TripSpec) -> tuple[Steps, NDArray, NDArray]:
+def live_steps(fixes: Fixes, preparation: TripSpec) -> tuple[Steps, NDArray, NDArray]:
     """The steps, each fix's latest one, and the fixes in the window. It never looks ahead."""
     cleaning = preparation.cleaning
     west, south, east, north = preparation.window
@@ -289,7 +291,7 @@ DRAWN = 150_000  # fixes
 
 
 @dataclass(frozen=True)
-class PreparedTracks:
+class TripData:
     preparation: TripSpec
     tally: Tally
     trips: Trips
@@ -303,7 +305,7 @@ class PreparedTracks:
     begins: NDArray[np.bool_]  # of each filtered fix
 
 
-def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> PreparedTracks:
+def read_trips(sources: Sequence[Source], settings: TripOptions) -> TripData:
     with scratch_database() as database:
         store = load_fixes(database, sources, settings)
         check_times_advance(store)
@@ -314,7 +316,7 @@ def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> Prepared
             done += len(batch.time)
             batch = in_metres(batch, preparation.crs)
             raw = batch.select(np.arange(min(DRAWN, len(batch.time))))
-            if part := prepare(batch, preparation, dropped):
+            if part := label_trips(batch, preparation, dropped):
                 owners = part.filtered.track[part.begins]
                 tracks += len(np.unique(owners))
                 trips.append(part.trips)
@@ -340,12 +342,10 @@ def prepare_tracks(sources: Sequence[Source], settings: TripOptions) -> Prepared
     splits = int(whole.steps.begins.sum()) - tracks
     tally = Tally(fixes=store.rows_read, dropped=dict(+dropped), splits=splits)
     origins, people, stops, seconds, silent = map(np.concatenate, zip(*found, strict=True))
-    return PreparedTracks(
-        preparation, tally, whole, origins, people, stops, seconds, silent, *drawn
-    )
+    return TripData(preparation, tally, whole, origins, people, stops, seconds, silent, *drawn)
 
 
-def _people(part: Prepared, store: FixStore) -> NDArray[np.int64]:
+def _people(part: LabelledTracks, store: FixStore) -> NDArray[np.int64]:
     """Each step's person. The pieces of one id are one person."""
     covered = part.trips.weights.astype(np.int64)
     fixes, at = part.filtered, np.cumsum(covered) - covered

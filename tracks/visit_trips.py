@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from pydantic import Field
 from scipy.spatial import KDTree
 
 from ..algorithms.cells import Cell, cell_key, parse_cell
@@ -17,7 +18,7 @@ from .visits import Visits
 CROSSINGS = 3  # a visit that is long only because its cell is large is no stay
 
 
-class CellChart(Options):
+class VisitTripSpec(Options):
     """How visits are read: where their cells lie, and which of them are stays."""
 
     cells: tuple[Cell, ...]
@@ -28,10 +29,10 @@ class CellChart(Options):
     floors: tuple[str, ...]
     least_dwell: float
     """A longer visit is a stay."""
-    recipe: VisitSpec | None
+    visit_spec: VisitSpec | None = Field(alias="recipe")
 
     @classmethod
-    def of(cls, visits: Visits, stay: float, shown: NDArray | None = None) -> "CellChart":
+    def of(cls, visits: Visits, stay: float, shown: NDArray | None = None) -> "VisitTripSpec":
         """With `shown`, it names only those of the visits' distinct cells."""
         names, recipe = visits.numbered_cells()[0], visits.recipe
         has_map = all(map(parse_cell, names.to_pylist()))
@@ -66,13 +67,13 @@ class CellChart(Options):
 
     def centres(self) -> NDArray:
         """(cells, 2) in metres, or NaN where that is not known."""
-        if self.recipe and isinstance(self.recipe.places, Zones):
-            zones = self.recipe.places
+        if self.visit_spec and isinstance(self.visit_spec.places, Zones):
+            zones = self.visit_spec.places
             points = shapely.get_coordinates(shapely.point_on_surface(zones.shapes))
             point_of = dict(zip((zone.name for zone in zones.zones), points, strict=True))
             names = (it if it in point_of else str(it).rpartition("@")[0] for it in self.cells)
             return np.array([point_of.get(str(name), (np.nan, np.nan)) for name in names])
-        return self.spots(self.cells)[:, :2] * (1 if self.recipe and self.side else np.nan)
+        return self.spots(self.cells)[:, :2] * (1 if self.visit_spec and self.side else np.nan)
 
     def extent(self, trips: Trips) -> float:
         """The longer side of the box that holds most visits."""

@@ -145,7 +145,7 @@ def habits_of(
     mean = np.bincount(events, log_dwell) / counts
     deviation = np.sqrt(np.bincount(events, (log_dwell - mean[events]) ** 2) / counts)
     if gate.hides:  # or the mean could be one visit's exact dwell
-        is_thin = ~gate.allowed(events[is_visit], len(event_keys))
+        is_thin = ~gate.allowed_items(events[is_visit], len(event_keys))
         mean[is_thin] = (event_keys[is_thin] % DOUBLINGS - DOUBLINGS // 2) * np.log(2)
         deviation[is_thin] = 0
 
@@ -155,7 +155,9 @@ def habits_of(
         shares = np.eye(HABITS)[rng.integers(HABITS, size=len(edges) - 1).repeat(np.diff(edges))]
         chances, switching = _fit(events, arrival_of, shared, edges, shares)
         if gate.hides:  # a habit may have become one person's own
-            chances[:, ~gate.allowed(shares[is_visit].argmax(axis=1), HABITS)] = shared[:, None]
+            chances[:, ~gate.allowed_items(shares[is_visit].argmax(axis=1), HABITS)] = shared[
+                :, None
+            ]
         fits.append((chances, switching))
     return Habits(
         arrival_keys,
@@ -184,7 +186,9 @@ def _allowed_arrivals(sequences: Sequences, n_named: int, gate: Gate) -> tuple[N
     is_named = (route >= 0) & (route < n_named) | (route == width - 1)
 
     def allows(part: NDArray) -> NDArray:
-        return gate.allows(np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part)))
+        return gate.allowed_rows(
+            np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part))
+        )
 
     enters = is_named[:2].all(axis=0) & allows(route[:2])
     leaves = is_named[1:].all(axis=0) & allows(route[1:])

@@ -48,13 +48,13 @@ class ModelCells:
     @classmethod
     def of(cls, cells: Sequence[Cell], visited: NDArray, gate: Gate) -> Self:
         """`visited` has the number of each visit's cell."""
-        shown = gate.allowed(visited, len(cells)) | (not gate.hides)
+        shown = gate.allowed_items(visited, len(cells)) | (not gate.hides)
         named, is_hidden = list(compress(cells, shown)), ~shown[visited]
         of_data = addresses(cells)
         has_border = (
             of_data is not None
             and is_hidden.mean() >= BORDER_SHARE
-            and gate.people >= BORDER_PEOPLE * gate.fewest
+            and gate.is_enough(gate.people // BORDER_PEOPLE)
         )
         border = border_of(named) if has_border else []
         number_of = {cell: number for number, cell in enumerate([*named, *border])}
@@ -83,7 +83,9 @@ def without_rare_stays(sequences: Sequences, log_dwell: NDArray, gate: Gate) -> 
     """
     cells, size = sequences.cells, sequences.n_cells
     is_long = log_dwell >= np.median(log_dwell) + np.log(LONG_STAY)
-    is_rare = gate.allowed(cells, size) & ~gate.select(is_long).allowed(cells[is_long], size)
+    is_rare = gate.allowed_items(cells, size) & ~gate.select(is_long).allowed_items(
+        cells[is_long], size
+    )
     replaced, usual = is_long & is_rare[cells], np.flatnonzero(~is_long)
     usual = usual[np.lexsort((log_dwell[usual], cells[usual]))]
     first, end = (np.searchsorted(cells[usual], cells[replaced], it) for it in ("left", "right"))
@@ -107,8 +109,8 @@ def shared_posterior(
     histories[:, 1] = is_named[corpus.sequences.cells]
     for length in range(2, visits.history.shape[1]):
         parts = histories[:, length - 1] & (np.roll(histories[:, length - 1], 1) | starts)
-        histories[:, length] = parts & gate.allows(visits.history[:, length])
-    events = np.column_stack([gate.allows(column) & seen for column in visits.event.T])
+        histories[:, length] = parts & gate.allowed_rows(visits.history[:, length])
+    events = np.column_stack([gate.allowed_rows(column) & seen for column in visits.event.T])
     events &= histories[:, : events.shape[1]]
     events[:, 0 if cells.addresses is None else 1] &= enters_named
     events = np.logical_and.accumulate(events, axis=1)
@@ -116,7 +118,7 @@ def shared_posterior(
     pooled = np.zeros(visits.n_events, bool)
     for length in range(1, corpus.order + 1):
         others = seen & histories[:, length] & ~events[:, length]
-        allowed = gate.select(others).allows(visits.history[others, length])
+        allowed = gate.select(others).allowed_rows(visits.history[others, length])
         pooled[visits.event[others, length]] = allowed
 
     kept = Kept(
@@ -125,7 +127,7 @@ def shared_posterior(
         np.bincount(visits.history[histories], minlength=len(corpus.history_keys)) > 0,
         np.bincount(visits.event[events], minlength=visits.n_events) > 0,
         pooled,
-        np.array([gate.allowed(draw.seating.states, hyper.n_states) for draw in draws]),
+        np.array([gate.allowed_items(draw.seating.states, hyper.n_states) for draw in draws]),
     )
     kept.events[visits.n_moves - 1] = True  # leaving is open from every cell
     draws = [_backed_off(draw, histories, events) for draw in draws]

@@ -1,129 +1,147 @@
-"""The one rule on what may be shared: nothing that fewer than a given number of people support.
+"""The gate: the one rule on what may be shared, which is a threshold on the number of people.
 
-Every table, figure and model count of a movement run asks a `Gate`. It counts people, not tracks.
-Where the rows do not say which tracks are one person's, it uses a lower bound on their number.
+Nothing may be shown that fewer than `min_tracks` people support. Every table, figure and model
+count of a movement run asks a `Gate`, and no other code compares a count with that threshold.
+The gate counts people, not tracks. Where the rows do not say which tracks are one person's, it uses
+a lower bound on their number. It needs no run folder: `movement/sharing.py` applies it to one.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-class RouteSupport(NamedTuple):
-    """Short routes that N rows lie on, and what is known of the people who took each of the R.
+@dataclass(frozen=True)
+class Gate:
+    """Decides what may be shown of N rows, such as visits or steps.
 
-    This bounds the number of people behind any set of tracks, without linking any two of them.
+    An *item* is anything that a row supports: its cell, its move or its destination.
     """
 
-    of_row: NDArray[np.int32]  # (N, kinds of route)
-    people: NDArray[np.int64]  # (R,)
-    surplus: NDArray[np.int64]  # (R,) how many more tracks than people took it
-    most: NDArray[np.int64]  # (R,) the most tracks of one person that took it
+    sources: tuple["VisitSource", ...]
+    """Whose the rows are. They are those of each source, one source after another."""
+    min_tracks: int = 1
+    """The threshold that the user asked for. 1 hides nothing."""
+    is_personal: bool = False
+    """Whether the people are too few to hide anyone, so that outputs are for their owner alone."""
 
-    def fewest_people(self, routes: NDArray, tracks: NDArray) -> NDArray[np.int64]:
-        """Behind so many of the `tracks` that took each of `routes`."""
-        bound = np.maximum(tracks - self.surplus[routes], -(-tracks // self.most[routes]))
-        return np.minimum(bound, self.people[routes])
+    @classmethod
+    def of(cls, sources: "tuple[VisitSource, ...] | NDArray", min_tracks: int) -> Self:
+        """Make the gate for some sources, or for an (N,) array of each row's person.
 
+        With fewer than twice `min_tracks` people, it is personal and hides nothing.
+        """
+        if isinstance(sources, np.ndarray):
+            sources = (VisitSource(len(sources), PeopleCounts(sources)),)
+        return cls(sources, min_tracks, min_tracks > 1 and cls(sources).people < 2 * min_tracks)
 
-class PeopleCounts(NamedTuple):
-    """Whose each of N rows is, as far as that is known."""
+    @property
+    def min_people(self) -> int:
+        """The threshold in force: how many people anything that is shown needs."""
+        return 1 if self.is_personal else self.min_tracks
 
-    owners: NDArray  # (N,) from 0: a person or, if `routes` is given, a track
-    routes: RouteSupport | None = None
+    @property
+    def hides(self) -> bool:
+        """Whether anything can be hidden at all."""
+        return self.min_people > 1
 
-    def select(self, rows: NDArray | slice) -> Self:
-        routes = self.routes and self.routes._replace(of_row=self.routes.of_row[rows])
-        return type(self)(self.owners[rows], routes)
+    @property
+    def people(self) -> int:
+        """A lower bound on the number of people behind all the rows."""
+        n_rows = sum(source.rows for source in self.sources)
+        return int(self.count(np.zeros(n_rows, np.int64), 1)[0])
 
-    def per_item(self, items: NDArray, size: int) -> NDArray[np.int64]:
-        """For each of `size` items, numbered from 0, at least how many people have a row of it."""
-        if self.routes is None or not len(items):
-            return count_distinct(items, self.owners, size)
-        people, n_routes = np.zeros(size, np.int64), len(self.routes.people)
-        for routes in self.routes.of_row.T:
-            pairs, pair_of = np.unique(items * np.int64(n_routes) + routes, return_inverse=True)
-            item, route = np.divmod(pairs, n_routes)
-            tracks = count_distinct(pair_of, self.owners)
-            np.maximum.at(people, item, self.routes.fewest_people(route, tracks))
-        return people
+    def is_enough(self, people: Any) -> Any:
+        """Return whether a number of people, or each in an array, reaches the threshold."""
+        return people >= self.min_people
+
+    def allowed_items(self, items: NDArray, size: int) -> NDArray[np.bool_]:
+        """Return (size,) whether each item occurs and may be shown, given (N,) each row's item."""
+        counts = self.count(items, size) if self.hides else np.bincount(items, minlength=size)
+        return self.is_enough(counts)
+
+    def allowed_rows(self, items: NDArray) -> NDArray[np.bool_]:
+        """Return (N,) whether each row's item may be shown. The items may be any integers."""
+        distinct, item_of_row = np.unique(items, return_inverse=True)
+        return self.allowed_items(item_of_row, len(distinct))[item_of_row]
+
+    def select(self, keep: NDArray[np.bool_]) -> Self:
+        """Return the same rule for the rows where the (N,) mask `keep` is true."""
+        sources = (
+            VisitSource(int(mask.sum()), source.people.select(mask), source.may_overlap)
+            for source, mask in zip(self.sources, self._split_by_source(keep), strict=True)
+        )
+        return replace(self, sources=tuple(sources))
+
+    def count(self, items: NDArray, size: int) -> NDArray[np.int64]:
+        """Return (size,) a lower bound on the people who have a row of each item."""
+        disjoint, overlapping = np.zeros((2, size), np.int64)
+        for source, part in zip(self.sources, self._split_by_source(items), strict=True):
+            people = source.people.per_item(part, size)
+            if source.may_overlap:
+                np.maximum(overlapping, people, out=overlapping)
+            else:
+                disjoint += people
+        return disjoint + overlapping
+
+    def _split_by_source(self, values: NDArray) -> list[NDArray]:
+        return np.split(values, np.cumsum([source.rows for source in self.sources])[:-1])
 
 
 class VisitSource(NamedTuple):
     """The rows that came from one file."""
 
     rows: int
-    people: PeopleCounts
+    people: "PeopleCounts"
     may_overlap: bool = False
     """Whether its people may be among those of other such sources, under other numbers."""
 
 
-@dataclass(frozen=True)
-class Gate:
-    """Decides what may be shown of some rows, which are those of `sources` one after another."""
+class PeopleCounts(NamedTuple):
+    """Whose each of N rows is, as far as that is known."""
 
-    sources: tuple[VisitSource, ...]
-    fewest: int = 1
-    """How many people anything that is shown needs. 1 hides nothing."""
-    is_personal: bool = False
-    """Whether the people are too few to hide anyone, so that outputs are for their owner alone."""
+    owners: NDArray  # (N,) from 0: a person or, if `routes` is given, a track
+    routes: "RouteSupport | None" = None
 
-    @classmethod
-    def of(cls, sources: "tuple[VisitSource, ...] | NDArray", fewest: int) -> Self:
-        """`sources` may also be each row's person. Under twice `fewest` people, none is hidden."""
-        if isinstance(sources, np.ndarray):
-            sources = (VisitSource(len(sources), PeopleCounts(sources)),)
-        if fewest > 1 and cls(sources).people < 2 * fewest:
-            return cls(sources, 1, is_personal=True)
-        return cls(sources, fewest)
+    def select(self, rows: NDArray | slice) -> Self:
+        routes = self.routes and self.routes._replace(of_row=self.routes.of_row[rows])
+        return type(self)(self.owners[rows], routes)
 
-    @property
-    def hides(self) -> bool:
-        return self.fewest > 1
+    def per_item(self, items: NDArray, size: int) -> NDArray[np.int64]:
+        """Return (size,) a lower bound on the people who have a row of each item."""
+        if self.routes is None or not len(items):
+            return count_distinct(items, self.owners, size)
+        # Each route that an item's rows lie on gives a bound, and the highest one holds.
+        people, n_routes = np.zeros(size, np.int64), len(self.routes.people)
+        for routes in self.routes.of_row.T:
+            pairs, pair_of_row = np.unique(items * np.int64(n_routes) + routes, return_inverse=True)
+            item, route = np.divmod(pairs, n_routes)
+            tracks = count_distinct(pair_of_row, self.owners)
+            np.maximum.at(people, item, self.routes.lower_bound(route, tracks))
+        return people
 
-    @property
-    def people(self) -> int:
-        """At least how many there are in all."""
-        return int(self.count(np.zeros(sum(it.rows for it in self.sources), np.int64), 1)[0])
 
-    def select(self, keep: NDArray[np.bool_]) -> Self:
-        """The same rule, for the rows to `keep`."""
-        sources = (
-            VisitSource(int(own.sum()), source.people.select(own), source.may_overlap)
-            for source, own in zip(self.sources, self._split(keep), strict=True)
-        )
-        return replace(self, sources=tuple(sources))
+class RouteSupport(NamedTuple):
+    """The R short routes that N rows lie on, and how many people took each.
 
-    def count(self, items: NDArray, size: int) -> NDArray[np.int64]:
-        """For each of `size` items, numbered from 0, at least how many people have a row of it."""
-        apart, overlapping = np.zeros((2, size), np.int64)
-        for source, own in zip(self.sources, self._split(items), strict=True):
-            people = source.people.per_item(own, size)
-            if source.may_overlap:
-                np.maximum(overlapping, people, out=overlapping)
-            else:
-                apart += people
-        return apart + overlapping
+    This bounds the number of people behind any set of tracks, without linking any two of them.
+    """
 
-    def allowed(self, items: NDArray, size: int) -> NDArray[np.bool_]:
-        """For each of `size` items, numbered from 0, whether it occurs and may be shown."""
-        if not self.hides:
-            return np.bincount(items, minlength=size) > 0
-        return self.count(items, size) >= self.fewest
+    of_row: NDArray[np.int32]  # (N, kinds of route) the routes that each row lies on
+    people: NDArray[np.int64]  # (R,)
+    surplus: NDArray[np.int64]  # (R,) how many more tracks than people took it
+    max_tracks: NDArray[np.int64]  # (R,) the most tracks of one person that took it
 
-    def allows(self, items: NDArray) -> NDArray[np.bool_]:
-        """For each row, whether its item may be shown. Items are any integers."""
-        distinct, item_of = np.unique(items, return_inverse=True)
-        return self.allowed(item_of, len(distinct))[item_of]
-
-    def _split(self, values: NDArray) -> list[NDArray]:
-        return np.split(values, np.cumsum([source.rows for source in self.sources])[:-1])
+    def lower_bound(self, routes: NDArray, tracks: NDArray) -> NDArray[np.int64]:
+        """Return the fewest people who could have made `tracks[i]` tracks on `routes[i]`."""
+        bound = np.maximum(tracks - self.surplus[routes], -(-tracks // self.max_tracks[routes]))
+        return np.minimum(bound, self.people[routes])
 
 
 def count_distinct(items: NDArray, owners: NDArray, size: int = 0) -> NDArray[np.int64]:
-    """For each of at least `size` items, numbered from 0, how many different owners have it."""
+    """Return how many different owners each item has, for at least `size` items from 0."""
     n_owners = int(owners.max(initial=0)) + 1
     pairs = np.sort(items.astype(np.int64) * n_owners + owners)
     return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // n_owners, minlength=size)

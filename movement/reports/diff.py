@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ...core.pages import render
 from ...tracks.visit_spec import VisitSpec
-from .maps import Backdrop, FloorPlan
+from .maps import CellMap, FloorPlans
 from .pattern_words import duration
 
 MOST_CHANGES = 500  # of one measure, in its table
@@ -19,7 +19,10 @@ MOST_ORDINARY = 10
 
 
 def changes_report(
-    figures: Mapping[str, Any], table: pa.Table, recipe: VisitSpec | None, backdrop: Backdrop | None
+    figures: Mapping[str, Any],
+    table: pa.Table,
+    recipe: VisitSpec | None,
+    backdrop: FloorPlans | None,
 ) -> str:
     rows, sections = table.to_pylist(), {}
     for measure in ("reach", "dwell", "flow"):
@@ -54,10 +57,12 @@ def change_in_words(row: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _map(rows: list[dict[str, Any]], recipe: VisitSpec, backdrop: Backdrop | None) -> Figure | None:
+def _map(
+    rows: list[dict[str, Any]], recipe: VisitSpec, backdrop: FloorPlans | None
+) -> Figure | None:
     """Only the changes beyond ordinary variation have a colour."""
     cells, tracks = [row["cell"] for row in rows], np.array([row["tracks"] for row in rows])
-    if not (plan := FloorPlan.of(cells, tracks, recipe, backdrop)):
+    if not (plan := CellMap.of(cells, tracks, recipe, backdrop)):
         return None
     changes = np.array([row["change"] if row["changed"] else np.nan for row in rows])
     if np.isnan(changes[plan.cells]).all():

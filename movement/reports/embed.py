@@ -12,17 +12,17 @@ from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...algorithms.destinations.landmarks import Landmarks
 from ...core.pages import render
 from ...tracks.stages.tally import CAUSES
-from ...tracks.trips import PreparedTracks, TripSpec
-from ...tracks.visit_trips import CellChart
+from ...tracks.trips import TripData, TripSpec
+from ...tracks.visit_trips import VisitTripSpec
 from .embed_figures import GUESSES, Canvas, error_figure, learning_figure, place_figures
-from .maps import FloorPlan
+from .maps import CellMap
 from .stops import Stops
 
 Rows = Sequence[Mapping[str, Any]]
 
 
 def track_report(
-    figures: Mapping[str, Any], found: DestinationEvaluation, survey: PreparedTracks, log: Rows
+    figures: Mapping[str, Any], found: DestinationEvaluation, survey: TripData, log: Rows
 ) -> str:
     """With real paths and stops, for a run that hides nothing."""
     canvas = Canvas(survey, found)
@@ -55,7 +55,7 @@ def place_report(
     )
 
 
-def visit_report(figures: Mapping[str, Any], stops: Stops, chart: CellChart, log: Rows) -> str:
+def visit_report(figures: Mapping[str, Any], stops: Stops, chart: VisitTripSpec, log: Rows) -> str:
     cells = [chart.cells[at] for at in chart.numbers(stops.spots)]
 
     def busiest(counts: NDArray, most: int) -> list[tuple[object, int]]:
@@ -85,8 +85,8 @@ def _shared(figures: Mapping[str, Any], log: Rows, *, cells: bool) -> dict[str, 
     }
 
 
-def _stop_map(cells: Sequence[object], tracks: NDArray, chart: CellChart) -> Figure | None:
-    plan = chart.recipe and FloorPlan.of(cells, tracks, chart.recipe)
+def _stop_map(cells: Sequence[object], tracks: NDArray, chart: VisitTripSpec) -> Figure | None:
+    plan = chart.visit_spec and CellMap.of(cells, tracks, chart.visit_spec)
     if not plan:
         return None
     figure, panels, shapes = plan.heat_map(tracks, Normalize(0, tracks.max()))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...core.pages import new_figure
 from ...tracks.ingest.fixes import Fixes
-from ...tracks.trips import PreparedTracks
+from ...tracks.trips import TripData
 from .stops import Stops
 
 GUESSES = {
@@ -31,7 +31,7 @@ CLOSE_UP = 40  # fixes
 class Canvas:
     """Maps of one site, in metres from the middle of it."""
 
-    def __init__(self, survey: PreparedTracks, found: DestinationEvaluation) -> None:
+    def __init__(self, survey: TripData, found: DestinationEvaluation) -> None:
         self._survey, self._found = survey, found
         self._origin = found.model.atlas.centre[:2] * (survey.preparation.crs is not None)
         self._clean = self._lines(survey.filtered, survey.begins)

@@ -19,7 +19,7 @@ from ...algorithms.privacy.gate import Gate
 from ...core.pages import new_figure, render
 from ...tracks.stages.tally import CAUSES
 from ...tracks.visits import Visits
-from .maps import Backdrop, FloorPlan
+from .maps import CellMap, FloorPlans
 from .pattern_words import duration
 
 # The figures of a fit's report.
@@ -66,7 +66,7 @@ def trace_figure(findings: FitEvaluation) -> Figure:
     return figure
 
 
-def flow_map(plan: FloorPlan, visits: NDArray, flows: NDArray) -> Figure:
+def flow_map(plan: CellMap, visits: NDArray, flows: NDArray) -> Figure:
     """`flows` has rows of from, to and count, the largest first."""
     figure, panels, shapes = plan.heat_map(visits, Normalize(0, 1.6 * visits.max()), "Blues")
     bar = figure.colorbar(shapes, ax=list(panels.values()), label="visits", shrink=0.8)
@@ -87,7 +87,7 @@ def flow_map(plan: FloorPlan, visits: NDArray, flows: NDArray) -> Figure:
     return figure
 
 
-def dwell_map(plan: FloorPlan, seconds: NDArray) -> Figure:
+def dwell_map(plan: CellMap, seconds: NDArray) -> Figure:
     drawn = seconds[plan.cells]
     scale = LogNorm(drawn.min() / 1.2, drawn.max() * 1.2)
     figure, panels, shapes = plan.heat_map(seconds, scale)
@@ -98,7 +98,7 @@ def dwell_map(plan: FloorPlan, seconds: NDArray) -> Figure:
     return figure
 
 
-def pattern_map(plan: FloorPlan, shares: NDArray) -> Figure:
+def pattern_map(plan: CellMap, shares: NDArray) -> Figure:
     figure, panels, shapes = plan.heat_map(shares, Normalize(0, shares.max() or 1), small=True)
     bar = figure.colorbar(shapes, ax=list(panels.values()), shrink=0.7, format=PercentFormatter(1))
     bar.ax.tick_params(labelsize=7)
@@ -132,12 +132,12 @@ def movement_report(
     sequences: Sequences,
     names: Sequence[object],
     gate: Gate,
-    backdrop: Backdrop | None = None,
+    backdrop: FloorPlans | None = None,
 ) -> str:
     """Cells and flows that `gate` does not allow are in no map and no table."""
-    shown = gate.allowed(sequences.cells, len(names))
+    shown = gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * shown
-    plan = FloorPlan.of(names, counts, visits.recipe, backdrop) if visits.recipe else None
+    plan = CellMap.of(names, counts, visits.recipe, backdrop) if visits.recipe else None
     flows, seconds = _flows(sequences, gate, shown), _usual_stays(sequences, visits.features)
     patterns, mix = findings.patterns, findings.patterns.visits
     context = {
@@ -181,7 +181,7 @@ def _flows(sequences: Sequences, gate: Gate, shown: NDArray) -> NDArray:
     size = sequences.n_cells + 1
     keys = sequences.cells.astype(np.int64) * size + sequences.outcomes
     between_shown = shown[sequences.cells] & np.append(shown, False)[sequences.outcomes]
-    pairs, counts = np.unique(keys[between_shown & gate.allows(keys)], return_counts=True)
+    pairs, counts = np.unique(keys[between_shown & gate.allowed_rows(keys)], return_counts=True)
     return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
 
 
@@ -193,7 +193,7 @@ def _usual_stays(sequences: Sequences, features: list[str]) -> NDArray | None:
     return np.exp(ndimage.mean(log_dwell, sequences.cells, np.arange(sequences.n_cells)))
 
 
-def _examples(visits: Visits, patterns: Patterns, pattern: int, plan: FloorPlan | None) -> Any:
+def _examples(visits: Visits, patterns: Patterns, pattern: int, plan: CellMap | None) -> Any:
     if visits.paths is None:
         return None
     surest = _largest(patterns.certainty * (patterns.typical == pattern), 3)

@@ -31,14 +31,14 @@ MOST_PIXELS = 1400  # on a side. No map is drawn larger.
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
 
 
-class Backdrop(NamedTuple):
+class FloorPlans(NamedTuple):
     images: dict[str | None, NDArray[np.uint8]]  # by floor. None: every other floor.
     bounds: Box  # in metres
 
 
-def read_backdrop(
+def read_floor_plans(
     settings: DrawingOptions, recipe: VisitSpec | None, cells: Sequence[object]
-) -> Backdrop | None:
+) -> FloorPlans | None:
     if not settings.floor_plan and not settings.plan_bounds:
         return None
     if not settings.floor_plan or not settings.plan_bounds:
@@ -65,7 +65,7 @@ def read_backdrop(
                 f"The floors are: {', '.join(sorted(floors)) or 'none'}."
             )
         images[floor] = _read_image(Path(given if floor is None else path))
-    return Backdrop(images, bounds)
+    return FloorPlans(images, bounds)
 
 
 def _read_image(path: Path) -> NDArray[np.uint8]:
@@ -86,7 +86,7 @@ TINT = 0.65  # the opacity of cells over a floor plan
 
 
 @dataclass(frozen=True)
-class FloorPlan:
+class CellMap:
     """The cells that can be drawn, the largest first so that none hides another."""
 
     cells: NDArray[np.int64]  # their numbers in the model
@@ -96,7 +96,7 @@ class FloorPlan:
     names: list[str]  # of zones. A grid's cells go by the axes.
     side: float | None
     view: NDArray[np.float64]  # its lower and upper corner
-    backdrop: Backdrop | None
+    backdrop: FloorPlans | None
 
     @classmethod
     def of(
@@ -104,7 +104,7 @@ class FloorPlan:
         labels: Sequence[object],
         visits: NDArray,
         recipe: VisitSpec,
-        backdrop: Backdrop | None = None,
+        backdrop: FloorPlans | None = None,
     ) -> Self | None:
         """A cell with no `visits` is left off."""
         places, found = recipe.places, []

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...algorithms.privacy.gate import count_distinct
 from ...tracks.geometry.window import unproject
-from ...tracks.trips import PreparedTracks, TripSpec
-from ...tracks.visit_trips import CellChart
+from ...tracks.trips import TripData, TripSpec
+from ...tracks.visit_trips import VisitTripSpec
 
 # The destinations of an `embed` run and of its groups of trips, as far as they may be shown.
 
@@ -38,7 +38,7 @@ def count_stops(found: DestinationEvaluation) -> Stops:
     for group in range(len(sizes)):
         is_own = np.bincount(found.halfway[found.groups == group], minlength=len(stop_of)) > 0
         is_own &= supported.teaches
-        allowed = found.gate.select(is_own).allowed(stop_of[is_own], len(spots))
+        allowed = found.gate.select(is_own).allowed_items(stop_of[is_own], len(spots))
         is_own &= allowed[stop_of]
         by_group.append(count_distinct(stop_of[is_own], trips.steps.tracks[is_own], len(spots)))
         halfway.append(supported.spots[is_own].sum(axis=0) / max(is_own.sum(), 1))
@@ -51,7 +51,7 @@ Feature: TypeAlias = dict[str, Any]
 MOST_LINES = 200  # of a group
 
 
-def track_layers(survey: PreparedTracks, found: DestinationEvaluation) -> dict[str, list[Feature]]:
+def track_layers(survey: TripData, found: DestinationEvaluation) -> dict[str, list[Feature]]:
     """Every real stop and many real paths, for a run that hides nothing."""
     crs, floors = survey.preparation.crs, survey.preparation.floors
 
@@ -91,7 +91,7 @@ def place_layers(stops: Stops, preparation: TripSpec) -> dict[str, list[Feature]
     return {"stops": points, "groups": groups}
 
 
-def visit_layers(stops: Stops, chart: CellChart) -> dict[str, list[Feature]]:
+def visit_layers(stops: Stops, chart: VisitTripSpec) -> dict[str, list[Feature]]:
     """Cells are points at their centres, and have no geometry if the visits have no grid."""
     numbers = chart.numbers(stops.spots)
     centres = chart.centres()[numbers]
@@ -100,7 +100,7 @@ def visit_layers(stops: Stops, chart: CellChart) -> dict[str, list[Feature]]:
         return [
             _feature(
                 "Point",
-                _coordinates(centres[at], chart.recipe.crs if chart.recipe else None),
+                _coordinates(centres[at], chart.visit_spec.crs if chart.visit_spec else None),
                 cell=chart.cells[numbers[at]],
                 tracks=int(counts[at]),
                 **more,

@@ -10,7 +10,7 @@ from wayfold import WayfoldError
 from wayfold.cli.commands import app
 from wayfold.envs.carts import DISPLAY, simulate_carts
 from wayfold.movement.options import DrawingOptions
-from wayfold.movement.reports.maps import read_backdrop
+from wayfold.movement.reports.maps import read_floor_plans
 from wayfold.tracks.visit_files import read_visits
 
 
@@ -99,4 +99,4 @@ def test_a_floor_plan_that_cannot_be_drawn(store, tmp_path, monkeypatch, options
         Image.new("RGB", (6, 4)).save(name)
     settings = DrawingOptions(**{"floor_plan": "plan.png", "plan_bounds": (0, 0, 60, 40)} | options)
     with pytest.raises(WayfoldError, match=cause):
-        read_backdrop(settings, read_visits(store).recipe, ["x0y0@0", "x0y0@1"])
+        read_floor_plans(settings, read_visits(store).recipe, ["x0y0@0", "x0y0@1"])

@@ -11,7 +11,7 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.movement.sharing import shared_recipe
+from wayfold.movement.sharing import shared_spec
 from wayfold.tracks.visit_files import read_visits
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -224,5 +224,5 @@ def test_a_measured_window_is_rounded_and_a_given_one_is_kept():
         for window in (None, (0, 0, 2500, 4700))
     )
     assert measured.window == (-900, 100, 3000, 5300)
-    assert shared_recipe(measured, hides_cells=True).window == (-2048, 0, 4096, 6144)
-    assert shared_recipe(given, hides_cells=True) == given
+    assert shared_spec(measured, hides_cells=True).window == (-2048, 0, 4096, 6144)
+    assert shared_spec(given, hides_cells=True) == given

@@ -11,7 +11,7 @@ from pyproj import Geod
 import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.trips import prepare_tracks
+from wayfold.tracks.trips import read_trips
 
 LONDON, NEW_YORK, SYDNEY = (-0.1, 51.5), (-74.0, 40.7), (151.2, -33.9)
 
@@ -86,7 +86,7 @@ def test_sites_on_two_continents_are_a_question_that_names_their_windows(place):
 def test_destinations_are_learnt_for_one_site_at_a_time():
     rows = pd.concat([walks("abcdefghijklmnop"), walks("vw", 5000)])
     with pytest.raises(WayfoldError, match=r"2 sites.*`window=`"):
-        prepare_tracks([rows], TripOptions())
+        read_trips([rows], TripOptions())
 
 
 def test_lengths_across_a_continent_are_near_the_truth():

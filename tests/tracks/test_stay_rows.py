@@ -9,7 +9,7 @@ from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.trips import follow_live, new_trip_spec, prepare_tracks
+from wayfold.tracks.trips import live_steps, new_trip_spec, read_trips
 
 # It passes midnight, and has a minute between the last two rows.
 START = pd.Series(pd.Timestamp("2024-05-13 23:40") + pd.to_timedelta([0, 600, 1500, 1860], "s"))
@@ -217,9 +217,9 @@ def test_destinations_are_the_long_stays():
     given = pd.concat(
         [given, given.assign(time=START + (week := pd.Timedelta(days=7)), end=END + week)]
     )
-    survey = prepare_tracks([given], TripOptions(stay=200))
-    assert survey.seconds.tolist() == [600, 900, 300] * 2
-    assert survey.stops[:, 0].tolist() == [5, 25, 45] * 2
+    survey = read_trips([given], TripOptions(stay=200))
+    assert survey.stay_seconds.tolist() == [600, 900, 300] * 2
+    assert survey.stay_positions[:, 0].tolist() == [5, 25, 45] * 2
     assert survey.tally.splits == 1
 
 
@@ -227,5 +227,5 @@ def test_each_stay_has_a_forecast_from_its_own_place():
     given = pd.concat([PLACES.assign(time=START, end=END, id=name) for name in "abb"])
     with scratch_database() as database:
         store = load_fixes(database, [given], TripOptions())
-        steps, latest, _ = follow_live(next(store.batches()), new_trip_spec(store, TripOptions()))
-    assert steps.spots[latest, 0].tolist() == [*PLACES.x, *PLACES.x.repeat(2)]
+        steps, latest, _ = live_steps(next(store.batches()), new_trip_spec(store, TripOptions()))
+    assert steps.positions[latest, 0].tolist() == [*PLACES.x, *PLACES.x.repeat(2)]

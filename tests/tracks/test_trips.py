@@ -12,10 +12,10 @@ import wayfold
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.trips import new_trip_spec, prepare
+from wayfold.tracks.trips import label_trips, new_trip_spec
 from wayfold.tracks.visit_files import read_visits
 from wayfold.tracks.visit_spec import in_metres
-from wayfold.tracks.visit_trips import CellChart
+from wayfold.tracks.visit_trips import VisitTripSpec
 
 KOBE = Path(__file__).parents[3] / "shared" / "data" / "kobe_visitors.parquet"
 
@@ -36,7 +36,7 @@ def prepared(tracks, **options):
         store = load_fixes(database, [tracks], settings)
         preparation = new_trip_spec(store, settings)
         (batch,) = store.batches()
-        return prepare(in_metres(batch, preparation.crs), preparation, Counter()), store.tracks
+        return label_trips(in_metres(batch, preparation.crs), preparation, Counter()), store.tracks
 
 
 @pytest.mark.parametrize("scale", [1, 12])
@@ -83,12 +83,12 @@ def test_kobes_gaps_that_end_where_they_began_are_stays():
 def test_a_visit_leads_to_the_next_stay_or_else_to_the_last_cell():
     table = {"track_id": [1] * 5 + [2] * 2, "step": range(7), "cell": list("abcdeba")}
     visits = read_visits(pa.table(table | {"log_dwell": np.log([5, 200, 100, 130, 5, 5, 500])}))
-    chart = CellChart.of(visits, 120)
+    chart = VisitTripSpec.of(visits, 120)
     assert "".join(chart.cells[at] for at in chart.numbers(chart.trips(visits).goals)) == "bddeeaa"
 
 
 def test_default_visits_still_tell_a_stay_from_a_halt():
     visits = read_visits(wayfold.summarise(errand().assign(x=lambda it: it.x + 5), cell=10))
-    chart = CellChart.of(visits, 120)
+    chart = VisitTripSpec.of(visits, 120)
     stays = chart.steps(visits).spots[chart.steps(visits).staying]
     assert stays[:, 0].tolist() == [45, 85]

@@ -6,7 +6,7 @@ from PIL import Image
 
 import wayfold
 from wayfold.movement.options import DrawingOptions
-from wayfold.movement.reports.maps import FloorPlan, read_backdrop
+from wayfold.movement.reports.maps import CellMap, read_floor_plans
 from wayfold.tracks.visit_files import read_visits
 
 
@@ -17,7 +17,7 @@ def test_each_floors_plan_lies_where_its_bounds_say(tmp_path):
     track = pd.DataFrame({"time": np.arange(30), "x": np.arange(30), "y": 1})
     recipe, cells = read_visits(wayfold.summarise(track, cell=5)).recipe, ["x0y0@0", "x0y0@1"]
     drawing = DrawingOptions(floor_plan=f"1={tmp_path}/plan.png", plan_bounds=(0, 0, 80, 40))
-    floor_plan = FloorPlan.of(cells, np.ones(2), recipe, read_backdrop(drawing, recipe, cells))
+    floor_plan = CellMap.of(cells, np.ones(2), recipe, read_floor_plans(drawing, recipe, cells))
     figure, panels, _ = floor_plan.heat_map(np.ones(2), Normalize(0, 1))
     (canvas := FigureCanvasAgg(figure)).draw()
 
