@@ -186,11 +186,14 @@ def shared_changes(found: Changes, visits: Sequences, is_after: NDArray, gate: G
     may_be_zero = (levels <= slack) & ((found.kind == REACH)[:, None] | is_flow[:, None] & has_cell)
     kept = is_shown.any(axis=1) & (is_shown | may_be_zero).all(axis=1)
     before, after = (levels * is_shown).T
+    widened = found.margin + (slack * ~is_shown).sum(axis=1)
+    # Hiding a level must not hide a change, so the interval of one stops short of zero.
+    widest = np.where(found.changed, np.nextafter(np.abs(after - before), 0), np.inf)
     shared = found._replace(
         tracks=(found.counts * is_shown).sum(axis=1),
         before=before,
         after=after,
-        margin=found.margin + (slack * ~is_shown).sum(axis=1),
+        margin=np.minimum(widened, widest),
     )
     return Changes._make(column[kept] for column in shared)
 

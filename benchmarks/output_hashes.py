@@ -101,7 +101,7 @@ IGNORED_KEYS = {
 def write_inputs(folder):
     pyarrow.parquet.write_table(simulate_store(120, rate=1), folder / "store.parquet")
     pyarrow.parquet.write_table(simulate_store(40, rate=1, seed=1), folder / "other.parquet")
-    pyarrow.parquet.write_table(simulate_carts(carts=3), folder / "carts.parquet")
+    pyarrow.parquet.write_table(next(simulate_carts(carts=3)), folder / "carts.parquet")
     pyarrow.csv.write_csv(store_zones(), folder / "zones.csv")
     for name, text in CONFIGS.items():
         (folder / f"{name}.toml").write_text(text)

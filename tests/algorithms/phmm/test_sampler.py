@@ -127,8 +127,7 @@ def test_scores_and_futures_worked_by_hand():
     assert data.select(data.steps < 2).ahead(1).tolist() == [1, UNSEEN, 1, 2]
     chances = np.array([[0.5], [0.125], [1.0]])
     forecasts = Forecasts(np.array([[1], [1], [0]]), chances, chances)
-    top1, log_loss, share = score(
-        forecasts, np.array([[1], [0], [UNSEEN]]), np.random.default_rng(0)
-    )
+    truth, is_named = np.array([[1], [0], [UNSEEN]]), np.ones((3, 1), bool)
+    top1, log_loss, share = score(forecasts, truth, is_named, np.random.default_rng(0))
     assert (top1[0], log_loss[0]) == (0.5, pytest.approx(np.log(4)))
     assert share[0] == pytest.approx(0.3125, abs=0.1)
