@@ -37,7 +37,7 @@ class Rollout:
     ended: bool = False
     """Terminated or truncated. A walk may also be given up before that."""
     tasks: list[Hashable] | None = None
-    studied: bool = False
+    probed: bool = False
     """Both are the notes of the expert that holds this copy."""
     _rows: tuple[np.ndarray, np.ndarray] | None = None
 

@@ -72,7 +72,7 @@ def given_true_machines(seed):
         pay = getattr(experts, f"office{task}").reward.answer
         paid = [
             pay(RewardQuery(walk.episode.observations, walk.episode.actions, 0))
-            for walk in survey.walks
+            for walk in survey.rollouts
         ]
         table = machine(task).table
         model = Model(survey.atlas, machine(task), np.concatenate(paid), 4)

@@ -14,11 +14,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from tabling import over_seeds, timed
 
 import wayfold
-from wayfold.algorithms.control.exploration import ENVS
+from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
 from wayfold.distributed.dqn import UPDATES_PER_TARGET
-from wayfold.distributed.policy_training import PolicyLearning
+from wayfold.distributed.policy_training import PolicyTraining
 
 GRID, STEPS, CALLS = "wayfold/Grid-v0", 20_480, 5_000
 OURS = DqnOptions(evaluation_episodes=1, test_episodes=1)
@@ -28,13 +28,13 @@ def peer(seed):
     """With our network, batch, updates and environments, but on the bare grid, with no encoder."""
     return DQN(
         "MlpPolicy",
-        make_vec_env(partial(gym.make, GRID), ENVS, seed),
+        make_vec_env(partial(gym.make, GRID), NUM_ENVS, seed),
         learning_rate=OURS.learning_rate,
         learning_starts=0,
         batch_size=OURS.batch_size,
         tau=OURS.tau,
         gamma=OURS.gamma,
-        train_freq=OURS.steps_per_update // ENVS,
+        train_freq=OURS.steps_per_update // NUM_ENVS,
         target_update_interval=UPDATES_PER_TARGET * OURS.steps_per_update,
         policy_kwargs={"net_arch": [OURS.width] * 2},
         seed=seed,
@@ -44,7 +44,7 @@ def peer(seed):
 def dqn(seed, folder):
     encoder = wayfold.load(wayfold.train(policy="none", seed=seed, out=folder)).encoder
     view = partial(wayfold.TaskAwareObservation, encoder=encoder, binned=True)
-    learning = PolicyLearning(
+    learning = PolicyTraining(
         lambda: view(gym.make(GRID)), OURS, seed, budget=STEPS, task_columns=encoder.dimension
     )
     ours, _ = timed(learning.run, clock=time.process_time)

@@ -20,9 +20,15 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.agent import QPolicy
-from ..algorithms.control.exploration import ENVS, Explorer, Route, Settle, View
+from ..algorithms.control.exploration import (
+    NUM_ENVS,
+    ActionSequence,
+    Explorer,
+    RewardFetcher,
+    TaskAwareEnv,
+)
 from ..algorithms.control.options import DqnOptions
+from ..algorithms.control.policies import QPolicy
 from ..algorithms.control.replay import Counterfactuals, Replay, ReplayBatch, is_optimal
 
 STEPS_PER_ITERATION = 512
@@ -52,14 +58,14 @@ class RingDQN(DQN):
 
     def __init__(
         self,
-        envs: Sequence[View],
+        envs: Sequence[TaskAwareEnv],
         settings: DqnOptions,
         rng: np.random.Generator,
         *,
         recurrent: bool,
-        settle: Settle | None = None,
+        settle: RewardFetcher | None = None,
         task_columns: int = 0,
-        tour: Sequence[Route] = (),
+        tour: Sequence[ActionSequence] = (),
     ) -> None:
         self._envs, self._settle = envs, settle
         self.counterfactuals = Counterfactuals(task_columns)
@@ -92,7 +98,7 @@ class RingDQN(DQN):
             self._explore()
 
     def _explore(self) -> None:
-        taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // ENVS)]
+        taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // NUM_ENVS)]
         if self._settle:
             paid = zip(taken, np.column_stack(self._settle(self._envs)), strict=True)
             taken = [steps._replace(rewards=rewards) for steps, rewards in paid]
@@ -140,7 +146,7 @@ class RingDQN(DQN):
         """Where the steps so far show the whole world, value iteration can tell."""
         if not (world := self.counterfactuals.world(int(self._envs[0].action_space.n))):
             return False
-        return is_optimal(world, self.q_policy()(world.observations), self._settings.gamma)
+        return is_optimal(world, self.q_policy().act(world.observations), self._settings.gamma)
 
     def q_policy(self) -> QPolicy:
         """A copy of the feed-forward policy. The value head does not affect the best action."""
@@ -194,7 +200,7 @@ def _state(memories: np.ndarray) -> dict[str, torch.Tensor]:
     return dict(zip("hc", torch.from_numpy(memories)[:, None].chunk(2, dim=-1), strict=True))
 
 
-def _config(env: View, settings: DqnOptions, recurrent: bool) -> DQNConfig:
+def _config(env: TaskAwareEnv, settings: DqnOptions, recurrent: bool) -> DQNConfig:
     model = DefaultModelConfig(
         fcnet_hiddens=[settings.width] * (1 if recurrent else 2),
         fcnet_activation="relu",

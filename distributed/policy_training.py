@@ -7,8 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.control.evaluation import Evaluation, Learned, Plateau, evaluate
-from ..algorithms.control.exploration import ENVS, Route, Settle, View, new_seed
+from ..algorithms.control.evaluation import Evaluation, Plateau, TrainingOutcome, evaluate
+from ..algorithms.control.exploration import (
+    NUM_ENVS,
+    ActionSequence,
+    RewardFetcher,
+    TaskAwareEnv,
+    new_seed,
+)
 from ..algorithms.control.options import DqnOptions
 from ..core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ..core.seeds import repeatable_torch
@@ -40,50 +46,50 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class PolicyLearning:
-    make_view: Callable[[], View]
-    settings: DqnOptions
+class PolicyTraining:
+    make_env: Callable[[], TaskAwareEnv]
+    options: DqnOptions
     seed: int
     recurrent: bool = False
     budget: int | None = None
     """Train for just this many steps. Unset, until the return stops rising."""
-    make_scored_view: Callable[[], View] | None = None
+    make_evaluation_env: Callable[[], TaskAwareEnv] | None = None
     """A view for evaluating alone, if its task switches are counted in another way."""
-    settle: Settle | None = None
+    fetch_rewards: RewardFetcher | None = None
     task_columns: int = 0
     """How many of a view's last columns are a code for its task. 0 forgoes counterfactuals."""
-    tour: Sequence[Route] = ()
+    warm_start: Sequence[ActionSequence] = ()
     """Walks to take first."""
 
     def run(
         self,
         on_evaluation: Callable[[int, float], None] = lambda *_: None,
         checkpointer: Checkpointer = NO_CHECKPOINTER,
-    ) -> Learned:
+    ) -> TrainingOutcome:
         with repeatable_torch(self.seed), ExitStack() as stack:
             exploring, scored = (
-                [stack.enter_context(closing(make())) for _ in range(ENVS)]
-                for make in (self.make_view, self.make_scored_view or self.make_view)
+                [stack.enter_context(closing(make())) for _ in range(NUM_ENVS)]
+                for make in (self.make_env, self.make_evaluation_env or self.make_env)
             )
             rng = np.random.default_rng(self.seed)
-            test_seeds = [new_seed(rng) for _ in range(self.settings.test_episodes)]
-            seeds = [new_seed(rng) for _ in range(self.settings.evaluation_episodes)]
+            test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes)]
+            seeds = [new_seed(rng) for _ in range(self.options.evaluation_episodes)]
             earlier: Progress | None = checkpointer.load("dqn")
             dqn = RingDQN(
                 exploring,
-                self.settings,
+                self.options,
                 rng.spawn(1)[0] if earlier else rng,
                 recurrent=self.recurrent,
-                settle=self.settle,
+                settle=self.fetch_rewards,
                 task_columns=self.task_columns,
-                tour=self.tour,
+                tour=self.warm_start,
             )
             stack.callback(dqn.stop)
 
             def at_random(rows: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 return rng.integers(scored[0].action_space.n, size=len(rows)), memories
 
-            play = partial(evaluate, scored, settle=self.settle)
+            play = partial(evaluate, scored, settle=self.fetch_rewards)
             score = partial(play, dqn.greedy, dqn.memory_size, seeds)
             if progress := earlier:
                 dqn.set_to(earlier.weights)
@@ -93,7 +99,7 @@ class PolicyLearning:
                 untrained = score()
                 # An untrained network can be right by luck, and then nothing would ever beat it.
                 floor = min(untrained.mean, play(at_random, 0, seeds).mean)
-                progress = Progress(Plateau(floor, self.settings.patience))
+                progress = Progress(Plateau(floor, self.options.patience))
                 self._note(progress, dqn, untrained, on_evaluation)
             while not progress.is_over:
                 self._train(dqn, until=progress.next_evaluation)
@@ -105,7 +111,7 @@ class PolicyLearning:
             greedy = policy.greedy if policy else dqn.greedy
             test = play(greedy, dqn.memory_size, test_seeds)
             improved = progress.plateau.has_risen
-            return Learned(
+            return TrainingOutcome(
                 policy, test, dqn.steps, progress.curve, improved, progress.counterfactuals
             )
 
@@ -133,7 +139,7 @@ class PolicyLearning:
         # A tie goes to the later policy, which has learned more about other episodes.
         if found.mean >= max(mean for _, mean in progress.curve):
             progress.best = progress.weights
-        routes, limit = dqn.explorer.routes, self.budget or self.settings.max_steps
+        routes, limit = dqn.explorer.routes, self.budget or self.options.max_steps
         is_flat = progress.plateau.reached(
             dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
         )
@@ -143,9 +149,9 @@ class PolicyLearning:
         progress.next_evaluation = min(limit, dqn.steps + pause)
 
 
-def learn_side_by_side(
-    learnings: Sequence[PolicyLearning],
-    on_result: Callable[[int, Learned], None],
+def train_in_parallel(
+    learnings: Sequence[PolicyTraining],
+    on_result: Callable[[int, TrainingOutcome], None],
     cluster: Cluster | None = None,
     checkpointer: Checkpointer = NO_CHECKPOINTER,
 ) -> None:
@@ -163,6 +169,6 @@ def learn_side_by_side(
             on_result(number, found[number])
 
 
-def _learn(learning: PolicyLearning) -> Learned:
+def _learn(learning: PolicyTraining) -> TrainingOutcome:
     exit_when_stuck()
     return learning.run()

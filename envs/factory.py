@@ -138,7 +138,7 @@ class EnvSource:
             code = fingerprint((found, *kinds), modules)
             return cls(name, factory, max_episode_steps or own_limit(trial, name), deadline, code)
 
-    def make(self) -> "Checked":
+    def make(self) -> "CheckedEnv":
         what = f"Making the environment {self.name}"
         with blaming(what, _MEND):
             env = within(self.deadline, what, self.factory)
@@ -155,7 +155,7 @@ class EnvSource:
                     f"The environment {self.name} has {found}. Set self.{name} in its constructor "
                     "to a space from gymnasium.spaces, such as Discrete(4)."
                 )
-        return Checked(env, self.max_episode_steps, self.deadline)
+        return CheckedEnv(env, self.max_episode_steps, self.deadline)
 
     def optimum(self) -> float | None:
         """What the environment's `optimal_return(horizon)` gives, unless wrappers may alter it."""
@@ -169,7 +169,7 @@ class EnvSource:
                 return float(solve(horizon)) if solve else None
 
 
-class Checked(gym.Wrapper[Any, Any, Any, Any]):
+class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
     """Cuts endless episodes, and turns the environment's faults and hangs into messages."""
 
     def __init__(self, env: Env, max_episode_steps: int, deadline: float | None) -> None:

@@ -72,7 +72,7 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         return np.concatenate([seen, self._embedding], dtype=np.float32)
 
 
-class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+class RolloutRecorder(gym.Wrapper[Any, Any, Any, Any]):
     """Adds each episode to `walks` at its reset, which must have a seed."""
 
     def __init__(self, env: gym.Env[Any, Any], walks: list[Rollout]) -> None:

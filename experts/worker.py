@@ -9,7 +9,12 @@ import numpy as np
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.agent import Agent
-from ..algorithms.control.exploration import LeastTried, Route, Routes, new_seed
+from ..algorithms.control.exploration import (
+    ActionSequence,
+    CountBasedExplorer,
+    GoExploreArchive,
+    new_seed,
+)
 from ..algorithms.episodes import Rollout
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blaming_expert, public_type
@@ -59,12 +64,12 @@ class ExpertWorker:
         env.action_space.seed(new_seed(rng))
         # With a generator of its own, the walks do not depend on how long probing takes.
         self.prober = expert.reward and RewardMachineLearner(expert.reward, rng.spawn(1)[0])
-        self._routes, self._guided_routes = Routes(), Routes()
+        self._routes, self._guided_routes = GoExploreArchive(), GoExploreArchive()
         self._guide: Agent | None = None
         self._recent: list[Rollout] = []
         space = env.action_space
         is_discrete = isinstance(space, gym.spaces.Discrete)
-        self._scout = LeastTried(int(space.n), rng) if is_discrete else None  # type: ignore[attr-defined]
+        self._scout = CountBasedExplorer(int(space.n), rng) if is_discrete else None  # type: ignore[attr-defined]
 
     @classmethod
     def with_simulator(
@@ -97,7 +102,7 @@ class ExpertWorker:
 
     def judge(self, walks: Sequence[Rollout]) -> SimilarityBatch:
         """Given no walk that is new to it, an expert that probes its reward finishes that."""
-        if self.prober and all(walk.studied for walk in walks):
+        if self.prober and all(walk.probed for walk in walks):
             self.prober.settle(walks)
         self._study(walks)
         tasks = [task for walk in walks for task in self._tasks(walk)]
@@ -105,7 +110,7 @@ class ExpertWorker:
 
     def follow(self, guide: Agent) -> list[Rollout]:
         """Also return to the tasks that `guide` finds rare. Gives the episodes that it played."""
-        self._guide, self._guided_routes = guide, Routes()
+        self._guide, self._guided_routes = guide, GoExploreArchive()
         played = []
         for _ in range(GUIDED_EPISODES if guide.policy else 0):
             played.append(walk := Rollout.begin(self._env, new_seed(self._rng)))
@@ -125,24 +130,30 @@ class ExpertWorker:
         """Whether probing on the walks that are new to it has split a task."""
         if not self.prober:
             return False
-        known, new = self.prober.task_count, [walk for walk in walks if not walk.studied]
+        known, new = self.prober.task_count, [walk for walk in walks if not walk.probed]
         self.prober.study(new)
         for walk in new:
-            walk.studied = True
+            walk.probed = True
         return self.prober.task_count > known
 
     def _note(self, walks: list[Rollout]) -> None:
         for walk in walks:
-            route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
+            route, rows = (
+                ActionSequence(walk.seed, walk.episode.actions),
+                [*walk.rows(self.layouts)[0]],
+            )
             self._routes.add(route, self._tasks(walk), rows)
         if self._guide and walks:
             batch = rollouts_to_batch(walks, self.layouts)
             tasks = np.split(self._guide.encoder.batch_tasks(batch), batch.starts[1:])
             for walk, seen in zip(walks, tasks, strict=True):
-                route, rows = Route(walk.seed, walk.episode.actions), [*walk.rows(self.layouts)[0]]
+                route, rows = (
+                    ActionSequence(walk.seed, walk.episode.actions),
+                    [*walk.rows(self.layouts)[0]],
+                )
                 self._guided_routes.add(route, seen.tolist(), rows)
 
-    def _scout_from(self, route: Route) -> Rollout:
+    def _scout_from(self, route: ActionSequence) -> Rollout:
         walk, space = Rollout.begin(self._env, route.seed), self._env.action_space
         followed = len(route.actions)
         last: list[int] = []

@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from ..algorithms.control.evaluation import Learned
+from ..algorithms.control.evaluation import TrainingOutcome
 from ..algorithms.encoder.codes import with_more_codes
 from ..algorithms.encoder.encoder import Encoder
 from ..core.errors import WayfoldError
@@ -172,19 +172,19 @@ def _train_arms(
     names: list[ArmName],
     run: RunFolder,
     cluster: Cluster,
-) -> dict[ArmName, list[Learned]]:
-    from ..distributed.policy_training import PolicyLearning, learn_side_by_side
+) -> dict[ArmName, list[TrainingOutcome]]:
+    from ..distributed.policy_training import PolicyTraining, train_in_parallel
 
     settings = problem.settings
 
-    def learning(name: ArmName, seed: int) -> PolicyLearning:
+    def learning(name: ArmName, seed: int) -> PolicyTraining:
         arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
-        return PolicyLearning(
+        return PolicyTraining(
             partial(arm, scored=False),
             settings.dqn,
             seed,
             recurrent=name == "recurrent",
-            make_scored_view=partial(arm, scored=True),
+            make_evaluation_env=partial(arm, scored=True),
         )
 
     def on_pilot_evaluation(steps: int, mean: float) -> None:
@@ -197,10 +197,10 @@ def _train_arms(
         lambda: learning("embedding", pilot).run(on_pilot_evaluation, run.checkpointer).steps,
     )
     trainings = list(product(seeds, names))
-    arms: dict[ArmName, list[Learned]] = {name: [] for name in names}
+    arms: dict[ArmName, list[TrainingOutcome]] = {name: [] for name in names}
     logged = {(row["seed"], row["arm"]) for row in run.logged("policy")}
 
-    def on_result(number: int, learned: Learned) -> None:
+    def on_result(number: int, learned: TrainingOutcome) -> None:
         seed, name = trainings[number]
         arms[name].append(learned)
         for steps, mean in learned.curve if (seed, name) not in logged else ():
@@ -209,11 +209,13 @@ def _train_arms(
         report_progress("Trainings", number + 1, len(trainings), detail)
 
     learnings = [replace(learning(name, seed), budget=budget) for seed, name in trainings]
-    learn_side_by_side(learnings, on_result, cluster, run.checkpointer)
+    train_in_parallel(learnings, on_result, cluster, run.checkpointer)
     return arms
 
 
-def _arm_figures(name: ArmName, runs: list[Learned], optimum: float | None) -> dict[str, Any]:
+def _arm_figures(
+    name: ArmName, runs: list[TrainingOutcome], optimum: float | None
+) -> dict[str, Any]:
     """Medians over the seeds."""
     returns = [learned.test.mean for learned in runs]
     switches = np.median([learned.test.switches.mean() for learned in runs])

@@ -21,7 +21,7 @@ from ..distributed.cluster import Cluster
 from ..distributed.expert_pool import ExpertPool, start_expert_pool
 from ..distributed.runtime import warn_of_uploads
 from ..storage.agents import read_machines, write_encoder, write_machines
-from ..storage.rollouts import read_walks
+from ..storage.rollouts import read_rollouts
 from ..storage.run import RunFolder, RunResult
 from .problem import Problem, record_code
 
@@ -197,13 +197,13 @@ def surveying(
     rng = np.random.default_rng([settings.seed, int(problem.reused is not None)])
     with problem.source.make() as env:
         survey = SystematicExplorer(
-            env, problem.source.max_episode_steps, settings.plan, rng, brief=brief
+            env, problem.source.max_episode_steps, settings.plan, rng, may_give_up=brief
         )
         # Stored walks have no `info` and no pay, so they serve only experts that hold a reward.
         if problem.reused and problem.payer and all(panel.holds_reward().values()):
             world = world_name(problem), problem.source.fingerprint
-            survey.recall(read_walks(settings.encoder, *world, *problem.spaces))
-        survey.begin()
+            survey.reuse(read_rollouts(settings.encoder, *world, *problem.spaces))
+        survey.explore_until_repeats()
         yield survey
 
 
@@ -228,7 +228,7 @@ def encode_by_survey(
     held_back: Callable[[], Mapping[str, SimilarityBatch]],
 ) -> Encoding:
     """Where one look at each step is too few, the experts take walks of their own instead."""
-    from ..algorithms.control.surveying import survey_tasks
+    from ..algorithms.control.surveying import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement
     from ..algorithms.encoder.training import learn_exactly
 
@@ -236,7 +236,7 @@ def encode_by_survey(
     if problem.reused and not problem.learns:
         return assess(problem, run, problem.reused, [], held_back())
     is_live = settings.trainer == "match" and not problem.roster.stored
-    if is_live and (found := survey_tasks(survey, partial(panel.judge, adding=True))):
+    if is_live and (found := explore_tasks(survey, partial(panel.judge, adding=True))):
         history, by_action = found
         if by_action and settings.learner.previous_action is False:
             return encode(problem, run, panel)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..algorithms.batches import UNJUDGED
 from ..algorithms.control.options import PlanOptions
-from ..algorithms.control.surveying import survey_tasks
+from ..algorithms.control.surveying import explore_tasks
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.episodes import Rollout
 from ..core.errors import WayfoldError
@@ -85,10 +85,10 @@ def _survey(
     """Walks to every place under every task, where the world is small and sure enough."""
     if not (steps and isinstance(world.action_space, gym.spaces.Discrete)):
         return []
-    survey = SystematicExplorer(world, horizon, PlanOptions(max_steps=steps), rng, brief=True)
-    survey.begin()
-    survey_tasks(survey, lambda _: {desk.expert.name: desk.judge(survey.walks)})
-    return survey.walks
+    survey = SystematicExplorer(world, horizon, PlanOptions(max_steps=steps), rng, may_give_up=True)
+    survey.explore_until_repeats()
+    explore_tasks(survey, lambda _: {desk.expert.name: desk.judge(survey.rollouts)})
+    return survey.rollouts
 
 
 def _never_held_out(needed: list[Rollout], *, among: list[Rollout]) -> list[Rollout]:

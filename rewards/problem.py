@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..algorithms.batches import SimilarityBatch
-from ..algorithms.control.exploration import Settle
+from ..algorithms.control.exploration import RewardFetcher
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
@@ -150,7 +150,9 @@ class Problem(Generic[JobSettings]):
             DeferredReward(env) if self.payer else env, encoder, binned=True
         )
 
-    def settling(self, pay: Callable[[str, list[RewardQuery]], list[np.ndarray]]) -> Settle | None:
+    def settling(
+        self, pay: Callable[[str, list[RewardQuery]], list[np.ndarray]]
+    ) -> RewardFetcher | None:
         """How such views get their rewards, if an expert pays."""
         return partial(fetch_rewards, partial(pay, self.payer)) if self.payer else None
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..algorithms.control.agent import Agent, QPolicy, TablePolicy
+from ..algorithms.control.agent import POLICY_TYPES, Agent
+from ..algorithms.control.policies import Policy
 from ..algorithms.encoder.codecs import Channel, Features, Inputs
 from ..algorithms.encoder.encoder import Block, Encoder
 from ..algorithms.encoder.task_machine import Switch, TaskMachine
@@ -22,8 +23,7 @@ from .tensors import reading_tensors, write_tensors
 # An agent's encoder and policy on disk. docs/runs.md describes the formats.
 
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
-POLICY, POLICY_FORMAT = "policy.safetensors", 1
-PLAN, PLAN_FORMAT = "plan.safetensors", 1
+POLICY_FORMAT = 1
 
 
 def write_encoder(folder: Path, encoder: Encoder) -> None:
@@ -70,33 +70,20 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
         return Encoder(Inputs(**channels), blocks)
 
 
-def write_policy(folder: Path, policy: QPolicy) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    for depth, (weight, bias) in enumerate(policy.layers):
-        arrays |= {f"layer{depth}/weight": weight, f"layer{depth}/bias": bias}
-    description = {"kind": "dqn", "layers": len(policy.layers), "first_action": policy.first_action}
-    write_tensors(folder / POLICY, POLICY_FORMAT, description, arrays)
-
-
-def write_plan(folder: Path, policy: TablePolicy) -> None:
-    arrays = asdict(policy)
-    write_tensors(folder / PLAN, PLAN_FORMAT, {"first_action": arrays.pop("first_action")}, arrays)
+def write_policy(folder: Path, policy: Policy) -> None:
+    write_tensors(folder / policy.file_name, POLICY_FORMAT, *policy.to_tensors())
 
 
 def read_agent(run: str | PathLike[str]) -> Agent:
+    """Return the run's encoder with its policy, which is None if the run has finished none."""
     encoder = read_encoder(run)
     files = [] if stopped_encoder(run) else read_result(run)["files"]
-    if PLAN in files:
-        with reading_tensors(Path(run) / PLAN, PLAN_FORMAT) as (description, arrays):
-            return Agent(encoder, TablePolicy(**arrays, first_action=description["first_action"]))
-    if POLICY not in files:
+    names = [kind.file_name for kind in POLICY_TYPES.values() if kind.file_name in files]
+    if not names:
         return Agent(encoder, None)
-    with reading_tensors(Path(run) / POLICY, POLICY_FORMAT) as (description, arrays):
-        layers = [
-            (arrays[f"layer{depth}/weight"], arrays[f"layer{depth}/bias"])
-            for depth in range(description["layers"])
-        ]
-        return Agent(encoder, QPolicy(layers, description["first_action"]))
+    with reading_tensors(Path(run) / names[0], POLICY_FORMAT) as (description, tensors):
+        policy_type = POLICY_TYPES[description.get("kind", "plan")]
+        return Agent(encoder, policy_type.from_tensors(description, tensors))
 
 
 def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from .tensors import reading_tensors, write_tensors
 WALKS, FORMAT = "walks.safetensors", 1
 
 
-def write_walks(
+def write_rollouts(
     folder: Path, walks: Sequence[Rollout], layouts: tuple[Layout, Layout], world: str, code: str
 ) -> None:
     """`world` names the environment and its options, and `code` is its fingerprint."""
@@ -34,7 +34,7 @@ def write_walks(
     write_tensors(folder / WALKS, FORMAT, {"world": world, "code": code}, arrays)
 
 
-def read_walks(
+def read_rollouts(
     run: str | PathLike[str],
     world: str,
     code: str,

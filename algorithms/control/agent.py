@@ -1,67 +1,16 @@
 """A trained encoder and policy, as `wayfold.load` returns them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import WayfoldError
-from ..encoder.encoder import Encoder, nearest
+from ..encoder.encoder import Encoder
+from .policies import Policy, QPolicy, TablePolicy
 
-# A trained Q network's greedy policy, in NumPy alone.
-
-
-@dataclass(frozen=True)
-class QPolicy:
-    layers: list[tuple[np.ndarray, np.ndarray]]
-    """Weights (outputs, inputs) and biases, with a ReLU between each and the next."""
-    first_action: int
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """(..., inputs) -> (...,): the best actions, counted from 0."""
-        for depth, (weight, bias) in enumerate(self.layers):
-            inputs = (np.maximum(inputs, 0) if depth else inputs) @ weight.T + bias
-        return inputs.argmax(axis=-1)
-
-    def among(self, columns: np.ndarray, width: int) -> "QPolicy":
-        """The same policy for inputs of `width` numbers, of which it reads those `columns`."""
-        (weight, bias), *later = self.layers
-        widened = np.zeros((len(weight), width), weight.dtype)
-        widened[:, columns] = weight
-        return QPolicy([(widened, bias), *later], self.first_action)
-
-    def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self(inputs), memories
-
-
-# A plan: one action for each task and place.
-
-
-@dataclass(frozen=True)
-class TablePolicy:
-    """It reads what a `QPolicy` reads. An observation that is new counts as the nearest known."""
-
-    places: np.ndarray
-    """(places, features)."""
-    tasks: np.ndarray
-    """(tasks, len(columns)): the embedding of each."""
-    columns: np.ndarray
-    """Those of the input that hold the task."""
-    actions: np.ndarray
-    """(tasks, places)."""
-    first_action: int
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """(..., inputs) -> (...,): the best actions, counted from 0."""
-        task = nearest(inputs[..., self.columns], self.tasks)
-        return self.actions[task, nearest(inputs[..., : self.places.shape[1]], self.places)]
-
-    def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self(inputs), memories
-
-
-Policy = QPolicy | TablePolicy
+POLICY_TYPES: dict[str, type[Policy]] = {"plan": TablePolicy, "dqn": QPolicy}
+"""Every kind of policy that a run can store, by the `kind` in its description."""
 
 
 class Agent:
@@ -85,7 +34,9 @@ class Agent:
                 "and `encoder`."
             )
         seen, self._embedding = self.encoder.read(self._embedding, observation, self._action)
-        self._action = self.policy.first_action + int(self.policy(np.append(seen, self._embedding)))
+        self._action = self.policy.first_action + int(
+            self.policy.act(np.append(seen, self._embedding))
+        )
         return self._action
 
     def embed(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .agent import QPolicy
-from .exploration import Greedy, Settle, View
+from .exploration import Greedy, RewardFetcher, TaskAwareEnv
+from .policies import QPolicy
 
 STEPS_PER_SEED = 300
 
@@ -30,7 +30,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Learned:
+class TrainingOutcome:
     policy: QPolicy | None
     """None for a recurrent network, which is only compared."""
     test: Evaluation
@@ -45,11 +45,11 @@ class Learned:
 
 
 def evaluate(
-    envs: Sequence[View],
+    envs: Sequence[TaskAwareEnv],
     greedy: Greedy,
     memory_size: int,
     seeds: Sequence[int],
-    settle: Settle | None = None,
+    settle: RewardFetcher | None = None,
 ) -> Evaluation:
     """One episode per seed, as many at a time as there are environments.
 

@@ -20,20 +20,20 @@ PLACES_PER_TASK = 1_024
 
 
 @dataclass(frozen=True)
-class Route:
+class ActionSequence:
     seed: int
     actions: Sequence[Any] = ()
 
 
 @dataclass(slots=True)
 class _Place:
-    episode: Route
+    episode: ActionSequence
     trail: Sequence[Hashable]
     """The task and observation before each of the episode's actions."""
     length: int
     visits: int = 0
 
-    def route(self, *, without_loops: bool) -> Route:
+    def route(self, *, without_loops: bool) -> ActionSequence:
         times: Sequence[int] = range(self.length)
         if without_loops:
             last_visit = {place: time for time, place in enumerate(self.trail[: self.length + 1])}
@@ -41,10 +41,10 @@ class _Place:
             while times[-1] < self.length:
                 times.append(last_visit[self.trail[times[-1] + 1]])
             times.pop()
-        return Route(self.episode.seed, [self.episode.actions[time] for time in times])
+        return ActionSequence(self.episode.seed, [self.episode.actions[time] for time in times])
 
 
-class Routes:
+class GoExploreArchive:
     """The shortest known route to each observation under each task."""
 
     def __init__(self) -> None:
@@ -59,7 +59,9 @@ class Routes:
     def place_count(self) -> int:
         return sum(map(len, self._places.values()))
 
-    def add(self, episode: Route, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]) -> None:
+    def add(
+        self, episode: ActionSequence, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]
+    ) -> None:
         """Note the task and observation before each action. A task of None is passed over."""
         trail = [(tasks[time], crc32(rows[time].data)) for time in range(len(episode.actions))]
         for length, (task, seen) in enumerate(trail):
@@ -76,7 +78,7 @@ class Routes:
                 nearest = sorted(places.items(), key=lambda item: item[1].length)
                 self._places[task] = dict(nearest[: PLACES_PER_TASK // 2])
 
-    def draw(self, rng: np.random.Generator) -> Route:
+    def draw(self, rng: np.random.Generator) -> ActionSequence:
         """A route to a rare observation under a rare task."""
         tasks = list(self._places)
         task = tasks[_favour_rare([self._steps[task] for task in tasks], rng)]
@@ -101,7 +103,7 @@ def new_seed(rng: np.random.Generator) -> int:
 _COUNTERS = 2**20
 
 
-class LeastTried:
+class CountBasedExplorer:
     def __init__(self, action_count: int, rng: np.random.Generator) -> None:
         self._tries = np.zeros((_COUNTERS // action_count, action_count), np.int32)
         self._rng = rng
@@ -117,8 +119,8 @@ class LeastTried:
         return action
 
 
-ENVS = 16
-EPSILONS = np.geomspace(0.6, 0.02, ENVS // 2)
+NUM_ENVS = 16
+EPSILONS = np.geomspace(0.6, 0.02, NUM_ENVS // 2)
 """One for each player, as in Ape-X (Horgan et al., 2018), so no schedule needs tuning."""
 SCOUTING_STEPS = 32
 """How far a scout goes past its route's end, or as far as the route is long."""
@@ -127,7 +129,7 @@ Greedy = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Observations and memories, one row each -> actions counted from 0, and the next memories."""
 
 
-class View(Protocol):
+class TaskAwareEnv(Protocol):
     """An environment as a policy sees it: flat float32 observations, and a task number."""
 
     observation_space: Any
@@ -140,7 +142,7 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
-Settle = Callable[[Sequence[View]], list[np.ndarray]]
+RewardFetcher = Callable[[Sequence[TaskAwareEnv]], list[np.ndarray]]
 """Where an expert pays: each view's rewards for its steps since the last call."""
 
 
@@ -152,14 +154,14 @@ class Explorer:
 
     def __init__(
         self,
-        envs: Sequence[View],
+        envs: Sequence[TaskAwareEnv],
         memory_size: int,
         rng: np.random.Generator,
-        tour: Sequence[Route] = (),
+        tour: Sequence[ActionSequence] = (),
     ) -> None:
         untaken = sorted(tour, key=lambda route: len(route.actions))
-        self.routes = Routes()
-        tries = LeastTried(int(envs[0].action_space.n), rng)
+        self.routes = GoExploreArchive()
+        tries = CountBasedExplorer(int(envs[0].action_space.n), rng)
         pairs = zip(envs, EPSILONS, strict=False)
         self._walkers: list[_Walker] = [
             *(_Player(env, self.routes, untaken, rng, epsilon) for env, epsilon in pairs),
@@ -183,7 +185,11 @@ class _Walker(ABC):
     returning_share: float
 
     def __init__(
-        self, env: View, routes: Routes, tour: list[Route], rng: np.random.Generator
+        self,
+        env: TaskAwareEnv,
+        routes: GoExploreArchive,
+        tour: list[ActionSequence],
+        rng: np.random.Generator,
     ) -> None:
         self._env, self._routes, self._tour, self._rng = env, routes, tour, rng
         self._first_action = int(env.action_space.start)
@@ -208,7 +214,9 @@ class _Walker(ABC):
         ended = terminated or truncated or is_toured or self.gives_up()
         step = self.rows[-2], action, reward, row, terminated, ended, *self._tasks[-2:]
         if ended:
-            self._routes.add(Route(self._route.seed, self._actions), self._tasks, self.rows)
+            self._routes.add(
+                ActionSequence(self._route.seed, self._actions), self._tasks, self.rows
+            )
             self._restart()
         return step
 
@@ -219,7 +227,7 @@ class _Walker(ABC):
         elif len(self._routes) > 0 and self._rng.random() < self.returning_share:
             self._route = self._routes.draw(self._rng)
         else:
-            self._route = Route(new_seed(self._rng))
+            self._route = ActionSequence(new_seed(self._rng))
         self._actions: list[int] = []
         self.rows = [self._env.reset(seed=self._route.seed)[0]]
         self._tasks = [self._env.task]
@@ -229,7 +237,12 @@ class _Player(_Walker):
     returning_share = 0.3
 
     def __init__(
-        self, env: View, routes: Routes, tour: list[Route], rng: np.random.Generator, epsilon: float
+        self,
+        env: TaskAwareEnv,
+        routes: GoExploreArchive,
+        tour: list[ActionSequence],
+        rng: np.random.Generator,
+        epsilon: float,
     ) -> None:
         super().__init__(env, routes, tour, rng)
         self._epsilon = epsilon
@@ -246,11 +259,11 @@ class _Scout(_Walker):
 
     def __init__(
         self,
-        env: View,
-        routes: Routes,
-        tour: list[Route],
+        env: TaskAwareEnv,
+        routes: GoExploreArchive,
+        tour: list[ActionSequence],
         rng: np.random.Generator,
-        tries: LeastTried,
+        tries: CountBasedExplorer,
     ) -> None:
         super().__init__(env, routes, tour, rng)
         self._tries = tries

@@ -11,10 +11,10 @@ from ..automata.clustering import History, infer_machines
 from ..batches import UNJUDGED, SimilarityBatch
 from ..encoder.encoder import Encoder
 from ..episodes import Rollout
-from .agent import TablePolicy
-from .exploration import Route
+from .exploration import ActionSequence
 from .plan_check import Pay, PlanCheck
 from .planning import Model
+from .policies import TablePolicy
 from .systematic_exploration import SystematicExplorer
 from .transition_log import RESET, Machine, Outcomes
 
@@ -27,12 +27,12 @@ MOST_ADOPTED_STEPS = 10_000
 MOST_LOST_TO_TIME_LIMIT = 0.1
 
 
-def survey_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History, bool] | None:
+def explore_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History, bool] | None:
     """Batches that show every task at every place, and whether the tasks depend on the action.
 
     None if the survey is given up, or if an expert skips steps or contradicts itself.
     """
-    new, is_settled = survey.walks[:], False
+    new, is_settled = survey.rollouts[:], False
     while (new or not is_settled) and not survey.is_given_up:
         is_settled = not new  # Asked once more, an expert that probes may find another task.
         history = [*judge(new).items()]
@@ -51,15 +51,17 @@ def survey_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History, 
     return None if survey.is_given_up else (history, by_action)
 
 
-def tour(survey: SystematicExplorer, encoder: Encoder) -> list[Route]:
+def covering_sequences(survey: SystematicExplorer, encoder: Encoder) -> list[ActionSequence]:
     """Walks that try every move, and enter every place under every task. None if given up."""
     while not survey.is_given_up and survey.explore([_machine(encoder, survey)[0]]):
         pass
-    trails = [] if survey.is_given_up else zip(survey.walks, survey.atlas.trails, strict=True)
-    return [Route(walk.seed, [action for action, _ in trail[1:]]) for walk, trail in trails]
+    trails = [] if survey.is_given_up else zip(survey.rollouts, survey.atlas.trails, strict=True)
+    return [
+        ActionSequence(walk.seed, [action for action, _ in trail[1:]]) for walk, trail in trails
+    ]
 
 
-def plan(
+def make_plan(
     survey: SystematicExplorer,
     encoder: Encoder,
     block: int | None,
@@ -142,7 +144,7 @@ def _survey_pay(
     Gives the blocks that account for the pay, their machine, and its states' embeddings.
     """
     while True:
-        if unpaid := survey.walks[len(paid) :]:
+        if unpaid := survey.rollouts[len(paid) :]:
             paid += pay(unpaid)
         rewards = np.concatenate(paid)
         for blocks in _candidates(encoder, block, rewards):

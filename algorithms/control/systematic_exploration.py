@@ -12,7 +12,7 @@ import numpy as np
 from ..automata.state_merging import START
 from ..episodes import Rollout
 from ..spaces import Layout
-from .exploration import Route, new_seed
+from .exploration import ActionSequence, new_seed
 from .options import PlanOptions
 from .transition_log import RESET, Machine, TransitionLog
 
@@ -160,46 +160,46 @@ class SystematicExplorer:
         settings: PlanOptions,
         rng: np.random.Generator,
         *,
-        brief: bool = False,
+        may_give_up: bool = False,
     ) -> None:
         """A `brief` survey is given up on an environment that is random, continuous or large."""
         assert isinstance(env.action_space, gym.spaces.Discrete)
         self.first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
         self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
         self.atlas = TransitionLog()
-        self.walks: list[Rollout] = []
+        self.rollouts: list[Rollout] = []
         self.steps = 0
         """Taken in the environment, so not those that were recalled."""
-        self.recalled_steps = 0
+        self.reused_steps = 0
         self.is_random = False
         self._env, self._horizon, self._settings, self.rng = env, horizon, settings, rng
-        self.max_steps = min(settings.max_steps, BRIEF_STEPS) if brief else settings.max_steps
-        self._brief = brief
+        self.max_steps = min(settings.max_steps, BRIEF_STEPS) if may_give_up else settings.max_steps
+        self._brief = may_give_up
         self._starts: set[int] = set()
         self._fruitless = self._work = 0
 
     @property
-    def always_repeats(self) -> bool:
+    def is_deterministic(self) -> bool:
         """Whether one policy gave one episode, as far as the walks show."""
         return not self.is_random and len(self._starts) == 1
 
     @property
-    def is_cut_short(self) -> bool:
+    def is_out_of_steps(self) -> bool:
         return self.steps >= self.max_steps
 
     @property
     def is_given_up(self) -> bool:
-        is_large = self.is_cut_short or len(self.atlas.rows) > BRIEF_PLACES
+        is_large = self.is_out_of_steps or len(self.atlas.rows) > BRIEF_PLACES
         return self._brief and (self.is_random or is_large)
 
-    def begin(self) -> None:
+    def explore_until_repeats(self) -> None:
         """Walk until observations repeat, before any expert is troubled with them."""
         while len(self.atlas.rows) >= _LEAST_NEW * sum(
             map(len, self.atlas.trails)
         ) and self.explore([]):
             pass
 
-    def recall(self, walks: Sequence[Rollout]) -> None:
+    def reuse(self, walks: Sequence[Rollout]) -> None:
         """Take in an earlier survey's walks, if one of them still plays out as it did.
 
         The environment's code may have changed, or hand out other types than those of its space.
@@ -214,7 +214,7 @@ class SystematicExplorer:
         if repr(again.episode.observations) != repr(stored.episode.observations):
             return
         self._take_in(walks)
-        self.recalled_steps += sum(walk.steps for walk in walks)
+        self.reused_steps += sum(walk.steps for walk in walks)
 
     def adopt(self, walks: Sequence[Rollout]) -> list[Rollout]:
         """Take in new walks, as many of them as the budget allows, and give those."""
@@ -249,7 +249,7 @@ class SystematicExplorer:
         self, machines: Sequence[Machine], *, thorough: bool = False, noisy: bool = False
     ) -> list[Rollout]:
         """One more round of walks, or none if the survey is complete under these machines."""
-        known = len(self.walks)
+        known = len(self.rollouts)
         frontier = Frontier(
             self.atlas,
             machines,
@@ -261,22 +261,22 @@ class SystematicExplorer:
         self.is_random = frontier.is_random or noisy
         self._round(frontier)
         # A few unlucky slips can make a random world look small and sure.
-        if len(self.walks) == known and self.steps + self.recalled_steps < LEAST_STEPS:
+        if len(self.rollouts) == known and self.steps + self.reused_steps < LEAST_STEPS:
             frontier.doubt()
             self._round(frontier)
-        return self.walks[known:]
+        return self.rollouts[known:]
 
-    def random_walks(self, steps: int) -> list[Rollout]:
+    def random_rollouts(self, steps: int) -> list[Rollout]:
         """For testing, so the survey neither keeps nor counts them.
 
         Every other one first repeats the opening of a surveyed walk, or few would meet a switch.
         """
         walks: list[Rollout] = []
         while steps > 0:
-            route = Route(new_seed(self.rng))
-            if self.walks and len(walks) % 2:
-                earlier = self.walks[self.rng.integers(len(self.walks))]
-                route = Route(earlier.seed, earlier.episode.actions[:_OPENING_STEPS])
+            route = ActionSequence(new_seed(self.rng))
+            if self.rollouts and len(walks) % 2:
+                earlier = self.rollouts[self.rng.integers(len(self.rollouts))]
+                route = ActionSequence(earlier.seed, earlier.episode.actions[:_OPENING_STEPS])
             walks.append(walk := Rollout.begin(self._env, route.seed))
             while not walk.ended and walk.steps < min(steps, _TEST_WALK_STEPS):
                 chance = self.first_action + int(self.rng.integers(self.action_count))
@@ -311,16 +311,16 @@ class SystematicExplorer:
     def _take_in(self, walks: Sequence[Rollout]) -> None:
         for walk in walks:
             self.enter(walk, self.atlas)
-            self.walks.append(walk)
+            self.rollouts.append(walk)
             self._starts.add(self.atlas.trails[-1][0][1])
 
     def _keep(self, walk: Rollout, start: int) -> None:
-        self.walks.append(walk)
+        self.rollouts.append(walk)
         self._starts.add(start)
         self.atlas.begin(start)
 
     def _walk(self, walk: Rollout, frontier: Frontier, node: Node, route: dict[Node, int]) -> None:
-        while route and not (self.is_cut_short or self.is_given_up):
+        while route and not (self.is_out_of_steps or self.is_given_up):
             action = route.pop(node)
             self._fruitless = 0 if frontier.is_wanted(node, action) else self._fruitless + 1
             walk.step(self._env, self.first_action + action)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...algorithms.control.exploration import Route
+from ...algorithms.control.exploration import ActionSequence
 from ...algorithms.control.options import DqnOptions
 from ...algorithms.encoder.encoder import Encoder
 from ...core.progress import report_progress
@@ -19,7 +19,7 @@ from ..problem import Problem
 from ..results import played_figures
 
 if TYPE_CHECKING:
-    from ...distributed.policy_training import PolicyLearning
+    from ...distributed.policy_training import PolicyTraining
 
 
 def encode_and_learn(
@@ -30,15 +30,19 @@ def encode_and_learn(
     found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
     """With an encoding that was `found` in another way, only the policy is learned."""
-    from ...algorithms.control.surveying import tour
+    from ...algorithms.control.surveying import covering_sequences
 
-    def encode_and_tour() -> tuple[Encoding, list[Route], int]:
+    def encode_and_tour() -> tuple[Encoding, list[ActionSequence], int]:
         with surveying(problem, panel, brief=True) as survey:
             held_back = partial(hold_out, problem, panel)
             encoding = found or run.checkpointer.load_or_compute(
                 ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, held_back)
             )
-            return encoding, tour(survey, problem.paid_part(encoding.encoder)), survey.steps
+            return (
+                encoding,
+                covering_sequences(survey, problem.paid_part(encoding.encoder)),
+                survey.steps,
+            )
 
     encoding, routes, surveyed = run.checkpointer.load_or_compute(ENCODING, encode_and_tour)
     panel.dismiss(but=problem.payer)
@@ -51,7 +55,7 @@ def learn_policy(
     run: RunFolder,
     panel: ExpertPool,
     encoding: Encoding,
-    routes: Sequence[Route],
+    routes: Sequence[ActionSequence],
     optimum: float | None,
 ) -> dict[str, Any]:
     settings, whole = problem.settings, encoding.encoder
@@ -63,8 +67,8 @@ def learn_policy(
 
     learning = replace(
         policy_learning(problem, problem.paid_part(whole), settings.dqn),
-        settle=problem.settling(panel.pay),
-        tour=routes,
+        fetch_rewards=problem.settling(panel.pay),
+        warm_start=routes,
     )
     learned = learning.run(on_evaluation, run.checkpointer)
     policy = learned.policy
@@ -72,7 +76,7 @@ def learn_policy(
     if block is not None:
         seen = whole.inputs.observation.features.size
         columns = np.r_[:seen, seen + np.r_[whole.slices[block][1]]]
-        policy = policy.among(columns, seen + whole.dimension)
+        policy = policy.widened(columns, seen + whole.dimension)
     write_policy(run.path, policy)
     if not learned.improved:
         encoding.warn(
@@ -88,10 +92,10 @@ def learn_policy(
 
 def policy_learning(
     problem: Problem[Any], encoder: Encoder, settings: DqnOptions
-) -> "PolicyLearning":
-    from ...distributed.policy_training import PolicyLearning
+) -> "PolicyTraining":
+    from ...distributed.policy_training import PolicyTraining
 
     has_codes = settings.counterfactuals and all(one.snaps for one in encoder.blocks)
     columns = encoder.dimension if has_codes else 0
     view = partial(problem.view, encoder)
-    return PolicyLearning(view, settings, problem.settings.seed, task_columns=columns)
+    return PolicyTraining(view, settings, problem.settings.seed, task_columns=columns)

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 import torch
 
-from wayfold.algorithms.control.exploration import ENVS
+from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
 from wayfold.distributed.dqn import RingDQN
-from wayfold.distributed.policy_training import PolicyLearning
+from wayfold.distributed.policy_training import PolicyTraining
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -54,7 +54,7 @@ def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
     with repeatable_torch(0):
         settings = DqnOptions(gamma=0.5, width=16, regret_penalty=penalty)
         dqn = RingDQN(
-            [Quit() for _ in range(ENVS)], settings, np.random.default_rng(0), recurrent=False
+            [Quit() for _ in range(NUM_ENVS)], settings, np.random.default_rng(0), recurrent=False
         )
         for _ in range(12):
             dqn.train()
@@ -65,16 +65,16 @@ def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
 def test_the_numpy_policy_equals_rllibs():
     with repeatable_torch(0):
         rng = np.random.default_rng(0)
-        dqn = RingDQN([Cue() for _ in range(ENVS)], DqnOptions(), rng, recurrent=False)
+        dqn = RingDQN([Cue() for _ in range(NUM_ENVS)], DqnOptions(), rng, recurrent=False)
         dqn.train()
     inputs = np.float32(rng.normal(0, 9, size=(500, 2)))
     expected, _ = dqn.greedy(inputs, np.zeros((500, 0)))
     assert set(expected) == {0, 1}
-    np.testing.assert_array_equal(dqn.q_policy()(inputs), expected)
+    np.testing.assert_array_equal(dqn.q_policy().act(inputs), expected)
 
 
 @pytest.mark.parametrize(("recurrent", "expected"), [(True, 1), (False, 0.5)])
 def test_only_the_recurrent_network_remembers(recurrent, expected):
-    learned = PolicyLearning(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
+    learned = PolicyTraining(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
     assert learned.steps == 4_096
     assert learned.test.mean == pytest.approx(expected, abs=0.1)

@@ -13,7 +13,7 @@ from wayfold.experts.reward import RewardMachineLearner
 from wayfold.experts.worker import ExpertWorker
 
 
-def studied(reward, letters, **options):
+def probed(reward, letters, **options):
     """A prober that has seen one walk through all the letters."""
     prober = RewardMachineLearner(
         Expert.from_reward(reward, **options).reward, np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_the_classes_are_those_of_the_minimal_machine(seed):
             found.append(leads[found[-1], letter])
         return found
 
-    prober = studied(lambda seen: pay[states(seen)[-2], seen[-1]], 9)
+    prober = probed(lambda seen: pay[states(seen)[-2], seen[-1]], 9)
     walks = [[0, *walk] for walk in rng.integers(9, size=(200, 30)).tolist()]
     true = equivalent_states(leads, pay)[np.concatenate([states(walk) for walk in walks])]
     found = np.concatenate([prober.tasks(episode(walk)) for walk in walks])
@@ -67,7 +67,7 @@ def test_a_reward_at_the_end_of_a_long_chain_is_found(goals, trap):
             stage += letter == goals[stage]
         return stage == len(goals)
 
-    prober = studied(reward, 40)
+    prober = probed(reward, 40)
     assert len(set(prober.tasks(episode([0, *goals])))) == len(goals) + 1 == prober.task_count
 
 
@@ -125,14 +125,14 @@ def test_one_episode_can_be_judged_alone():
 def test_a_reward_that_has_no_machine_is_explained(reward, cause):
     random.seed(0)
     with pytest.raises(WayfoldError, match=cause) as raised:
-        studied(reward, 10)
+        probed(reward, 10)
     assert "1234" not in str(raised.value)
 
 
 def test_the_budget_of_calls_holds():
     calls = []
     with pytest.raises(WayfoldError, match="within 300 calls"):
-        studied(lambda seen: calls.append(1) or hash(tuple(seen[-4:])), 10, max_calls=300)
+        probed(lambda seen: calls.append(1) or hash(tuple(seen[-4:])), 10, max_calls=300)
     assert len(calls) == 300
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import wayfold
-from wayfold.algorithms.control.agent import QPolicy
+from wayfold.algorithms.control.policies import QPolicy
 from wayfold.storage.agents import write_encoder, write_policy
 from wayfold.storage.options import RunOptions
 from wayfold.storage.run_folder import new_run

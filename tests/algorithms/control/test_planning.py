@@ -5,12 +5,12 @@ from gymnasium.wrappers import TimeLimit
 
 from wayfold import Agent, Expert, WayfoldError
 from wayfold.algorithms.control.options import PlanOptions
-from wayfold.algorithms.control.surveying import plan, survey_tasks, tour
+from wayfold.algorithms.control.surveying import covering_sequences, explore_tasks, make_plan
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
 from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.algorithms.encoder.training import learn_exactly
 from wayfold.envs.experts import numbering, office3
-from wayfold.envs.wrappers import Recorder
+from wayfold.envs.wrappers import RolloutRecorder
 from wayfold.experts.worker import ExpertWorker
 
 
@@ -40,8 +40,10 @@ class Vault(gym.Env):
 
 
 def surveyed(env, horizon, brief=False):
-    survey = SystematicExplorer(env, horizon, PlanOptions(), np.random.default_rng(0), brief=brief)
-    survey.begin()
+    survey = SystematicExplorer(
+        env, horizon, PlanOptions(), np.random.default_rng(0), may_give_up=brief
+    )
+    survey.explore_until_repeats()
     return survey
 
 
@@ -50,7 +52,7 @@ def planned(env, horizon, expert=numbering):
         surveyed(env, horizon),
         ExpertWorker.with_simulator(expert, env, np.random.default_rng(0)),
     )
-    history, by_action = survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)})
+    history, by_action = explore_tasks(survey, lambda _: {"expert": desk.judge(survey.rollouts)})
     settings = LearnerOptions(previous_action=by_action or None)
     encoder = learn_exactly(history, survey.layouts, settings, seed=0, record=len, kept=None)
 
@@ -58,12 +60,12 @@ def planned(env, horizon, expert=numbering):
         return [np.array(walk.rewards) for walk in walks]
 
     def test(policy):
-        walks, episodes = [], 1 if survey.always_repeats else 40
+        walks, episodes = [], 1 if survey.is_deterministic else 40
         for seed in range(survey.steps, survey.steps + episodes):
-            play(Agent(encoder, policy), Recorder(env, walks), seed)
+            play(Agent(encoder, policy), RolloutRecorder(env, walks), seed)
         return walks
 
-    return Agent(encoder, plan(survey, encoder, None, pay, 0.99, test)[0]), survey
+    return Agent(encoder, make_plan(survey, encoder, None, pay, 0.99, test)[0]), survey
 
 
 def play(agent, env, seed=0):
@@ -81,7 +83,10 @@ def test_office_world_is_solved_in_the_published_number_of_steps():
     agent, survey = planned(env, 1_000, office3)
     assert play(agent, env) == [0] * 28 + [1]
     assert survey.steps <= 5_000
-    assert sum(len(route.actions) for route in tour(survey, agent.encoder)) == survey.steps
+    assert (
+        sum(len(route.actions) for route in covering_sequences(survey, agent.encoder))
+        == survey.steps
+    )
 
 
 def test_slippery_moves_are_learned():
@@ -89,7 +94,7 @@ def test_slippery_moves_are_learned():
     agent, survey = planned(env, 100)
     mean = np.mean([sum(play(agent, env, seed)) for seed in range(60)])
     assert mean >= 0.97 * env.unwrapped.optimal_return(100)
-    assert not survey.always_repeats
+    assert not survey.is_deterministic
 
 
 @pytest.mark.parametrize("slip", [0, 0.1])
@@ -105,7 +110,7 @@ def test_a_mistaken_expert_is_not_trusted_with_one_look():
     rng, env = np.random.default_rng(0), gym.make("wayfold/Grid-v0")
     sloppy = Expert.from_task(lambda e: [i["task"] + (rng.random() < 0.1) for i in e.infos])
     survey, desk = surveyed(env, 100), ExpertWorker.with_simulator(sloppy, env, rng)
-    assert survey_tasks(survey, lambda _: {"expert": desk.judge(survey.walks)}) is None
+    assert explore_tasks(survey, lambda _: {"expert": desk.judge(survey.rollouts)}) is None
 
 
 def test_continuous_observations_are_refused_or_given_up():
