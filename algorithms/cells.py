@@ -24,7 +24,7 @@ def parse_cell(label: object) -> tuple[int, int, str] | None:
     return (int(found[1]), int(found[2]), found[3] or "") if found else None
 
 
-def addresses(labels: Sequence[object], of: Sequence[object] | None = None) -> NDArray | None:
+def grid_addresses(labels: Sequence[object], of: Sequence[object] | None = None) -> NDArray | None:
     """Numbers that differ by the same amount for the same offset, if the cells are a grid's.
 
     With `of`, those of these cells instead, which may also lie in the border of `labels`.
@@ -52,7 +52,7 @@ def border_of(labels: Sequence[object]) -> list[str]:
 
 
 Cell: TypeAlias = str | int | float
-Place: TypeAlias = Cell | Sequence[Cell]
+CellSelection: TypeAlias = Cell | Sequence[Cell]
 """One or more cells. A name may leave out the floor, or be a pattern such as `till*`."""
 
 MOST_LISTED = 8
@@ -64,14 +64,14 @@ def cell_key(cell: Cell) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def place_names(place: Place) -> list[str]:
+def cell_names(place: CellSelection) -> list[str]:
     return [cell_key(name) for name in np.ravel(np.array(place, dtype=object))]
 
 
-def find_place(cells: Sequence[Cell], place: Place, flag: str) -> NDArray[np.bool_]:
+def select_cells(cells: Sequence[Cell], place: CellSelection, flag: str) -> NDArray[np.bool_]:
     """Which of `cells` belong to the place. Each of its names must match one."""
     keys, found = [cell_key(cell) for cell in cells], np.zeros(len(cells), dtype=bool)
-    if not (names := place_names(place)):
+    if not (names := cell_names(place)):
         raise WayfoldError(f"{flag} names no cell. Give one, such as {keys[0]}.")
     for name in names:
         if not (matched := match_cells(keys, name)).any():

@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tabling import spread, timed
 
 import wayfold
-from wayfold.algorithms.cells import addresses
+from wayfold.algorithms.cells import grid_addresses
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 
@@ -69,7 +69,7 @@ def beliefs(data, features, train, states):
 
 def tuned(split, views, classifiers):
     """Every candidate sees the last two cells. It may name the next cell or the move to it."""
-    data, train, place = split.data, ~split.held, addresses(split.names)
+    data, train, place = split.data, ~split.held, grid_addresses(split.names)
     before = np.where(data.steps > 0, np.roll(data.cells, 1), -1)
     entry = np.where(data.steps > 0, place[data.cells] - place[before], NONE)
     labels = OneHotEncoder(sparse_output=False).fit_transform(np.c_[data.cells, before, entry])

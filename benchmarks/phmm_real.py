@@ -9,7 +9,7 @@ import tempfile
 import numpy as np
 
 import wayfold
-from wayfold.algorithms.cells import addresses
+from wayfold.algorithms.cells import grid_addresses
 from wayfold.algorithms.phmm.evaluation import NO_BLUR, fit_markov, without_features
 from wayfold.algorithms.phmm.forecasts import forecast_all, truths
 from wayfold.algorithms.phmm.sequences import Sequences
@@ -50,7 +50,7 @@ class Split:
 
     def markov_forecasts(self, order, horizons):
         data, rng = without_features(self.data), np.random.default_rng(self.seed)
-        model = fit_markov(data.select(~self.held), order, addresses(self.names), rng)
+        model = fit_markov(data.select(~self.held), order, grid_addresses(self.names), rng)
         return forecast_all(model, data.select(self.held), NO_BLUR, horizons)
 
     def markov(self, order):

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ..algorithms.cells import addresses
+from ..algorithms.cells import grid_addresses
 from ..algorithms.phmm.evaluation import next_cell_accuracy
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
 from ..algorithms.privacy.attacks import (
@@ -29,22 +29,22 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.pages import metres
 from ..core.progress import log, report_progress
-from ..storage.run import RunResult
+from ..storage.run import RunResult, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
 from ..tracks.geometry.cells import Grid
 from ..tracks.geometry.window import choose_crs
 from ..tracks.ingest.fixes import FixStore, check_times_advance, load_fixes
 from ..tracks.options import Features, SummaryOptions
-from ..tracks.pipeline import Measured, Measuring, name_cells
+from ..tracks.pipeline import MeasuredVisits, VisitPipeline, name_cells
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import site_extent
-from ..tracks.visit_spec import SAMPLE, VisitSpec, in_metres, new_visit_spec, with_trip_rule
+from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, in_metres, new_visit_spec
 from .options import AuditOptions
 from .reports.audit import audit_report
 from .sharing import apply_gate
-from .track_input import saved_recipe, tell_end
+from .summarise import read_saved_spec
 
 # What each output holds of the people who were tracked, in words for an audit.
 
@@ -98,8 +98,8 @@ class Exposure(NamedTuple):
 
 def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int) -> Exposure:
     rng = np.random.default_rng(seed)
-    measuring = Measuring(store, recipe, with_paths=True)
-    visits = Measured(*map(np.concatenate, zip(*measuring, strict=True)))
+    measuring = VisitPipeline(store, recipe, with_paths=True)
+    visits = MeasuredVisits(*map(np.concatenate, zip(*measuring, strict=True)))
     people, tally = measuring.people(), measuring.tally()
     names, cells = name_cells(visits, store, recipe)
     side = recipe.places.side if isinstance(recipe.places, Grid) else None
@@ -112,7 +112,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
     singled_out = uniqueness(cells, pieces, people[pieces], fewest, rng)
 
     kept = sample_tracks(pieces, MOST_ATTACKED, rng)
-    visits, numbers = Measured._make(column[kept] for column in visits), cells[kept]
+    visits, numbers = MeasuredVisits._make(column[kept] for column in visits), cells[kept]
     route, secret = _route_and_secret(visits, numbers, recipe)
     lengths = np.diff(np.flatnonzero(visits.first), append=len(numbers))
 
@@ -130,7 +130,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
             f"Attacking {f'{side:g} m cells' if side else 'zones'}", len(found), len(kinds)
         )
         features = chosen_features(kind, visits.measures, sizes)
-        top1 = next_cell_accuracy(sequences(features), held, addresses(names), rng)
+        top1 = next_cell_accuracy(sequences(features), held, grid_addresses(names), rng)
         found[kind] = attack(route, features, secret, held, seed % 2**32), top1
     alone, markov = found["none"]
     options = [
@@ -141,7 +141,7 @@ def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int)
 
 
 def _route_and_secret(
-    visits: Measured, cells: NDArray, recipe: VisitSpec
+    visits: MeasuredVisits, cells: NDArray, recipe: VisitSpec
 ) -> tuple[SharedVisits, Secret]:
     places, measures = recipe.places, visits.measures
     corners = places.corners_and_sizes(visits.code)[:, :2]
@@ -194,15 +194,15 @@ def audit(options: AuditOptions) -> RunResult:
         finished = run.finish(RunResult.model_validate(figures), audit_report(figures))
     advice = finished["recommended"]
     log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
-    tell_end(finished)
+    report_finished_run(finished)
     return finished
 
 
 def _asked_recipe(store: FixStore, settings: AuditOptions) -> VisitSpec:
     if settings.grid:
-        return with_trip_rule(saved_recipe(Path(settings.grid), settings), store, settings)
+        return adapt_visit_spec(read_saved_spec(Path(settings.grid), settings), store, settings)
     if not (settings.cell or settings.zones):
-        extent = site_extent(in_metres(store.sample(SAMPLE), choose_crs(store)))
+        extent = site_extent(in_metres(store.sample(SAMPLE_FIXES), choose_crs(store)))
         settings = settings.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
     return new_visit_spec(store, settings)
 

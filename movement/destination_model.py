@@ -20,7 +20,7 @@ from ..tracks.options import ReadOptions
 from ..tracks.trips import TripSpec
 from ..tracks.visit_spec import VisitSpec
 from ..tracks.visit_trips import VisitTripSpec
-from .inputs import Rows, fix_rows, visit_rows
+from .model_input import PredictionRows, fix_rows, visit_rows
 
 # A learnt destination encoder in the user's terms: their tables, coordinates and cells.
 
@@ -97,7 +97,7 @@ class DestinationModel:
         ids = asked.keys["track_id"].take(rows)
         return pa.table([ids, ranks, *others.keys.take(matches).columns, apart], names=names)
 
-    def _rows(self, source: Source, options: dict[str, Any]) -> Rows:
+    def _rows(self, source: Source, options: dict[str, Any]) -> PredictionRows:
         settings = ReadOptions.resolve(None, options)
         if isinstance(self._reading, VisitTripSpec):
             return visit_rows(source, self._reading, settings)
@@ -120,7 +120,7 @@ def _beside(keys: pa.Table, values: pa.Table) -> pa.Table:
     return pa.table(keys.columns + values.columns, names=keys.column_names + values.column_names)
 
 
-def _numbered(rows: Rows) -> NDArray:
+def _numbered(rows: PredictionRows) -> NDArray:
     """Each row's track, from 0."""
     return rows.keys["track_id"].combine_chunks().dictionary_encode().indices.to_numpy()
 

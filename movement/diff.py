@@ -18,7 +18,7 @@ from ..algorithms.phmm.sequences import Sequences
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log
-from ..storage.run import RunResult
+from ..storage.run import RunResult, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import source_name
 from ..tracks.table_files import write_table
@@ -28,7 +28,6 @@ from .options import DiffOptions
 from .reports.diff import change_in_words, changes_report
 from .reports.maps import read_floor_plans
 from .sharing import apply_gate, nothing_to_share
-from .track_input import tell_end
 
 CHANGES = "changes.parquet"
 MEASURES = ("reach", "dwell", "flow")
@@ -56,7 +55,7 @@ def diff(options: DiffOptions) -> RunResult:
             )
         whole = Visits.joined(periods)
         names, cells = whole.numbered_cells()
-        backdrop = read_floor_plans(settings, whole.recipe, names.to_pylist())
+        backdrop = read_floor_plans(settings, whole.spec, names.to_pylist())
         log_dwell, warnings = _comparable_dwell(periods, whole)
         sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), whole.lengths, len(names))
         gate = whole.gate(settings.min_tracks)
@@ -72,7 +71,7 @@ def diff(options: DiffOptions) -> RunResult:
         run.log({name: figures[name] for name in ("compared", "changed")})
         finished = run.finish(
             RunResult.model_validate(figures),
-            changes_report(figures, table, whole.recipe, backdrop),
+            changes_report(figures, table, whole.spec, backdrop),
         )
     _tell(finished)
     return finished
@@ -80,7 +79,7 @@ def diff(options: DiffOptions) -> RunResult:
 
 def _comparable_dwell(periods: list[Visits], whole: Visits) -> tuple[np.ndarray | None, list[str]]:
     """Also the ways in which the periods' making, and not their people, could differ."""
-    (early, late), warnings = (period.recipe for period in periods), []
+    (early, late), warnings = (period.spec for period in periods), []
     if early and late and not early.cuts_trips_like(late):
         warnings.append(
             "The periods were cut into trips by different rules, which can pass for a change. "
@@ -132,4 +131,4 @@ def _tell(run: RunResult) -> None:
     log.info(run["verdict"])
     for change in run["changes"][:MOST_TOLD]:
         log.info("  {what}: {before} to {after}".format_map(change_in_words(change)))
-    tell_end(run)
+    report_finished_run(run)

@@ -32,7 +32,7 @@ from ..core.seeds import on_any_gpu, repeatable_torch
 from ..distributed.runtime import ray_for_job
 from ..distributed.track_experts import track_experts
 from ..storage.files import write_whole
-from ..storage.run import RunFolder, RunResult
+from ..storage.run import RunFolder, RunResult, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import Source, source_name
 from ..tracks.options import TripOptions
@@ -47,7 +47,6 @@ from .options import EmbedOptions
 from .reports.embed import place_report, track_report, visit_report
 from .reports.stops import count_stops, place_layers, track_layers, visit_layers
 from .sharing import apply_gate, nothing_to_share, rounded_outward, shared_spec
-from .track_input import tell_end
 
 # The learning of `wayfold embed`: deal the trips to the experts, train, score and group.
 
@@ -251,7 +250,7 @@ def _from_visits(
     gate, (names, cells) = visits.gate(settings.min_tracks), visits.numbered_cells()
     if not (shown := gate.allowed_items(cells, len(names))).any():
         raise nothing_to_share("cell", gate)
-    visits = replace(visits, recipe=shared_spec(visits.recipe, hides_cells=not shown.all()))
+    visits = replace(visits, spec=shared_spec(visits.spec, hides_cells=not shown.all()))
     chart = VisitTripSpec.of(visits, settings.stay, shown)
     trips = chart.trips(visits)
     # A home may lie in a cell that many pass through, so a destination counts only those who stop.
@@ -307,4 +306,4 @@ def _tell(run: RunResult) -> None:
         spelt = "{:.1%} wrong cells" if run["input"] == "visits" else "{:,.1f} m"
         own, usual = (spelt.format(errors[name]["mean"]) for name in ("model", "usual"))
         log.info(f"Mean held-out error: {own}. By the usual destination from each spot: {usual}.")
-    tell_end(run)
+    report_finished_run(run)

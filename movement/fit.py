@@ -33,7 +33,7 @@ from ..core.progress import log, report_progress
 from ..distributed.chains import ChainRun, Chains
 from ..distributed.executor import TaskOutcome
 from ..distributed.runtime import ray_for_job
-from ..storage.run import RunFolder, RunResult
+from ..storage.run import RunFolder, RunResult, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
@@ -47,7 +47,7 @@ from .reports.fit import movement_report
 from .reports.maps import read_floor_plans
 from .reports.pattern_words import describe_patterns
 from .sharing import apply_gate, nothing_to_share, shared_spec
-from .track_input import tell_end, visits_of_tracks
+from .summarise import summarise_inputs
 
 # The sampling of a fit: warm up on the training tracks, score, then learn from every track.
 
@@ -193,7 +193,7 @@ def fit(options: FitOptions) -> RunResult:
         features = visits.feature_matrix(visits.features)
         sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
         cells = tuple(names.to_pylist())
-        backdrop = read_floor_plans(settings, visits.recipe, cells)
+        backdrop = read_floor_plans(settings, visits.spec, cells)
         check_size(sequences)
         gate = visits.gate(settings.min_tracks)
         shown = ModelCells.of(cells, numbers, gate)
@@ -212,7 +212,7 @@ def fit(options: FitOptions) -> RunResult:
         model = MovementModel(
             shown.named, tuple(visits.features), scaling, posterior, habits, shown.border
         )
-        recipe = shared_spec(visits.recipe, hides_cells=len(shown.named) < len(cells))
+        recipe = shared_spec(visits.spec, hides_cells=len(shown.named) < len(cells))
         write_fit(run.path, SavedFit(model, names.type, recipe))
         write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
         figures = _figures(visits, sequences, findings, settings) | sharing
@@ -229,7 +229,7 @@ def _read(sources: list[Source], settings: FitOptions) -> Visits:
     if settings.cell or settings.zones or settings.grid or settings.zone_column:
         # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
         anonymous = settings.model_copy(update={"keep_ids": False, "keep_people": True})
-        return visits_of_tracks(sources, anonymous, with_paths=settings.examples)
+        return summarise_inputs(sources, anonymous, with_paths=settings.examples)
     for name in (*SummaryOptions.model_fields, "examples"):
         if getattr(settings, name):
             flag = "--" + name.replace("_", "-")
@@ -248,7 +248,7 @@ def _figures(
     visits: Visits, sequences: Sequences, findings: FitEvaluation, settings: FitOptions
 ) -> dict[str, Any]:
     patterns = findings.patterns
-    words = describe_patterns(patterns.means, sequences.features, visits.features, visits.recipe)
+    words = describe_patterns(patterns.means, sequences.features, visits.features, visits.spec)
     warnings = []
     if apart := disagreeing(findings.diagnostics):
         warnings.append(
@@ -295,4 +295,4 @@ def _tell(run: RunResult) -> None:
     if run["scores"]:
         right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())
         log.info(f"Next cell right on {run['scored_visits']:,} held-out visits: {right}.")
-    tell_end(run)
+    report_finished_run(run)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ..algorithms.cells import find_place
+from ..algorithms.cells import select_cells
 from ..algorithms.changes import count_flows
 from ..algorithms.phmm.habits import DWELL
 from ..core.errors import WayfoldError
@@ -37,7 +37,7 @@ def flows(options: FlowsOptions) -> pa.Table:
 
     whole = read_all_visits(sources)
     names, cells = whole.numbered_cells()
-    place = find_place(names.to_pylist(), after, "`after=`")
+    place = select_cells(names.to_pylist(), after, "`after=`")
     gate = whole.gate(settings.min_tracks)
     found = count_flows(cells, whole.tracks, place, _seconds(whole, least), least, gate)
     next_cells = names.take(pa.array(found.outcomes, mask=found.outcomes == len(names)))
@@ -60,7 +60,7 @@ def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
             f"The visits have no {DWELL}, so a stay's length is unknown. "
             "Drop `min_stay=`, or summarise the tracks with features."
         )
-    if step := visits.recipe and DWELL_STEPS.get(visits.recipe.features):
+    if step := visits.spec and DWELL_STEPS.get(visits.spec.features):
         for limit in sorted(set(least) - {0}):
             edge = step ** (np.floor(np.log(limit) / np.log(step) + 1e-9) + 0.5)
             if not np.isclose(edge, limit, rtol=0.02):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..algorithms.cells import Cell as Cell
-from ..algorithms.cells import Place, find_place
+from ..algorithms.cells import CellSelection, select_cells
 from ..algorithms.cells import cell_key as cell_key
 from ..algorithms.phmm.arrivals import (
     Question,
@@ -79,10 +79,10 @@ class MovementModel:
             )
         return Dwell.of(self._posterior, self._scaling, self.features.index(DWELL))
 
-    def _walks(self, reach: Place, within: float) -> Walks:
+    def _walks(self, reach: CellSelection, within: float) -> Walks:
         """The latest questions are kept, since every live track asks the same."""
         self._check_within(within)
-        goal = np.pad(find_place(self.cells, reach, "`reach=`"), (0, len(self._border) + 1))
+        goal = np.pad(select_cells(self.cells, reach, "`reach=`"), (0, len(self._border) + 1))
         if (key := (goal.tobytes(), within)) not in self._asked:
             if len(self._asked) >= KEPT_QUESTIONS:
                 del self._asked[next(iter(self._asked))]
@@ -157,7 +157,12 @@ class Filter:
         return {model._outcomes[at]: float(last[at]) for at in order[listed[order]]}
 
     def arrival(
-        self, reach: Place, within: float, *, now_in: Cell | None = None, elapsed: float = 0.0
+        self,
+        reach: CellSelection,
+        within: float,
+        *,
+        now_in: Cell | None = None,
+        elapsed: float = 0.0,
     ) -> float:
         """The probability of entering `reach` within that many seconds of the last visit's end.
 

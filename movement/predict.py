@@ -18,9 +18,9 @@ from ..tracks.options import ReadOptions
 from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visits import Visits
 from .destination_model import read_destinations
-from .inputs import visits_like
 from .model import MovementModel, check_horizon
 from .model_file import SavedFit, read_fit
+from .model_input import read_visits_for_model
 from .options import PredictOptions
 
 COLUMNS = ("track_id", "step", "horizon", "next_cell", "probability")
@@ -59,13 +59,13 @@ def predict(options: PredictOptions) -> pa.Table:
         fit = read_fit(run)
         path = claim(ARRIVAL_COLUMNS)
         walks = fit.model._walks(reach, within)
-        summarised = visits_like(visits, fit.recipe, fit.model.features, reading)
+        summarised = read_visits_for_model(visits, fit.recipe, fit.model.features, reading)
         chances = fit.model._arrivals(_sequences(fit.model, summarised), walks)
         table = pa.table([*summarised.table.columns[:2], chances], names=ARRIVAL_COLUMNS)
     else:
         fit = read_fit(run)
         path = claim(COLUMNS)
-        summarised = visits_like(visits, fit.recipe, fit.model.features, reading)
+        summarised = read_visits_for_model(visits, fit.recipe, fit.model.features, reading)
         table = _next_cells(fit, summarised, horizon)
     if path:
         write_table(path, table, personal=True)

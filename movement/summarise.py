@@ -1,20 +1,29 @@
-"""`wayfold summarise`: raw tracks to visits, on the owner's own machine."""
+"""The steps that every job on raw tracks shares."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 import pyarrow as pa
 
+from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log
+from ..storage.run_contents import read_result
+from ..tracks.geometry.window import window_in_metres
+from ..tracks.ingest.columns import NO_CELLS_MESSAGE
 from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
-from ..tracks.summary import summarising
+from ..tracks.summary import summarise_tracks, summarising
 from ..tracks.table_files import check_table_path, is_csv
-from ..tracks.visit_files import to_table, write_visits
-from ..tracks.visits import KEYS
+from ..tracks.visit_files import read_visits, to_table, write_visits
+from ..tracks.visit_spec import VisitSpec
+from ..tracks.visits import KEYS, Visits
+from .destination_model import read_destinations
+from .model_file import read_fit
 from .options import SummariseOptions
-from .track_input import given_recipe, visits_of_tracks
+
+# `wayfold summarise`: raw tracks to visits, on the owner's own machine.
 
 
 @command(SummariseOptions)
@@ -27,7 +36,7 @@ def summarise(options: SummariseOptions) -> pa.Table:
     """
     settings, sources, out = options, options.inputs, options.out
     path = None if out is None else _claim(out, sources, settings, options.overwrite)
-    visits = visits_of_tracks(sources, settings)
+    visits = summarise_inputs(sources, settings)
     if path:
         write_visits(path, [visits])
         _tell(path)
@@ -40,7 +49,7 @@ def summarise_to_file(options: SummariseOptions) -> None:
     settings, sources, out = options, options.inputs, options.out
     assert out is not None
     path = _claim(out, sources, settings, options.overwrite)
-    with summarising(sources, settings, given_recipe(sources, settings)) as summary:
+    with summarising(sources, settings, _given_spec(sources, settings)) as summary:
         write_visits(path, summary.parts())
     _tell(path)
 
@@ -55,3 +64,36 @@ def _claim(
 
 def _tell(path: Path) -> None:
     log.info("Wrote %s.%s", path, " CSV cannot hold the grid: no maps." if is_csv(path) else "")
+
+
+def summarise_inputs(
+    sources: Sequence[Source], settings: SummaryOptions, *, with_paths: bool = False
+) -> Visits:
+    recipe = _given_spec(sources, settings)
+    return summarise_tracks(sources, settings, recipe, with_paths=with_paths)
+
+
+def _given_spec(sources: Sequence[Source], settings: SummaryOptions) -> VisitSpec | None:
+    """That of `grid=`, once the request is known to make sense."""
+    if not sources:
+        raise WayfoldError("There are no tracks to read. Name at least one file.")
+    if [settings.cell, settings.zones, settings.grid].count(None) < 2:
+        raise WayfoldError(NO_CELLS_MESSAGE)
+    return read_saved_spec(Path(settings.grid), settings) if settings.grid else None
+
+
+def read_saved_spec(path: Path, settings: SummaryOptions) -> VisitSpec:
+    if path.is_dir() and read_result(path).get("command") == "embed":
+        recipe = read_destinations(path).visit_spec
+    else:
+        recipe = read_fit(path).recipe if path.is_dir() else read_visits(path).spec
+    if recipe is None:
+        raise WayfoldError(f"{path} holds no grid. Name a Parquet file that `summarise` wrote.")
+    for name in ("noise", "max_speed", "max_gap"):
+        if getattr(settings, name) is not None:
+            raise WayfoldError(f"`grid=` brings its own cleaning. Drop --{name.replace('_', '-')}.")
+    window = window_in_metres(settings.window, recipe.crs) if settings.window else recipe.window
+    features = settings.features or recipe.features
+    is_given = recipe.is_window_given or bool(settings.window)
+    changes = {"features": features, "window": window, "is_window_given": is_given}
+    return recipe.model_copy(update=changes)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr
 
 from ..core.errors import WayfoldError
 from ..core.options import spell_as_flags
-from ..core.progress import log
+from ..core.progress import log, report_result
 from .checkpoints import DIGEST_PREFIX, Checkpoints, digest
 from .files import restrict_to_owner, write_whole
 from .run_contents import (
@@ -169,3 +169,10 @@ class RunFolder:
         self._is_accepted = True
         if self._is_personal:
             self.make_personal()
+
+
+def report_finished_run(result: RunResult) -> None:
+    """Log the run's warnings, and print where its report is."""
+    for warning in result.warnings:
+        log.warning(warning)
+    report_result(f"Report: {result.report}")

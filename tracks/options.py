@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
 
-from ..algorithms.cells import place_names
+from ..algorithms.cells import cell_names
 from ..core.options import Flag, Options, PathName
 
 Features = Literal["none", "rough", "coarse", "paper"]
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "days"]
 Bounds = tuple[float, float, float, float]
-Names = Annotated[tuple[str, ...], BeforeValidator(place_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(cell_names)]
 """One name, or several."""
 Moment = Annotated[str, BeforeValidator(lambda it: it.isoformat() if isinstance(it, date) else it)]
 

@@ -35,7 +35,7 @@ PATH_POINTS = 16
 LONGEST_TRIP = 8_000_000  # fixes. One that is still going on after so many is split.
 
 
-class Measured(NamedTuple):
+class MeasuredVisits(NamedTuple):
     """One entry per visit."""
 
     track: NDArray
@@ -46,12 +46,12 @@ class Measured(NamedTuple):
     paths: NDArray
     person: NDArray  # as the visit's own fixes name it, or -1
 
-    def select(self, index: NDArray) -> "Measured":
-        return Measured._make(column[index] for column in self)
+    def select(self, index: NDArray) -> "MeasuredVisits":
+        return MeasuredVisits._make(column[index] for column in self)
 
 
 @dataclass
-class Measuring:
+class VisitPipeline:
     """Iterate over it once, for batches of whole trips. It then has their `tally`."""
 
     store: FixStore
@@ -66,7 +66,7 @@ class Measuring:
         has_open_end = self.store.by_zone and not self.store.has_stays
         self._lost = LostTime(self.store, self.recipe.cleaning.interval * has_open_end)
 
-    def __iter__(self) -> Iterator[Measured]:
+    def __iter__(self) -> Iterator[MeasuredVisits]:
         held, done = list[Fixes](), 0
         for batch, goes_on in self.store.chunks():
             done += len(batch.time)
@@ -170,7 +170,7 @@ class Measuring:
         self._lost.note_kept(pieces.fixes.select(slice(end + 1)), lost[: end + 1])
         self._dropped["parked"] += int(pieces.rows[:end][parked[:end]].sum())
 
-    def _visits(self, pieces: Pieces, parked: NDArray, end: int) -> Measured | None:
+    def _visits(self, pieces: Pieces, parked: NDArray, end: int) -> MeasuredVisits | None:
         """Of the fixes before `end`."""
         if parked[:end].all():
             return None
@@ -198,7 +198,7 @@ class Measuring:
 
     def _of_positions(
         self, pieces: Pieces, parked: NDArray, end: int
-    ) -> tuple[Measured | None, NDArray]:
+    ) -> tuple[MeasuredVisits | None, NDArray]:
         """The visits, and how many rows each has."""
         places, cleaning = self.recipe.places, self.recipe.cleaning
         fixes = without_time_between(pieces) if self.store.has_stays else pieces.fixes
@@ -224,21 +224,27 @@ class Measuring:
         paths = np.stack([fixes.x[shown], fixes.y[shown]], axis=-1) - corners[:, None]
         keys = fixes.track[cuts.start], begins[cuts.start], cuts.code, fixes.floor[cuts.start]
         measures = measure(fixes, begins, cuts, corners, cleaning)
-        visits = Measured(*keys, measures, paths.astype(np.float32), _named(fixes, cuts.start))
+        visits = MeasuredVisits(
+            *keys, measures, paths.astype(np.float32), _named(fixes, cuts.start)
+        )
         return visits, np.add.reduceat(rows, cuts.start, dtype=np.int64)
 
-    def _of_zones(self, pieces: Pieces, parked: NDArray, end: int) -> tuple[Measured, NDArray]:
+    def _of_zones(
+        self, pieces: Pieces, parked: NDArray, end: int
+    ) -> tuple[MeasuredVisits, NDArray]:
         fixes, (starts, seconds) = pieces.fixes, runs(pieces)
         measures = np.zeros((len(starts), PAUSES + 1))
         measures[:, SECONDS] = seconds
         codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2), np.float32)
         keys = fixes.track[starts], _trip_begins(pieces, parked)[starts], codes, fixes.floor[starts]
-        visits = Measured(*keys, measures, paths, _named(fixes, starts))
+        visits = MeasuredVisits(*keys, measures, paths, _named(fixes, starts))
         kept = (starts < end) & ~parked[starts]
         return visits.select(kept), np.add.reduceat(pieces.rows, starts, dtype=np.int64)[kept]
 
 
-def name_cells(visits: Measured, store: FixStore, recipe: VisitSpec) -> tuple[list[str], NDArray]:
+def name_cells(
+    visits: MeasuredVisits, store: FixStore, recipe: VisitSpec
+) -> tuple[list[str], NDArray]:
     """The distinct cells, and each visit's place among them."""
     floors = store.floors
     codes, code_of = np.unique(visits.code, return_inverse=True)

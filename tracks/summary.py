@@ -16,10 +16,10 @@ from .ingest.columns import PositionKind
 from .ingest.fixes import check_times_advance, load_fixes
 from .ingest.sources import Source
 from .options import SummaryOptions
-from .pipeline import Measured, Measuring, name_cells
+from .pipeline import MeasuredVisits, VisitPipeline, name_cells
 from .stages.segmentation import chosen_features, coarse_features
-from .support import Support, Tracks, count_support
-from .visit_spec import VisitSpec, new_visit_spec, with_trip_rule
+from .support import CellSequences, Support, count_support
+from .visit_spec import VisitSpec, adapt_visit_spec, new_visit_spec
 from .visits import PERSON, Visits
 
 # The ids that tracks carry in a visits file.
@@ -66,7 +66,9 @@ AT_ONCE = 500_000  # visits
 class Summary:
     """Every visit, measured. `parts` gives them as tables, whole tracks at a time."""
 
-    def __init__(self, measuring: Measuring, scratch: IO[bytes], settings: SummaryOptions) -> None:
+    def __init__(
+        self, measuring: VisitPipeline, scratch: IO[bytes], settings: SummaryOptions
+    ) -> None:
         self.recipe, self._store, self._scratch = measuring.recipe, measuring.store, scratch
         lengths, digests, self._cells = [], [], set[str]()
         for visits in measuring:
@@ -119,19 +121,19 @@ class Summary:
             return Support(names_people) if names_people or self._keep_people else None
         number_of: dict[str, int] = {}
 
-        def by_person() -> Iterator[tuple[Tracks, NDArray]]:
+        def by_person() -> Iterator[tuple[CellSequences, NDArray]]:
             order = np.argsort(self._people, kind="stable")
             for numbers, visits, lengths in self._read(order, together=self._people[order]):
                 names, cell_of = name_cells(visits, self._store, self.recipe)
                 cells = np.array([number_of.setdefault(name, len(number_of)) for name in names])
-                yield Tracks(cells[cell_of], lengths), self._people[numbers]
+                yield CellSequences(cells[cell_of], lengths), self._people[numbers]
 
         counts = count_support(by_person())
         return Support(names_people, list(number_of), counts)
 
     def _read(
         self, numbers: NDArray, together: NDArray | None = None
-    ) -> Iterator[tuple[NDArray, Measured, NDArray]]:
+    ) -> Iterator[tuple[NDArray, MeasuredVisits, NDArray]]:
         """The tracks with these numbers in the table, their visits and their lengths, in parts.
 
         Tracks with the same value in `together`, which is sorted, stay in one part.
@@ -145,9 +147,13 @@ class Summary:
             spans = zip((size * lengths).tolist(), (size * (last - lengths)).tolist(), strict=True)
             stored = b"".join([os.pread(self._scratch.fileno(), *span) for span in spans])
             records = np.frombuffer(stored, self._record)
-            yield part, Measured._make(records[name] for name in Measured._fields), lengths
+            yield (
+                part,
+                MeasuredVisits._make(records[name] for name in MeasuredVisits._fields),
+                lengths,
+            )
 
-    def _tabulate(self, visits: Measured, numbers: NDArray, lengths: NDArray) -> Visits:
+    def _tabulate(self, visits: MeasuredVisits, numbers: NDArray, lengths: NDArray) -> Visits:
         names, cell_of = name_cells(visits, self._store, self.recipe)
         self._cells.update(names)
         features = chosen_features(self.recipe.features, visits.measures, self._sizes(visits))
@@ -164,7 +170,7 @@ class Summary:
             pa.table(keys | features | person), self.recipe, self.tally, paths, self._support
         )
 
-    def _sizes(self, visits: Measured) -> NDArray:
+    def _sizes(self, visits: MeasuredVisits) -> NDArray:
         return self.recipe.places.corners_and_sizes(visits.code)[:, 2]
 
 
@@ -182,10 +188,10 @@ def summarising(
         store = load_fixes(database, sources, settings, "coordinates" if settings.cell else wanted)
         check_times_advance(store)
         recipe = (
-            with_trip_rule(recipe, store, settings) if recipe else new_visit_spec(store, settings)
+            adapt_visit_spec(recipe, store, settings) if recipe else new_visit_spec(store, settings)
         )
         with TemporaryFile() as scratch:  # it has no name, so it cannot outlive the process
-            measuring = Measuring(store, recipe, with_paths)
+            measuring = VisitPipeline(store, recipe, with_paths)
             yield (summary := Summary(measuring, scratch, settings))
     summary.tell()
 

@@ -27,7 +27,7 @@ _KINDS = np.array([(0, 0, 0), (0, 1, 0), (1, 1, 0), (0, 1, 1), (1, 1, 1)], dtype
 _SEPARATOR = "/"
 
 
-class Tracks(NamedTuple):
+class CellSequences(NamedTuple):
     """Whole tracks, one after another."""
 
     cells: NDArray  # (visits,) numbers
@@ -61,7 +61,7 @@ class Support:
     Routes that only one person took are left out.
     """
 
-    def bounds(self, cells: Sequence[Cell], tracks: Tracks) -> RouteSupport | None:
+    def bounds(self, cells: Sequence[Cell], tracks: CellSequences) -> RouteSupport | None:
         """For tracks that are all or some of those that were counted."""
         if self.counts is None:
             return None
@@ -90,7 +90,7 @@ class Support:
         counts = np.frombuffer(zlib.decompress(base64.b64decode(stored["counts"])), "<i4")
         return cls(stored["names_people"], stored["cells"], counts.reshape(5, -1).T)
 
-    def to_column(self, cells: Sequence[Cell], tracks: Tracks) -> pa.Array:
+    def to_column(self, cells: Sequence[Cell], tracks: CellSequences) -> pa.Array:
         """For each visit: `names_people`, then the people and the most tracks of its routes."""
         flag = str(int(self.names_people))
         if (routes := self.bounds(cells, tracks)) is None:
@@ -100,7 +100,9 @@ class Support:
         return pc.binary_join_element_wise(flag, *columns, _SEPARATOR)
 
     @classmethod
-    def from_column(cls, column: pa.ChunkedArray, cells: Sequence[Cell], tracks: Tracks) -> Self:
+    def from_column(
+        cls, column: pa.ChunkedArray, cells: Sequence[Cell], tracks: CellSequences
+    ) -> Self:
         texts = pc.utf8_rtrim(column.cast(pa.string()), _SEPARATOR)
         numbers = pc.list_flatten(pc.split_pattern(texts, _SEPARATOR)).cast(pa.int64())
         numbers = numbers.to_numpy().reshape(len(column), -1)
@@ -112,7 +114,7 @@ class Support:
         return cls(bool(numbers[:, 0].any()), [*map(cell_key, cells)], np.hstack([routes, known]))
 
 
-def count_support(parts: Iterable[tuple[Tracks, NDArray]]) -> NDArray:
+def count_support(parts: Iterable[tuple[CellSequences, NDArray]]) -> NDArray:
     """The `counts` of a `Support`. A part has all the tracks of some people, and whose each is."""
     total = np.zeros((0, 5), np.int64)
     for tracks, people in parts:

@@ -28,10 +28,10 @@ from .stages.cleaning import (
     keep_inside,
     split_tracks,
 )
-from .stages.smoothing import Motion, estimate_motion, kalman_filter
+from .stages.smoothing import MotionModel, estimate_motion, kalman_filter
 from .stages.stays import Stays, find_stays, split_stays, still_since, without_time_between
 from .stages.tally import Tally, list_causes
-from .visit_spec import SAMPLE, in_metres
+from .visit_spec import SAMPLE_FIXES, in_metres
 
 # The scales that turn raw tracks into trips. They follow the data, from a hall to a city.
 
@@ -41,7 +41,7 @@ class TripSpec(Options):
     window: Box
     floors: tuple[str, ...]
     cleaning: Cleaning
-    motion: Motion
+    motion: MotionModel
     extent: float
     """The longer side of the box that holds most fixes, in metres."""
     stay: float
@@ -54,7 +54,7 @@ class TripSpec(Options):
 
 def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
     crs = choose_crs(store, settings.window)
-    sample = in_metres(store.sample(SAMPLE), crs)
+    sample = in_metres(store.sample(SAMPLE_FIXES), crs)
     if settings.window:
         window = window_in_metres(settings.window, crs)
     else:
@@ -63,10 +63,10 @@ def new_trip_spec(store: FixStore, settings: TripOptions) -> TripSpec:
     sample, _ = keep_inside(sample, window, Counter())
     extent = site_extent(sample)
     cleaning = calibrate(sample, settings, extent / 50, geographic=store.geographic)
-    check_merging(store, in_metres(store.sample(SAMPLE), crs), window, cleaning, extent / 20)
+    check_merging(store, in_metres(store.sample(SAMPLE_FIXES), crs), window, cleaning, extent / 20)
     check_discarding(store, {})
     if store.has_stays:
-        motion = Motion(noise=0, agility=0, speed=cleaning.speed)
+        motion = MotionModel(noise=0, agility=0, speed=cleaning.speed)
     else:
         motion = estimate_motion(sample, cleaning.interval, cleaning.speed, settings.noise)
     # Wide enough for noise and for shuffling about, yet soon crossed by someone who moves on.
@@ -221,7 +221,7 @@ def _follow_stays(stays: Fixes, inside: NDArray, preparation: TripSpec) -> tuple
     return followed.steps, np.searchsorted(followed.taken, fix_of, side="right") - 1
 
 
-def _states_of_stays(fixes: Fixes, begins: NDArray, motion: Motion) -> NDArray:
+def _states_of_stays(fixes: Fixes, begins: NDArray, motion: MotionModel) -> NDArray:
     """As the Kalman filter's. A stay is reached at the usual speed, from the one before it."""
     step = np.diff(fixes.x + 1j * fixes.y, prepend=0) * ~begins
     velocity = motion.speed * step / np.abs(step).clip(min=1e-9)

@@ -136,11 +136,11 @@ _KEY, _PANDAS = b"wayfold", b"pandas"
 
 def to_table(visits: Visits) -> pa.Table:
     """With the grid, the tally and the record of support in its metadata."""
-    assert visits.recipe
+    assert visits.spec
     assert visits.tally
     about = {
         "format": FORMAT,
-        "grid": visits.recipe.model_dump(),
+        "grid": visits.spec.model_dump(),
         "fixes": visits.tally.model_dump(),
     }
     metadata = {_KEY: json.dumps(about)}
@@ -203,7 +203,7 @@ def read_visits(source: Source) -> Visits:
         raise WayfoldError(
             f"The grid or the support in {name} is damaged. Summarise the tracks again."
         ) from None
-    return replace(visits, recipe=recipe, tally=tally)
+    return replace(visits, spec=recipe, tally=tally)
 
 
 def read_all_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> Visits:
@@ -221,8 +221,8 @@ def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list
         parts.append(part := read_visits(source))
         _check_count(sum(len(it.table) for it in parts), most)
         # Visits without a grid agree with any, so the first that has one sets it.
-        at, first = next(((at, it) for at, it in enumerate(parts) if it.recipe), (0, parts[0]))
-        same_grid = not (part.recipe and first.recipe) or first.recipe.matches(part.recipe)
+        at, first = next(((at, it) for at, it in enumerate(parts) if it.spec), (0, parts[0]))
+        same_grid = not (part.spec and first.spec) or first.spec.matches(part.spec)
         if not same_grid or set(part.features) != set(parts[0].features):
             other = sources[0 if same_grid else at]
             raise WayfoldError(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ..algorithms.cells import find_place
+from ..algorithms.cells import select_cells
 from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
@@ -22,7 +22,7 @@ from .stages.parking import idle_radius
 from .stages.reused_tags import EXAMINED, parking_seconds, possibly_reused
 from .stages.sightings import sighting_scales
 
-SAMPLE = 500_000  # fixes that set the scales of cleaning
+SAMPLE_FIXES = 500_000  # fixes that set the scales of cleaning
 
 
 class TripRule(Options):
@@ -87,7 +87,7 @@ def new_visit_spec(store: FixStore, settings: SummaryOptions) -> VisitSpec:
     features = settings.features or "rough"
     if store.by_zone:
         zones = read_zones(Path(settings.zones), None) if settings.zones else Zones(zones=())
-        scales = sighting_scales(store.sample(SAMPLE), settings)
+        scales = sighting_scales(store.sample(SAMPLE_FIXES), settings)
         named = VisitSpec(
             places=zones,
             crs=None,
@@ -97,7 +97,7 @@ def new_visit_spec(store: FixStore, settings: SummaryOptions) -> VisitSpec:
             by_zone=True,
             has_stays=store.has_stays,
         )
-        return with_trip_rule(named, store, settings, is_new=True)
+        return adapt_visit_spec(named, store, settings, is_new=True)
     crs = choose_crs(store, settings.window)
     if settings.cell:
         places: Grid | Zones = Grid(side=settings.cell)
@@ -122,19 +122,19 @@ def new_visit_spec(store: FixStore, settings: SummaryOptions) -> VisitSpec:
         features=features,
         has_stays=store.has_stays,
     )
-    return with_trip_rule(recipe, store, settings, is_new=True)
+    return adapt_visit_spec(recipe, store, settings, is_new=True)
 
 
 def _calibrated(
     store: FixStore, crs: str | None, window: Box, cell: float, settings: SummaryOptions
 ) -> Cleaning:
     if store.by_zone:
-        return sighting_scales(store.sample(SAMPLE), settings)
-    sample, _ = keep_inside(in_metres(store.sample(SAMPLE), crs), window, Counter())
+        return sighting_scales(store.sample(SAMPLE_FIXES), settings)
+    sample, _ = keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())
     return calibrate(sample, settings, cell, geographic=store.geographic)
 
 
-def with_trip_rule(
+def adapt_visit_spec(
     recipe: VisitSpec, store: FixStore, settings: SummaryOptions, *, is_new: bool = False
 ) -> VisitSpec:
     """The recipe for these tracks, once they are known to suit it.
@@ -145,7 +145,7 @@ def with_trip_rule(
     if recipe.has_stays != store.has_stays:  # fixes and stays have the same cells, but no scale
         cleaning = _calibrated(store, recipe.crs, recipe.window, recipe.places.scale, settings)
         recipe = recipe.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
-    sample = in_metres(store.sample(SAMPLE), recipe.crs)
+    sample = in_metres(store.sample(SAMPLE_FIXES), recipe.crs)
     check_merging(store, sample, recipe.window, recipe.cleaning, recipe.places.scale)
     if settings.keep_stops and settings.split_idle:
         raise WayfoldError("Give one of `keep_stops=True` and `split_idle=`.")
@@ -194,15 +194,15 @@ def _with_rule(recipe: VisitSpec, store: FixStore, settings: SummaryOptions) -> 
     if settings.idle_radius and not idle:
         raise WayfoldError("`idle_radius=` is for `split_idle=`. Add that, or drop this.")
     if idle and not radius and not (store.by_zone or store.has_stays):
-        sample = in_metres(store.sample(SAMPLE), recipe.crs)
+        sample = in_metres(store.sample(SAMPLE_FIXES), recipe.crs)
         sample, _ = keep_inside(sample, recipe.window, Counter())
         radius = idle_radius(sample, idle, recipe.cleaning, recipe.places.scale)
     if settings.end_zone and store.by_zone:
-        find_place(store.floors, settings.end_zone, "`end_zone=`")
+        select_cells(store.floors, settings.end_zone, "`end_zone=`")
     elif settings.end_zone and isinstance(recipe.places, Zones):
         zones = recipe.places.zones
         names = [f"{it.name}@{on}" if on else it.name for it in zones for on in store.floors]
-        find_place(names, settings.end_zone, "`end_zone=`")
+        select_cells(names, settings.end_zone, "`end_zone=`")
     rule = TripRule(idle=idle, radius=radius, end_zone=settings.end_zone or saved.end_zone)
     return recipe.model_copy(update={"trips": rule})
 

@@ -34,7 +34,7 @@ class VisitTripSpec(Options):
     @classmethod
     def of(cls, visits: Visits, stay: float, shown: NDArray | None = None) -> "VisitTripSpec":
         """With `shown`, it names only those of the visits' distinct cells."""
-        names, recipe = visits.numbered_cells()[0], visits.recipe
+        names, recipe = visits.numbered_cells()[0], visits.spec
         has_map = all(map(parse_cell, names.to_pylist()))
         names = names if shown is None else names.filter(shown)
         parsed = [cell for name in names.to_pylist() if (cell := parse_cell(name))]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..algorithms.cells import Cell
 from ..algorithms.privacy.gate import Gate, PeopleCounts, VisitSource
 from .stages.tally import Tally
-from .support import Support, Tracks
+from .support import CellSequences, Support
 from .visit_spec import VisitSpec
 
 KEYS = ("track_id", "step", "cell")
@@ -23,7 +23,7 @@ class Visits:
     """Each track's rows are together and in order of step."""
 
     table: pa.Table
-    recipe: VisitSpec | None = None
+    spec: VisitSpec | None = None
     tally: Tally | None = None
     paths: NDArray[np.float32] | None = field(default=None, repr=False)
     """(visits, points, 2) metres from the cell's corner. Only on request, and never saved."""
@@ -47,7 +47,7 @@ class Visits:
         tallies = [part.tally for part in parts if part.tally]
         if len(tallies) < len(parts):
             return cls(table, files=files)
-        return cls(table, parts[0].recipe, Tally.total(tallies), files=files)
+        return cls(table, parts[0].spec, Tally.total(tallies), files=files)
 
     @property
     def features(self) -> list[str]:
@@ -69,9 +69,9 @@ class Visits:
         cells = self.table["cell"].unique().sort()
         return cells, pc.index_in(self.table["cell"], cells).to_numpy()
 
-    def cells_and_tracks(self) -> tuple[list[Cell], Tracks]:
+    def cells_and_tracks(self) -> tuple[list[Cell], CellSequences]:
         names, numbers = self.numbered_cells()
-        return names.to_pylist(), Tracks(numbers, self.lengths)
+        return names.to_pylist(), CellSequences(numbers, self.lengths)
 
     def gate(self, fewest: int) -> Gate:
         """What may be shown of these visits, if anything shown needs `fewest` people."""
@@ -87,7 +87,7 @@ class Visits:
             return VisitSource(len(table), people, support.names_people)
         ids = table["track_id"]
         is_text = ids.type in (pa.string(), pa.large_string())
-        if is_text and self.recipe and not self.recipe.trips:
+        if is_text and self.spec and not self.spec.trips:
             ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # the pieces of one kept id
         return VisitSource(len(table), PeopleCounts(_numbered(ids)))
 

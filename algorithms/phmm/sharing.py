@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cells import Cell, addresses, border_of
+from ..cells import Cell, border_of, grid_addresses
 from ..privacy.gate import Gate
 from .filtering import UNKNOWN
 from .histories import ARRIVAL, Corpus
@@ -43,14 +43,16 @@ class ModelCells:
     border: tuple[Cell, ...]
     number: NDArray[np.int32]  # in the model, of each cell of the data, or UNKNOWN. Then leaving.
     data_addresses: NDArray[np.int64] | None
-    addresses: NDArray[np.int64] | None  # of the model's cells, on the same scale as the data's
+    grid_addresses: (
+        NDArray[np.int64] | None
+    )  # of the model's cells, on the same scale as the data's
 
     @classmethod
     def of(cls, cells: Sequence[Cell], visited: NDArray, gate: Gate) -> Self:
         """`visited` has the number of each visit's cell."""
         shown = gate.allowed_items(visited, len(cells)) | (not gate.hides)
         named, is_hidden = list(compress(cells, shown)), ~shown[visited]
-        of_data = addresses(cells)
+        of_data = grid_addresses(cells)
         has_border = (
             of_data is not None
             and is_hidden.mean() >= BORDER_SHARE
@@ -59,7 +61,9 @@ class ModelCells:
         border = border_of(named) if has_border else []
         number_of = {cell: number for number, cell in enumerate([*named, *border])}
         number = np.array([*(number_of.get(it, UNKNOWN) for it in cells), len(number_of)], np.int32)
-        return cls(tuple(named), tuple(border), number, of_data, addresses(cells, [*number_of]))
+        return cls(
+            tuple(named), tuple(border), number, of_data, grid_addresses(cells, [*number_of])
+        )
 
     @property
     def is_named(self) -> NDArray[np.bool_]:

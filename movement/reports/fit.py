@@ -137,12 +137,12 @@ def movement_report(
     """Cells and flows that `gate` does not allow are in no map and no table."""
     shown = gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * shown
-    plan = CellMap.of(names, counts, visits.recipe, backdrop) if visits.recipe else None
+    plan = CellMap.of(names, counts, visits.spec, backdrop) if visits.spec else None
     flows, seconds = _flows(sequences, gate, shown), _usual_stays(sequences, visits.features)
     patterns, mix = findings.patterns, findings.patterns.visits
     context = {
         "run": figures,
-        "recipe": visits.recipe,
+        "recipe": visits.spec,
         "causes": CAUSES,
         "stable": STABLE,
         "trace_titles": TRACE_TITLES,

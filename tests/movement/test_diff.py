@@ -99,4 +99,4 @@ def test_a_floor_plan_that_cannot_be_drawn(store, tmp_path, monkeypatch, options
         Image.new("RGB", (6, 4)).save(name)
     settings = DrawingOptions(**{"floor_plan": "plan.png", "plan_bounds": (0, 0, 60, 40)} | options)
     with pytest.raises(WayfoldError, match=cause):
-        read_floor_plans(settings, read_visits(store).recipe, ["x0y0@0", "x0y0@1"])
+        read_floor_plans(settings, read_visits(store).spec, ["x0y0@0", "x0y0@1"])

@@ -220,7 +220,7 @@ def test_the_tracks_of_one_gpx_file_are_one_person(tmp_path):
 
 def test_a_measured_window_is_rounded_and_a_given_one_is_kept():
     measured, given = (
-        read_visits(wayfold.summarise(TRACKS, cell=100, window=window)).recipe
+        read_visits(wayfold.summarise(TRACKS, cell=100, window=window)).spec
         for window in (None, (0, 0, 2500, 4700))
     )
     assert measured.window == (-900, 100, 3000, 5300)

@@ -4,9 +4,9 @@ from pykalman import KalmanFilter
 from scipy.linalg import block_diag
 
 from wayfold.tracks.ingest.fixes import Fixes
-from wayfold.tracks.stages.smoothing import Motion, estimate_motion, kalman_filter
+from wayfold.tracks.stages.smoothing import MotionModel, estimate_motion, kalman_filter
 
-MOTION = Motion(noise=3.0, agility=0.05, speed=1.5)
+MOTION = MotionModel(noise=3.0, agility=0.05, speed=1.5)
 
 
 def matrices(seconds):

@@ -12,7 +12,7 @@ from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.ingest.sources import original_keys
 from wayfold.tracks.options import SummaryOptions
-from wayfold.tracks.pipeline import Measuring
+from wayfold.tracks.pipeline import VisitPipeline
 from wayfold.tracks.visit_spec import new_visit_spec
 
 
@@ -35,7 +35,7 @@ def people(*sources, **options):
     settings = SummaryOptions(cell=10, **options)
     with scratch_database() as database:
         store = load_fixes(database, sources, settings)
-        list(measuring := Measuring(store, new_visit_spec(store, settings)))
+        list(measuring := VisitPipeline(store, new_visit_spec(store, settings)))
     names = dict(enumerate(store.person_names))
     pairs = zip(measuring.person_numbers(), measuring.people().tolist(), strict=True)
     return [names.get(number, own) for number, own in pairs]

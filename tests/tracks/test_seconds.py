@@ -8,7 +8,7 @@ from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest import fixes
 from wayfold.tracks.ingest.fixes import load_fixes
 from wayfold.tracks.options import SummaryOptions
-from wayfold.tracks.pipeline import Measuring
+from wayfold.tracks.pipeline import VisitPipeline
 from wayfold.tracks.stages.segmentation import SECONDS
 from wayfold.tracks.stages.tally import Tally
 from wayfold.tracks.visit_spec import new_visit_spec
@@ -56,7 +56,7 @@ def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed
         settings = SummaryOptions(**options)
         store = load_fixes(database, [given.sample(frac=1, random_state=seed)], settings, "either")
         recipe = new_visit_spec(store, settings)
-        measuring = Measuring(store, recipe, with_paths=False)
+        measuring = VisitPipeline(store, recipe, with_paths=False)
         seconds = np.concatenate([visits.measures[:, SECONDS] for visits in measuring])
         tally = measuring.tally()
 

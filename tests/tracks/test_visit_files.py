@@ -7,7 +7,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.envs.store import simulate_store
-from wayfold.movement.inputs import visits_like
+from wayfold.movement.model_input import read_visits_for_model
 from wayfold.tracks.options import ReadOptions
 from wayfold.tracks.visit_files import is_visits, read_all_visits, read_visits
 
@@ -19,7 +19,7 @@ def test_csv_and_parquet_hold_the_same_visits(tmp_path):
         wayfold.summarise(TRACKS, cell=5, out=tmp_path / name)
     text, binary = (read_visits(tmp_path / name) for name in ("visits.csv", "visits.parquet"))
     assert text.table.equals(binary.table)
-    assert (text.recipe, binary.recipe.places.side) == (None, 5)
+    assert (text.spec, binary.spec.places.side) == (None, 5)
 
 
 def test_a_spreadsheets_visits_keep_their_text(tmp_path):
@@ -77,7 +77,7 @@ def test_out_replaces_old_visits_but_never_tracks(tmp_path):
     assert pq.read_table(raw).num_rows == len(TRACKS)
     for cell in (5, 10):
         wayfold.summarise(raw, cell=cell, out=out)
-    assert read_visits(out).recipe.places.side == 10
+    assert read_visits(out).spec.places.side == 10
 
 
 def test_visits_and_a_fit_stored_in_format_1_still_forecast(repository):
@@ -108,7 +108,7 @@ def test_a_stored_model_finds_its_features_under_their_old_names():
     visits = pa.table(
         {"track_id": [0], "step": [0], "cell": ["a"], "LOG_DWELL": [2], "user_id": [7]}
     )
-    read = visits_like(visits, None, ["LOG_DWELL", "user_id"], ReadOptions())
+    read = read_visits_for_model(visits, None, ["LOG_DWELL", "user_id"], ReadOptions())
     assert read.feature_matrix(["LOG_DWELL", "user_id"]).tolist() == [[2, 7]]
 
 

@@ -96,7 +96,7 @@ LEAST_NOISE = 1e-3  # metres
 OBSERVED = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0]])  # equation 15
 
 
-class Motion(Options):
+class MotionModel(Options):
     noise: float
     """The sensor's standard deviation on each axis, in metres."""
     agility: float
@@ -105,11 +105,13 @@ class Motion(Options):
     """The standard deviation of the velocity at a track's first fix."""
 
 
-def estimate_motion(sample: Fixes, interval: float, speed: float, noise: float | None) -> Motion:
+def estimate_motion(
+    sample: Fixes, interval: float, speed: float, noise: float | None
+) -> MotionModel:
     """By maximum likelihood. Only the ratio of agility to noise needs a search."""
     starts = np.flatnonzero(sample.track[2:] == sample.track[:-2])
     if not len(starts):
-        return Motion(noise=noise or LEAST_NOISE, agility=speed**2 / interval, speed=speed)
+        return MotionModel(noise=noise or LEAST_NOISE, agility=speed**2 / interval, speed=speed)
     snippets = []
     for start in np.unique(starts[np.linspace(0, len(starts) - 1, SNIPPETS).astype(int)]):
         snippet = sample.select(slice(start, start + SNIPPET_FIXES))
@@ -124,14 +126,14 @@ def estimate_motion(sample: Fixes, interval: float, speed: float, noise: float |
         # A wild fix counts as a large miss, and no more.
         squares = np.minimum(misses / variances, 4 * np.quantile(misses / variances, 0.95))
         scale = max(min(squares.mean(), most**2) if noise is None else noise**2, LEAST_NOISE**2)
-        found[log_ratio] = Motion(noise=scale**0.5, agility=ratio * scale, speed=speed)
+        found[log_ratio] = MotionModel(noise=scale**0.5, agility=ratio * scale, speed=speed)
         return float(np.mean(np.log(scale * variances) + squares / scale))
 
     best = minimize_scalar(misfit, bounds=(-12, 8), method="bounded", options={"xatol": 0.7})
     return found[best.x]
 
 
-def pykalman_filter(fixes: Fixes, motion: Motion) -> tuple[NDArray, NDArray]:
+def pykalman_filter(fixes: Fixes, motion: MotionModel) -> tuple[NDArray, NDArray]:
     """The means and covariances of x, its velocity, y and its velocity, along one track."""
     from pykalman import KalmanFilter  # slow to import, and a prediction does without
 
@@ -147,7 +149,7 @@ def pykalman_filter(fixes: Fixes, motion: Motion) -> tuple[NDArray, NDArray]:
     return model.filter(np.column_stack([fixes.x, fixes.y]))
 
 
-def kalman_filter(fixes: Fixes, begins: NDArray, motion: Motion) -> NDArray:
+def kalman_filter(fixes: Fixes, begins: NDArray, motion: MotionModel) -> NDArray:
     """(fixes, 4): x, its velocity, y and its velocity, from the fixes so far."""
     return _filter(fixes, begins, motion.noise**2, motion.agility, motion.speed**2)
 
@@ -163,7 +165,7 @@ def _dynamics(seconds: NDArray, agility: float) -> tuple[NDArray, NDArray]:
 def _innovations(fixes: Fixes, ratio: float, interval: float) -> NDArray:
     """Each forecast's squared miss on an axis, and its variance in units of the sensor's."""
     means, covariances = pykalman_filter(
-        fixes, Motion(noise=1, agility=ratio, speed=1e3 / interval)
+        fixes, MotionModel(noise=1, agility=ratio, speed=1e3 / interval)
     )
     moves, jolts = _dynamics(np.diff(fixes.time), ratio)
     forecasts = (moves @ means[:-1, :, None])[:, ::2, 0]

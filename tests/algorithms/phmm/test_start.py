@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.cells import addresses
+from wayfold.algorithms.cells import grid_addresses
 from wayfold.algorithms.phmm import initialisation
 from wayfold.algorithms.phmm.forecasts import forecast_all
 from wayfold.algorithms.phmm.histories import index_corpus
@@ -27,7 +27,7 @@ def walks(rng):
 def test_a_start_that_keeps_moves_apart_forecasts_better(monkeypatch):
     def accuracy(seed):
         rng, hyper = np.random.default_rng(seed), Hyperparameters()
-        corpus, fresh = index_corpus(walks(rng), 1, BLUR, addresses(CELLS)), walks(rng)
+        corpus, fresh = index_corpus(walks(rng), 1, BLUR, grid_addresses(CELLS)), walks(rng)
         chain = initialisation.start_chain(corpus, hyper, rng)
         draws = advance(corpus.visits, chain, hyper, 30, (20, 25, 30)).kept
         found = forecast_all(summarise_draws(corpus, draws, hyper), fresh, BLUR, 1)

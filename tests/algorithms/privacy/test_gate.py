@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.privacy.gate import Gate, PeopleCounts, VisitSource
-from wayfold.tracks.support import Support, Tracks, count_support
+from wayfold.tracks.support import CellSequences, Support, count_support
 
 CELLS = list("abcdef")
 
@@ -16,9 +16,11 @@ def unlinked(seed):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(1, 6, size=80)
     people = np.sort(rng.zipf(1.4, size=80) % 15)
-    tracks = Tracks(rng.choice(6, lengths.sum(), p=[0.4, 0.3, 0.2, 0.05, 0.03, 0.02]), lengths)
+    tracks = CellSequences(
+        rng.choice(6, lengths.sum(), p=[0.4, 0.3, 0.2, 0.05, 0.03, 0.02]), lengths
+    )
     parts = [
-        (Tracks(tracks.cells[own[tracks.numbers]], lengths[own]), people[own])
+        (CellSequences(tracks.cells[own[tracks.numbers]], lengths[own]), people[own])
         for own in (people < 3, people >= 3)
     ]
     return tracks, people[tracks.numbers], Support(True, CELLS, count_support(parts))

@@ -25,7 +25,7 @@ from ..tracks.visit_trips import VisitTripSpec
 from ..tracks.visits import Visits
 
 
-class Rows(NamedTuple):
+class PredictionRows(NamedTuple):
     """A row for each fix or visit, in order of track and time."""
 
     keys: pa.Table
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     steps: Steps
 
 
-def visits_like(
+def read_visits_for_model(
     source: Source, recipe: VisitSpec | None, features: Sequence[str], settings: ReadOptions
 ) -> Visits:
     """Raw tracks are summarised by the run's recipe, and keep their ids."""
@@ -47,7 +47,7 @@ def visits_like(
     else:
         keeping = SummaryOptions(**settings.model_dump(), keep_ids=True)
         visits = summarise_tracks([source], keeping, recipe)
-    if recipe and visits.recipe and not recipe.matches(visits.recipe):
+    if recipe and visits.spec and not recipe.matches(visits.spec):
         raise WayfoldError(
             f"{source_name(source)} has another grid or other features than the run. "
             "Summarise the tracks with `grid=RUN`."
@@ -66,13 +66,13 @@ def visits_like(
     return replace(visits, table=table)
 
 
-def visit_rows(source: Source, chart: VisitTripSpec, settings: ReadOptions) -> Rows:
-    visits = visits_like(source, chart.visit_spec, chart.features, settings)
+def visit_rows(source: Source, chart: VisitTripSpec, settings: ReadOptions) -> PredictionRows:
+    visits = read_visits_for_model(source, chart.visit_spec, chart.features, settings)
     keys = visits.table.select(["track_id", "step"]).replace_schema_metadata()
-    return Rows(keys, np.arange(len(keys)), chart.steps(visits))
+    return PredictionRows(keys, np.arange(len(keys)), chart.steps(visits))
 
 
-def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Rows:
+def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> PredictionRows:
     name = source_name(source)
     if is_visits(source):
         raise WayfoldError(
@@ -114,4 +114,4 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Ro
         )
     log_tally(store.rows_read, store.dropped)
     order = pc.sort_indices(keys["track_id"]).to_numpy()
-    return Rows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))
+    return PredictionRows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))
