@@ -55,7 +55,7 @@ def _typer_command(declared: type[Options], function: str) -> Callable[..., None
         given = {key: value for key, value in given.items() if value not in (None, [])}
         getattr(import_module(f"wayfold.{module}"), name)(**given)
 
-    parameters = [_parameter(*it) for it in declared.parameters()]
+    parameters = [_parameter(*marked) for marked in declared.parameters()]
     parameters.sort(key=lambda parameter: parameter.default is None)  # The required ones first.
     vars(run)["__signature__"] = inspect.Signature(parameters)
     return run
@@ -85,7 +85,7 @@ def _command_line_type(annotation: Any) -> tuple[Any, str | None]:
     """The type that Typer parses a value as, and its choices. The option class checks the rest."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Annotated, Union, UnionType):
-        return _command_line_type(next(it for it in arguments if it is not NoneType))
+        return _command_line_type(next(kind for kind in arguments if kind is not NoneType))
     if origin is Literal:
         return str, "|".join(arguments)
     if origin is list or ... in arguments:

@@ -33,10 +33,10 @@ def main() -> None:
 
 
 def _matplotlib_folder() -> str:
-    """Matplotlib would make one in ~/.config, and warn where it cannot."""
+    """A folder for Matplotlib's cache. It would make one in ~/.config, and warn if it cannot."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     folder = Path(cache, "matplotlib").absolute()
-    nearest = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
+    nearest = next(filter(os.path.lexists, (folder, *folder.parents)))
     if os.access(nearest, os.W_OK | os.X_OK) and not cache.startswith("~"):
         return str(folder)
     return str(Path(os.environ.get("TMPDIR", "/tmp"), "matplotlib"))

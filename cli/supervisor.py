@@ -23,7 +23,7 @@ from pathlib import Path
 from ..storage import leftovers
 from ..storage.files import remove_if_empty
 
-STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # See prctl(2).
 _SHOW_CURSOR = b"\x1b[?25h"
 
@@ -33,7 +33,9 @@ def supervise() -> None:
     if sys.platform != "linux":
         return
     # What the caller ignores stays ignored, as SIGHUP is under nohup.
-    stops = {stop for stop in STOPS if signal.getsignal(stop) != signal.SIG_IGN} | {signal.SIGTERM}
+    stops = {stop for stop in STOP_SIGNALS if signal.getsignal(stop) != signal.SIG_IGN} | {
+        signal.SIGTERM
+    }
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, {*stops, signal.SIGCHLD})
 

@@ -1,4 +1,4 @@
-"""The exception for mistakes that the user can mend."""
+"""The errors that users can correct, and turning an exception of their code into one."""
 
 import traceback
 from collections.abc import Iterator
@@ -7,18 +7,27 @@ from pathlib import Path
 
 
 class WayfoldError(ValueError):
-    """Bad input. The message names the cause and the remedy, and the command exits with 2."""
+    """Bad input. The message names the cause and the remedy, and the command exits with 2.
+
+    Examples
+    --------
+    >>> try:
+    ...     wayfold.load("nowhere")
+    ... except wayfold.WayfoldError as error:
+    ...     print(str(error).split(":")[0])
+    nowhere is not a finished run
+    """
 
 
 class UserCodeError(WayfoldError):
-    """The user's own code raised an exception. Unlike a broken rule, that may not happen again."""
+    """The user's own code raised an exception. Unlike bad input, that may be worth a retry."""
 
 
 class ExpertCodeError(UserCodeError):
     """An expert's code raised an exception. The message is for its owner alone."""
 
     public = ""
-    """The message for the learner, without the exception's text or place."""
+    """The message for the learner, without the exception's text or location."""
 
 
 @contextmanager
@@ -43,20 +52,20 @@ def blaming_expert(what: str, remedy: str) -> Iterator[None]:
 
 def blame(what: str, error: BaseException, remedy: str) -> WayfoldError:
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f" ({Path(frame.filename).name}, line {frame.lineno})"
-    # An import error's last frame is the importer's, and a syntax error names its own place.
-    place = "" if isinstance(error, ImportError | SyntaxError) else place
+    location = f" ({Path(frame.filename).name}, line {frame.lineno})"
+    # An import error's last frame is the importer's, and a syntax error names its own location.
+    location = "" if isinstance(error, ImportError | SyntaxError) else location
     cause = f"{type(error).__name__}: {error}".rstrip(".: ")
-    return UserCodeError(f"{what} raised {cause}{place}. {remedy}")
+    return UserCodeError(f"{what} raised {cause}{location}. {remedy}")
 
 
 def blame_expert(what: str, error: BaseException, remedy: str) -> ExpertCodeError:
-    blamed = ExpertCodeError(str(blame(what, error, remedy)))
-    blamed.public = f"{what} raised {public_type(error)}. {remedy}"
-    return blamed
+    private = ExpertCodeError(str(blame(what, error, remedy)))
+    private.public = f"{what} raised {public_type(error)}. {remedy}"
+    return private
 
 
 def public_type(value: object) -> str:
-    """The nearest type of Python's or NumPy's, since the name of an expert's class is private."""
+    """The name of the nearest built-in or NumPy type, since an expert's own classes are private."""
     kinds = type(value).__mro__
     return next(kind.__name__ for kind in kinds if kind.__module__ in ("builtins", "numpy"))

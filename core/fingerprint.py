@@ -5,25 +5,20 @@ modules that it imports. A script or a notebook also holds the call that is bein
 only the functions, classes and values that are in use count.
 """
 
-import ast
 import dis
 import hashlib
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name
+from functools import partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-_INSTALLED = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-_FRAMEWORKS = {"wayfold", "gymnasium", *sys.stdlib_module_names}
+from .user_modules import is_installed, module_hashes
+
 _PLAIN = type(None), int, float, complex, str, bytes, range, np.generic, PurePath
 _MAX_DEPTH = 50
 """A long chain of linked objects must not exhaust the stack."""
@@ -36,88 +31,24 @@ Later changes to it are state, such as a cache or a count of calls, and not a ch
 
 
 def fingerprint(value: object, modules: Iterable[str] = ()) -> str:
-    """Of a function or object, and of the named `modules`, which may be in installed packages.
+    """A hash of a function or object and of the named `modules`, which may be installed ones.
 
     It is a slow hash, as for a password, so that guesses at private code are costly to check.
     """
-    reader = _Reader()
-    described = reader.describe(value)
+    describer = _Describer()
+    described = describer.describe(value)
     packages = {name.partition(".")[0] for name in modules}
-    sources = _module_hashes({*modules, *reader.modules}, packages)
+    sources = module_hashes({*modules, *describer.modules}, packages)
     text = repr([described, sorted(sources.items())]).encode()
     return hashlib.scrypt(text, salt=b"wayfold", n=2**14, r=8, p=1, dklen=16).hex()
 
 
-def is_installed(path: Path) -> bool:
-    return any(map(path.is_relative_to, _INSTALLED))
-
-
-def imported_names(text: bytes, package: str) -> list[str]:
-    """Whatever this source may import, also inside functions. Some names may be no modules."""
-    return _parsed(text, package)[1]
-
-
-@cache
-def _parsed(text: bytes, package: str) -> tuple[str, list[str]]:
-    def names(node: ast.AST) -> Iterator[str]:
-        match node:
-            case ast.Import():
-                yield from (alias.name for alias in node.names)
-            case ast.ImportFrom() if node.level <= len(package and package.split(".")):
-                yield (base := resolve_name("." * node.level + (node.module or ""), package))
-                yield from (f"{base}.{alias.name}" for alias in node.names)
-            case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
-                if ast.unparse(function).endswith(("import_module", "__import__")):
-                    yield name
-
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError):  # It is compiled, or broken and not imported so far.
-        return hashlib.sha256(text).hexdigest(), []
-    imports = [name for node in ast.walk(tree) for name in names(node)]
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), imports
-
-
-def _module_hashes(names: Iterable[str], packages: set[str]) -> dict[str, str]:
-    """Of these modules and their imports. An installed one counts only if it is in `packages`."""
-    hashes: dict[str, str] = {}
-    waiting, seen = [*names], {"", "__main__"}
-    while waiting:
-        if (name := waiting.pop()) in seen or (top := name.partition(".")[0]) in _FRAMEWORKS:
-            continue
-        seen.add(name)
-        waiting.append(name.rpartition(".")[0])
-        spec = _spec(name)
-        if not (spec and spec.origin and hasattr(spec.loader, "get_data")):
-            continue
-        if top in packages or not is_installed(Path(spec.origin)):
-            text = spec.loader.get_data(spec.origin)  # type: ignore[union-attr]
-            hashes[name], imports = _parsed(text, spec.parent or "")
-            waiting += imports
-    return hashes
-
-
-def _spec(name: str) -> ModuleSpec | None:
-    """Where a module is, whether or not it has been imported. Nothing is imported to find out."""
-    if name in sys.modules:
-        return getattr(sys.modules[name], "__spec__", None)
-    if not (parent := name.rpartition(".")[0]):
-        return find_spec(name) if name.isidentifier() else None
-    folders = (spec := _spec(parent)) and spec.submodule_search_locations
-    # By its last part alone, since a folder without `__init__.py` would look for its parent.
-    if not (folders and (found := PathFinder.find_spec(name.rpartition(".")[2], folders))):
-        return None
-    spec = ModuleSpec(name, found.loader, origin=found.origin)
-    spec.submodule_search_locations = found.submodule_search_locations
-    return spec
-
-
-class _Reader:
-    """Describes a value alike in every process, and notes the modules that it comes from."""
+class _Describer:
+    """Describes a value in the same way in every process, and notes the modules that it comes from."""
 
     def __init__(self) -> None:
         self.modules: set[str] = set()
-        self._met: dict[int, object] = {}
+        self._visited: dict[int, object] = {}
         self._depth = 0
 
     def describe(self, value: Any) -> Any:
@@ -132,9 +63,9 @@ class _Reader:
             return value.co_code, value.co_names, self.describe(value.co_consts)
         if isinstance(value, frozenset):
             return sorted(map(repr, map(self.describe, value)))
-        if id(value) in self._met or self._depth == _MAX_DEPTH:
+        if id(value) in self._visited or self._depth == _MAX_DEPTH:
             return None
-        self._met[id(value)] = value
+        self._visited[id(value)] = value
         self._depth += 1
         described = [*map(self.describe, self._parts(value))]
         self._depth -= 1
@@ -161,7 +92,7 @@ class _Reader:
     def _function_parts(self, function: FunctionType) -> Iterator[Any]:
         steps = [*_instructions(function.__code__)]
         # What the function itself assigns is its state.
-        state = {one.argval for one in steps if one.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+        state = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -172,8 +103,8 @@ class _Reader:
             yield function.__qualname__
             return
         yield function.__code__
-        self.modules.update(one.argval for one in steps if one.opname == "IMPORT_NAME")
-        used = {one.argval for one in steps if one.opname == "LOAD_GLOBAL"} - state
+        self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+        used = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} - state
         yield from (function.__globals__.get(name) for name in sorted(used))
 
     def _is_from_script(self, module: str) -> bool:
@@ -191,7 +122,11 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, type):
         added = "__", "_abc_"  # Python and pickling add members with such names.
         members = vars(value).items()
-        return [(name, one) for name, one in members if callable(one) or not name.startswith(added)]
+        return [
+            (name, member)
+            for name, member in members
+            if callable(member) or not name.startswith(added)
+        ]
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, dict):
@@ -211,9 +146,3 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for inner in code.co_consts:
         yield from _instructions(inner) if isinstance(inner, CodeType) else ()
-
-
-def search_current_folder() -> None:
-    """Let users name modules that lie beside them, as `python -m` would."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))

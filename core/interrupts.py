@@ -1,4 +1,4 @@
-"""Signals that arrive while a job runs inside a program of the user's own."""
+"""Handling signals while a job runs inside the user's own program. The CLI has its supervisor."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ SECONDS_BEFORE_REPEAT = 0.05
 _DEFAULTS = {
     signal.SIGINT: signal.default_int_handler,
     signal.SIGTERM: signal.SIG_DFL,
-    signal.SIGHUP: signal.SIG_DFL,
+    getattr(signal, "SIGHUP", signal.SIGTERM): signal.SIG_DFL,  # Windows has no SIGHUP.
 }
 
 

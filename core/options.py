@@ -16,7 +16,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce, wraps
-from operator import getitem
+from itertools import starmap
+from operator import attrgetter, getitem
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
@@ -50,7 +51,7 @@ class Argument:
 Config: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 """A TOML file, or a mapping of the same shape."""
 PathName = Annotated[
-    str, BeforeValidator(lambda it: str(Path(it)) if it and isinstance(it, str | PathLike) else it)
+    str, BeforeValidator(lambda p: str(Path(p)) if p and isinstance(p, str | PathLike) else p)
 ]
 Seed = Annotated[
     int, Flag("N"), Field(ge=0, lt=2**63, description="One seed gives one result on one machine.")
@@ -154,7 +155,7 @@ def command(
     """
 
     def decorate(run: Callable[[OptionsT], ResultT]) -> Callable[..., ResultT]:
-        parameters = sorted((_parameter(*it) for it in declared.parameters()), key=lambda p: p.kind)
+        parameters = sorted(starmap(_parameter, declared.parameters()), key=attrgetter("kind"))
         by_position = inspect.Signature([p for p in parameters if p.kind != p.KEYWORD_ONLY])
 
         @wraps(run)

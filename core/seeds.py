@@ -1,4 +1,4 @@
-"""How torch runs while wayfold trains, without lasting changes to the caller's."""
+"""Seeding torch and choosing its device, without changing the caller's own torch settings."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def repeatable_torch(seed: int) -> Iterator[None]:
-    """One thread: sums then have one order, and networks this small gain nothing by more."""
+    """Seed torch, and use one thread so that sums have a fixed order. More gain nothing here."""
     threads = torch.get_num_threads()
     try:
         with torch.random.fork_rng(devices=[]), threadpool_limits(1):

@@ -23,7 +23,7 @@ from ray import cloudpickle
 from ray.exceptions import RayTaskError
 
 from ..core.errors import WayfoldError, blaming
-from ..core.fingerprint import imported_names, is_installed
+from ..core.user_modules import imported_names, is_installed
 from .versions import check_same, own_version
 
 

@@ -1,4 +1,4 @@
-"""Telling whether two nodes have the same wayfold. Between releases, only the source shows that."""
+"""Checking that two nodes have the same wayfold, by its version and a hash of its source."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from ..core.errors import WayfoldError
 
 
 class VersionError(WayfoldError):
-    """Unlike a missing module, no other node makes up for it."""
+    """A node has another wayfold. Unlike a missing module, trying another node is no remedy."""
 
 
 @cache
@@ -22,7 +22,7 @@ def own_version() -> str:
 
 
 def _modules(root: Path) -> list[Path]:
-    """A checkout may also hold the user's own modules, which no node installs."""
+    """wayfold's source files. A checkout may also hold the user's own modules."""
     if not (manifest := root / "MANIFEST.in").exists():
         return [*root.rglob("*.py")]
     listed = re.findall(r"^include (\S+\.py)$", manifest.read_text(), re.MULTILINE)

@@ -14,8 +14,9 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blame, blaming
-from ..core.fingerprint import fingerprint, search_current_folder
+from ..core.fingerprint import fingerprint
 from ..core.progress import log
+from ..core.user_modules import search_current_folder
 from .deadline import HangError, within
 
 # Finding out how long an environment's episodes can be.

@@ -18,7 +18,8 @@ from ..algorithms.control.exploration import (
 from ..algorithms.episodes import Rollout
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blaming_expert, public_type
-from ..core.fingerprint import fingerprint, search_current_folder
+from ..core.fingerprint import fingerprint
+from ..core.user_modules import search_current_folder
 from .expert import Expert, shuffled_groups
 from .reward import RewardMachineLearner
 

@@ -18,7 +18,7 @@ def _flattened(sources: Any) -> list[Any]:
     """Sources may be given one by one, or in lists."""
     if not isinstance(sources, list | tuple):
         return [sources]
-    return [one for it in sources for one in _flattened(it)]
+    return [source for given in sources for source in _flattened(given)]
 
 
 def _file_names(sources: Sequence[Any]) -> list[str]:

@@ -1,4 +1,7 @@
-"""An unfinished job's progress: a folder with one safetensors file for each thing kept."""
+"""An unfinished job's progress: a folder with one safetensors file for each saved value.
+
+A value is stored as JSON beside a list of arrays. Unlike a pickle, that can run no code.
+"""
 
 import hashlib
 import json
@@ -40,9 +43,10 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
 
 
 def rebuild(tree: Any, arrays: Sequence[np.ndarray]) -> Any:
+    """The inverse of `flatten`."""
     match tree:
-        case {"array": at, "shape": shape}:
-            return arrays[at].reshape(shape)[()]
+        case {"array": index, "shape": shape}:
+            return arrays[index].reshape(shape)[()]
         case {"generator": state}:
             generator = np.random.default_rng()
             generator.bit_generator.state = state
@@ -82,14 +86,14 @@ def _field_names(kind: Any) -> Sequence[str]:
 
 def _record_type(name: str) -> Any:
     """No two of wayfold's classes share a name, and a job has imported those that it saves."""
-    for module in [it for key, it in list(sys.modules.items()) if key.startswith("wayfold.")]:
+    for module in [value for key, value in list(sys.modules.items()) if key.startswith("wayfold.")]:
         if _field_names(kind := vars(module).get(name)) and kind.__module__ == module.__name__:
             return kind
     raise TypeError(f"{name} is no record of wayfold's.")
 
 
 class Checkpoints(Checkpointer):
-    """They hold data on single visits, so only their owner can read them."""
+    """A run's checkpoints. They may hold single visits, so only their owner can read them."""
 
     def __init__(self, folder: Path, metrics: Path) -> None:
         self.folder, self._metrics = folder, metrics
@@ -105,7 +109,7 @@ class Checkpoints(Checkpointer):
             "logged": self._metrics.stat().st_size,
         }
         self.folder.mkdir(OWNER_ONLY, exist_ok=True)
-        numbered = {str(at): array for at, array in enumerate(arrays)}
+        numbered = {str(index): array for index, array in enumerate(arrays)}
         with guarding(self.folder, self._check_write):
             write_tensors(self._path(name), FORMAT, description, numbered)
 
@@ -113,10 +117,10 @@ class Checkpoints(Checkpointer):
         if not self._path(name).exists():
             return None
         with reading_tensors(self._path(name), FORMAT) as (description, arrays):
-            return rebuild(description["value"], [arrays[str(at)] for at in range(len(arrays))])
+            return rebuild(description["value"], [arrays[str(i)] for i in range(len(arrays))])
 
     def files(self) -> list[Path]:
-        """Files of the user's may lie among them."""
+        """The checkpoint files, without any of the user's that lie among them."""
         return sorted(filter(_is_checkpoint, self._entries("*.safetensors")))
 
     def remove_scratch(self) -> None:
@@ -136,7 +140,7 @@ class Checkpoints(Checkpointer):
     def latest(self) -> tuple[int, str | None]:
         """The size that the metrics had at the last checkpoint, and the digest that it carries."""
         found = map(read_description, self.files())
-        return max(((one["logged"], one["data"]) for one in found), default=(0, None))
+        return max(((saved["logged"], saved["data"]) for saved in found), default=(0, None))
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"

@@ -1,4 +1,4 @@
-"""Whole-or-nothing writes, and the check of a stored format's version."""
+"""Atomic writes, file permissions, and the check of a stored format's version."""
 
 import os
 import re
@@ -71,15 +71,15 @@ def guarding(folder: Path, guard: Callable[[Path], bool]) -> Iterator[None]:
 @contextmanager
 def new_folders(folder: Path) -> Iterator[None]:
     """Make `folder` and its missing parents. If the block fails, remove those that are empty."""
-    missing = list(takewhile(lambda one: not os.path.lexists(one), [folder, *folder.parents]))
+    missing = list(takewhile(lambda path: not os.path.lexists(path), [folder, *folder.parents]))
     try:
-        for one in reversed(missing):
-            record("new folder", one)
-            one.mkdir(exist_ok=True)
+        for path in reversed(missing):
+            record("new folder", path)
+            path.mkdir(exist_ok=True)
         yield
     except BaseException:
-        for one in missing:
-            remove_if_empty(one)
+        for path in missing:
+            remove_if_empty(path)
         raise
 
 

@@ -26,7 +26,7 @@ def record(kind: Kind, path: Path) -> None:
 
 
 def recorded() -> list[tuple[Kind, Path]]:
-    """The latest comes first, and so a folder's contents come before the folder."""
+    """Everything that was recorded, the latest first, so that a folder's contents precede it."""
     assert _journal is not None
     text = os.pread(_journal, os.fstat(_journal).st_size, 0)
     whole_lines = text.split(b"\n")[:-1]

@@ -1,4 +1,4 @@
-"""The files that a job fills its folder with: settings, metrics, checkpoints, report and result."""
+"""A run folder while a job fills it, and the typed result that the job returns."""
 
 import json
 import os
@@ -99,14 +99,14 @@ class RunFolder:
             earlier = result.get("digest", "")
             if not (is_comparable := earlier.startswith(DIGEST_PREFIX)):
                 log.warning("An earlier version made this run, so its input cannot be compared.")
-            self._accept(earlier if is_comparable else None)
+            self._check_digest(earlier if is_comparable else None)
             log.info("%s is finished already.", self._out)
             return result_type.of_folder(self._out, result)
         if self.checkpointer.are_outdated():
             log.warning("The checkpoints are from another version of wayfold. Starting over.")
             self.checkpointer.remove()
         logged, earlier = self.checkpointer.latest()
-        self._accept(earlier)
+        self._check_digest(earlier)
         os.truncate(self.path / METRICS, min(logged, (self.path / METRICS).stat().st_size))
         if earlier:
             log.info("Going on from the last checkpoint.")
@@ -131,6 +131,7 @@ class RunFolder:
         return self._is_personal
 
     def log(self, row: Mapping[str, Any]) -> None:
+        """Append a row to `metrics.jsonl`."""
         line = json.dumps(row, allow_nan=False) + "\n"
         size = (self.path / METRICS).stat().st_size
         try:
@@ -141,7 +142,7 @@ class RunFolder:
             raise
 
     def logged(self, stage: str | None) -> list[dict[str, Any]]:
-        """The rows of one stage so far. Those of a fit name none."""
+        """The rows of `metrics.jsonl` for one stage so far. A fit's rows have no stage."""
         rows = map(json.loads, (self.path / METRICS).read_bytes().splitlines())
         return [row for row in rows if row.get("stage") == stage]
 
@@ -149,18 +150,14 @@ class RunFolder:
         """Write the report and `result.json`, which holds the fields that `result` was given."""
         write_whole(self.path / REPORT, report)
         files = sorted(self._files)
-        own = (
-            {"digest": self.checkpointer.data, "files": files}
-            if self.checkpointer.data
-            else {"files": files}
-        )
+        own = {"digest": self.checkpointer.data} if self.checkpointer.data else {}
         metrics = result.model_dump(by_alias=True, exclude_unset=True)
-        stored = {"format": FORMAT, "command": self._command, **metrics, **own}
+        stored = {"format": FORMAT, "command": self._command, **metrics, **own, "files": files}
         text = json.dumps(stored, indent=2, allow_nan=False)
         write_whole(self.path / RESULT, text + "\n")
         return result.of_folder(self._out, json.loads(text))
 
-    def _accept(self, earlier: str | None) -> None:
+    def _check_digest(self, earlier: str | None) -> None:
         if earlier not in (None, self.checkpointer.data):
             raise WayfoldError(
                 f"Cannot resume {self._out}: the data has changed since it began. Give the same "

@@ -1,4 +1,4 @@
-"""Telling a run's own files from whatever else is in its folder. Nothing here writes."""
+"""Recognising a run, and which of the files in its folder it wrote. Nothing here writes."""
 
 import json
 import os
@@ -41,7 +41,7 @@ _KEYS = {
     "diff": {"inputs", "min_tracks", "seed", "confidence", "floor_plan"},
     "audit": {"inputs", "min_tracks", "seed", "exclude", "keep_ids", "end_zone"},
 }
-"""A run that version 0.1 stored has no heading, and is known by stating all these settings."""
+"""A `config.toml` of format 1 may have no heading. It is then recognised by these keys."""
 _ROW_KEYS = {"stage", "chain", "features", "compared"}
 """Each row of a run's metrics has one of these."""
 

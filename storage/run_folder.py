@@ -1,11 +1,10 @@
-"""Claiming the output folder for a job: afresh, in place of an earlier run, or to go on with one.
+"""Opening the output folder of a job: a new run, one that replaces another, or a resumed one.
 
 In a folder that is not empty, the job works in a hidden subfolder, its replacement, whose files
 move in once they are complete. Only files that `run_contents` finds to be a run's are removed.
 """
 
 import errno
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -48,20 +47,21 @@ REPLACEMENT = ".replacement"
 RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
 FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
 """Settings that say where the data lies or how the work is spread. They change no result."""
-_PROOF = CONFIG, METRICS, RESULT
+_IDENTIFYING = CONFIG, METRICS, RESULT
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def stored_config(out: str | PathLike[str]) -> Path | None:
     """The `config.toml` of the latest run in the folder, if it holds one."""
-    with _claiming(Path(out)):
+    with _explaining_os_errors(Path(out)):
         return next((run / CONFIG for run in _runs_in(Path(out)) if (run / CONFIG).exists()), None)
 
 
 @contextmanager
 def new_run(command: str, options: RunOptions) -> Iterator[RunFolder]:
-    """Bad input leaves the folder as it was. Once there is a checkpoint, a failure keeps it.
+    """Lock the folder `options.out`, and yield the run for the command to fill.
 
+    Bad input leaves the folder as it was. Once there is a checkpoint, a failure keeps the run.
     A used folder keeps its contents until the new run is complete, and even then loses only files
     that a run wrote.
     """
@@ -70,29 +70,29 @@ def new_run(command: str, options: RunOptions) -> Iterator[RunFolder]:
     if _is_replacement(out):
         raise WayfoldError(f"wayfold keeps the name {out.name} for itself. Choose another `out=`.")
     with ExitStack() as stack:
-        with _claiming(out):
+        with _explaining_os_errors(out):
             for folder in _runs_in(out):
                 _lock(folder, stack)
-            begun = _run_to_resume(out, command, options, overwrite) if resume else None
-            path = begun or _free_folder(out, command, overwrite)
-            owns_folder = _holds_only_a_run(path) if begun else not path.exists()
-            if begun:
+            resumed = _run_to_resume(out, command, options, overwrite) if resume else None
+            path = resumed or _free_folder(out, command, overwrite)
+            owns_folder = _holds_only_a_run(path) if resumed else not path.exists()
+            if resumed:
                 record("resumed run", path)
             else:
                 stack.enter_context(new_folders(path))
                 record("new run", path)
                 (path / METRICS).touch(exist_ok=False)  # Of two jobs at once, one fails here.
         try:
-            if not begun:
+            if not resumed:
                 _lock(path, stack)
                 _start(path, command, options)
-            run = RunFolder(path, out, command, is_resumed=bool(begun), owns_folder=owns_folder)
+            run = RunFolder(path, out, command, is_resumed=bool(resumed), owns_folder=owns_folder)
             with guarding(path, run.check_write):
                 yield run
-            _conclude(path)
+            _commit(path)
         except BaseException as error:
             with suppress(WayfoldError, OSError):  # The first error is the one to report.
-                _tidy(path, is_new=not begun, was_stopped=not isinstance(error, Exception))
+                _clean_up(path, is_new=not resumed, was_stopped=not isinstance(error, Exception))
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
                 remedy = " with `resume=True`" if command in RESUMABLE else ""
                 raise WayfoldError(
@@ -106,11 +106,11 @@ def tidy_killed(run: Path, *, is_new: bool) -> None:
     """Do for a killed job what it would have done on KeyboardInterrupt."""
     with ExitStack() as locks, suppress(WayfoldError):  # Another job may have taken over.
         _lock(run, locks)
-        _tidy(run, is_new=is_new, was_stopped=True)
+        _clean_up(run, is_new=is_new, was_stopped=True)
 
 
 @contextmanager
-def _claiming(out: Path) -> Iterator[None]:
+def _explaining_os_errors(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -134,9 +134,9 @@ def _number_of(replacement: Path) -> int:
 
 
 def _run_to_resume(out: Path, command: str, options: RunOptions, overwrite: bool) -> Path | None:
-    """The latest run in `out`, if there is one to go on with."""
+    """The latest run in `out`, if it can be resumed."""
     if (runs := _runs_in(out)) and result_of(runs[0]):
-        _conclude(runs[0])
+        _commit(runs[0])
         runs = [] if overwrite else _runs_in(out)
     if not runs:
         return None
@@ -146,7 +146,7 @@ def _run_to_resume(out: Path, command: str, options: RunOptions, overwrite: bool
             f"Cannot resume {out}: it holds a run of `{earlier}`. Choose another `out=`, or start "
             "afresh with `overwrite=True` in place of `resume=True`."
         )
-    _check_same(options.resolve(path / CONFIG, {"out": out}), options, out)
+    _check_same_options(options.resolve(path / CONFIG, {"out": out}), options, out)
     if not result_of(path):
         for folder in {out, path}:
             check_free(folder, names_written_by(command), own_files(folder))
@@ -168,7 +168,7 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
             f"{out} is not empty.{going_on} Choose another `out=`, or add `overwrite=True`."
         )
     if runs and runs[0] != out and result_of(runs[0]):
-        _conclude(runs[0])
+        _commit(runs[0])
     check_free(out, names_written_by(command), own_files(out))
     first = max((_number_of(run) + 1 for run in _runs_in(out) if run != out), default=0)
     paths = (out / f"{REPLACEMENT}{number or ''}" for number in count(first))
@@ -183,6 +183,8 @@ def _start(run: Path, command: str, options: RunOptions) -> None:
 
 
 def _lock(folder: Path, locks: ExitStack) -> None:
+    import fcntl  # Windows has none, and must still be able to open a run.
+
     try:
         metrics = locks.enter_context((folder / METRICS).open("r+"))
         fcntl.flock(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -194,7 +196,7 @@ def _lock(folder: Path, locks: ExitStack) -> None:
         pass  # Some clusters' file systems have no locks.
 
 
-def _check_same(stored: Options, given: Options, out: Path) -> None:
+def _check_same_options(stored: Options, given: Options, out: Path) -> None:
     before, now = stored.file_values(), given.file_values()
     changed = [
         f"{name} was {before[name]!r} and is now {value!r}"
@@ -208,10 +210,10 @@ def _check_same(stored: Options, given: Options, out: Path) -> None:
         )
 
 
-def _tidy(run: Path, *, is_new: bool, was_stopped: bool) -> None:
-    """Conclude a run that is complete, and remove a new one that has nothing to go on from."""
+def _clean_up(run: Path, *, is_new: bool, was_stopped: bool) -> None:
+    """After a failure, commit a run that is complete, and remove a new one that cannot resume."""
     if result_of(run):
-        _conclude(run)
+        _commit(run)
     elif is_new and not _checkpoints(run).files() and (run / METRICS).exists():
         has_rows = (run / METRICS).stat().st_size > 0
         can_resume = command_of(run) in RESUMABLE and not _is_replacement(run)
@@ -220,7 +222,7 @@ def _tidy(run: Path, *, is_new: bool, was_stopped: bool) -> None:
             (run / METRICS).unlink(missing_ok=True)  # Alone, it does not count as a run's.
 
 
-def _conclude(run: Path) -> None:
+def _commit(run: Path) -> None:
     """Drop the checkpoints, and move a replacement in. If it is cut short, it can be repeated."""
     _checkpoints(run).remove()
     _remove_scratch(run)
@@ -228,7 +230,7 @@ def _conclude(run: Path) -> None:
         return
     out = run.parent
     names = {RESULT, *read_result(run)["files"]} & {path.name for path in run.iterdir()}
-    # The metrics move first, so while they are here the earlier run can still be told.
+    # The metrics move first, so while they are here the earlier run can still be recognised.
     if METRICS in names:
         earlier = own_files(out)
         check_free(out, names, earlier)
@@ -239,7 +241,7 @@ def _conclude(run: Path) -> None:
             _remove(abandoned)
             remove_if_empty(abandoned)
         if earlier:
-            _remove(out, but=_PROOF)
+            _remove(out, but=_IDENTIFYING)
         if is_personal and earlier and _holds_only_a_run(out):
             restrict_to_owner(out)
         (run / METRICS).replace(out / METRICS)
@@ -252,9 +254,9 @@ def _conclude(run: Path) -> None:
 def _remove(run: Path, but: Iterable[str] = ()) -> None:
     _checkpoints(run).remove()
     _remove_scratch(run)
-    # The files that prove the folder to be a run go last.
+    # The files that identify the folder as a run go last.
     for name in sorted(
-        own_files(run) - set(but), key=lambda name: (name == RESULT, name in _PROOF)
+        own_files(run) - set(but), key=lambda name: (name == RESULT, name in _IDENTIFYING)
     ):
         (run / name).unlink()
 

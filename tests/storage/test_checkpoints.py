@@ -1,4 +1,5 @@
 import json
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def test_a_checkpoint_gives_back_what_was_kept(tmp_path):
     assert (checkpointer.load("other"), checkpointer.latest()) == (None, (5, None))
 
 
-@pytest.mark.parametrize("record", [["os", "system"], ["wayfold.storage.trees", "import_module"]])
+@pytest.mark.parametrize("record", ["os.system", "digest", "Path", "Checkpoints"])
 def test_a_checkpoint_can_call_nothing(record):
     with pytest.raises(TypeError, match="no record of wayfold's"):
         rebuild(json.loads(json.dumps({"record": record, "fields": {}})), [])
@@ -35,3 +36,8 @@ def test_a_checkpoint_can_call_nothing(record):
 def test_a_digest_tells_values_and_shapes_apart():
     values = np.arange(6), np.arange(6).reshape(2, 3), np.arange(1, 7)
     assert len({*map(digest, values), digest(np.arange(6))}) == 3
+
+
+def test_a_digest_outlives_moving_and_renaming_a_class():
+    old, new = NamedTuple("Old", [("walks", int)]), NamedTuple("New", [("rollouts", int)])  # noqa: UP014
+    assert digest(old(3)) == digest(new(3)) != digest(new(4))
