@@ -43,9 +43,7 @@ class ModelCells:
     border: tuple[Cell, ...]
     number: NDArray[np.int32]  # in the model, of each cell of the data, or UNKNOWN. Then leaving.
     data_addresses: NDArray[np.int64] | None
-    grid_addresses: (
-        NDArray[np.int64] | None
-    )  # of the model's cells, on the same scale as the data's
+    addresses: NDArray[np.int64] | None  # of the model's cells, on the same scale as the data's
 
     @classmethod
     def of(cls, cells: Sequence[Cell], visited: NDArray, gate: Gate) -> Self:
