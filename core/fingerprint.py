@@ -44,7 +44,7 @@ def fingerprint(value: object, modules: Iterable[str] = ()) -> str:
 
 
 class _Describer:
-    """Describes a value in the same way in every process, and notes the modules that it comes from."""
+    """Describes a value identically in every process, and notes the modules that it comes from."""
 
     def __init__(self) -> None:
         self.modules: set[str] = set()

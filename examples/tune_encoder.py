@@ -5,6 +5,7 @@ python tune_encoder.py [TRIALS]
 
 import sys
 import tempfile
+from pathlib import Path
 
 from ray import tune
 
@@ -21,6 +22,8 @@ def trial(learner):
 SPACE = {"margin": tune.loguniform(0.1, 4), "dimension": tune.choice([8, 16, 32]), "max_rounds": 4}
 
 if __name__ == "__main__":
+    storage = tune.RunConfig(storage_path=str(Path("runs").resolve()))
     search = tune.TuneConfig("max", "accuracy", num_samples=int([*sys.argv, 8][1]))
-    best = tune.Tuner(trial, param_space=SPACE, tune_config=search).fit().get_best_result()
+    tuner = tune.Tuner(trial, param_space=SPACE, tune_config=search, run_config=storage)
+    best = tuner.fit().get_best_result()
     print(f"{best.config} agrees on {best.metrics['accuracy']:.1%} of held-out steps.")

@@ -5,6 +5,7 @@ python tune_phmm.py VISITS
 
 import sys
 import tempfile
+from pathlib import Path
 
 import pyarrow.parquet
 from ray import tune
@@ -29,9 +30,12 @@ SPACE = {
 }
 
 if __name__ == "__main__":
+    storage = tune.RunConfig(storage_path=str(Path("runs").resolve()))
     # The table travels through Ray, so the workers need no copy of the file.
     on_visits = tune.with_parameters(trial, visits=pyarrow.parquet.read_table(sys.argv[1]))
-    tuner = tune.Tuner(tune.with_resources(on_visits, RESOURCES), param_space=SPACE)
+    tuner = tune.Tuner(
+        tune.with_resources(on_visits, RESOURCES), param_space=SPACE, run_config=storage
+    )
     best = tuner.fit().get_best_result("next_cell", "max")
     print(
         f"{best.config} names the next cell on {best.metrics['next_cell']:.1%} of held-out visits."

@@ -118,7 +118,7 @@ def _explaining_os_errors(out: Path) -> Iterator[None]:
 
 
 def _runs_in(out: Path) -> list[Path]:
-    """The folders that hold a run, the latest first. Each stopped `overwrite=True` may have left one."""
+    """The folders that hold a run, the latest first. An interrupted overwrite leaves one."""
     hidden = filter(_is_replacement, out.glob(f"{REPLACEMENT}*"))
     return [*filter(command_of, [*sorted(hidden, key=_number_of, reverse=True), out])]
 

@@ -1,4 +1,6 @@
 import json
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -7,6 +9,7 @@ import pytest
 
 import wayfold
 from wayfold.cli.commands import app
+from wayfold.envs.store import simulate_store
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -26,6 +29,22 @@ def test_the_tutorial_runs_as_it_is_written(snippets, tmp_path):
     exec(playing, {})
     printed = subprocess.check_output([sys.executable, *peer], text=True)
     assert float(printed.removeprefix("Mean return:")) >= 0.95
+
+
+def percentage_printed_by(script, argument, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, argument])
+    runpy.run_path(script, run_name="__main__")
+    return float(re.findall(r"on ([\d.]+)% of held-out", capsys.readouterr().out)[-1])
+
+
+def test_the_tune_search_over_the_encoder(monkeypatch, capsys):
+    # Chance is about a fifth, and the script draws its margin at random.
+    assert percentage_printed_by("tune_encoder.py", "1", monkeypatch, capsys) > 30
+
+
+def test_the_tune_search_over_the_phmm(monkeypatch, capsys):
+    wayfold.summarise(simulate_store(40, rate=1), cell=10, out="visits.parquet")
+    assert percentage_printed_by("tune_phmm.py", "visits.parquet", monkeypatch, capsys) > 50
 
 
 @pytest.mark.slow

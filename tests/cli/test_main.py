@@ -1,9 +1,17 @@
+import inspect
 import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from ipaddress import ip_address
 from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+import wayfold
+from wayfold.cli.commands import COMMANDS, app
 
 QUICK = "[dqn]\nmax_steps = 512\ntest_episodes = 2\n"
 
@@ -53,3 +61,24 @@ def test_a_local_run_stays_on_loopback_and_in_its_folders(wayfold_command, tmp_p
         path for path in paths if path.is_relative_to("/tmp") and not path.is_relative_to(tmp_path)
     }
     assert not {path for path in paths - temporary if not any(map(path.is_relative_to, allowed))}
+
+
+def test_the_version(run_wayfold):
+    assert run_wayfold("--version").stdout == f"wayfold {version('wayfold')}\n"
+
+
+def test_results_go_to_stdout_and_messages_name_flags(run_wayfold, tmp_path):
+    rows = (f"{track},0,door\n{track},1,till\n" for track in range(12))
+    (tmp_path / "visits.csv").write_text("track_id,step,cell\n" + "".join(rows))
+    done = run_wayfold("flows", "visits.csv", "--after", "door", "--out", "flows.csv")
+    assert re.search(r"100.0% +12 +till", done.stdout)
+    assert "till" not in done.stderr
+    done = run_wayfold("flows", "visits.csv", "--after", "exit", "--out", "flows.csv")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Give --after one such as" in done.stderr
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_and_its_function_take_the_same_options(name):
+    on_the_command_line = {option.name for option in get_command(app).commands[name].params}
+    assert on_the_command_line == inspect.signature(getattr(wayfold, name)).parameters.keys()

@@ -39,5 +39,5 @@ def test_a_digest_tells_values_and_shapes_apart():
 
 
 def test_a_digest_outlives_moving_and_renaming_a_class():
-    old, new = NamedTuple("Old", [("walks", int)]), NamedTuple("New", [("rollouts", int)])  # noqa: UP014
+    old, new = NamedTuple("Old", [("walks", int)]), NamedTuple("New", [("rollouts", int)])
     assert digest(old(3)) == digest(new(3)) != digest(new(4))
