@@ -42,35 +42,38 @@ class SimilarityBatch:
     @property
     def switches(self) -> np.ndarray:
         """(steps,): whether a row enters a group, as the first of an episode does."""
-        return (self.groups != self.before(self.groups, UNJUDGED)) & (self.groups != UNJUDGED)
+        return (self.groups != self.previous(self.groups, UNJUDGED)) & (self.groups != UNJUDGED)
 
     def steps(self, with_actions: bool) -> np.ndarray:
         """(steps, columns): the observations, and perhaps the actions beside them."""
         return np.hstack([self.observations, self.actions]) if with_actions else self.observations
 
-    def episodes(self, chosen: np.ndarray) -> "SimilarityBatch":
+    def select_episodes(self, chosen: np.ndarray) -> "SimilarityBatch":
         """Those of a mask, (episodes,), as a batch of their own."""
         rows = np.repeat(chosen, self.lengths)
-        groups = without_gaps(self.groups[rows])
+        groups = renumber_groups(self.groups[rows])
         return SimilarityBatch(
             self.observations[rows], self.actions[rows], groups, self.lengths[chosen]
         )
 
-    def before(self, values: np.ndarray, at_start: float) -> np.ndarray:
+    def previous(self, values: np.ndarray, at_start: float) -> np.ndarray:
         """Each row's predecessor among per-row `values`, and `at_start` after a reset."""
         previous = np.roll(values, 1, axis=0)
         previous[self.starts] = at_start
         return previous
 
 
-def joined(batches: Sequence[SimilarityBatch]) -> SimilarityBatch:
+NamedBatches = Sequence[tuple[str, SimilarityBatch]]
+
+
+def concatenate_batches(batches: Sequence[SimilarityBatch]) -> SimilarityBatch:
     """One batch, from several whose group numbers mean the same."""
     fields = zip(*(vars(batch).values() for batch in batches), strict=True)
     observations, actions, groups, lengths = map(np.concatenate, fields)
-    return SimilarityBatch(observations, actions, without_gaps(groups), lengths)
+    return SimilarityBatch(observations, actions, renumber_groups(groups), lengths)
 
 
-def without_gaps(groups: np.ndarray) -> np.ndarray:
+def renumber_groups(groups: np.ndarray) -> np.ndarray:
     """The same groups, numbered from 0 in the same order."""
     numbers = np.unique(np.append(groups, UNJUDGED), return_inverse=True)[1]
     return (numbers[:-1] - 1).astype(np.int32)

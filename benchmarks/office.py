@@ -13,10 +13,10 @@ from tabling import Tally, over_seeds
 
 import wayfold
 from rewards import played
+from wayfold.algorithms.automata.task_machine import TaskMachine
 from wayfold.algorithms.control.options import PlanOptions
 from wayfold.algorithms.control.planning import Model
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
-from wayfold.algorithms.control.transition_log import Machine
 from wayfold.envs import experts
 from wayfold.envs.office import OBJECTS, START, TASKS, office_reward
 from wayfold.experts.reward import RewardQuery
@@ -64,7 +64,7 @@ def given_true_machines(seed):
         names = [OBJECTS.get(tuple(row)) for row in survey.atlas.rows] or [None]
         stages = enumerate([*TASKS[task], {}])
         table = [[leads.get(name, stage) + 1 for name in names] for stage, leads in stages]
-        return Machine([[1] * len(names), *table], by_action=False)
+        return TaskMachine(np.array([[1] * len(names), *table]))
 
     while survey.explore([machine(task) for task in TASKS]):
         pass

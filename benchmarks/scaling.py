@@ -18,7 +18,6 @@ import wayfold
 from rewards import task_accuracy
 from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.algorithms.encoder.training import learn_encoder
-from wayfold.algorithms.spaces import Layout
 from wayfold.distributed.chains import Chains
 from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.envs.experts import numbering
@@ -48,7 +47,7 @@ def experts(seed, folder):
     """Rates are per second of one process's CPU. Each expert sends as much as it would alone."""
     source, batches = EnvSource.of(GRID, {}), []
     env = source.make()
-    layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
+    spaces = env.observation_space, env.action_space
 
     def used_by_experts():
         clock = [actor.__ray_call__.remote(lambda _: time.process_time()) for actor in actors]
@@ -65,8 +64,8 @@ def experts(seed, folder):
     ) as panel:
         actors, receiving = panel.actors.values(), []
         before = used_by_experts()
-        learn = partial(learn_encoder, ask, layouts, "match", LearnerOptions(), seed=seed)
-        learning, encoder = timed(learn, record=lambda _: None, clock=time.process_time)
+        learn = partial(learn_encoder, ask, spaces, "match", LearnerOptions(), seed=seed)
+        learning, encoder = timed(learn, log_metrics=lambda _: None, clock=time.process_time)
         walking = used_by_experts() - before
     steps = sum(len(batch.groups) for batch in batches)
     whole, run = timed(wayfold.train, GRID, [numbering] * EXPERTS, policy="none", out=folder)

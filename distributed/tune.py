@@ -18,7 +18,7 @@ import numpy as np
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
-from ..algorithms.encoder.trial import Rung, Trial
+from ..algorithms.encoder.trial import EncoderTrial, Rung
 from ..core.checkpointer import Checkpointer
 from ..core.errors import WayfoldError
 from . import ray_private
@@ -107,7 +107,7 @@ class OrderedAsha:
 
 
 def run_trials(
-    trials: Sequence[Trial],
+    trials: Sequence[EncoderTrial],
     asha: OrderedAsha,
     cpus: float,
     cluster: Cluster,
@@ -191,7 +191,9 @@ class _FailureCheck(tune.Callback):
 
 
 def _run_trial(
-    config: dict[str, int], trials: PickledWithModules[Sequence[Trial]], milestones: list[int]
+    config: dict[str, int],
+    trials: PickledWithModules[Sequence[EncoderTrial]],
+    milestones: list[int],
 ) -> None:
     due = time.monotonic()
 
@@ -202,7 +204,7 @@ def _run_trial(
             due = time.monotonic() + SECONDS_BETWEEN_REPORTS
 
     try:
-        for rung in trials.open()[config["number"]].climb(milestones, heartbeat):
+        for rung in trials.open()[config["number"]].run(milestones, heartbeat):
             tune.report({"rung": rung, "host": socket.gethostname()})
     except Exception as error:  # Tune would try again, and only a lost process gains by that.
         tune.report({"error": error})

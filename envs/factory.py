@@ -11,8 +11,8 @@ from typing import Any, SupportsFloat, TypeAlias
 import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS
-from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blame, blaming
 from ..core.fingerprint import fingerprint
 from ..core.progress import log
@@ -132,8 +132,8 @@ class EnvSource:
         found = _find(env, deadline) if isinstance(env, str) else env
         factory = partial(found, **options)
         with cls(name, factory, MAX_EPISODE_STEPS, deadline).make() as trial:
-            Layout.of(trial.observation_space)
-            Layout.of(trial.action_space)
+            layout_for(trial.observation_space)
+            layout_for(trial.action_space)
             kinds = [type(layer) for layer in layers(trial)]
             modules = [name.rpartition(":")[0], *(kind.__module__ for kind in kinds)]
             code = fingerprint((found, *kinds), modules)

@@ -37,7 +37,7 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         self._known: dict[bytes, tuple[np.ndarray, np.ndarray, int]] = {}
         flat = spaces.flatten_space(env.observation_space)
         assert isinstance(flat, spaces.Box)
-        low, high = encoder.inputs.observation.features.bounds if binned else (flat.low, flat.high)
+        low, high = encoder.inputs.observation.bounds if binned else (flat.low, flat.high)
         ones = np.ones(encoder.dimension)
         with np.errstate(over="ignore"):  # Bounds past float32 become infinite.
             low, high = np.append(low, -ones).astype("f4"), np.append(high, ones).astype("f4")
@@ -60,9 +60,9 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         return self._observe(observation, action), reward, terminated, truncated, info
 
     def _observe(self, observation: Any, action: Any) -> np.ndarray:
-        row = self._encoder.row(observation, action)
+        row = self._encoder.inputs.row(observation, action)
         if not (found := self._known.get(key := self._embedding.tobytes() + row.tobytes())):
-            seen, embedding = self._encoder.read_row(self._embedding, row)
+            seen, embedding = self._encoder.step_row(self._embedding, row)
             found = seen, embedding, int(self._encoder.classify(embedding))
             if len(self._known) * (len(seen) + len(key)) < REMEMBERED_NUMBERS:
                 self._known[key] = found

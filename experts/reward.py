@@ -108,7 +108,7 @@ class RewardMachineLearner:
 
     @property
     def task_count(self) -> int:
-        return len(self._classes.examples)
+        return len(self._classes.access_words)
 
     def tasks(self, episode: Episode) -> list[Hashable]:
         return [*self._classes.run(self._spell(episode))]
@@ -144,7 +144,7 @@ class RewardMachineLearner:
 
     def _learn_from(self, word: Word) -> bool:
         found = False
-        while len(word) > 1 and self._classes.is_surprising(word):
+        while len(word) > 1 and self._classes.is_counterexample(word):
             found, short = True, self._shrink(word)
             self._check_repeats(short)
             self._surprises.append(short)
@@ -159,7 +159,9 @@ class RewardMachineLearner:
             while at + stretch < len(word):
                 shorter = word[:at] + word[at + stretch :]
                 word, at = (
-                    (shorter, at) if self._classes.is_surprising(shorter) else (word, at + stretch)
+                    (shorter, at)
+                    if self._classes.is_counterexample(shorter)
+                    else (word, at + stretch)
                 )
             stretch = min(stretch // 2, len(word) - 2)
         return word
@@ -185,7 +187,7 @@ class RewardMachineLearner:
             return choices[int(rng.integers(len(choices)))]
 
         def opening() -> Word:
-            return pick([(pick(resets),), pick(self._classes.examples or [(pick(resets),)])])
+            return pick([(pick(resets),), pick(self._classes.access_words or [(pick(resets),)])])
 
         def after_shuffles(last: int, share: float) -> Word:
             """Shuffles of the other letters hold every short sequence, and so reach deep tasks.
@@ -262,7 +264,7 @@ class RewardMachineLearner:
             )
 
     def _check_growth(self, example: Word) -> None:
-        if len(example) > MAX_DEPTH + 1 or len(self._classes.examples) > MAX_TASKS:
+        if len(example) > MAX_DEPTH + 1 or len(self._classes.access_words) > MAX_TASKS:
             raise _unsettled(f"within {MAX_TASKS:,} tasks and {MAX_DEPTH} switches from the reset")
 
 

@@ -15,6 +15,7 @@ from ..algorithms.control.exploration import (
     GoExploreArchive,
     new_seed,
 )
+from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import Rollout
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError, blaming_expert, public_type
@@ -61,7 +62,7 @@ GUIDED_EPISODES = 4
 class ExpertWorker:
     def __init__(self, expert: Expert, env: gym.Env[Any, Any], rng: np.random.Generator) -> None:
         self.expert, self._env, self._rng = expert, env, rng
-        self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
+        self.layouts = layout_for(env.observation_space), layout_for(env.action_space)
         env.action_space.seed(new_seed(rng))
         # With a generator of its own, the walks do not depend on how long probing takes.
         self.prober = expert.reward and RewardMachineLearner(expert.reward, rng.spawn(1)[0])

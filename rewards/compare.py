@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..algorithms.control.evaluation import TrainingOutcome
-from ..algorithms.encoder.codes import with_more_codes
+from ..algorithms.encoder.codes import extend_codes
 from ..algorithms.encoder.encoder import Encoder
 from ..core.errors import WayfoldError
 from ..core.options import command
@@ -63,7 +63,7 @@ class TrueTasks:
             else repr(task)
         )
         number = self._numbers.setdefault(key, len(self._numbers) + 1)
-        self.codes = with_more_codes(self.codes, number + 1, self._rng)
+        self.codes = extend_codes(self.codes, number + 1, self._rng)
         return number
 
 

@@ -14,7 +14,7 @@ from gymnasium.spaces import Discrete
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.task_machine import TaskMachine, extract
+from ..algorithms.encoder.observed_switches import ObservedSwitches, observe_switches
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..distributed.cluster import Cluster
@@ -46,7 +46,7 @@ class Encoding:
     """Its part of `result.json`."""
     held_out: SimilarityBatch | None
     """The batch with the most groups, for figure 1."""
-    machines: list[TaskMachine]
+    machines: list[ObservedSwitches]
 
     def warn(self, warning: str) -> None:
         self.figures["warnings"].append(warning)
@@ -94,14 +94,14 @@ def encode(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding
         updates = [row["update"] for row in run.logged("encoder") if "update" in row]
         encoder = learn_encoder(
             ask,
-            problem.layouts,
+            problem.spaces,
             settings.trainer,
             settings.learner,
             seed=settings.seed,
-            record=lambda row: run.log({"stage": "encoder", **row}),
+            log_metrics=lambda row: run.log({"stage": "encoder", **row}),
             stored=problem.roster.stored,
-            kept=encoder,
-            guide=panel.guide,
+            reused=encoder,
+            send_guide=panel.guide,
             checkpointer=run.checkpointer,
             first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
         )
@@ -131,12 +131,13 @@ def assess(
     held_out: Mapping[str, SimilarityBatch],
 ) -> Encoding:
     """Store the encoder, and say what the held-out batches show. It was trained on `seen`."""
-    from ..algorithms.encoder.evaluation import Finding, warnings
+    from ..algorithms.encoder.evaluation import ExpertEvaluation, evaluation_warnings
 
     settings = problem.settings
     write_encoder(run.path, encoder)
     findings = [
-        Finding.of(name, encoder, batch, learned=problem.learns) for name, batch in held_out.items()
+        ExpertEvaluation.of(name, encoder, batch, learned=problem.learns)
+        for name, batch in held_out.items()
     ]
     tested = [one for one in findings if one.accuracy is not None and one.verdict != "discounted"]
     kept = len(problem.reused.blocks) if problem.reused else 0
@@ -146,13 +147,13 @@ def assess(
         "max_episode_steps": problem.source.max_episode_steps,
         "trainer": settings.trainer if len(encoder.blocks) > kept else None,
         "tasks": encoder.task_count,
-        "blocks": [{"experts": one.experts, "tasks": len(one.centroids)} for one in encoder.blocks],
+        "blocks": [{"experts": one.experts, "tasks": one.task_count} for one in encoder.blocks],
         "uses_actions": encoder.uses_actions,
         "task_accuracy": min((finding.accuracy or 0 for finding in tested), default=None),
         "separated": all(finding.separated for finding in tested) if tested else None,
         "experts": [asdict(finding) for finding in findings],
         "discounted": [finding.name for finding in findings if finding.verdict == "discounted"],
-        "warnings": warnings(findings, settings.trainer, problem.roster.held_out),
+        "warnings": evaluation_warnings(findings, settings.trainer, problem.roster.held_out),
     }
     for warning in figures["warnings"]:
         log.warning("%s", warning)
@@ -161,7 +162,7 @@ def assess(
     machines = [
         replace(earlier[at], experts=[*block.experts])
         if at < len(earlier)
-        else extract(encoder, at, [*seen, *held_out.values()])
+        else observe_switches(encoder, at, [*seen, *held_out.values()])
         for at, block in enumerate(encoder.blocks)
     ]
     richest = max(
@@ -230,7 +231,7 @@ def encode_by_survey(
     """Where one look at each step is too few, the experts take walks of their own instead."""
     from ..algorithms.control.surveying import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement
-    from ..algorithms.encoder.training import learn_exactly
+    from ..algorithms.encoder.training import learn_encoder_exactly
 
     settings = problem.settings
     if problem.reused and not problem.learns:
@@ -241,18 +242,18 @@ def encode_by_survey(
         if by_action and settings.learner.previous_action is False:
             return encode(problem, run, panel)
         acts = by_action or bool(settings.learner.previous_action)
-        encoder = learn_exactly(
+        encoder = learn_encoder_exactly(
             history,
-            problem.layouts,
+            problem.spaces,
             settings.learner.model_copy(update={"previous_action": acts}),
             seed=settings.seed,
-            record=lambda row: run.log({"stage": "encoder", **row}),
-            kept=problem.reused,
+            log_metrics=lambda row: run.log({"stage": "encoder", **row}),
+            reused=problem.reused,
         )
         held_out = held_back() if encoder else {}
         telling = [batch for batch in held_out.values() if batch.group_count > 1]
         if encoder and all(
-            batch_agreement(encoder, one).predicted >= LEAST_PREDICTED for one in telling
+            batch_agreement(encoder, one).purity >= LEAST_PREDICTED for one in telling
         ):
             return assess(problem, run, encoder, [history[0][1]], held_out)
     return encode(problem, run, panel)

@@ -30,7 +30,7 @@ def export(options: ExportOptions) -> RunResult:
     with new_run("export", options) as folder:
         write_encoder(folder.path, Encoder(encoder.inputs, [block]))
         write_machines(folder.path, machines)
-        figures = {"expert": expert, "tasks": len(block.centroids)}
+        figures = {"expert": expert, "tasks": block.task_count}
         result = folder.finish(RunResult.model_validate(figures), export_page(figures, machines))
     report_result(f"Report: {result.report.resolve()}")
     return result

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.exploration import RewardFetcher
 from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
 from ..core.progress import log
@@ -82,7 +83,7 @@ class ExpertSet:
             at = max(range(len(batches)), key=lambda at: (len(batches[at].groups), at))
             held = np.arange(1, len(batches[at].lengths) + 1) % HELD_OUT_EVERY == 0
             if held.sum() > 1:
-                self.held_out[name], batches[at] = map(batches[at].episodes, (held, ~held))
+                self.held_out[name], batches[at] = map(batches[at].select_episodes, (held, ~held))
             self.stored += [(name, batch) for batch in batches]
 
 
@@ -123,7 +124,7 @@ class Problem(Generic[JobSettings]):
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:
-        return Layout.of(self.spaces[0]), Layout.of(self.spaces[1])
+        return layout_for(self.spaces[0]), layout_for(self.spaces[1])
 
     @property
     def data(self) -> object:
@@ -141,7 +142,7 @@ class Problem(Generic[JobSettings]):
     def paid_part(self, encoder: Encoder) -> Encoder:
         """Other experts' tasks do not bear on the payer's reward, and only multiply the states."""
         block = self.paying_block(encoder)
-        return encoder if block is None else encoder.only(block)
+        return encoder if block is None else encoder.single_block(block)
 
     def view(self, encoder: Encoder) -> TaskAwareObservation:
         """A copy of the environment as a policy sees it."""

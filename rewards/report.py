@@ -17,7 +17,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.task_machine import TaskMachine
+from ..algorithms.encoder.observed_switches import ObservedSwitches
 from ..core.pages import new_figure, render
 
 # The paper's figure 1: held-out embeddings, coloured by an expert's groups.
@@ -31,8 +31,8 @@ def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
     drawn = [rng.choice(rows, max(POINTS // len(members), 3)) for rows in members]
     chosen = rng.permutation(np.concatenate(drawn))
     rows, groups = encoder.inputs.batch_rows(batch), batch.groups[chosen]
-    previous = batch.before(encoder.embed_rows(rows, batch.lengths), 0)
-    points = encoder.unsnapped(rows[chosen], previous[chosen]).astype(np.float64)
+    previous = batch.previous(encoder.embed_rows(rows, batch.lengths), 0)
+    points = encoder.step_unsnapped(rows[chosen], previous[chosen]).astype(np.float64)
     # Both projections divide by a spread, which a perfect or a collapsed encoder lacks.
     spread = points + rng.normal(0, 1e-4, points.shape)
     views = {
@@ -54,7 +54,7 @@ def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
 MAX_TASKS, MAX_LABELS = 16, 10
 
 
-def machine_plot(machine: TaskMachine) -> Figure | None:
+def machine_plot(machine: ObservedSwitches) -> Figure | None:
     """An arrow's colour says what triggers it. None if the drawing would be too crowded."""
     openings = sum(switch.source is None for switch in machine.switches)
     named = [one for one in machine.switches if one.source is not None or openings > 1]
@@ -91,7 +91,7 @@ def machine_plot(machine: TaskMachine) -> Figure | None:
     return figure
 
 
-def _ring(machine: TaskMachine) -> dict[int | None, tuple[float, float]]:
+def _ring(machine: ObservedSwitches) -> dict[int | None, tuple[float, float]]:
     """In the order in which walks meet them, so that a chain or a cycle has no crossing."""
     order: list[int | None] = [None]
     for task in order:
@@ -211,7 +211,7 @@ def agent_page(
     held_out: SimilarityBatch | None,
     encoder_rows: Rows,
     policy_rows: Rows,
-    machines: Sequence[TaskMachine] = (),
+    machines: Sequence[ObservedSwitches] = (),
 ) -> str:
     """`figures` are those of `result.json`. `arms` mark a comparison, and `trials` a sweep."""
     trainings: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -235,9 +235,9 @@ def agent_page(
     )
 
 
-def export_page(figures: Mapping[str, Any], machines: Sequence[TaskMachine]) -> str:
+def export_page(figures: Mapping[str, Any], machines: Sequence[ObservedSwitches]) -> str:
     return render(__package__, "export.html", {"run": figures, "machines": _drawn(machines)})
 
 
-def _drawn(machines: Sequence[TaskMachine]) -> list[tuple[TaskMachine, Figure | None]]:
+def _drawn(machines: Sequence[ObservedSwitches]) -> list[tuple[ObservedSwitches, Figure | None]]:
     return [(machine, machine_plot(machine)) for machine in machines]

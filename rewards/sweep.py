@@ -79,7 +79,7 @@ def _sweep(
         problem = replace(problem, settings=settings.at(figures["best"]))
 
         def assess_best() -> Encoding:
-            for row in best.rows:
+            for row in best.metrics:
                 run.log({"stage": "encoder", **row})
             seen = [batch for _, batch in batches.training]
             return assess(problem, run, best.encoder, seen, batches.held_out)

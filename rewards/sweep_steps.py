@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from ..algorithms.automata.clustering import History
-from ..algorithms.batches import SimilarityBatch
+from ..algorithms.batches import NamedBatches, SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.evaluation import unserved, with_all_experts
+from ..algorithms.encoder.evaluation import assign_remaining_experts, batches_to_learn
 from ..algorithms.encoder.options import LearnerOptions
-from ..algorithms.encoder.training import gather, teams_for
-from ..algorithms.encoder.trial import Pulse, Rung, Trial, TrialData
+from ..algorithms.encoder.training import clusters_for_trainer, collect_batches
+from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, Rung, TrialData
 from ..core.errors import WayfoldError
 from ..core.progress import report_progress
 from ..distributed.cluster import Cluster
@@ -25,8 +24,8 @@ from .problem import ExpertSet, Problem
 
 @dataclass(frozen=True)
 class Batches:
-    training: History
-    testing: History
+    training: NamedBatches
+    testing: NamedBatches
     """They score the trials."""
     held_out: dict[str, SimilarityBatch]
     """They test the best one, so that choosing it does not flatter its figures."""
@@ -34,14 +33,14 @@ class Batches:
 
 def gather_batches(problem: Problem[SweepOptions], panel: ExpertPool) -> Batches:
     roster = problem.roster
-    training, testing = gather(
+    training, testing = collect_batches(
         partial(share_out, panel),
         problem.layouts[0],
         problem.settings.learner,
         roster.stored,
         needed=problem.reused is None,
     )
-    if not unserved(training, problem.reused):
+    if not batches_to_learn(training, problem.reused):
         raise WayfoldError(
             "The reused encoder predicts every expert, so there is nothing to sweep."
         )
@@ -74,9 +73,9 @@ def search(
     trials = _trials(problem, points, batches)
     run_trials(trials, asha, settings.sweep.cpus, cluster, run.checkpointer, on_verdicts)
     climbs = asha.trials
-    ranking = sorted(range(len(points)), key=lambda at: climbs[at].reached.merit, reverse=True)
+    ranking = sorted(range(len(points)), key=lambda at: climbs[at].reached.sort_key, reverse=True)
     best = climbs[ranking[0]].reached
-    return replace(best, encoder=with_all_experts(best.encoder, batches.training)), {
+    return replace(best, encoder=assign_remaining_experts(best.encoder, batches.training)), {
         "scored_by": settings.sweep.score,
         "space": settings.sweep.space,
         "best": points[ranking[0]],
@@ -86,25 +85,25 @@ def search(
 
 def _trials(
     problem: Problem[SweepOptions], points: list[dict[str, Any]], batches: Batches
-) -> list[Trial]:
+) -> list[EncoderTrial]:
     @cache
     def lessons(is_match: bool, previous_action: bool | None) -> TrialData:
         teams = partial(
-            teams_for,
+            clusters_for_trainer,
             trainer_name="match" if is_match else "triplet",
-            settings=LearnerOptions(previous_action=previous_action),
+            options=LearnerOptions(previous_action=previous_action),
             doubted=False,
         )
-        training = unserved(batches.training, problem.reused)
+        training = batches_to_learn(batches.training, problem.reused)
         learned = {name for name, _ in training}
         testing = [(name, batch) for name, batch in batches.testing if name in learned]
         return TrialData(teams(training), teams([*training, *testing]))
 
-    def trial(settings: SweepOptions) -> Trial:
+    def trial(settings: SweepOptions) -> EncoderTrial:
         # No expert travels with a trial.
         world = replace(problem, settings=settings, roster=ExpertSet())
-        return Trial(
-            problem.layouts,
+        return EncoderTrial(
+            problem.spaces,
             settings.trainer,
             settings.learner,
             settings.seed,
@@ -116,7 +115,7 @@ def _trials(
     return [trial(problem.settings.at(point)) for point in points]
 
 
-def _best_return(problem: Problem[SweepOptions], encoder: Encoder, pulse: Pulse) -> float:
+def _best_return(problem: Problem[SweepOptions], encoder: Encoder, pulse: KeepAlive) -> float:
     """On the episodes that pick DQN's best policy. Those that test it stay fresh."""
     learned = policy_learning(problem, encoder, problem.settings.dqn).run(lambda *_: pulse())
     return max(mean for _, mean in learned.curve)

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..algorithms.control.agent import POLICY_TYPES, Agent
 from ..algorithms.control.policies import Policy
-from ..algorithms.encoder.codecs import Channel, Features, Inputs
-from ..algorithms.encoder.encoder import Block, Encoder
-from ..algorithms.encoder.task_machine import Switch, TaskMachine
+from ..algorithms.encoder.codec import Codec
+from ..algorithms.encoder.encoder import MEMORIES, Encoder
+from ..algorithms.encoder.inputs import CODECS, EncoderInputs
+from ..algorithms.encoder.memory import Memory
+from ..algorithms.encoder.observed_switches import ObservedSwitches, Switch
 from ..algorithms.spaces import Layout, Part
 from ..core.errors import WayfoldError
 from .files import check_format, write_whole
@@ -24,18 +27,24 @@ from .tensors import reading_tensors, write_tensors
 
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
 POLICY_FORMAT = 1
+_DEFAULT_CODEC, _DEFAULT_MEMORY = "soft_bins", "gated_cell"
+"""An encoder's file lists a part under `kinds` only if it is of another kind than these."""
 
 
 def write_encoder(folder: Path, encoder: Encoder) -> None:
-    channels = {name: channel for name, channel in vars(encoder.inputs).items() if channel}
-    groups = {name: asdict(channel.features) for name, channel in channels.items()}
-    for number, block in enumerate(encoder.blocks):
-        groups[f"block{number}"] = {**block.weights, "centroids": block.centroids}
-    description = {
-        "layouts": {name: asdict(channel.layout)["parts"] for name, channel in channels.items()},
+    """Write the arrays of each codec and each block, as `GROUP/NAME`, with their description."""
+    codecs = {name: codec for name, codec in vars(encoder.inputs).items() if codec}
+    description: dict[str, Any] = {
+        "layouts": {name: asdict(codec.layout)["parts"] for name, codec in codecs.items()},
         "blocks": [{"snaps": block.snaps, "experts": block.experts} for block in encoder.blocks],
     }
-    arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
+    groups: dict[str, Codec | Memory] = {**codecs}
+    groups |= {f"block{index}": block for index, block in enumerate(encoder.blocks)}
+    arrays = {}
+    for group, part in groups.items():
+        arrays |= {f"{group}/{name}": array for name, array in part.to_arrays().items()}
+        if part.kind not in (_DEFAULT_CODEC, _DEFAULT_MEMORY):
+            description.setdefault("kinds", {})[group] = part.kind
     write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
 
 
@@ -56,18 +65,21 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
             f"{run} is a `{result['command']}` run, with no encoder. Give a `train` run."
         )
     with reading_tensors(Path(stopped or run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
-        channels = {
-            name: Channel(
-                Layout(tuple(Part(**part) for part in parts)), Features(**_group(arrays, name))
+        kinds = description.get("kinds", {})
+        codec_types = {codec.kind: codec for codec in CODECS}
+        memory_types = {memory.kind: memory for memory in MEMORIES}
+        codecs, blocks = {}, []
+        for name, parts in description["layouts"].items():
+            layout = Layout(tuple(Part(**part) for part in parts))
+            codec_type = codec_types[kinds.get(name, _DEFAULT_CODEC)]
+            codecs[name] = codec_type.from_arrays(layout, _group(arrays, name))
+        for index, block in enumerate(description["blocks"]):
+            name, experts = f"block{index}", tuple(block.get("experts", ()))
+            memory_type = memory_types[kinds.get(name, _DEFAULT_MEMORY)]
+            blocks.append(
+                memory_type.from_arrays(_group(arrays, name), snaps=block["snaps"], experts=experts)
             )
-            for name, parts in description["layouts"].items()
-        }
-        blocks = []
-        for number, block in enumerate(description["blocks"]):
-            weights = _group(arrays, f"block{number}")
-            experts = tuple(block.get("experts", ()))
-            blocks.append(Block(weights, weights.pop("centroids"), block["snaps"], experts))
-        return Encoder(Inputs(**channels), blocks)
+        return Encoder(EncoderInputs(**codecs), blocks)
 
 
 def write_policy(folder: Path, policy: Policy) -> None:
@@ -94,13 +106,13 @@ def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
 JSON, DOT, FORMAT = "machine.json", "machine.dot", 1
 
 
-def write_machines(folder: Path, machines: Sequence[TaskMachine]) -> None:
+def write_machines(folder: Path, machines: Sequence[ObservedSwitches]) -> None:
     stored = {"format": FORMAT, "blocks": [asdict(machine) for machine in machines]}
     write_whole(folder / JSON, json.dumps(stored) + "\n")
     write_whole(folder / DOT, _dot(machines))
 
 
-def read_machines(run: str | PathLike[str]) -> list[TaskMachine]:
+def read_machines(run: str | PathLike[str]) -> list[ObservedSwitches]:
     """Empty for a run that has no such file."""
     path = Path(stopped_encoder(run) or run) / JSON
     if not path.exists():
@@ -109,7 +121,7 @@ def read_machines(run: str | PathLike[str]) -> list[TaskMachine]:
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format"], FORMAT)
         return [
-            TaskMachine(
+            ObservedSwitches(
                 block["experts"], block["tasks"], [Switch(**one) for one in block["switches"]]
             )
             for block in stored["blocks"]
@@ -120,7 +132,7 @@ def read_machines(run: str | PathLike[str]) -> list[TaskMachine]:
         raise WayfoldError(f"{path} is damaged. Restore it, or delete it.") from None
 
 
-def _dot(machines: Sequence[TaskMachine]) -> str:
+def _dot(machines: Sequence[ObservedSwitches]) -> str:
     lines = ["digraph tasks {", "  rankdir=LR;", "  node [shape=circle];"]
     for block, machine in enumerate(machines):
         title = _quoted(", ".join(machine.experts) or f"Block {block}")

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from gymnasium import Space, spaces
 
 from ..algorithms.batches import MAX_TASKS, UNJUDGED, SimilarityBatch
+from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
@@ -156,7 +157,7 @@ def _batch(table: pa.Table, both: Spaces) -> SimilarityBatch:
         raise WayfoldError(
             f"It has over {MAX_TASKS:,} groups. Give one to each task, not each step."
         )
-    actions = np.zeros((len(table), len(Layout.of(both[1]).sizes)), np.float32)
+    actions = np.zeros((len(table), len(layout_for(both[1]).sizes)), np.float32)
     if "action" in table.column_names:
         actions[times > 0] = _rows(table["action"].take(order[times > 0]), "action", both[1])
     observations = _rows(table["observation"].take(order), "observation", both[0])
@@ -184,7 +185,7 @@ def _numbers(values: pa.Array, name: str) -> np.ndarray:
 
 
 def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
-    layout, values = Layout.of(space), column.combine_chunks()
+    layout, values = layout_for(space), column.combine_chunks()
     width, is_list = (
         len(layout.sizes),
         hasattr(values, "flatten") and hasattr(values.type, "value_type"),
@@ -216,5 +217,5 @@ def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
         case spaces.Box():
             yield from zip(space.low.ravel(), space.high.ravel(), strict=True)
         case _:
-            layout = Layout.of(space)
+            layout = layout_for(space)
             yield from zip(layout.starts, layout.starts + layout.sizes - 1, strict=True)

@@ -83,7 +83,6 @@ def learn():
     from wayfold.algorithms.encoder.evaluation import batch_agreement
     from wayfold.algorithms.encoder.options import LearnerOptions
     from wayfold.algorithms.encoder.training import learn_encoder
-    from wayfold.algorithms.spaces import Layout
     from wayfold.envs.experts import numbering
     from wayfold.experts.worker import ExpertWorker
 
@@ -92,11 +91,11 @@ def learn():
         desk = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
         encoder = learn_encoder(
             lambda steps: {"expert": desk.judge(desk.collect(steps, explore=True))},
-            (Layout.of(env.observation_space), Layout.of(env.action_space)),
+            (env.observation_space, env.action_space),
             trainer,
             LearnerOptions(**settings),
             seed=0,
-            record=lambda row: None,
+            log_metrics=lambda row: None,
         )
 
         def accuracy(env=env, expert=expert):

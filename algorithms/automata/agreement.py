@@ -18,7 +18,7 @@ class Agreement:
     """The share of judged steps that are right under the best one-to-one matching."""
     balanced: float
     """The same with every group weighing alike, so that a missed rare task shows."""
-    predicted: float
+    purity: float
     """The share that is right if each task names its commonest group, so that tasks may merge."""
     skill: float
     """`predicted`, on a scale from 0 for always naming the commonest group to 1."""

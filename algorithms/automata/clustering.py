@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..batches import UNJUDGED, SimilarityBatch, joined
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch, concatenate_batches
 from .agreement import agreement
 from .consistency import (
     exact_symbols,
@@ -16,13 +16,11 @@ from .consistency import (
     symbol_count,
 )
 from .state_merging import merge_states, moves_of
+from .task_machine import TaskMachine
 
 MAX_EXACT_SYMBOLS = 500
 """With more, each one is too rare to show a switch among mistakes."""
 MAX_SEARCHED_GROUPS = 24
-
-History = Sequence[tuple[str, SimilarityBatch]]
-"""Each batch with its expert's name, the oldest first."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +34,14 @@ class ExpertCluster:
     needs_actions: bool = False
 
     @classmethod
-    def as_judged(cls, history: History, *, needs_actions: bool = False) -> "ExpertCluster":
+    def as_judged(cls, history: NamedBatches, *, needs_actions: bool = False) -> "ExpertCluster":
         newest = dict(history)
         batches = [batch for _, batch in history]
         return cls([*newest], batches, [*newest.values()], needs_actions=needs_actions)
 
 
-@dataclass(frozen=True)
-class InferredMachine:
-    """A machine that is read straight off some of the history's batches."""
-
-    table: np.ndarray
-    batches: list[int]
-
-
 def cluster_experts(
-    history: History, *, with_actions: bool | None, doubted: bool
+    history: NamedBatches, *, with_actions: bool | None, doubted: bool
 ) -> list[ExpertCluster]:
     """An expert that no machine predicts is in no team, unless that holds for all of them.
 
@@ -75,9 +65,9 @@ def cluster_experts(
     teams = []
     for reading in readings:
         team = ExpertCluster.as_judged(
-            [history[at] for at in reading.batches], needs_actions=bool(with_actions)
+            [history[at] for at in reading[1]], needs_actions=bool(with_actions)
         )
-        for name in [name for name in rest if _explains(reading.table, name, history, symbols)]:
+        for name in [name for name in rest if _explains(reading[0].table, name, history, symbols)]:
             team.experts.append(name)
             rest.remove(name)
         teams.append(team)
@@ -89,17 +79,17 @@ def cluster_experts(
 
 
 def infer_machines(
-    history: History, symbols: Sequence[np.ndarray]
-) -> tuple[list[InferredMachine], list[str]]:
+    history: NamedBatches, symbols: Sequence[np.ndarray], *, with_actions: bool = False
+) -> tuple[list[tuple[TaskMachine, list[int]]], list[str]]:
     """The distinct machines of the flawless experts, and the names of the others."""
     count = symbol_count(symbols)
     moves = [moves_of(batch, some) for (_, batch), some in zip(history, symbols, strict=True)]
 
-    def read(batches: list[int]) -> InferredMachine | None:
+    def read(batches: list[int]) -> tuple[TaskMachine, list[int]] | None:
         table = merge_states([moves[at] for at in batches], count)
-        return None if table is None else InferredMachine(table, sorted(batches))
+        return None if table is None else (TaskMachine(table, with_actions), sorted(batches))
 
-    def read_own(own: list[int]) -> InferredMachine | None:
+    def read_own(own: list[int]) -> tuple[TaskMachine, list[int]] | None:
         """An expert that probes its reward finds tasks as it goes, which outdates its batches."""
         if not all(read([at]) and not skips_by_task(history[at][1], symbols[at]) for at in own):
             return None
@@ -108,14 +98,14 @@ def infer_machines(
             reading = read(own := own[1:])
         return reading
 
-    readings: list[InferredMachine] = []
+    readings: list[tuple[TaskMachine, list[int]]] = []
     rest = []
     for name in dict(history):
         if not (own := read_own([at for at, (sender, _) in enumerate(history) if sender == name])):
             rest.append(name)
             continue
         for number, other in enumerate(readings):
-            if both := read(other.batches + own.batches):
+            if both := read(other[1] + own[1]):
                 readings[number] = both
                 break
         else:
@@ -130,7 +120,7 @@ def may_hold_mistakes(batch: SimilarityBatch, *, with_actions: bool) -> bool:
 
 
 def _explains(
-    table: np.ndarray, name: str, history: History, symbols: Sequence[np.ndarray]
+    table: np.ndarray, name: str, history: NamedBatches, symbols: Sequence[np.ndarray]
 ) -> bool:
     from .likelihood import Evidence  # Loads numba, which flawless experts do without.
 
@@ -140,7 +130,7 @@ def _explains(
 
 
 def _pool(
-    history: History,
+    history: NamedBatches,
     symbols: Sequence[np.ndarray] | None,
     with_actions: bool,
     *,
@@ -177,8 +167,8 @@ def _pool(
             (name, replace(batch, groups=some))
             for (name, batch), some in zip(theirs, np.split(states, ends), strict=True)
         ]
-        latest = joined([*dict(regrouped).values()])
-        whole = joined([batch for _, batch in regrouped])
+        latest = concatenate_batches([*dict(regrouped).values()])
+        whole = concatenate_batches([batch for _, batch in regrouped])
         teams.append(
             ExpertCluster(experts, [whole], [latest], is_pooled=True, needs_actions=with_actions)
         )

@@ -68,7 +68,7 @@ def history_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
 
 def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
     """Steps that break equation 3: the same group and observation led to another group."""
-    previous = batch.before(batch.groups, _RESET)
+    previous = batch.previous(batch.groups, _RESET)
     keys = zip(previous.tolist(), _rows(batch, with_actions), strict=True)
     return _outvoted(keys, np.where(previous == UNJUDGED, UNJUDGED, batch.groups))
 
@@ -76,7 +76,7 @@ def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
 def skips_in_runs(batch: SimilarityBatch) -> bool:
     """Whether unjudged steps come in stretches, and not one here and there."""
     skipped = batch.groups == UNJUDGED
-    return 2 * _skips_missed(batch.before(skipped.astype(int), 2), skipped) < _skips_missed(
+    return 2 * _skips_missed(batch.previous(skipped.astype(int), 2), skipped) < _skips_missed(
         np.zeros(len(skipped), int), skipped
     )
 
@@ -84,7 +84,7 @@ def skips_in_runs(batch: SimilarityBatch) -> bool:
 def skips_by_task(batch: SimilarityBatch, symbols: np.ndarray) -> bool:
     """Whether those stretches follow the history, and not just the observation or the clock."""
     skipped = batch.groups == UNJUDGED
-    by_last = _skips_missed(batch.before(skipped.astype(int), 2), skipped)
+    by_last = _skips_missed(batch.previous(skipped.astype(int), 2), skipped)
     others = (_skips_missed(keys, skipped) for keys in (symbols, batch.times))
     return skips_in_runs(batch) and 2 * by_last < min(others)
 
@@ -97,7 +97,7 @@ def _skips_missed(keys: np.ndarray, skipped: np.ndarray) -> int:
 
 def depends_on_actions(batch: SimilarityBatch) -> bool:
     """Whether seeing the action halves a decision tree's mistakes about the next group."""
-    previous = batch.before(batch.groups, _RESET)
+    previous = batch.previous(batch.groups, _RESET)
     usable = np.flatnonzero((previous != UNJUDGED) & (batch.groups != UNJUDGED))[:_ROWS_FOR_TREE]
     blind = seeing = 0
     # One tree per previous group, since group numbers have no order to split on.

@@ -23,7 +23,7 @@ class DiscriminationTree:
     """A guess at the classes. It only ever splits them, and each split is proven."""
 
     def __init__(self, pay: Callable[[Word], float], on_class: Callable[[Word], None]) -> None:
-        self.examples: list[Word] = []
+        self.access_words: list[Word] = []
         """One prefix of each class."""
         self._pay, self._on_class = pay, on_class
         self._root = _Node()
@@ -55,9 +55,9 @@ class DiscriminationTree:
         assert node.state is not None
         return node.state
 
-    def is_surprising(self, word: Word) -> bool:
+    def is_counterexample(self, word: Word) -> bool:
         """Whether the last step pays other than it does from its class's example."""
-        return self._pay(word) != self._pay((*self.examples[self.run(word[:-1])[-1]], word[-1]))
+        return self._pay(word) != self._pay((*self.access_words[self.run(word[:-1])[-1]], word[-1]))
 
     def split(self, word: Word) -> None:
         """Learn from a surprising word, by a search for the step where the guess went astray."""
@@ -70,14 +70,14 @@ class DiscriminationTree:
         state, suffix = states[wrong], word[wrong:]
         node, self._leaves[state] = self._leaves[state], _Node(state)
         node.state, node.suffix = None, suffix
-        node.children[self._pay(self.examples[state] + suffix)] = self._leaves[state]
+        node.children[self._pay(self.access_words[state] + suffix)] = self._leaves[state]
         self.follow(states[right], word[right])
 
     def _example(self, state: int) -> Word:
-        return () if state == _BEFORE_RESET else self.examples[state]
+        return () if state == _BEFORE_RESET else self.access_words[state]
 
     def _add(self, leaf: _Node, example: Word) -> None:
-        leaf.state = len(self.examples)
-        self.examples.append(example)
+        leaf.state = len(self.access_words)
+        self.access_words.append(example)
         self._leaves.append(leaf)
         self._on_class(example)

@@ -39,7 +39,7 @@ class Evidence:
         for batch, first in zip(batches, edges, strict=False):
             judged = batch.groups != UNJUDGED
             usual_opening = int(np.bincount(batch.groups[batch.starts] + 1).argmax()) - 1
-            previous = batch.before(batch.groups, usual_opening)
+            previous = batch.previous(batch.groups, usual_opening)
             paired = judged & (previous != UNJUDGED)
             changed = paired & (batch.groups != previous)
             rate = changed.sum() / max(paired.sum(), 1)

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..batches import UNJUDGED, SimilarityBatch
-
-START = 0
+from .task_machine import START
 
 
 def moves_of(batch: SimilarityBatch, symbols: np.ndarray) -> np.ndarray:
     """The distinct rows of (previous, symbol, next), with the groups counted from 1."""
-    following, previous = batch.groups + 1, batch.before(batch.groups, UNJUDGED) + 1
+    following, previous = batch.groups + 1, batch.previous(batch.groups, UNJUDGED) + 1
     known = (following > 0) & ((previous > 0) | (batch.times == 0))
     shape = batch.group_count + 1, int(symbols.max()) + 1, batch.group_count + 1
     codes = np.ravel_multi_index((previous[known], symbols[known], following[known]), shape)

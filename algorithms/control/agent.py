@@ -33,7 +33,9 @@ class Agent:
                 "`encoder=RUN``, or with `resume=True` if its job was stopped, or use `embed`, `tasks` "
                 "and `encoder`."
             )
-        seen, self._embedding = self.encoder.read(self._embedding, observation, self._action)
+        seen, self._embedding = self.encoder.step_row(
+            self._embedding, self.encoder.inputs.row(observation, self._action)
+        )
         self._action = self.policy.first_action + int(
             self.policy.act(np.append(seen, self._embedding))
         )

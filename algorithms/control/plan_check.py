@@ -6,10 +6,11 @@ from copy import deepcopy
 import numpy as np
 from scipy.special import betaln, xlogy
 
+from ..automata.task_machine import TaskMachine
 from ..episodes import Rollout
 from .planning import Solution
 from .systematic_exploration import SystematicExplorer
-from .transition_log import Machine, Moves, kinds_of
+from .transition_log import Moves, kinds_of
 
 # A test of whether a move's outcome depends on the episode so far, beyond the task and the place.
 #
@@ -121,7 +122,7 @@ class PlanCheck:
     def __init__(
         self,
         survey: SystematicExplorer,
-        machine: Machine,
+        machine: TaskMachine,
         solution: Solution,
         rewards: np.ndarray,
         pay: Pay,

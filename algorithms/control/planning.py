@@ -6,7 +6,8 @@ import numpy as np
 from scipy.stats import chi2
 
 from ...core.errors import WayfoldError
-from .transition_log import Machine, Moves, Outcomes, TransitionLog, kinds_of
+from ..automata.task_machine import TaskMachine
+from .transition_log import Moves, Outcomes, TransitionLog, kinds_of
 
 MAX_TRANSITIONS = 2_000_000
 _FALSE_ALARM = 1e-4
@@ -31,7 +32,7 @@ class Model:
     """The chances and the pay of every move under every task."""
 
     def __init__(
-        self, atlas: TransitionLog, machine: Machine, rewards: np.ndarray, action_count: int
+        self, atlas: TransitionLog, machine: TaskMachine, rewards: np.ndarray, action_count: int
     ) -> None:
         """`rewards` are those of the atlas's moves."""
         moves = atlas.moves(machine)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..encoder.encoder import nearest
+from ..encoder.gated_cell import nearest_centroid
 
 Description = dict[str, Any]
 """The plain values that are stored as JSON beside a policy's tensors."""
@@ -101,8 +101,10 @@ class TablePolicy(Policy):
     first_action: int
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        task = nearest(inputs[..., self.task_columns], self.task_embeddings)
-        observation_id = nearest(inputs[..., : self.observations.shape[1]], self.observations)
+        task = nearest_centroid(inputs[..., self.task_columns], self.task_embeddings)
+        observation_id = nearest_centroid(
+            inputs[..., : self.observations.shape[1]], self.observations
+        )
         return self.actions[task, observation_id]
 
     def to_tensors(self) -> tuple[Description, dict[str, np.ndarray]]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...core.errors import WayfoldError
 from ...core.progress import report_progress
-from ..automata.clustering import History, infer_machines
-from ..batches import UNJUDGED, SimilarityBatch
+from ..automata.clustering import infer_machines
+from ..automata.task_machine import TaskMachine
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
 from ..encoder.encoder import Encoder
 from ..episodes import Rollout
 from .exploration import ActionSequence
@@ -16,7 +17,7 @@ from .plan_check import Pay, PlanCheck
 from .planning import Model
 from .policies import TablePolicy
 from .systematic_exploration import SystematicExplorer
-from .transition_log import RESET, Machine, Outcomes
+from .transition_log import RESET, Outcomes
 
 JudgeAll = Callable[[Sequence[Rollout]], Mapping[str, SimilarityBatch]]
 """New walks -> each expert's batch of those and all before."""
@@ -27,7 +28,7 @@ MOST_ADOPTED_STEPS = 10_000
 MOST_LOST_TO_TIME_LIMIT = 0.1
 
 
-def explore_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History, bool] | None:
+def explore_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[NamedBatches, bool] | None:
     """Batches that show every task at every place, and whether the tasks depend on the action.
 
     None if the survey is given up, or if an expert skips steps or contradicts itself.
@@ -40,14 +41,16 @@ def explore_tasks(survey: SystematicExplorer, judge: JudgeAll) -> tuple[History,
             return None
         for by_action in (False, True):
             symbols = survey.atlas.symbols(by_action=by_action)
-            readings, flawed = infer_machines(history, [symbols] * len(history))
+            readings, flawed = infer_machines(
+                history, [symbols] * len(history), with_actions=by_action
+            )
             if not flawed:
                 break
         else:
             return None
-        tasks = sum(len(reading.table) - 1 for reading in readings)
+        tasks = sum(machine.task_count for machine, _ in readings)
         report_progress("Survey steps", survey.steps, survey.max_steps, f"{tasks} tasks")
-        new = survey.explore([Machine(reading.table.tolist(), by_action) for reading in readings])
+        new = survey.explore([machine for machine, _ in readings])
     return None if survey.is_given_up else (history, by_action)
 
 
@@ -82,8 +85,10 @@ def make_plan(
         rewards = np.concatenate(paid)
         model = Model(survey.atlas, machine, rewards, survey.action_count)
         solution = model.solve(discount)
-        places = encoder.inputs.observation.features(np.array(survey.atlas.rows))
-        columns = np.concatenate([np.r_[encoder.slices[at][1]] for at in blocks]) + places.shape[1]
+        places = encoder.inputs.observation.encode(np.array(survey.atlas.rows))
+        columns = (
+            np.concatenate([np.r_[encoder.block_columns[at]] for at in blocks]) + places.shape[1]
+        )
         actions = solution.actions[1:]
         policy = TablePolicy(places, embeddings[1:], columns, actions, survey.first_action)
 
@@ -138,7 +143,7 @@ def _survey_pay(
     block: int | None,
     pay: Pay,
     paid: list[np.ndarray],
-) -> tuple[list[int], Machine, np.ndarray]:
+) -> tuple[list[int], TaskMachine, np.ndarray]:
     """Survey on until the pay is known too, and add that of each new walk to `paid`.
 
     Gives the blocks that account for the pay, their machine, and its states' embeddings.
@@ -172,7 +177,7 @@ def _candidates(encoder: Encoder, block: int | None, rewards: np.ndarray) -> lis
     return [*([at] for at in every if len(every) > 1 and np.ptp(rewards) > 0), every]
 
 
-def _machine(encoder: Encoder, survey: SystematicExplorer) -> tuple[Machine, np.ndarray]:
+def _machine(encoder: Encoder, survey: SystematicExplorer) -> tuple[TaskMachine, np.ndarray]:
     """The encoder as a table over the survey's symbols, and each of its states' embeddings."""
     rows = np.array(survey.atlas.rows)
     if encoder.uses_actions:
@@ -180,11 +185,11 @@ def _machine(encoder: Encoder, survey: SystematicExplorer) -> tuple[Machine, np.
         rows = encoder.inputs.rows(rows[places], np.maximum(actions, 0)[:, None], actions != RESET)
     embeddings, state_of, table = [np.zeros(encoder.dimension, np.float32)], {}, []
     for embedding in embeddings:
-        following = encoder.unsnapped(rows, np.tile(embedding, (len(rows), 1)))
+        following = encoder.step_unsnapped(rows, np.tile(embedding, (len(rows), 1)))
         tasks = encoder.classify(following).tolist()
         for task, found in zip(tasks, following, strict=True):
             if task not in state_of:
                 state_of[task] = len(embeddings)
-                embeddings.append(encoder.snapped(found))
+                embeddings.append(encoder.snap(found))
         table.append([state_of[task] for task in tasks])
-    return Machine(table, encoder.uses_actions), np.array(embeddings)
+    return TaskMachine(np.array(table), encoder.uses_actions), np.array(embeddings)

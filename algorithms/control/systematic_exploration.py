@@ -10,11 +10,12 @@ import gymnasium as gym
 import numpy as np
 
 from ..automata.state_merging import START
+from ..automata.task_machine import TaskMachine
+from ..encoder.inputs import layout_for
 from ..episodes import Rollout
-from ..spaces import Layout
 from .exploration import ActionSequence, new_seed
 from .options import PlanOptions
-from .transition_log import RESET, Machine, TransitionLog
+from .transition_log import RESET, TransitionLog
 
 # What is left to try, and the shortest way there.
 #
@@ -30,7 +31,7 @@ class Frontier:
     def __init__(
         self,
         atlas: TransitionLog,
-        machines: Sequence[Machine],
+        machines: Sequence[TaskMachine],
         action_count: int,
         samples: int,
         *,
@@ -57,7 +58,7 @@ class Frontier:
 
         self.is_random = any(len(seen) > 1 for seen in self._own_arrivals.values())
         follows_task = not self.is_random and any(len(seen) > 1 for seen in self._arrivals.values())
-        self._thorough = thorough or follows_task or any(one.by_action for one in machines)
+        self._thorough = thorough or follows_task or any(one.uses_actions for one in machines)
         self._samples, self._needed = samples, samples if self.is_random else 1
         self._needed_per_task = max(1, samples // 4) if self.is_random or noisy else 1
 
@@ -165,7 +166,7 @@ class SystematicExplorer:
         """A `brief` survey is given up on an environment that is random, continuous or large."""
         assert isinstance(env.action_space, gym.spaces.Discrete)
         self.first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
-        self.layouts = Layout.of(env.observation_space), Layout.of(env.action_space)
+        self.layouts = layout_for(env.observation_space), layout_for(env.action_space)
         self.atlas = TransitionLog()
         self.rollouts: list[Rollout] = []
         self.steps = 0
@@ -246,7 +247,7 @@ class SystematicExplorer:
         return walk
 
     def explore(
-        self, machines: Sequence[Machine], *, thorough: bool = False, noisy: bool = False
+        self, machines: Sequence[TaskMachine], *, thorough: bool = False, noisy: bool = False
     ) -> list[Rollout]:
         """One more round of walks, or none if the survey is complete under these machines."""
         known = len(self.rollouts)

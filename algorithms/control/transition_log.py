@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.errors import WayfoldError
-from ..automata.state_merging import START
+from ..automata.task_machine import START, TaskMachine
 
 # Walks on discrete observations, as numbered places and the moves between them.
 
@@ -23,14 +23,6 @@ class Moves(NamedTuple):
     actions: np.ndarray
     arrivals: np.ndarray
     terminated: np.ndarray
-
-
-@dataclass(frozen=True)
-class Machine:
-    """A task machine whose symbols are places, or with `by_action` the atlas's entries."""
-
-    table: list[list[int]]
-    by_action: bool
 
 
 class TransitionLog:
@@ -70,13 +62,12 @@ class TransitionLog:
         entries = (entry for trail in self.trails for entry in trail)
         return np.array([self.entries[entry] if by_action else entry[1] for entry in entries])
 
-    def follow(self, machine: Machine, state: int, action: int, place: int) -> int:
+    def follow(self, machine: TaskMachine, state: int, action: int, place: int) -> int:
         """A symbol that is new to the machine is taken to change nothing."""
-        symbol = self.entries.get((action, place), -1) if machine.by_action else place
-        leads = machine.table[state]
-        return leads[symbol] if 0 <= symbol < len(leads) else state or leads[0]
+        symbol = self.entries.get((action, place), -1) if machine.uses_actions else place
+        return machine.step(state, symbol)
 
-    def states(self, machine: Machine) -> list[list[int]]:
+    def states(self, machine: TaskMachine) -> list[list[int]]:
         """After each entry of each walk."""
         found = []
         for trail in self.trails:
@@ -84,7 +75,7 @@ class TransitionLog:
             found.append([state := self.follow(machine, state, *entry) for entry in trail])
         return found
 
-    def moves(self, machine: Machine) -> Moves:
+    def moves(self, machine: TaskMachine) -> Moves:
         rows = [
             (states[at - 1], trail[at - 1][1], *trail[at], ended and at == len(trail) - 1)
             for trail, states, ended in zip(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from ..encoder.encoder import Block
+from ..encoder.gated_cell import GatedCellMemory
 from ..kernels import fast, kernel
 from ..phmm.sequences import Scaling
 from .landmarks import Landmarks
@@ -148,7 +148,9 @@ class Member(NamedTuple):
 
     def states(self, inputs: NDArray, lengths: NDArray) -> NDArray:
         no_tasks = np.zeros((1, len(self.cell["proposal.bias"])))
-        return Block(self.cell, no_tasks, snaps=False).run(lambda rows: rows, inputs, lengths)
+        return GatedCellMemory(self.cell, no_tasks, snaps=False).run(
+            lambda rows: rows, inputs, lengths
+        )
 
 
 class Belief(NamedTuple):

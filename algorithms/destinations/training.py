@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.progress import report_progress
-from ..encoder.gated_cell import GatedCell
+from ..encoder.gated_cell_torch import GatedCell
 from ..encoder.triplet_loss import Annealing, triplet_loss
 from .batches import ApproachBatch
 from .evaluation import HELD_OUT, WITHHELD

@@ -8,7 +8,7 @@ AMPLITUDE = 0.8
 _CANDIDATES = 256
 
 
-def with_more_codes(codes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def extend_codes(codes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Extend (n, dimension) to `count` rows, each as far from the earlier ones as chance finds."""
     while len(codes) < count:
         # Mostly corners of the cube. The rest serve when a small dimension runs out of them.

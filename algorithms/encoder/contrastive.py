@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ...core.errors import WayfoldError
 from ..batches import UNJUDGED, SimilarityBatch
-from .encoder import Block, Encoder
+from .encoder import Encoder
 from .evaluation import batch_agreement
+from .gated_cell import GatedCellMemory
 from .trainer import Trainer
 from .triplet_loss import Annealing, triplet_loss
 
@@ -36,7 +37,7 @@ class Pool:
     @classmethod
     def of(cls, batch: SimilarityBatch) -> "Pool":
         entered_at = np.maximum.accumulate(np.arange(len(batch.groups)) * batch.switches)
-        came_from = batch.before(batch.groups, UNJUDGED)[entered_at]
+        came_from = batch.previous(batch.groups, UNJUDGED)[entered_at]
         ways = (came_from + 1) * (batch.group_count + 1) + batch.groups + 1
         _, way, counts = np.unique(ways, return_inverse=True, return_counts=True)
         return cls(batch, (batch.groups != UNJUDGED) / counts[way])
@@ -99,7 +100,7 @@ class ContrastiveTrainer(Trainer):
     draws_per_round: int
     episodes_per_draw: int
 
-    def fit(self, batches: list[SimilarityBatch]) -> Block:
+    def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
         pools = [Pool.of(batch) for batch in batches if batch.group_count > 1]
         sizes = np.array([len(pool.weights) for pool in pools])
         trained = False
@@ -120,8 +121,8 @@ class ContrastiveTrainer(Trainer):
     def states(self, episodes: SimilarityBatch) -> np.ndarray:
         """The embedding after each row, without gradients."""
         unclassified = np.zeros((1, self.settings.dimension))
-        block = Block(self.cell.weights(), unclassified, snaps=False)
-        return block.run(self.inputs, self.inputs.batch_rows(episodes), episodes.lengths)
+        block = GatedCellMemory(self.cell.weights(), unclassified, snaps=False)
+        return block.run(self.inputs.encode, self.inputs.batch_rows(episodes), episodes.lengths)
 
     def draw_pk(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
         shape = self.settings.groups_per_batch, self.settings.prefixes_per_group
@@ -139,10 +140,12 @@ class ContrastiveTrainer(Trainer):
             found.loss, progress, positive=found.positive, negative=found.negative, p_hard=p_hard
         )
 
-    def _classified(self, batch: SimilarityBatch) -> Block:
+    def _classified(self, batch: SimilarityBatch) -> GatedCellMemory:
         """Snapping stops drift, so it is used unless the state holds more than the task."""
         centroids = task_centroids(self.states(batch), batch.groups, self.rng)
-        blocks = [Block(self.cell.weights(), centroids, snaps) for snaps in (True, False)]
+        blocks = [
+            GatedCellMemory(self.cell.weights(), centroids, snaps=snaps) for snaps in (True, False)
+        ]
         return max(
             blocks, key=lambda one: batch_agreement(Encoder(self.inputs, [one]), batch).balanced
         )
@@ -157,7 +160,7 @@ class EmTrainer(ContrastiveTrainer):
 
     def embed(self, pool: Pool) -> Iterator[Tensor]:
         rows = self.inputs.batch_rows(pool.episodes)
-        previous = torch.as_tensor(pool.episodes.before(self.states(pool.episodes), 0))
+        previous = torch.as_tensor(pool.episodes.previous(self.states(pool.episodes), 0))
         for _ in range(self.M_STEPS):
             chosen = self.draw_pk(pool, np.arange(len(rows)))
             yield self.cell(self.features(rows[chosen]), previous[chosen])
@@ -181,7 +184,7 @@ class TripletTrainer(ContrastiveTrainer):
         at = episodes.starts + np.minimum(times, episodes.lengths - 1)
         state = np.zeros((len(episodes.lengths), self.settings.dimension), dtype=np.float32)
         if times[0].any():
-            state = episodes.before(self.states(episodes), 0)[at[0]]
+            state = episodes.previous(self.states(episodes), 0)[at[0]]
         features = self.features(self.inputs.batch_rows(episodes)[at])
         inside = times < episodes.lengths
         states = self.cell.unroll(features, torch.as_tensor(state))[torch.as_tensor(inside)]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.ndimage import binary_opening
 
 from ..automata.agreement import LEAST_SKILL, LEAST_STEADY, Agreement, agreement
-from ..automata.clustering import History, may_hold_mistakes
+from ..automata.clustering import may_hold_mistakes
 from ..automata.consistency import history_conflicts, skips_in_runs, step_conflicts
-from ..batches import UNJUDGED, SimilarityBatch
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
 from .encoder import Encoder
 
 # Which experts an encoder's blocks already serve.
@@ -19,19 +19,19 @@ LEAST_PREDICTED = 0.999
 """Of a batch that cannot hold mistakes."""
 
 
-def unserved(history: History, kept: Encoder | None) -> History:
+def batches_to_learn(history: NamedBatches, kept: Encoder | None) -> NamedBatches:
     """The batches of the experts that tell tasks apart which `kept` does not."""
     telling = {name for name, batch in history if _tells_more(batch, kept)}
     return [(name, batch) for name, batch in history if name in telling]
 
 
-def with_all_experts(encoder: Encoder, history: History) -> Encoder:
+def assign_remaining_experts(encoder: Encoder, history: NamedBatches) -> Encoder:
     """An expert that trained no block is named on the one that predicts it, if any does."""
     blocks = encoder.blocks[:]
     for name, batch in dict(history).items():
         if batch.group_count > 1 and encoder.block_of(name) is None:
             found = block_agreements(encoder, batch)
-            at = int(np.argmax([one.predicted + one.balanced for one in found]))
+            at = int(np.argmax([one.purity + one.balanced for one in found]))
             if found[at].is_settled:
                 blocks[at] = replace(blocks[at], experts=(*blocks[at].experts, name))
     return Encoder(encoder.inputs, blocks)
@@ -41,7 +41,7 @@ def _tells_more(batch: SimilarityBatch, kept: Encoder | None) -> bool:
     if kept is None or batch.group_count < 2:
         return kept is None and (batch.group_count > 1 or skips_in_runs(batch))
     found = batch_agreement(kept, batch)
-    if found.is_settled and found.predicted < LEAST_PREDICTED:
+    if found.is_settled and found.purity < LEAST_PREDICTED:
         return not may_hold_mistakes(batch, with_actions=kept.uses_actions)
     return not found.is_settled
 
@@ -57,7 +57,7 @@ Verdict = Literal[
 
 
 @dataclass(frozen=True)
-class Finding:
+class ExpertEvaluation:
     name: str
     steps: int
     """Those that the expert judged."""
@@ -74,7 +74,7 @@ class Finding:
     @classmethod
     def of(
         cls, name: str, encoder: Encoder, batch: SimilarityBatch, *, learned: bool = True
-    ) -> "Finding":
+    ) -> "ExpertEvaluation":
         """Only an expert that the encoder was `learned` from can have been discounted."""
         untested = cls(
             name,
@@ -86,15 +86,13 @@ class Finding:
         if batch.group_count < 2:
             return untested
         block = encoder.block_of(name)
-        own = encoder if block is None else encoder.only(block)
+        own = encoder if block is None else encoder.single_block(block)
         found = batch_agreement(own, batch)
         may_err = may_hold_mistakes(batch, with_actions=encoder.uses_actions)
         if may_err and found.steady < LEAST_STEADY:
             found = replace(found, steady=batch_agreement(own, _without_strays(batch)).steady)
         verdict = _verdict(found, may_err=may_err, is_left_out=learned and block is None)
-        accuracy = (
-            found.predicted if verdict in ("merges tasks", "makes mistakes") else found.accuracy
-        )
+        accuracy = found.purity if verdict in ("merges tasks", "makes mistakes") else found.accuracy
         return replace(
             untested, verdict=verdict, accuracy=accuracy, balanced=found.balanced, skill=found.skill
         )
@@ -119,14 +117,14 @@ def _verdict(found: Agreement, *, may_err: bool, is_left_out: bool) -> Verdict:
         return "discounted"
     if found.steady < LEAST_STEADY:
         return "unexplained"
-    if found.predicted >= LEAST_ACCURACY and found.skill >= LEAST_BALANCED:
+    if found.purity >= LEAST_ACCURACY and found.skill >= LEAST_BALANCED:
         return "merges tasks"
-    return (
-        "makes mistakes" if may_err and found.predicted >= LEAST_AMONG_MISTAKES else "unexplained"
-    )
+    return "makes mistakes" if may_err and found.purity >= LEAST_AMONG_MISTAKES else "unexplained"
 
 
-def warnings(findings: Sequence[Finding], trainer: str, stored: Container[str] = ()) -> list[str]:
+def evaluation_warnings(
+    findings: Sequence[ExpertEvaluation], trainer: str, stored: Container[str] = ()
+) -> list[str]:
     """No setting makes the batches of the `stored` experts larger."""
     found = []
     for finding in findings:
@@ -152,7 +150,7 @@ def warnings(findings: Sequence[Finding], trainer: str, stored: Container[str] =
     return found
 
 
-def _remedy(finding: Finding, trainer: str, *, is_stored: bool) -> str:
+def _remedy(finding: ExpertEvaluation, trainer: str, *, is_stored: bool) -> str:
     if finding.history_conflicts:
         return (
             f"Equal histories got different groups in {finding.history_conflicts:,} of "
@@ -173,9 +171,12 @@ def _remedy(finding: Finding, trainer: str, *, is_stored: bool) -> str:
 
 
 def block_agreements(encoder: Encoder, batch: SimilarityBatch) -> list[Agreement]:
-    return [agreement(tasks, batch.groups) for tasks in encoder.block_tasks(batch)]
+    return [
+        agreement(encoder.single_block(at).batch_tasks(batch), batch.groups)
+        for at in range(len(encoder.blocks))
+    ]
 
 
 def batch_agreement(encoder: Encoder, batch: SimilarityBatch) -> Agreement:
     """That of the block which suits the batch best."""
-    return max(block_agreements(encoder, batch), key=lambda one: one.predicted + one.balanced)
+    return max(block_agreements(encoder, batch), key=lambda one: one.purity + one.balanced)

@@ -1,61 +1,69 @@
-"""The gated cell of section 4.1, in torch, for training. `Block` is its NumPy twin."""
+"""The paper's memory, in NumPy: the gated cell of section 4.1, with a nearest-centroid classifier.
+
+Training uses the same cell in torch, from `gated_cell_torch.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-_SATURATED = 3.0
+from .memory import Memory
 
 
-class GatedCell(nn.Module):
-    """Features of the observation, beside the last state, feed a proposal and a gate."""
+@dataclass(frozen=True)
+class GatedCellMemory(Memory):
+    """At each step the cell proposes a state, and one gate decides how far to move towards it."""
 
-    def __init__(self, inputs: int, width: int, dimension: int, *, marks_start: bool) -> None:
-        super().__init__()
-        self.features = nn.Linear(inputs, width)
-        # The hidden layers of the paper's two parallel networks, as one product.
-        self.hidden = nn.Linear(width + dimension, 2 * width)
-        self.proposal = nn.Linear(width, dimension)
-        self.gate = nn.Linear(width, 1)
-        # A gate that starts mostly shut remembers by default.
-        nn.init.constant_(self.gate.bias, -1.0)
-        # Added to the hidden layer at the zero state. The first task may settle close to zero, and
-        # an observation at the reset would then look like the same one later.
-        self.start = nn.Parameter(torch.randn(2 * width) / 2) if marks_start else None
+    kind = "gated_cell"
 
-    def forward(self, features: Tensor, state: Tensor) -> Tensor:
-        """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
-        proposal, gate = self._drives(features, state)
-        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
+    weights: Mapping[str, np.ndarray]
+    """The parameters of a trained `GatedCell`, by their torch names."""
+    centroids: np.ndarray
+    """(tasks, dimension). A state's task is that of the nearest centroid."""
 
-    def strained(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As `forward`, and how far each row drives tanh to where it passes no gradient."""
-        proposal, gate = self._drives(features, state)
-        strain = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
-        return torch.lerp(state, proposal.tanh(), gate.sigmoid()), strain
+    @property
+    def dimension(self) -> int:
+        return self.centroids.shape[1]
 
-    def unroll(self, features: Tensor, state: Tensor) -> Tensor:
-        """(time, batch, inputs), (batch, dimension) -> (time, batch, dimension)."""
-        # `forward` with all that does not depend on the state moved out of the loop, for speed.
-        of_seen, of_state = self.hidden.weight.T.split([self.features.out_features, state.shape[1]])
-        driven = self.features(features).relu() @ of_seen + self.hidden.bias
-        heads = torch.block_diag(self.proposal.weight, self.gate.weight).T
-        biases = torch.cat([self.proposal.bias, self.gate.bias])
-        states: list[Tensor] = []
-        for hidden in driven:
-            if self.start is not None and not states:
-                hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
-            drives = biases.addmm(hidden.addmm(state, of_state).relu_(), heads)
-            proposal, gate = drives.split([state.shape[1], 1], dim=1)
-            states.append(state := torch.lerp(state, proposal.tanh(), gate.sigmoid()))
-        return torch.stack(states)
+    @property
+    def task_count(self) -> int:
+        return len(self.centroids)
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: value.numpy(force=True).copy() for name, value in self.state_dict().items()}
+    def update(self, features: np.ndarray, state: np.ndarray) -> np.ndarray:
+        projected = np.maximum(self._linear("features", features), 0)
+        hidden = self._linear("hidden", np.concatenate([projected, state], axis=-1))
+        if "start" in self.weights:
+            hidden += self.weights["start"] * ~state.any(axis=-1, keepdims=True)
+        hidden = np.maximum(hidden, 0)
+        half = hidden.shape[-1] // 2
+        proposal = np.tanh(self._linear("proposal", hidden[..., :half]))
+        gate = 0.5 + 0.5 * np.tanh(0.5 * self._linear("gate", hidden[..., half:]))  # A sigmoid.
+        return state + gate * (proposal - state)
 
-    def _drives(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
-        if self.start is not None:
-            hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
-        proposing, gating = hidden.relu().chunk(2, dim=-1)
-        return self.proposal(proposing), self.gate(gating)
+    def classify(self, states: np.ndarray) -> np.ndarray:
+        return nearest_centroid(states, self.centroids)
+
+    def snap(self, states: np.ndarray) -> np.ndarray:
+        return self.centroids[self.classify(states)]
+
+    def with_extra_features(self, count: int) -> Self:
+        widened = np.pad(self.weights["features.weight"], ((0, 0), (0, count)))
+        return replace(self, weights={**self.weights, "features.weight": widened})
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {**self.weights, "centroids": self.centroids}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], **common: Any) -> Self:
+        weights = dict(arrays)
+        return cls(weights, weights.pop("centroids"), **common)
+
+    def _linear(self, layer: str, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self.weights[f"{layer}.weight"].T + self.weights[f"{layer}.bias"]
+
+
+def nearest_centroid(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    """Map points, (..., dimension), to the indices, (...), of their nearest centroids."""
+    return (points @ centroids.T - 0.5 * (centroids**2).sum(axis=1)).argmax(axis=-1)

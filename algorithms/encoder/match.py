@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy
 from ...core.errors import WayfoldError
 from ..batches import UNJUDGED, SimilarityBatch
 from ..spaces import row_keys
-from .codecs import Inputs
-from .codes import with_more_codes
-from .encoder import Block
+from .codes import extend_codes
+from .gated_cell import GatedCellMemory
+from .inputs import EncoderInputs
 from .trainer import Trainer
 
 # Giving a batch's shuffled groups the lasting codes that other batches' groups have.
@@ -39,7 +39,7 @@ def link(
     Such a guess gets worse with each gap, so it counts for less.
     """
     groups, group_count = batch.groups, batch.group_count
-    previous = batch.before(groups, group_count)
+    previous = batch.previous(groups, group_count)
     entering = batch.switches
     votes = np.zeros((group_count, code_count))
     weights = np.zeros(group_count)
@@ -58,7 +58,7 @@ def link(
     gaps -= np.repeat(gaps[batch.starts], batch.lengths)
     vote(
         np.flatnonzero(after_gap),
-        batch.before(running, START)[after_gap],
+        batch.previous(running, START)[after_gap],
         0.1 / gaps[after_gap] ** 2,
     )
     follow(group_count, START)
@@ -88,12 +88,14 @@ class Transitions:
     following: np.ndarray
 
     @classmethod
-    def of(cls, linked: list[tuple[SimilarityBatch, np.ndarray]], inputs: Inputs) -> "Transitions":
+    def of(
+        cls, linked: list[tuple[SimilarityBatch, np.ndarray]], inputs: EncoderInputs
+    ) -> "Transitions":
         """Each batch comes with its groups' codes."""
         tables = []
         for batch, codes in linked:
             following = np.append(codes, UNJUDGED)[batch.groups]
-            previous = batch.before(following, START)
+            previous = batch.previous(following, START)
             table = np.column_stack([previous, inputs.batch_rows(batch), following])
             tables.append(table[(previous != UNJUDGED) & (following != UNJUDGED)].astype("f4"))
         table = np.concatenate(tables)
@@ -132,7 +134,7 @@ class MatchTrainer(Trainer):
     _links: tuple[np.ndarray, ...] = ()
     """The codes of each batch's groups, for the batches of the last round."""
 
-    def fit(self, batches: list[SimilarityBatch]) -> Block:
+    def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
         earlier = dict(zip(map(id, self._batches), self._links, strict=True))
         links = {at: earlier[id(batch)] for at, batch in enumerate(batches) if id(batch) in earlier}
         self._batches = tuple(batches)
@@ -157,8 +159,8 @@ class MatchTrainer(Trainer):
             self._train(list(zip(batches, self._links, strict=True)))
         return self._block()
 
-    def _block(self) -> Block:
-        return Block(self.cell.weights(), self._codes[START + 1 :], snaps=True)
+    def _block(self) -> GatedCellMemory:
+        return GatedCellMemory(self.cell.weights(), self._codes[START + 1 :], snaps=True)
 
     def _link(self, batch: SimilarityBatch) -> np.ndarray:
         rows, known = self.inputs.batch_rows(batch), len(self._codes)
@@ -168,9 +170,9 @@ class MatchTrainer(Trainer):
             running = np.full(len(rows), START)
             if (batch.groups == UNJUDGED).any():
                 block = self._block()
-                running += 1 + block.classify(block.run(self.inputs, rows, batch.lengths))
+                running += 1 + block.classify(block.run(self.inputs.encode, rows, batch.lengths))
             codes = link(batch, partial(self._probabilities, rows), known, running)
-        self._set_codes(with_more_codes(self._codes, codes.max(initial=0) + 1, self.rng))
+        self._set_codes(extend_codes(self._codes, codes.max(initial=0) + 1, self.rng))
         return codes
 
     def _drop_unused_codes(self) -> bool:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from ..batches import SimilarityBatch
-from .codecs import Inputs
-from .encoder import Block, Encoder
-from .gated_cell import GatedCell
+from .encoder import Encoder
+from .gated_cell import GatedCellMemory
+from .gated_cell_torch import GatedCell
+from .inputs import EncoderInputs
 from .options import LearnerOptions
 
-Record = Callable[[dict[str, float]], None]
+LogMetrics = Callable[[dict[str, float]], None]
 
 
 class Trainer(ABC):
@@ -26,11 +27,11 @@ class Trainer(ABC):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: EncoderInputs,
         width: int,
         settings: LearnerOptions,
         rng: np.random.Generator,
-        record: Record,
+        record: LogMetrics,
     ) -> None:
         self.inputs, self.width, self.settings, self.rng = inputs, width, settings, rng
         self.cell = GatedCell(inputs.size, width, settings.dimension, marks_start=self.marks_start)
@@ -38,18 +39,20 @@ class Trainer(ABC):
         self._record = record
 
     @abstractmethod
-    def fit(self, batches: list[SimilarityBatch]) -> Block:
+    def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
         """Train on for one round. Most of the `batches` are those of the last round."""
 
     def adopt(self, encoder: Encoder, expert: str) -> None:
         """Start from the expert's block, if it has one of this size."""
         at = encoder.block_of(expert)
-        if at is not None and len(encoder.blocks[at].weights["features.bias"]) == self.width:
-            weights = encoder.blocks[at].weights
-            self.cell.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
+        if at is not None and len(encoder.blocks[at].to_arrays()["features.bias"]) == self.width:
+            weights = encoder.blocks[at].to_arrays()
+            self.cell.load_state_dict(
+                {name: torch.tensor(it) for name, it in weights.items() if name != "centroids"}
+            )
 
     def features(self, rows: np.ndarray) -> Tensor:
-        return torch.as_tensor(self.inputs(rows))
+        return torch.as_tensor(self.inputs.encode(rows))
 
     def descend(self, loss: Tensor, progress: float, **figures: float) -> None:
         """One update. The step size falls to a tenth over the last half of a round's `progress`."""

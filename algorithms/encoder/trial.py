@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from ...core.seeds import repeatable_torch
 from ..automata.clustering import ExpertCluster
-from ..spaces import Layout
 from .encoder import Encoder
 from .options import LearnerOptions, TrainerName
 from .training import FLAWLESS, LEAST_GAIN, BlockTraining, team_score, thinned
@@ -23,11 +24,11 @@ class Rung:
     is_last: bool
     """The trial has nothing more to gain."""
     encoder: Encoder
-    rows: list[dict[str, float]]
+    metrics: list[dict[str, float]]
     """Its training curves so far."""
 
     @property
-    def merit(self) -> tuple[float, bool, int]:
+    def sort_key(self) -> tuple[float, bool, int]:
         """Of equal scores, one that cannot drift is better, and then one that learned sooner."""
         return self.score, all(block.snaps for block in self.encoder.blocks), -self.rounds
 
@@ -35,7 +36,7 @@ class Rung:
 PATIENCE = 6
 """Rounds without a gain. The triplet loss often rests for a few before it finds one more task."""
 
-Pulse = Callable[[], None]
+KeepAlive = Callable[[], None]
 """Called often. It raises to stop the trial."""
 
 
@@ -47,17 +48,17 @@ class TrialData:
 
 
 @dataclass(frozen=True)
-class Trial:
-    layouts: tuple[Layout, Layout]
+class EncoderTrial:
+    spaces: tuple[Space[Any], Space[Any]]
     trainer: TrainerName
     settings: LearnerOptions
     seed: int
     kept: Encoder | None
     lessons: TrialData
-    rate: Callable[[Encoder, Pulse], float] | None = None
+    rate: Callable[[Encoder, KeepAlive], float] | None = None
     """What scores an encoder, if not its agreement."""
 
-    def climb(self, rungs: Sequence[int], pulse: Pulse) -> Iterator[Rung]:
+    def run(self, rungs: Sequence[int], pulse: KeepAlive) -> Iterator[Rung]:
         """The best encoder so far, after each of these numbers of rounds, or once it is done."""
         rows: list[dict[str, float]] = []
         record = thinned(rows.append)
@@ -68,7 +69,7 @@ class Trial:
 
         rng = np.random.default_rng(self.seed)
         training = BlockTraining(
-            self.layouts, self.trainer, self.settings, rng, on_update, self.kept
+            self.spaces, self.trainer, self.settings, rng, on_update, self.kept
         )
         best_agreement, gained_at = -1.0, 0
         with repeatable_torch(self.seed):

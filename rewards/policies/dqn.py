@@ -74,8 +74,8 @@ def learn_policy(
     policy = learned.policy
     assert policy is not None
     if block is not None:
-        seen = whole.inputs.observation.features.size
-        columns = np.r_[:seen, seen + np.r_[whole.slices[block][1]]]
+        seen = whole.inputs.observation.size
+        columns = np.r_[:seen, seen + np.r_[whole.block_columns[block]]]
         policy = policy.widened(columns, seen + whole.dimension)
     write_policy(run.path, policy)
     if not learned.improved:

@@ -8,7 +8,7 @@ from wayfold.algorithms.control.options import PlanOptions
 from wayfold.algorithms.control.surveying import covering_sequences, explore_tasks, make_plan
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
 from wayfold.algorithms.encoder.options import LearnerOptions
-from wayfold.algorithms.encoder.training import learn_exactly
+from wayfold.algorithms.encoder.training import learn_encoder_exactly
 from wayfold.envs.experts import numbering, office3
 from wayfold.envs.wrappers import RolloutRecorder
 from wayfold.experts.worker import ExpertWorker
@@ -54,7 +54,14 @@ def planned(env, horizon, expert=numbering):
     )
     history, by_action = explore_tasks(survey, lambda _: {"expert": desk.judge(survey.rollouts)})
     settings = LearnerOptions(previous_action=by_action or None)
-    encoder = learn_exactly(history, survey.layouts, settings, seed=0, record=len, kept=None)
+    encoder = learn_encoder_exactly(
+        history,
+        (env.observation_space, env.action_space),
+        settings,
+        seed=0,
+        log_metrics=len,
+        reused=None,
+    )
 
     def pay(walks):
         return [np.array(walk.rewards) for walk in walks]

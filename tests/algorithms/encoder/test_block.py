@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from wayfold.algorithms.encoder.encoder import Block
-from wayfold.algorithms.encoder.gated_cell import GatedCell
+from wayfold.algorithms.encoder.gated_cell import GatedCellMemory
+from wayfold.algorithms.encoder.gated_cell_torch import GatedCell
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -14,6 +14,6 @@ def test_numpy_equals_torch_on_episodes_of_any_length(seed):
     lengths = rng.integers(1, 30, 6)
     episodes = [torch.randn(length, 1, 5) * 3 for length in lengths]
     expected = torch.cat([cell.unroll(episode, torch.zeros(1, 3)) for episode in episodes])
-    block = Block(cell.weights(), np.zeros((1, 3)), snaps=False)
+    block = GatedCellMemory(cell.weights(), np.zeros((1, 3)), snaps=False)
     found = block.run(lambda rows: rows, torch.cat(episodes)[:, 0].numpy(), lengths)
     np.testing.assert_allclose(found, expected.detach()[:, 0], atol=1e-5)

@@ -1,7 +1,6 @@
 import numpy as np
 from gymnasium import spaces
 
-from wayfold.algorithms.encoder.codecs import Features
 from wayfold.algorithms.spaces import Layout
 
 LINE = Layout.of(spaces.Box(-np.inf, np.inf, (1,)))

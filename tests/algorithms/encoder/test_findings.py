@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.batches import UNJUDGED
-from wayfold.algorithms.encoder.evaluation import Finding, warnings
+from wayfold.algorithms.encoder.evaluation import ExpertEvaluation, evaluation_warnings
 from wayfold.envs.experts import numbering
 from wayfold.experts.worker import ExpertWorker
 
@@ -25,11 +25,15 @@ def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, tar
     slips = rng.random(len(ranks)) < 0.15
     said = np.where(slips, (ranks + rng.integers(1, 5, len(ranks))) % 5, ranks)
     of_rare_tasks = replace(batch, groups=np.where(said < 3, said, UNJUDGED))
-    assert Finding.of("alice", grid_encoder, of_rare_tasks, learned=False).verdict == verdict
+    assert (
+        ExpertEvaluation.of("alice", grid_encoder, of_rare_tasks, learned=False).verdict == verdict
+    )
 
 
 def test_only_a_live_expert_is_advised_a_larger_batch():
-    findings = [Finding(name, 100, 3, 0, 0, "unexplained", 0.7, 0.5) for name in ("live", "folder")]
-    live, stored = warnings(findings, "match", stored={"folder"})
+    findings = [
+        ExpertEvaluation(name, 100, 3, 0, 0, "unexplained", 0.7, 0.5) for name in ("live", "folder")
+    ]
+    live, stored = evaluation_warnings(findings, "match", stored={"folder"})
     assert ("batch_steps" in live, "wayfold judge" in live) == (True, False)
     assert ("batch_steps" in stored, "wayfold judge" in stored) == (False, True)

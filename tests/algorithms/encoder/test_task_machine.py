@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 
-from wayfold.algorithms.encoder.task_machine import Switch, extract
+from wayfold.algorithms.encoder.observed_switches import Switch, observe_switches
 from wayfold.envs.experts import numbering
 from wayfold.envs.grid import REFERENCE_TARGETS
 from wayfold.experts.worker import ExpertWorker
@@ -11,7 +11,7 @@ def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
     desk = ExpertWorker.with_simulator(
         numbering, gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
     )
-    machine = extract(grid_encoder, 0, [desk.judge(desk.collect(8_000, explore=True))])
+    machine = observe_switches(grid_encoder, 0, [desk.judge(desk.collect(8_000, explore=True))])
     tasks = grid_encoder.tasks([(0, 0), *REFERENCE_TARGETS]).tolist()
     start, *switches = machine.switches
     assert (start.source, start.target, machine.tasks) == (None, tasks[0], 5)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..batches import SimilarityBatch, joined
+from ..batches import SimilarityBatch, concatenate_batches
 from ..spaces import row_keys
 from .encoder import Encoder
 
@@ -44,7 +44,7 @@ class Switch:
 
 
 @dataclass(frozen=True)
-class TaskMachine:
+class ObservedSwitches:
     """That of one block. Any observation that no switch names leaves the task as it is."""
 
     experts: list[str]
@@ -52,14 +52,16 @@ class TaskMachine:
     switches: list[Switch]
 
 
-def extract(encoder: Encoder, block: int, batches: Sequence[SimilarityBatch]) -> TaskMachine:
+def observe_switches(
+    encoder: Encoder, block: int, batches: Sequence[SimilarityBatch]
+) -> ObservedSwitches:
     """Only what the batches hold, since a network may answer anything to a step it never saw."""
-    experts, count = [*encoder.blocks[block].experts], len(encoder.blocks[block].centroids)
+    experts, count = [*encoder.blocks[block].experts], encoder.blocks[block].task_count
     if not batches:
-        return TaskMachine(experts, count, [])
-    batch = joined(batches)
-    tasks = encoder.only(block).batch_tasks(batch)
-    previous = batch.before(tasks, _RESET)
+        return ObservedSwitches(experts, count, [])
+    batch = concatenate_batches(batches)
+    tasks = encoder.single_block(block).batch_tasks(batch)
+    previous = batch.previous(tasks, _RESET)
     observations = batch.observations + encoder.inputs.observation.layout.starts.astype("f4")
     channel = encoder.inputs.action
     actions = batch.actions + channel.layout.starts.astype("f4") if channel else None
@@ -88,7 +90,7 @@ def extract(encoder: Encoder, block: int, batches: Sequence[SimilarityBatch]) ->
                 [(at, low[at], high[at]) for at in narrow],
             )
         )
-    return TaskMachine(experts, count, switches)
+    return ObservedSwitches(experts, count, switches)
 
 
 def _plain(rows: np.ndarray) -> list[list[float]]:

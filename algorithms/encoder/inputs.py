@@ -1,0 +1,87 @@
+"""What the encoder reads at each step, and the registry that picks a codec for each space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from ...core.errors import WayfoldError
+from ..batches import SimilarityBatch
+from ..spaces import Layout
+from .codec import Codec
+from .soft_bins import SoftBinCodec
+
+CODECS: list[type[Codec]] = [SoftBinCodec]
+"""A space gets the first codec that accepts it. Keep SoftBinCodec last, since it accepts all."""
+
+
+def codec_for(space: Space[Any]) -> type[Codec]:
+    """Return the class of codec that handles `space`."""
+    return next(codec for codec in CODECS if codec.accepts(space))
+
+
+def layout_for(space: Space[Any]) -> Layout:
+    """Return how the values of `space` become rows, or raise WayfoldError if no codec can say."""
+    return codec_for(space).layout_for(space)
+
+
+@dataclass(frozen=True)
+class EncoderInputs:
+    """The codec of the observation, and that of the previous action if the encoder reads it.
+
+    Steps are kept as compact input rows, and become features only as they enter a memory. An input
+    row is the observation's row. If actions are read, it goes on with the action's row and a flag,
+    which is 0 after a reset and otherwise 1.
+    """
+
+    observation: Codec
+    action: Codec | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of features: the observation's, then the action's."""
+        return self.observation.size + (self.action.size if self.action else 0)
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """Map input rows, (..., columns), to features, (..., size)."""
+        if self.action is None:
+            return self.observation.encode(rows)
+        split = len(self.observation.layout.sizes)
+        action_features = self.action.encode(rows[..., split:-1]) * rows[..., -1:]
+        return np.concatenate([self.observation.encode(rows[..., :split]), action_features], -1)
+
+    def rows(self, observations: np.ndarray, actions: np.ndarray, acted: np.ndarray) -> np.ndarray:
+        """Join the rows of observations and of actions, and the flags, into input rows."""
+        if self.action is None:
+            return observations
+        return np.concatenate([observations, actions, acted[..., None]], axis=-1, dtype=np.float32)
+
+    def batch_rows(self, batch: SimilarityBatch) -> np.ndarray:
+        """Return the input row of each step of a batch: (steps, columns)."""
+        return self.rows(batch.observations, batch.actions, batch.times > 0)
+
+    def row(self, observation: Any, action: Any) -> np.ndarray:
+        """Return the input row of an environment's own values. `action` is None after a reset."""
+        row = self.observation.layout.row(observation)
+        if self.action is None:
+            return row
+        layout, acted = self.action.layout, action is not None
+        action_row = layout.row(action) if acted else np.zeros(len(layout.sizes))
+        return self.rows(row, action_row, np.array(acted))
+
+    def episode_rows(
+        self, observations: Sequence[Any], actions: Sequence[Any] | None
+    ) -> np.ndarray:
+        """Return the input rows of one episode's T observations and T - 1 actions."""
+        rows = self.observation.layout.rows(observations)
+        if self.action is None or not len(rows):
+            return rows
+        if actions is None or len(actions) != len(rows) - 1:
+            raise WayfoldError(
+                "This encoder reads the previous action too. Pass `actions`, one fewer than "
+                f"the {len(rows)} observations."
+            )
+        action_rows = np.pad(self.action.layout.rows(actions), ((1, 0), (0, 0)))
+        return self.rows(rows, action_rows, np.arange(len(rows)) > 0)
