@@ -40,7 +40,7 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
     }
     groups: dict[str, Codec | Memory] = {**codecs}
     groups |= {f"block{index}": block for index, block in enumerate(encoder.blocks)}
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for group, part in groups.items():
         arrays |= {f"{group}/{name}": array for name, array in part.to_arrays().items()}
         if part.kind not in (_DEFAULT_CODEC, _DEFAULT_MEMORY):

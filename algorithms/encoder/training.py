@@ -217,7 +217,7 @@ def learn_encoder_exactly(
         return reused and assign_remaining_experts(reused, history)
     symbols = exact_symbols([batch for _, batch in new], with_actions=bool(options.previous_action))
     readings, _ = infer_machines(new, symbols)
-    teams = [ExpertCluster.as_judged([new[at] for at in reading.batches]) for reading in readings]
+    teams = [ExpertCluster.as_judged([new[at] for at in indices]) for _, indices in readings]
     rng = np.random.default_rng(seed)
     training = BlockTraining(spaces, "match", options, rng, thinned(log_metrics), reused)
     with repeatable_torch(seed), on_any_gpu():
