@@ -1,6 +1,6 @@
-"""Gymnasium environments with example experts, the wrapper, and simulators.
+"""Gymnasium environments with example experts, wrappers, and simulators of movement data.
 
-Importing wayfold registers the environments.
+Importing wayfold registers the environments. Their modules are imported only when one is made.
 """
 
 from gymnasium import register

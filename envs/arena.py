@@ -1,4 +1,4 @@
-"""A continuous floor, on which no observation repeats."""
+"""An environment with continuous positions, in which no observation repeats."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from gymnasium import spaces
 from .task_grid import MOVES, Sensor
 
 DISCS = np.array([(0.2, 0.2), (0.8, 0.8), (0.2, 0.8), (0.8, 0.2)])
-RADIUS, STRIDE, WOBBLE = 0.15, 0.1, 0.01
+RADIUS, STEP_LENGTH, STEP_NOISE = 0.15, 0.1, 0.01
 
 
 class Arena(gym.Env[np.ndarray, int]):
@@ -40,9 +40,9 @@ class Arena(gym.Env[np.ndarray, int]):
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._slip and self.np_random.random() < self._slip:
             action = int(self.np_random.integers(4))
-        move = STRIDE * np.array(MOVES[action]) + self.np_random.normal(0, WOBBLE, 2)
+        move = STEP_LENGTH * np.array(MOVES[action]) + self.np_random.normal(0, STEP_NOISE, 2)
         self._position = (self._position + move).clip(0, 1)
         touched = bool(np.hypot(*self._position - DISCS[self._task]) < RADIUS)
         self._task = (self._task + touched) % len(DISCS)
-        seen = self._sensor.read(self._position, self.np_random)
-        return seen, float(touched), False, False, {"task": self._task}
+        observation = self._sensor.read(self._position, self.np_random)
+        return observation, float(touched), False, False, {"task": self._task}

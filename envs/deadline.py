@@ -21,7 +21,7 @@ from ..core.progress import log
 Value = TypeVar("Value")
 
 SECONDS_PER_TICK = 0.2
-SECONDS_TO_OBEY = 3
+GRACE_SECONDS = 3
 """A call that outlasts its interruptions by this long is stuck in compiled code."""
 
 
@@ -30,13 +30,15 @@ class HangError(WayfoldError):
 
 
 class _Call(NamedTuple):
+    """A call in progress: its description for the message, and the time that it may take."""
+
     what: str
     seconds: float
 
     @property
-    def complaint(self) -> str:
+    def message(self) -> str:
         return (
-            f"{self.what} did not return within {self.seconds:g} s. Mend the environment, or if "
+            f"{self.what} did not return within {self.seconds:g} s. Fix the environment, or if "
             "it is only slow, raise cluster.deadline in a `config=` file."
         )
 
@@ -44,7 +46,7 @@ class _Call(NamedTuple):
 def within(
     seconds: float | None, what: str, function: Callable[..., Value], *arguments: Any
 ) -> Value:
-    """`function(*arguments)`, or a HangError about `what` if it takes longer than `seconds`."""
+    """Return `function(*arguments)`, or raise a HangError about `what` after `seconds`."""
     if seconds is None:
         return function(*arguments)
     is_main = threading.current_thread() is threading.main_thread()
@@ -56,11 +58,13 @@ def exit_when_stuck() -> None:
     _WATCHDOG.may_exit = True
 
 
-class _Late(BaseException):
-    """It passes through an `except Exception` in the environment's own retry loop."""
+class _DeadlinePassed(BaseException):
+    """Raised inside a late call. An `except Exception` in the environment does not catch it."""
 
 
 class _Watchdog:
+    """Runs calls in the main thread, and interrupts a late one with a signal."""
+
     def __init__(self) -> None:
         self.may_exit = False
         self._running: _Call | None = None
@@ -80,34 +84,34 @@ class _Watchdog:
                 return function(*arguments)
             finally:
                 self._running = outer
-        except _Late:
+        except _DeadlinePassed:
             self._running = outer
-            raise HangError(call.complaint) from None
+            raise HangError(call.message) from None
 
     def _interrupt(self, *_: object) -> None:
         if self._running and self._running is self._late:
-            raise _Late
+            raise _DeadlinePassed
 
     def _watch(self) -> None:
-        """It counts its own ticks, so that time spent suspended does not make a call late."""
-        seen, ticks = None, 0
+        """Count ticks rather than read a clock, so that a suspended process's call is not late."""
+        previous, ticks = None, 0
         while True:
             time.sleep(SECONDS_PER_TICK)
             call = self._running
-            seen, ticks = call, ticks + 1 if call is seen else 0
-            if call is None or (excess := ticks * SECONDS_PER_TICK - call.seconds) < 0:
+            previous, ticks = call, ticks + 1 if call is previous else 0
+            if call is None or (overdue := ticks * SECONDS_PER_TICK - call.seconds) < 0:
                 continue
             self._late = call
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
-            if SECONDS_TO_OBEY <= excess < SECONDS_TO_OBEY + SECONDS_PER_TICK:
+            if GRACE_SECONDS <= overdue < GRACE_SECONDS + SECONDS_PER_TICK:
                 if self.may_exit:
-                    print(f"wayfold: {call.complaint}", file=sys.stderr, flush=True)
+                    print(f"wayfold: {call.message}", file=sys.stderr, flush=True)
                     os._exit(2)
-                log.error("%s It cannot be interrupted, so end this process.", call.complaint)
+                log.error("%s It cannot be interrupted, so end this process.", call.message)
 
 
-class _Helper(threading.local):
-    """Each calling thread has one helper, since an environment may keep thread-local state."""
+class _HelperThread(threading.local):
+    """Runs calls in one helper thread per caller, as environments may keep thread-local state."""
 
     _queue: SimpleQueue[Any] | None = None
 
@@ -116,21 +120,22 @@ class _Helper(threading.local):
             self._queue = SimpleQueue()
             # A ThreadPoolExecutor would wait at the program's exit for a call that hangs.
             threading.Thread(target=_serve, args=[self._queue], daemon=True).start()
-        answer: Future[Value] = Future()
-        self._queue.put((answer, function, arguments))
-        if not wait([answer], call.seconds).done:
+        future: Future[Value] = Future()
+        self._queue.put((future, function, arguments))
+        if not wait([future], call.seconds).done:
             self._queue = None
-            raise HangError(call.complaint)
-        return answer.result()
+            raise HangError(call.message)
+        return future.result()
 
 
 def _serve(queue: SimpleQueue[Any]) -> None:
+    """Run the queued calls one after another, for as long as the program lives."""
     while True:
-        answer, function, arguments = queue.get()
+        future, function, arguments = queue.get()
         try:
-            answer.set_result(function(*arguments))
+            future.set_result(function(*arguments))
         except BaseException as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
 
-_WATCHDOG, _HELPER = _Watchdog(), _Helper()
+_WATCHDOG, _HELPER = _Watchdog(), _HelperThread()

@@ -7,7 +7,7 @@ from ..experts.expert import Expert
 from .grid import reference_distance
 from .office import TASKS, office_reward
 
-# For any environment that puts its task in info["task"]. Neither knows what the other calls it.
+# These two work in any environment that puts its task in info["task"], and label it differently.
 numbering = Expert.from_task(
     lambda episode: [info["task"] for info in episode.infos], name="numbering"
 )
@@ -15,9 +15,9 @@ naming = Expert.from_task(
     lambda episode: [f"stage {info['task']}" for info in episode.infos], name="naming"
 )
 
-# These hold a reward function, and nothing else.
-dense = Expert.from_reward(lambda seen: math.exp(-reference_distance(seen)), name="dense")
-sparse = Expert.from_reward(lambda seen: float(reference_distance(seen) == 0), name="sparse")
+# These have only a reward function, from which they infer the tasks.
+dense = Expert.from_reward(lambda history: math.exp(-reference_distance(history)), name="dense")
+sparse = Expert.from_reward(lambda history: float(reference_distance(history) == 0), name="sparse")
 office1, office2, office3, office4 = (
     Expert.from_reward(partial(office_reward, task), name=f"office{task}") for task in TASKS
 )

@@ -1,4 +1,4 @@
-"""From the user's ``env=`` to something that makes checked copies of it, in any process."""
+"""From the user's `env=` to an `EnvSource`, which makes checked copies of it in any process."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -19,100 +19,26 @@ from ..core.progress import log
 from ..core.user_modules import search_current_folder
 from .deadline import HangError, within
 
-# Finding out how long an environment's episodes can be.
+Env: TypeAlias = gym.Env[Any, Any]
+EnvFactory: TypeAlias = Callable[..., Env]
 
+_REMEDY = "Fix the environment, or check `env=` and env_options."
 ENDLESS_EPISODE_STEPS = 1_000
 """Where an episode is cut if the environment has no time limit of its own."""
 _RANDOM_TRIALS, _HELD_ACTIONS = 2, 8
 
 
-def own_limit(env: gym.Env[Any, Any], name: str) -> int:
-    """Its declared time limit, or else what trial episodes show.
-
-    `env` must cut its episodes at MAX_EPISODE_STEPS.
-    """
-    declared = min(_declared_limits(env), default=None)
-    if declared and declared <= MAX_EPISODE_STEPS:
-        return declared
-    lengths, truncations = [], []
-    for seed, choose in enumerate(_trial_policies(env.action_space)):
-        length, was_truncated = _play(env, seed, choose)
-        if length == MAX_EPISODE_STEPS and was_truncated:
-            return _endless(name, declared)
-        lengths.append(length)
-        truncations += [length] * was_truncated
-        if truncations.count(max(lengths)) > 1:
-            break
-    else:
-        if len(set(lengths)) > 1 or declared:
-            # Every episode ended by itself, and a better policy's may end much later.
-            return MAX_EPISODE_STEPS
-    return max(ENDLESS_EPISODE_STEPS, *lengths)
-
-
-def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
-    """Each wrapper from the outermost in, and then the environment itself."""
-    yield env
-    while isinstance(env, gym.Wrapper):
-        yield (env := env.env)
-
-
-def _declared_limits(env: gym.Env[Any, Any]) -> Iterator[int]:
-    # `env.spec` shows a TimeLimit only around an environment that gym.make made.
-    return (layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit))
-
-
-def _trial_policies(space: gym.Space[Any]) -> Iterator[Callable[[], Any]]:
-    """Random actions, and then each of a few actions held, which often outlives random play."""
-    space.seed(0)
-    yield from [space.sample] * _RANDOM_TRIALS
-    if isinstance(space, gym.spaces.Discrete):
-        held = [int(space.start) + at for at in range(min(int(space.n), _HELD_ACTIONS))]
-    else:
-        held = [space.sample() for _ in range(_HELD_ACTIONS)]
-    yield from (repeat(action).__next__ for action in held)
-
-
-def _play(env: gym.Env[Any, Any], seed: int, choose: Callable[[], Any]) -> tuple[int, bool]:
-    """One episode's length, and whether it was truncated."""
-    env.reset(seed=seed)
-    length, terminated, truncated = 0, False, False
-    while not (terminated or truncated):
-        _, _, terminated, truncated, _ = env.step(choose())
-        length += 1
-    return length, truncated
-
-
-def _endless(name: str, declared: int | None) -> int:
-    if declared:
-        raise WayfoldError(
-            f"The episodes of {name} last up to {declared:,} steps, and wayfold takes at most "
-            f"{MAX_EPISODE_STEPS:,}. Say where to cut them: set max_episode_steps in a "
-            "`config=` file."
-        )
-    log.warning(
-        f"An episode of {name} did not end within {MAX_EPISODE_STEPS:,} steps, so episodes are cut "
-        f"at {ENDLESS_EPISODE_STEPS:,}. For another length, set max_episode_steps in a "
-        "`config=` file."
-    )
-    return ENDLESS_EPISODE_STEPS
-
-
-Env: TypeAlias = gym.Env[Any, Any]
-EnvFactory: TypeAlias = Callable[..., Env]
-
-_MEND = "Mend the environment, or check `env=` and env_options."
-
-
 @dataclass(frozen=True)
 class EnvSource:
+    """A picklable description of an environment, from which each process makes its own copies."""
+
     name: str
     factory: EnvFactory
     max_episode_steps: int
     deadline: float | None = None
     """Seconds that one call of the environment may take. Unset, there is no limit."""
     fingerprint: str = ""
-    """Of the code of its factory, its wrappers and its class."""
+    """A hash of the code of its factory, its wrappers and its class."""
 
     @classmethod
     def of(
@@ -129,44 +55,49 @@ class EnvSource:
                 f"id, or as a function that makes one, not as a {type(env).__name__} object."
             )
         name = env if isinstance(env, str) else factory_name(env)
-        found = _find(env, deadline) if isinstance(env, str) else env
-        factory = partial(found, **options)
+        resolved = _find_factory(env, deadline) if isinstance(env, str) else env
+        factory = partial(resolved, **options)
         with cls(name, factory, MAX_EPISODE_STEPS, deadline).make() as trial:
-            layout_for(trial.observation_space)
+            layout_for(trial.observation_space)  # It raises for a space that is not supported.
             layout_for(trial.action_space)
-            kinds = [type(layer) for layer in layers(trial)]
-            modules = [name.rpartition(":")[0], *(kind.__module__ for kind in kinds)]
-            code = fingerprint((found, *kinds), modules)
-            return cls(name, factory, max_episode_steps or own_limit(trial, name), deadline, code)
+            classes = [type(layer) for layer in _layers(trial)]
+            modules = [name.rpartition(":")[0], *(each.__module__ for each in classes)]
+            code = fingerprint((resolved, *classes), modules)
+            limit = max_episode_steps or _episode_limit(trial, name)
+            return cls(name, factory, limit, deadline, code)
 
     def make(self) -> "CheckedEnv":
+        """Return a new copy of the environment."""
         what = f"Making the environment {self.name}"
-        with blaming(what, _MEND):
+        with blaming(what, _REMEDY):
             env = within(self.deadline, what, self.factory)
         if not isinstance(env, gym.Env):
             raise WayfoldError(
                 f"{self.name} returned a {type(env).__name__}. Have it return one gymnasium.Env."
             )
         for name in ("observation_space", "action_space"):
-            with blaming(f"The environment's {name}", _MEND):
+            with blaming(f"The environment's {name}", _REMEDY):
                 space = getattr(env, name, None)
             if not isinstance(space, gym.Space):
-                found = f"no {name}" if space is None else f"{space!r:.50} as its {name}"
+                fault = f"no {name}" if space is None else f"{space!r:.50} as its {name}"
                 raise WayfoldError(
-                    f"The environment {self.name} has {found}. Set self.{name} in its constructor "
+                    f"The environment {self.name} has {fault}. Set self.{name} in its constructor "
                     "to a space from gymnasium.spaces, such as Discrete(4)."
                 )
         return CheckedEnv(env, self.max_episode_steps, self.deadline)
 
     def optimum(self) -> float | None:
-        """What the environment's `optimal_return(horizon)` gives, unless wrappers may alter it."""
+        """Return the environment's `optimal_return`, or None if it has none or a wrapper hides it.
+
+        Only Gymnasium's standard wrappers are looked through, since others may alter the rewards.
+        """
         with self.make() as checked:
             env, horizon = checked.env, self.max_episode_steps
             while isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
                 horizon = min(horizon, getattr(env, "_max_episode_steps", horizon))
                 env = env.env
             solve = getattr(env, "optimal_return", None)
-            with blaming("The environment's optimal_return", _MEND):
+            with blaming("The environment's optimal_return", _REMEDY):
                 return float(solve(horizon)) if solve else None
 
 
@@ -182,28 +113,28 @@ class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
-        with blaming(what := "The environment's reset", _MEND):
+        with blaming(what := "The environment's reset", _REMEDY):
             observation, info = self._call(what, lambda: self.env.reset(seed=seed, options=options))
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         what = "The environment's step"
         try:  # `blaming` would take as long as a small environment's whole step.
-            answer = self._call(what, self.env.step, action)
-            observation, reward, terminated, truncated, info = answer
+            result = self._call(what, self.env.step, action)
+            observation, reward, terminated, truncated, info = result
             reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
         except HangError:
             raise
         except (Exception, SystemExit) as error:
-            raise blame(what, error, _MEND) from error
+            raise blame(what, error, _REMEDY) from error
         if not math.isfinite(reward):
-            raise WayfoldError(f"The environment paid {reward}. Have it return finite rewards.")
+            raise WayfoldError(f"The environment gave a reward of {reward}. Make it finite.")
         self._steps += 1
         return observation, reward, terminated, truncated or self._steps >= self._limit, info
 
     def close(self) -> None:
         if not self._is_hung:  # Closing would wait for whatever the hung call waits for.
-            with blaming(what := "The environment's close", _MEND):
+            with blaming(what := "The environment's close", _REMEDY):
                 self._call(what, self.env.close)
 
     def _call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -215,12 +146,13 @@ class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def factory_name(factory: Callable[..., Any]) -> str:
-    """`module:name`, which finds the factory again if it lives at the top of a module."""
+    """Return `module:name`, which finds the factory again if it is at the top of a module."""
     named = factory if hasattr(factory, "__qualname__") else type(factory)
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _find(name: str, deadline: float | None) -> EnvFactory:
+def _find_factory(name: str, deadline: float | None) -> EnvFactory:
+    """Resolve `module:factory`, `module:id` or an id. An id without a version means the newest."""
     module_name, _, attribute = name.rpartition(":")
     remedy = "Give a registered Gymnasium id, module:id, or module:factory."
     if module_name:
@@ -238,3 +170,76 @@ def _find(name: str, deadline: float | None) -> EnvFactory:
         raise WayfoldError(f"Unknown environment {name}. {error} {remedy}") from None
     # The spec travels, so that workers need not repeat whatever registered it.
     return partial(gym.make, spec, disable_env_checker=True)
+
+
+def _episode_limit(env: Env, name: str) -> int:
+    """Return the environment's declared time limit, or else the one that trial episodes show.
+
+    `env` must cut its episodes at MAX_EPISODE_STEPS.
+    """
+    declared = min(_declared_limits(env), default=None)
+    if declared and declared <= MAX_EPISODE_STEPS:
+        return declared
+    lengths, truncations = [], []
+    for seed, choose in enumerate(_trial_policies(env.action_space)):
+        length, was_truncated = _play(env, seed, choose)
+        if length == MAX_EPISODE_STEPS and was_truncated:
+            return _limit_for_endless(name, declared)
+        lengths.append(length)
+        truncations += [length] * was_truncated
+        if truncations.count(max(lengths)) > 1:
+            break
+    else:
+        if len(set(lengths)) > 1 or declared:
+            # Every episode ended by itself, and a better policy's may end much later.
+            return MAX_EPISODE_STEPS
+    return max(ENDLESS_EPISODE_STEPS, *lengths)
+
+
+def _layers(env: Env) -> Iterator[Env]:
+    """Yield each wrapper from the outermost in, and then the environment itself."""
+    yield env
+    while isinstance(env, gym.Wrapper):
+        yield (env := env.env)
+
+
+def _declared_limits(env: Env) -> Iterator[int]:
+    # `env.spec` shows a TimeLimit only around an environment that gym.make made.
+    return (layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit))
+
+
+def _trial_policies(space: gym.Space[Any]) -> Iterator[Callable[[], Any]]:
+    """Yield random policies, then constant ones, whose episodes often last longer."""
+    space.seed(0)
+    yield from [space.sample] * _RANDOM_TRIALS
+    if isinstance(space, gym.spaces.Discrete):
+        held = [int(space.start) + index for index in range(min(int(space.n), _HELD_ACTIONS))]
+    else:
+        held = [space.sample() for _ in range(_HELD_ACTIONS)]
+    yield from (repeat(action).__next__ for action in held)
+
+
+def _play(env: Env, seed: int, choose: Callable[[], Any]) -> tuple[int, bool]:
+    """Play one episode, and return its length and whether it was truncated."""
+    env.reset(seed=seed)
+    length, terminated, truncated = 0, False, False
+    while not (terminated or truncated):
+        _, _, terminated, truncated, _ = env.step(choose())
+        length += 1
+    return length, truncated
+
+
+def _limit_for_endless(name: str, declared: int | None) -> int:
+    """Warn and return the default limit, or raise if a longer one was declared on purpose."""
+    if declared:
+        raise WayfoldError(
+            f"The episodes of {name} last up to {declared:,} steps, and wayfold takes at most "
+            f"{MAX_EPISODE_STEPS:,}. Say where to cut them: set max_episode_steps in a "
+            "`config=` file."
+        )
+    log.warning(
+        f"An episode of {name} did not end within {MAX_EPISODE_STEPS:,} steps, so episodes are cut "
+        f"at {ENDLESS_EPISODE_STEPS:,}. For another length, set max_episode_steps in a "
+        "`config=` file."
+    )
+    return ENDLESS_EPISODE_STEPS

@@ -1,4 +1,4 @@
-"""Sparse environments whose tasks branch. Their observations and actions are `TaskGrid`'s."""
+"""Three grid environments: the reference grid, and two with sparse rewards and branching tasks."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,17 @@ import numpy as np
 from ..core.errors import WayfoldError
 from .task_grid import Sensor, TaskGrid, unchanging_tasks
 
-# The grid of the paper's section 5.1.
-
 REFERENCE_TARGETS = ((1, 1), (3, 3), (1, 3), (3, 1), (2, 2))
 MAX_STATES = 1_000_000
 
 
 class ReferenceGrid(TaskGrid):
-    """Visit targets in turn. Task i is to reach `targets[i]`, and `successors[i]` follows it.
+    """The grid of the paper's section 5.1, on which the agent visits targets in turn.
 
+    Task i is to reach `targets[i]`, and task `successors[i]` follows it.
     `size` is one side, or the width and the height. By default the targets form a cycle.
-    Reward: `dense` pays exp(-distance) to the target that was current before the move, and
-        `sparse` pays 1 on reaching it.
+    Reward: `dense` gives exp(-distance) to the target that was current before the move, and
+        `sparse` gives 1 on reaching it.
     With `floats`, `jitter` or `distractors`, the observation is a `Sensor`'s Box.
     Everything else is as in `TaskGrid`.
     """
@@ -56,13 +55,16 @@ class ReferenceGrid(TaskGrid):
         successor[tasks, *np.transpose(targets)] = following
         x, y = np.indices((width, height))
         distance = np.array([np.hypot(x - to_x, y - to_y) for to_x, to_y in targets])
-        pay = np.exp(-distance) if reward == "dense" else 1.0 * (distance == 0)
+        rewards = np.exp(-distance) if reward == "dense" else 1.0 * (distance == 0)
         sensor = Sensor(jitter, distractors) if floats or jitter or distractors else None
-        super().__init__(successor=successor, pay=pay, slip=slip, sensor=sensor)
+        super().__init__(successor=successor, rewards=rewards, slip=slip, sensor=sensor)
 
 
 def reference_distance(observations: Sequence[Any]) -> float:
-    """On the reference grid, from the last observation to the target that was current before it."""
+    """Return the distance from the last observation to the target that was current before it.
+
+    `observations` are those of one episode on the default `ReferenceGrid`, from the reset on.
+    """
     task = 0
     for cell in np.asarray(observations)[1:-1].tolist():
         task = (task + (tuple(cell) == REFERENCE_TARGETS[task])) % len(REFERENCE_TARGETS)
@@ -72,21 +74,21 @@ def reference_distance(observations: Sequence[Any]) -> float:
 class Workshop(TaskGrid):
     """On a 6x6 floor, an idle worker takes on one of two jobs by entering its first station.
 
-    Reward: the short job pays 1 for a round of 4 steps. The long one pays 5 for a round of 16,
+    Reward: 1 for the short job's round of 4 steps, and 5 for the long job's round of 16,
         which is more per step, so a short-sighted learner picks the wrong one.
     """
 
     def __init__(self) -> None:
         jobs = {1.0: [(0, 0), (0, 2)], 5.0: [(4, 0), (5, 3), (3, 5), (2, 2)]}
         successor = unchanging_tasks(5, 6, 6)
-        pay = np.zeros(successor.shape)
+        rewards = np.zeros(successor.shape)
         stages = iter(range(1, len(successor)))
-        for wage, (*stations, last) in jobs.items():
+        for job_reward, (*stations, last) in jobs.items():
             task = 0
             for station in stations:
                 successor[task, *station] = task = next(stages)
-            successor[task, *last], pay[task, *last] = 0, wage
-        super().__init__(successor=successor, pay=pay)
+            successor[task, *last], rewards[task, *last] = 0, job_reward
+        super().__init__(successor=successor, rewards=rewards)
 
 
 class Courier(TaskGrid):
@@ -99,9 +101,9 @@ class Courier(TaskGrid):
     def __init__(self, *, slip: float = 0.1) -> None:
         parcels, depot, pond = [(1, 5), (5, 6), (6, 2)], (1, 1), (3, 3)
         successor = unchanging_tasks(2 ** len(parcels), 7, 7)
-        pay = np.zeros(successor.shape)
+        rewards = np.zeros(successor.shape)
         for bit, parcel in enumerate(parcels):
             successor[:, *parcel] |= 1 << bit
         successor[:, *pond] = 0
-        successor[-1, *depot], pay[-1, *depot] = 0, 1
-        super().__init__(successor=successor, pay=pay, slip=slip)
+        successor[-1, *depot], rewards[-1, *depot] = 0, 1
+        super().__init__(successor=successor, rewards=rewards, slip=slip)

@@ -26,7 +26,7 @@ TASKS: Mapping[int, Sequence[Mapping[str, int]]] = {
     3: [{"coffee": 1, "mail": 2}, {"mail": 3}, {"coffee": 3}, {"office": 4}],
     4: [{"A": 1}, {"B": 2}, {"C": 3}, {"D": 4}],
 }
-"""For each unfinished stage, where its objects lead. The stage past the last is the finish."""
+"""For each task and stage, the stage that each object leads to. One past the last is the end."""
 
 
 class Office(TaskGrid):
@@ -48,17 +48,17 @@ class Office(TaskGrid):
         stages = TASKS.get(task, [])
         finish = len(stages)
         successor = unchanging_tasks(finish + 1, WIDTH, HEIGHT)
-        pay, ends = np.zeros(successor.shape), np.zeros(successor.shape, dtype=bool)
+        rewards, is_plant = np.zeros(successor.shape), np.zeros(successor.shape, dtype=bool)
         for cell, name in OBJECTS.items():
-            ends[:, *cell] = name == "plant"
-            for stage, leads in enumerate(stages):
-                successor[stage, *cell] = leads.get(name, stage)
-                pay[stage, *cell] = leads.get(name) == finish
+            is_plant[:, *cell] = name == "plant"
+            for stage, transitions in enumerate(stages):
+                successor[stage, *cell] = transitions.get(name, stage)
+                rewards[stage, *cell] = transitions.get(name) == finish
         super().__init__(
             successor=successor,
-            pay=pay,
+            rewards=rewards,
             slip=slip,
-            ends=ends | (pay > 0),
+            terminal=is_plant | (rewards > 0),
             floor=_rooms(),
             start=START,
             sensor=Sensor(jitter, distractors) if jitter or distractors else None,
@@ -68,7 +68,7 @@ class Office(TaskGrid):
 
 
 def office_reward(task: int, observations: Sequence[Any]) -> float:
-    """1 if the last observation finishes the task. The environment sees to the plants."""
+    """Return 1 if the last observation finishes the task. Plants are left to the environment."""
     stages, stage = TASKS[task], 0
     for x, y in np.asarray(observations)[1:].tolist():
         if stage == len(stages):
@@ -78,6 +78,7 @@ def office_reward(task: int, observations: Sequence[Any]) -> float:
 
 
 def _rooms() -> np.ndarray:
+    """Return a table like `open_floor`'s for four moves, with walls and doors between rooms."""
     floor = open_floor(WIDTH, HEIGHT)[:4]
     x, y = np.indices((WIDTH, HEIGHT))
     to_x, to_y = floor[..., 0], floor[..., 1]

@@ -1,4 +1,8 @@
-"""Wrappers that write steps down, so that an expert can pay for them later, many at a time."""
+"""Gymnasium wrappers: one that shows the task to any RL library, and two that record steps.
+
+`RolloutRecorder` keeps whole episodes. `DeferredReward` keeps steps until an expert is asked for
+their rewards, many at a time.
+"""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -13,18 +17,37 @@ from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.episodes import Rollout
 from ..experts.reward import RewardQuery
 
-# The wrapper that makes a problem Markov, for any RL library.
-
-REMEMBERED_NUMBERS = 250_000
-"""Where observations repeat and states snap, a wrapper works out each step only once."""
+MAX_CACHED_NUMBERS = 250_000
+"""The size of a wrapper's cache of encoder steps, which helps where the same steps repeat."""
 
 
 class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstructorArgs):
-    """Observations become one flat float32 Box: the observation, then the episode's embedding.
+    """Adds the episode's embedding to each observation, which makes the problem Markov.
 
-    The observation is flattened as Gymnasium does it, so categories are one-hot. With `binned`,
-    it is given as the encoder reads it, with real numbers scaled and spread over soft bins.
-    Each wrapper keeps its own episode, so copies may share one encoder.
+    Observations become one flat float32 Box: the observation, then the embedding. Any RL library
+    can train on the result. Each wrapper follows its own episode, so copies may share one encoder.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An environment with the spaces that the encoder was trained on.
+    encoder : Encoder
+        The `encoder` of an agent that `wayfold.load` returned.
+    binned : bool
+        By default the observation is flattened as Gymnasium does it, so categories are one-hot.
+        If true, it is given as the encoder reads it: real numbers are scaled and spread over soft
+        bins.
+
+    Examples
+    --------
+    >>> import gymnasium as gym
+    >>> office, expert = "wayfold/Office1-v0", "wayfold.envs.experts:numbering"
+    >>> run = wayfold.train(office, expert, policy="none", out="office")
+    >>> encoder = wayfold.load(run).encoder
+    >>> env = wayfold.TaskAwareObservation(gym.make(office), encoder)
+    >>> observation, info = env.reset(seed=0)
+    >>> observation.shape == (12 + 9 + encoder.dimension,)  # One-hot x and y, then the embedding.
+    True
     """
 
     def __init__(self, env: gym.Env[Any, Any], encoder: Encoder, *, binned: bool = False) -> None:
@@ -34,7 +57,7 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         self._encoder, self._binned = encoder, binned
         self._embedding = np.zeros(encoder.dimension, dtype=np.float32)
         self._task = int(encoder.classify(self._embedding))
-        self._known: dict[bytes, tuple[np.ndarray, np.ndarray, int]] = {}
+        self._cache: dict[bytes, tuple[np.ndarray, np.ndarray, int]] = {}
         flat = spaces.flatten_space(env.observation_space)
         assert isinstance(flat, spaces.Box)
         low, high = encoder.inputs.observation.bounds if binned else (flat.low, flat.high)
@@ -51,79 +74,83 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Reset the environment and the embedding. The arguments and results are Gymnasium's."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._embedding = np.zeros_like(self._embedding)
         return self._observe(observation, None), info
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Take a step and update the embedding. The argument and results are Gymnasium's."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._observe(observation, action), reward, terminated, truncated, info
 
     def _observe(self, observation: Any, action: Any) -> np.ndarray:
+        """Advance the embedding and the task, and return the wrapped observation."""
         row = self._encoder.inputs.row(observation, action)
-        if not (found := self._known.get(key := self._embedding.tobytes() + row.tobytes())):
-            seen, embedding = self._encoder.step_row(self._embedding, row)
-            found = seen, embedding, int(self._encoder.classify(embedding))
-            if len(self._known) * (len(seen) + len(key)) < REMEMBERED_NUMBERS:
-                self._known[key] = found
-        seen, self._embedding, self._task = found
+        if not (entry := self._cache.get(key := self._embedding.tobytes() + row.tobytes())):
+            features, embedding = self._encoder.step_row(self._embedding, row)
+            entry = features, embedding, int(self._encoder.classify(embedding))
+            if len(self._cache) * (len(features) + len(key)) < MAX_CACHED_NUMBERS:
+                self._cache[key] = entry
+        features, self._embedding, self._task = entry
         if not self._binned:
-            seen = np.asarray(spaces.flatten(self.env.observation_space, observation))
-        return np.concatenate([seen, self._embedding], dtype=np.float32)
+            features = np.asarray(spaces.flatten(self.env.observation_space, observation))
+        return np.concatenate([features, self._embedding], dtype=np.float32)
 
 
 class RolloutRecorder(gym.Wrapper[Any, Any, Any, Any]):
-    """Adds each episode to `walks` at its reset, which must have a seed."""
+    """Adds each episode to `rollouts` at its reset, which must have a seed."""
 
-    def __init__(self, env: gym.Env[Any, Any], walks: list[Rollout]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], rollouts: list[Rollout]) -> None:
         super().__init__(env)
-        self._walks = walks
+        self._rollouts = rollouts
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         assert seed is not None
-        self._walk = Rollout.begin(self.env, seed)
-        self._walks.append(self._walk)
-        return self._walk.episode.observations[0], self._walk.episode.infos[0]
+        self._rollout = Rollout.begin(self.env, seed)
+        self._rollouts.append(self._rollout)
+        return self._rollout.episode.observations[0], self._rollout.episode.infos[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        (walk := self._walk).step(self.env, action)
-        ends = walk.terminated, walk.ended and not walk.terminated
-        return walk.episode.observations[-1], walk.rewards[-1], *ends, walk.episode.infos[-1]
+        rollout, episode = self._rollout, self._rollout.episode
+        rollout.step(self.env, action)
+        ends = rollout.terminated, rollout.ended and not rollout.terminated
+        return episode.observations[-1], rollout.rewards[-1], *ends, episode.infos[-1]
 
 
 class DeferredReward(gym.Wrapper[Any, Any, Any, Any]):
-    """Every step pays 0 and is written down. The environment alone still ends episodes."""
+    """Gives a reward of 0 and records the step for `fetch_rewards`. Episodes end as before."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._claims: list[RewardQuery] = []
+        self._queries: list[RewardQuery] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._claims.append(RewardQuery([deepcopy(observation)], [], 0))
+        self._queries.append(RewardQuery([deepcopy(observation)], [], 0))
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, _, terminated, truncated, info = self.env.step(action)
-        self._claims[-1].observations.append(deepcopy(observation))
-        self._claims[-1].actions.append(action)
+        self._queries[-1].observations.append(deepcopy(observation))
+        self._queries[-1].actions.append(action)
         return observation, 0.0, terminated, truncated, info
 
-    def take_claims(self) -> list[RewardQuery]:
-        """For the steps since the last call."""
-        claims, last = self._claims, self._claims[-1]
-        self._claims = [RewardQuery(last.observations[:], last.actions[:], len(last.actions))]
-        return claims
+    def take_queries(self) -> list[RewardQuery]:
+        """Return one query per episode, for the steps since the last call."""
+        queries, last = self._queries, self._queries[-1]
+        self._queries = [RewardQuery(last.observations[:], last.actions[:], len(last.actions))]
+        return queries
 
 
 def fetch_rewards(
-    pay: Callable[[list[RewardQuery]], list[np.ndarray]], envs: Sequence[Any]
+    ask_expert: Callable[[list[RewardQuery]], list[np.ndarray]], envs: Sequence[Any]
 ) -> list[np.ndarray]:
-    """For each environment with a `DeferredReward` inside, the rewards of its steps since the last call."""
-    claims = [env.get_wrapper_attr("take_claims")() for env in envs]
-    paid = iter(pay([claim for some in claims for claim in some]))
-    return [np.concatenate([next(paid) for _ in some]) for some in claims]
+    """Return each environment's rewards since the last call. Each must hold a `DeferredReward`."""
+    by_env = [env.get_wrapper_attr("take_queries")() for env in envs]
+    rewards = iter(ask_expert([query for queries in by_env for query in queries]))
+    return [np.concatenate([next(rewards) for _ in queries]) for queries in by_env]

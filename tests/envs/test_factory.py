@@ -117,7 +117,7 @@ def test_the_optimum_follows_the_time_limit_and_is_unknown_behind_other_wrappers
         (altered(action_space=2), "has 2 as its action_space"),
         (lambda: TimeLimit(Tightrope(rest=1), 50_000), "50,000 steps.*max_episode_steps"),
         (lambda: 1 / 0, "raised ZeroDivisionError"),
-        (lambda: TransformReward(ReferenceGrid(), lambda _: np.nan), "paid nan"),
+        (lambda: TransformReward(ReferenceGrid(), lambda _: np.nan), "reward of nan"),
         (
             lambda: gym.wrappers.TransformAction(ReferenceGrid(), lambda _: 9, None),
             "step raised IndexError",

@@ -18,7 +18,7 @@ def started_at(env, cell):
     return env
 
 
-@pytest.mark.parametrize("name", ["ReferenceGrid", "SparseGrid", "Workshop", "Courier"])
+@pytest.mark.parametrize("name", ["Grid", "SparseGrid", "Workshop", "Courier"])
 def test_registered_environments_follow_gymnasiums_rules(name):
     check_env(gym.make(f"wayfold/{name}-v0").unwrapped, skip_render_check=True)
 
@@ -41,20 +41,20 @@ def test_the_optimum_equals_the_best_of_all_action_sequences():
     assert env.optimal_return(4) == pytest.approx(np.mean(starts))
 
 
-def test_pay_is_by_the_target_before_the_move():
+def test_the_reward_is_by_the_target_before_the_move():
     env = started_at(ReferenceGrid(), (1, 0))
     assert env.step(UP)[1::3] == (1.0, {"task": 1})
     assert env.step(STAY)[1] == pytest.approx(np.exp(-np.sqrt(8)))
 
 
-def test_the_long_job_pays_more_per_step_than_the_short_one():
-    def pay_per_step(start, lap):
+def test_the_long_job_earns_more_per_step_than_the_short_one():
+    def reward_per_step(start, lap):
         env = started_at(Workshop(), start)
         return sum(env.step(action)[1] for action in lap * 3) / (3 * len(lap))
 
     long = [RIGHT] * 2 + [DOWN] * 2 + [RIGHT] + [UP] * 5 + [LEFT] * 3 + [DOWN] * 3
-    assert pay_per_step((0, 2), [DOWN, DOWN, UP, UP]) == 1 / 4
-    assert pay_per_step((2, 2), long) == 5 / 16
+    assert reward_per_step((0, 2), [DOWN, DOWN, UP, UP]) == 1 / 4
+    assert reward_per_step((2, 2), long) == 5 / 16
 
 
 def test_the_pond_loses_every_parcel():

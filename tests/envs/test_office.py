@@ -11,7 +11,7 @@ def test_each_task_takes_the_published_number_of_steps(task, steps):
     assert [Office(task=task).optimal_return(horizon) for horizon in (steps - 1, steps)] == [0, 1]
 
 
-def test_the_reward_function_pays_as_the_environment_does():
+def test_the_reward_function_equals_the_environments():
     env = Office(task=1)
     observations = [env.reset()[0]]
     for action in [3, 0, 0, 3, 0, 0, 1, 0, 0, 1, 1, 2, 1, 2, 2]:
