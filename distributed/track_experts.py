@@ -9,74 +9,78 @@ import ray
 from numpy.typing import NDArray
 from ray.exceptions import RayActorError
 
-from ..algorithms.destinations.batches import ApproachBatch, BatchRules, TrackExpert
-from ..algorithms.destinations.model import Ensemble, Member
+from ..algorithms.destinations.batches import ApproachBatch, BatchSpec, TrackExpert
+from ..algorithms.destinations.model import BlockWeights, Ensemble
 from ..algorithms.destinations.steps import Trips
-from ..core.errors import WayfoldError
+from .retries import MAX_RESTARTS, out_of_attempts
 
-AT_ONCE = 32  # batches that are asked for ahead of the learner
-RESTARTS = 5
+PREFETCH = 32  # batches that are asked for ahead of the learner
 
 
-class TrackExperts:
-    """Replies are used in a fixed order, so one seed gives one result."""
+class TrackExpertPool:
+    """The actors, as the learner's `ApproachSource`.
+
+    Replies are used in a fixed order, so one seed gives one result.
+    """
 
     def __init__(self, actors: list[Any], folds: list[NDArray], rng: np.random.Generator) -> None:
         self._actors, self._rng = actors, rng
-        self._sizes = [np.unique(own, return_counts=True) for own in folds]
+        self._fold_sizes = [np.unique(of_actor, return_counts=True) for of_actor in folds]
 
-    def batches(self, hidden: list[int], count: int) -> Iterator[ApproachBatch]:
-        """Each expert is asked in proportion to its steps."""
-        sizes = np.array([steps[~np.isin(folds, hidden)].sum() for folds, steps in self._sizes])
-        asked = None
-        for first in range(0, count, AT_ONCE):
-            turns = self._rng.choice(len(sizes), min(AT_ONCE, count - first), p=sizes / sizes.sum())
+    def batches(self, excluded: list[int], count: int) -> Iterator[ApproachBatch]:
+        """Yield `count` batches. Each expert is asked in proportion to its usable steps."""
+        sizes = np.array([n[~np.isin(folds, excluded)].sum() for folds, n in self._fold_sizes])
+        pending = None
+        for done in range(0, count, PREFETCH):
+            order = self._rng.choice(len(sizes), min(PREFETCH, count - done), p=sizes / sizes.sum())
             replies = {
-                at: self._actors[at].draw.remote(hidden, int(many), self._rng.spawn(1)[0])
-                for at, many in zip(*np.unique(turns, return_counts=True), strict=True)
+                expert: self._actors[expert].draw.remote(excluded, int(n), self._rng.spawn(1)[0])
+                for expert, n in zip(*np.unique(order, return_counts=True), strict=True)
             }
-            if asked:
-                yield from _in_turn(*asked)
-            asked = turns, replies
-        if asked:
-            yield from _in_turn(*asked)
+            if pending:
+                yield from _interleave(*pending)
+            pending = order, replies
+        if pending:
+            yield from _interleave(*pending)
 
-    def check(self, members: list[Member]) -> float:
+    def validate(self, blocks: list[BlockWeights]) -> float:
+        """Return the mean loss, with each block scored on the fold of its own number."""
         pending = [
-            actor.check.remote(member, fold)
-            for fold, member in enumerate(members)
+            actor.validate.remote(block, fold)
+            for fold, block in enumerate(blocks)
             for actor in self._actors
         ]
-        losses, weights = np.sum(ray.get(pending), axis=0)
-        return float(losses / weights) if weights else 0.0
+        loss, weight = np.sum(ray.get(pending), axis=0)
+        return float(loss / weight) if weight else 0.0
 
 
 @contextmanager
-def track_experts(
+def start_track_experts(
     shares: Sequence[tuple[Trips, NDArray]],
-    blank: Ensemble,
-    rules: BatchRules,
+    untrained: Ensemble,
+    spec: BatchSpec,
     rng: np.random.Generator,
-) -> Iterator[TrackExperts]:
-    """An actor for each share of trips, which comes with its steps' folds."""
-    # No CPU is reserved, or more experts than cores would wait for ever.
-    # A desk keeps nothing between calls, so Ray can restart it and repeat the call.
-    desk: Any = ray.remote(TrackExpert).options(
-        num_cpus=0, scheduling_strategy="SPREAD", max_restarts=RESTARTS, max_task_retries=RESTARTS
+) -> Iterator[TrackExpertPool]:
+    """Run an actor for each share, which is some trips and their steps' folds."""
+    # An expert keeps nothing between calls, so Ray can restart it and repeat the call.
+    actor_class: Any = ray.remote(TrackExpert).options(
+        num_cpus=0,  # or more experts than cores would wait for ever
+        scheduling_strategy="SPREAD",
+        max_restarts=MAX_RESTARTS,
+        max_task_retries=MAX_RESTARTS,
     )
-    actors = [desk.remote(trips, folds, blank, rules) for trips, folds in shares]
+    actors = [actor_class.remote(trips, folds, untrained, spec) for trips, folds in shares]
     try:
-        yield TrackExperts(actors, [folds for _, folds in shares], rng)
+        yield TrackExpertPool(actors, [folds for _, folds in shares], rng)
     except RayActorError as error:
-        raise WayfoldError(
-            f"A track expert's process ended over {RESTARTS} times. Add `resume=True` or, if memory ran "
-            "out, lower max_steps in a `config=` file."
-        ) from error
+        advice = "If memory ran out, lower max_steps in a `config=` file."
+        raise out_of_attempts("A track expert", advice) from error
     finally:
         for actor in actors:
             ray.kill(actor)
 
 
-def _in_turn(turns: NDArray, replies: dict[int, Any]) -> Iterator[ApproachBatch]:
-    piles = {expert: iter(ray.get(reply)) for expert, reply in replies.items()}
-    return (next(piles[expert]) for expert in turns)
+def _interleave(order: NDArray, replies: dict[int, Any]) -> Iterator[ApproachBatch]:
+    """Wait for each expert's list of batches, and take one from each expert named in `order`."""
+    batches = {expert: iter(ray.get(reply)) for expert, reply in replies.items()}
+    return (next(batches[expert]) for expert in order)

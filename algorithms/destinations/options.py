@@ -1,4 +1,4 @@
-"""Settings for learning destinations: the `[learner]` table of `wayfold embed`."""
+"""Options for learning destinations: the `[learner]` table of `wayfold embed`."""
 
 from pydantic import Field, PositiveFloat
 
@@ -6,14 +6,16 @@ from ...core.options import Options
 
 
 class DestinationOptions(Options):
+    """The size of the model, its optimiser, and its PK batches."""
+
     dimension: int = Field(default=32, ge=1, le=1_024)
     """The size of each block's embedding."""
     width: int = Field(default=64, ge=1, le=4_096)
     """Units in each of the cell's hidden layers."""
     blocks: int = Field(default=4, ge=1, le=16)
-    """How many cells learn side by side. Their forecasts are averaged."""
+    """How many gated cells, each with its head, learn side by side. Their forecasts are averaged."""
     updates: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Of each block, at most. Unset, it grows with the data."""
+    """The most gradient steps of each block. Unset, it grows with the data."""
     learning_rate: float = Field(default=0.01, gt=0, le=1)
     """Adam's step size."""
     stops_per_batch: int = Field(default=10, ge=2, le=32)
@@ -29,4 +31,4 @@ class DestinationOptions(Options):
     p_hard: float = Field(default=0.1, ge=0, le=1)
     """The share of hardest triplets at the start. Annealing raises it."""
     triplet_weight: float = Field(default=0.02, ge=0)
-    """Of the triplet loss, beside the head's."""
+    """The weight of the triplet loss, where the loss of the head has weight 1."""

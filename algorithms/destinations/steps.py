@@ -1,6 +1,8 @@
-"""Tracks as the encoder reads them, from fixes or from visits alike.
+"""Tracks as the encoder reads them, whether they came as fixes or as visits.
 
-A *spot* is x, y and a level. Levels are floors or, for cells that have no map, the cells.
+A *position* is x, y and a level. Levels are floors or, for cells that have no map, the cells.
+A *step* is a position at which the encoder is updated. A *trip* is the run of a track's steps that
+have one destination.
 """
 
 from collections.abc import Sequence
@@ -11,9 +13,9 @@ from numpy.typing import NDArray
 
 
 class Steps(NamedTuple):
-    """Tracks laid end to end. Nothing at a step depends on what comes after it."""
+    """The N steps of tracks that are laid end to end. Nothing at a step depends on later ones."""
 
-    spots: NDArray[np.float64]  # (N, 3)
+    positions: NDArray[np.float64]  # (N, 3)
     motion: NDArray[np.float64]  # (N, features)
     staying: NDArray[np.bool_]  # (N,) already known to be at a stay
     begins: NDArray[np.bool_]  # (N,) the first of a track
@@ -25,6 +27,7 @@ class Steps(NamedTuple):
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """(tracks,) the number of steps in each track."""
         return np.bincount(self.tracks)
 
     def select(self, index: NDArray | slice) -> "Steps":
@@ -36,13 +39,24 @@ class Steps(NamedTuple):
 
 
 class Trips(NamedTuple):
-    """Steps, and what hindsight knows of each."""
+    """Steps with their labels, which are known only once the whole track has been seen."""
 
     steps: Steps
-    goals: NDArray[np.float64]  # (N, 3) the destination
-    arrived: NDArray[np.bool_]  # (N,) already there
+    destinations: NDArray[np.float64]  # (N, 3)
+    arrived: NDArray[np.bool_]  # (N,) already at the destination
     progress: NDArray[np.float64]  # (N,) the share of the trip that has been seen
     weights: NDArray[np.float64]  # (N,) how many fixes the step stands for
+
+    @property
+    def ends(self) -> NDArray[np.bool_]:
+        """(N,) whether each step is the last of its trip."""
+        changes = (self.destinations != np.roll(self.destinations, -1, axis=0)).any(axis=1)
+        return changes | np.roll(self.steps.begins, -1)
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        """(N,) each step's trip, from 0."""
+        return np.cumsum(self.ends) - self.ends
 
     def select(self, index: NDArray | slice) -> "Trips":
         return Trips._make([self.steps.select(index), *(column[index] for column in self[1:])])
@@ -52,20 +66,15 @@ class Trips(NamedTuple):
         steps, *columns = zip(*parts, strict=True)
         return cls(Steps.joined(steps), *map(np.concatenate, columns))
 
-    @property
-    def numbers(self) -> NDArray[np.int64]:
-        """(N,) each step's trip, from 0."""
-        return np.cumsum(self.ends) - self.ends
 
-    @property
-    def ends(self) -> NDArray[np.bool_]:
-        """(N,) the last step toward each destination."""
-        changes = (self.goals != np.roll(self.goals, -1, axis=0)).any(axis=1)
-        return changes | np.roll(self.steps.begins, -1)
-
-
-def distances(one: NDArray, other: NDArray, between_levels: float = 1.0) -> NDArray:
-    """Between spots, (..., 3), that broadcast against each other."""
-    east, north = one[..., 0] - other[..., 0], one[..., 1] - other[..., 1]
+def distances(first: NDArray, second: NDArray) -> NDArray:
+    """Return the distances between (..., 3) positions that broadcast. Another level adds 1."""
+    east, north = first[..., 0] - second[..., 0], first[..., 1] - second[..., 1]
     flat = np.sqrt(east * east + north * north)
-    return np.add(flat, between_levels, out=flat, where=one[..., 2] != other[..., 2])
+    return np.add(flat, 1.0, out=flat, where=first[..., 2] != second[..., 2])
+
+
+def nearest(positions: NDArray, among: NDArray) -> NDArray[np.int64]:
+    """Return, for each of the (N, 3) `positions`, the index of the nearest in `among`."""
+    chunks = np.array_split(positions, len(positions) // 5_000 + 1)
+    return np.concatenate([distances(chunk[:, None], among).argmin(axis=1) for chunk in chunks])

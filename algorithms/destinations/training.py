@@ -1,4 +1,8 @@
-"""The learner: it trains blocks on the experts' batches, and stops when they stop gaining."""
+"""The learner, which trains the blocks on the track experts' batches.
+
+A block's loss is that of its head, plus the paper's triplet loss on the PK batch. Training has two
+phases: `train_with_early_stopping`, which never sees the test fold, then `train_on_all_folds`.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -9,223 +13,229 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.progress import report_progress
 from ..encoder.gated_cell_torch import GatedCell
 from ..encoder.triplet_loss import Annealing, triplet_loss
-from .batches import ApproachBatch
-from .evaluation import HELD_OUT, WITHHELD
-from .model import MEMORIES, Ensemble, Member, head_shapes, input_count, relations, scores
+from .batches import HIDDEN_FOLD, TEST_FOLD, ApproachBatch
+from .features import N_HISTORIES, candidate_relations, input_count
+from .model import BlockWeights, Ensemble, head_logits, head_shapes
 from .options import DestinationOptions
 from .steps import distances
 
-# One block's training: the paper's triplet loss on PK batches, beside the head's loss.
-
-SCORED = 256  # steps of a batch that the head learns from
-HERE = 0.02  # of the site: how near a destination is that counts as this spot
+PATIENCE = 100  # updates without a gain, or half as many as the last gain took
+HEAD_SAMPLES = 256  # steps of a batch that the head learns from
+HERE_WIDTH = 0.02  # of the site: how near a destination is that counts as the present position
 LANDMARK_DROPOUT = 0.2
-MEMORY_DROPOUT = 0.3
+HISTORY_DROPOUT = 0.3
 WEIGHT_DECAY = 0.1
-AVERAGING = 0.02
+AVERAGING_RATE = 0.02
 ENERGY_WEIGHT = 5.0
+
+GeneratorState = tuple[dict[str, Any], int]
+"""A random generator's state, and how many others it has spawned."""
+
+
+class ApproachSource(Protocol):
+    """The track experts together, as the learner sees them."""
+
+    def batches(self, excluded: list[int], count: int) -> Iterator[ApproachBatch]:
+        """Yield `count` batches, in which no step of the `excluded` folds has any weight."""
+
+    def validate(self, blocks: list[BlockWeights]) -> float:
+        """Return the mean loss, with each block scored on the fold of its own number."""
+
+
+def train_with_early_stopping(
+    experts: ApproachSource,
+    untrained: Ensemble,
+    options: DestinationOptions,
+    rng: np.random.Generator,
+    log_metrics: Callable[[dict[str, float]], None],
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
+) -> list["BlockTrainer"]:
+    """Train each block without its own fold, and return them as they were at the best validation.
+
+    `rng` is the one that the experts draw with, so that a resumed job gets the same batches.
+    """
+    n_trips = untrained.site.trip_counts.sum()
+    budget = options.updates or int(min(100 + 30 * np.sqrt(n_trips), 3_000))
+    best = trainers = new_trainers(untrained, options, rng)
+    best_loss, done = np.inf, 0
+    if checkpoint := checkpointer.load("blocks"):
+        best = deepcopy(trainers)
+        best_loss, done, states, rng_state = checkpoint
+        for trainer, state in zip([*trainers, *best], states, strict=True):
+            trainer.restore(state)
+        _restore_generator(rng, rng_state)
+    while done < min(budget, best[0].updates + max(PATIENCE, best[0].updates // 2)):
+        count = min(int(np.clip(done // 3, 8, 150)), budget - done)
+        metrics = defaultdict(list)
+        for fold, trainer in enumerate(trainers):
+            for batch in experts.batches([TEST_FOLD, HIDDEN_FOLD, fold], count):
+                for name, value in trainer.update(batch).items():
+                    metrics[name].append(value)
+        done += count
+        loss = experts.validate([trainer.weights() for trainer in trainers])
+        means = {name: float(np.mean(values)) for name, values in metrics.items()}
+        log_metrics({"update": done, **means, "validation": loss})
+        report_progress("Learning", done, budget, f"validation loss {loss:.4g}")
+        if loss <= best_loss:
+            best_loss, best = loss, deepcopy(trainers)
+        states = [trainer.state() for trainer in [*trainers, *best]]
+        checkpointer.save("blocks", (best_loss, done, states, _generator_state(rng)))
+    return best
+
+
+def train_on_all_folds(
+    experts: ApproachSource,
+    trainers: list["BlockTrainer"],
+    updates: int,
+    rng: np.random.Generator,
+    checkpointer: Checkpointer = NO_CHECKPOINTER,
+) -> list[BlockWeights]:
+    """Give each block more updates, on all but the hidden fold. The experts draw with `rng`."""
+
+    def train(trainer: BlockTrainer) -> tuple[BlockWeights, GeneratorState]:
+        for batch in experts.batches([HIDDEN_FOLD], updates):
+            trainer.update(batch)
+        return trainer.weights(), _generator_state(rng)
+
+    blocks = []
+    for number, trainer in enumerate(trainers):
+        report_progress("Learning from every track", number, len(trainers), "blocks")
+        weights, rng_state = checkpointer.load_or_compute(f"block{number}", partial(train, trainer))
+        blocks.append(weights)
+        _restore_generator(rng, rng_state)
+    return blocks
+
+
+def new_trainers(
+    untrained: Ensemble, options: DestinationOptions, rng: np.random.Generator
+) -> list["BlockTrainer"]:
+    """Return a trainer for each block, with fresh weights."""
+    seeds = rng.integers(2**63, size=options.blocks)
+    return [BlockTrainer(untrained, options, seed) for seed in seeds]
 
 
 class BlockTrainer:
-    def __init__(self, blank: Ensemble, settings: DestinationOptions, seed: int) -> None:
-        atlas, inputs = blank.atlas, input_count(blank.atlas, blank.scaling)
-        self._blank, self._settings, self._rng = blank, settings, np.random.default_rng(seed)
-        self._cell = GatedCell(inputs, settings.width, settings.dimension, marks_start=False)
-        shapes = head_shapes(settings.dimension, settings.width, len(atlas.places))
+    """One block in torch, with its optimiser and a running average of its weights."""
+
+    def __init__(self, untrained: Ensemble, options: DestinationOptions, seed: int) -> None:
+        site, n_inputs = untrained.site, input_count(untrained.site, untrained.scaling)
+        self._untrained, self._options, self._rng = untrained, options, np.random.default_rng(seed)
+        self._cell = GatedCell(n_inputs, options.width, options.dimension, marks_start=False)
+        shapes = head_shapes(options.dimension, options.width, len(site.candidates))
         self._head = nn.ModuleDict({name: nn.Linear(*shape) for name, shape in shapes.items()})
-        usual = np.append(atlas.trips + 0.3, 0.05 * atlas.trips.sum())
+        prior = np.append(site.trip_counts + 0.3, 0.05 * site.trip_counts.sum())
         with torch.no_grad():
             # A gate that starts open reads the inputs, which already hold much of the past.
             self._cell.gate.bias.fill_(1.0)
-            self._head.get_parameter("options.bias")[:] = torch.tensor(np.log(usual / usual.mean()))
+            self._head.get_parameter("options.bias")[:] = torch.tensor(np.log(prior / prior.mean()))
         self._network = nn.ModuleList([self._cell, self._head])
         self._average = deepcopy(self._network).requires_grad_(False)
         self._optimiser = torch.optim.AdamW(
-            self._network.parameters(),
-            settings.learning_rate,
-            weight_decay=WEIGHT_DECAY,
-            fused=True,
+            self._network.parameters(), options.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
-        self._annealing = Annealing(settings.p_hard)
-        self._places = atlas.places.astype(np.float32)
-        self._spread = np.append(atlas.spread, HERE).astype(np.float32)
-        self._apart = torch.as_tensor(distances(self._places[:, None], self._places))
+        self._annealing = Annealing(options.p_hard)
+        self._candidates = candidates = site.candidates.astype(np.float32)
+        self._widths = np.append(site.candidate_widths, HERE_WIDTH).astype(np.float32)
+        self._between_candidates = torch.as_tensor(distances(candidates[:, None], candidates))
         self.updates = 0
 
     def update(self, batch: ApproachBatch) -> dict[str, float]:
-        start = torch.zeros(batch.inputs.shape[1], self._settings.dimension)
-        states = self._cell.unroll(self._thinned(batch.inputs), start).flatten(0, 1)
+        """Take one gradient step, and return its metrics."""
+        start = torch.zeros(batch.inputs.shape[1], self._options.dimension)
+        states = self._cell.unroll(self._with_dropout(batch.inputs), start).flatten(0, 1)
         loss = self._head_loss(states, batch)
-        figures = {"head_loss": loss.item()}
+        metrics = {"head_loss": loss.item()}
         if len(batch.approaches) > 1:
-            margin, p_hard = self._settings.margin, self._annealing.p_hard
-            chosen = states[torch.tensor(batch.approaches)]
-            found = triplet_loss(chosen, margin=margin, p_hard=p_hard, rng=self._rng)
-            self._annealing.observe(*found.hardest)
-            loss = loss + self._settings.triplet_weight * found.loss
-            figures |= {"loss": found.loss.item(), "p_hard": p_hard}
-            figures |= {"positive": found.positive, "negative": found.negative}
+            margin, p_hard = self._options.margin, self._annealing.p_hard
+            approaches = states[torch.tensor(batch.approaches)]
+            triplets = triplet_loss(approaches, margin=margin, p_hard=p_hard, rng=self._rng)
+            self._annealing.observe(*triplets.hardest)
+            loss = loss + self._options.triplet_weight * triplets.loss
+            metrics |= {"loss": triplets.loss.item(), "p_hard": p_hard}
+            metrics |= {"positive": triplets.positive, "negative": triplets.negative}
         self._optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
         self._optimiser.step()
         self.updates += 1
         for mean, now in zip(self._average.parameters(), self._network.parameters(), strict=True):
-            mean.lerp_(now.detach(), max(AVERAGING, 3 / (self.updates + 2)))
-        return figures
+            mean.lerp_(now.detach(), max(AVERAGING_RATE, 3 / (self.updates + 2)))
+        return metrics
 
-    def member(self) -> Member:
-        """A running average of the weights, which lacks their jitter."""
-        cell, head = (
-            {name: _as_array(value) for name, value in part.state_dict().items()}
-            for part in self._average
-        )
-        return Member(cell, head)
+    def weights(self) -> BlockWeights:
+        """Return the running average of the weights, which lacks the noise of single updates."""
+        return BlockWeights(*(_convert(part.state_dict()) for part in self._average))
 
     def state(self) -> list[Any]:
-        """All that training has changed, without tensors."""
+        """Return all that training has changed, without tensors, for a checkpoint."""
         parts = self._network, self._average, self._optimiser
-        learned = [tree_map_only(Tensor, _as_array, part.state_dict()) for part in parts]
-        return [learned, self._annealing.state(), self._rng, self.updates]
+        arrays = [_convert(part.state_dict()) for part in parts]
+        return [arrays, self._annealing.state(), self._rng, self.updates]
 
     def restore(self, state: list[Any]) -> None:
-        learned, annealing, self._rng, self.updates = state
+        """Go back to what `state` returned."""
+        arrays, annealing, self._rng, self.updates = state
         parts: Any = self._network, self._average, self._optimiser
-        for part, arrays in zip(parts, learned, strict=True):
-            part.load_state_dict(tree_map_only((np.ndarray, np.generic), torch.tensor, arrays))
+        for part, state_dict in zip(parts, arrays, strict=True):
+            part.load_state_dict(_convert(state_dict))
         self._annealing.restore(annealing)
 
-    def _thinned(self, inputs: np.ndarray) -> Tensor:
-        """Hide landmarks and whole memories, or the cell would learn the tracks by heart."""
+    def _with_dropout(self, inputs: np.ndarray) -> Tensor:
+        """Drop single landmarks and whole histories, or the cell would memorise the tracks."""
 
-        def mask(columns: int, share: float) -> np.ndarray:
-            return (self._rng.random((inputs.shape[1], columns)) > share) / (1 - share)
+        def mask(columns: int, rate: float) -> np.ndarray:
+            return (self._rng.random((inputs.shape[1], columns)) > rate) / (1 - rate)
 
-        marks = len(self._blank.atlas.landmarks)
-        end = (1 + MEMORIES) * marks
+        n_landmarks = len(self._untrained.site.landmarks)
+        end = (1 + N_HISTORIES) * n_landmarks
         kept = np.ones(inputs.shape[1:], dtype=np.float32)
         kept[:, :end] = mask(end, LANDMARK_DROPOUT)
-        kept[:, marks:end] *= mask(MEMORIES, MEMORY_DROPOUT).repeat(marks, axis=1)
+        kept[:, n_landmarks:end] *= mask(N_HISTORIES, HISTORY_DROPOUT).repeat(n_landmarks, axis=1)
         return torch.as_tensor(inputs * kept)
 
     def _head_loss(self, states: Tensor, batch: ApproachBatch) -> Tensor:
-        """The destination's negative log likelihood and, among points, the energy score."""
+        """Return the destination's negative log likelihood plus, for points, the energy score."""
         weights = batch.weights.ravel()
-        at = self._rng.choice(len(weights), SCORED, p=weights / weights.sum())
-        bearings, goals = (it.reshape(len(weights), -1)[at] for it in (batch.bearings, batch.goals))
-        lie = torch.as_tensor(relations(bearings, self._places))
-        odds = scores(dict(self._head.named_parameters()), states[at], lie)
-        to_places = distances(goals[:, None], self._places)
-        misses = np.column_stack([to_places, distances(goals, bearings[:, :3])])
-        # Student's t around each option, whose tails forgive a destination that is new.
-        if self._blank.cells:
-            fit = torch.as_tensor(-3 * np.log1p((to_places / self._spread[:-1]) ** 2))
-            return -(odds[:, :-1].log_softmax(dim=1) + fit).logsumexp(dim=1).mean()
-        fit = torch.as_tensor(-2 * np.log(self._spread + misses**2 / self._spread))
-        logs = odds.log_softmax(dim=1)
-        chances = logs.exp()
-        there, here = chances[:, :-1], chances[:, -1:]
-        away = torch.as_tensor(distances(bearings[:, None, :3], self._places))
-        among = (there * (there @ self._apart / 2 + here * away)).sum(dim=1)
-        energy = (chances * torch.as_tensor(misses)).sum(dim=1) - among
-        return (ENERGY_WEIGHT * energy - (logs + fit).logsumexp(dim=1)).mean()
+        rows = self._rng.choice(len(weights), HEAD_SAMPLES, p=weights / weights.sum())
+        geometry = batch.geometry.reshape(len(weights), -1)[rows]
+        destinations = batch.destinations.reshape(len(weights), -1)[rows]
+        relations = torch.as_tensor(candidate_relations(geometry, self._candidates))
+        logits = head_logits(dict(self._head.named_parameters()), states[rows], relations)
+        errors = distances(destinations[:, None], self._candidates)
+        # The likelihood is a mixture of Student's t, whose tails allow for a new destination.
+        if self._untrained.by_cell:
+            log_density = torch.as_tensor(-3 * np.log1p((errors / self._widths[:-1]) ** 2))
+            return -(logits[:, :-1].log_softmax(dim=1) + log_density).logsumexp(dim=1).mean()
+        errors = np.column_stack([errors, distances(destinations, geometry[:, :3])])
+        log_density = torch.as_tensor(-2 * np.log(self._widths + errors**2 / self._widths))
+        log_probabilities = logits.log_softmax(dim=1)
+        probabilities = log_probabilities.exp()
+        # The energy score is E|X - y| - E|X - X'| / 2, for two draws from the forecast.
+        there, here = probabilities[:, :-1], probabilities[:, -1:]
+        from_here = torch.as_tensor(distances(geometry[:, None, :3], self._candidates))
+        spread = (there * (there @ self._between_candidates / 2 + here * from_here)).sum(dim=1)
+        energy = (probabilities * torch.as_tensor(errors)).sum(dim=1) - spread
+        return (ENERGY_WEIGHT * energy - (log_probabilities + log_density).logsumexp(dim=1)).mean()
 
 
-def _as_array(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).copy()
+def _convert(state: Any) -> Any:
+    """Copy a nested state dict, with its tensors turned into arrays and its arrays into tensors."""
+    if isinstance(state, dict):
+        return {key: _convert(value) for key, value in state.items()}
+    if isinstance(state, Tensor):
+        return state.numpy(force=True).copy()
+    return torch.tensor(state) if isinstance(state, np.ndarray | np.generic) else deepcopy(state)
 
 
-PATIENCE = 100  # updates without a gain, or half as many as the last gain took
-
-Place = tuple[dict[str, Any], int]
-"""How far a generator has got: its state, and how many others it has spawned."""
-
-
-class Experts(Protocol):
-    def batches(self, hidden: list[int], count: int) -> Iterator[ApproachBatch]:
-        """That many, which teach nothing of the `hidden` folds."""
-
-    def check(self, members: list[Member]) -> float:
-        """The mean loss, with each block on the fold of its own number."""
-
-
-def learn_destinations(
-    experts: Experts,
-    blank: Ensemble,
-    settings: DestinationOptions,
-    rng: np.random.Generator,
-    record: Callable[[dict[str, float]], None],
-    checkpointer: Checkpointer = NO_CHECKPOINTER,
-) -> list[BlockTrainer]:
-    """The blocks as they were at their best. They never see the held-out tracks."""
-    most = settings.updates or int(min(100 + 30 * np.sqrt(blank.atlas.trips.sum()), 3_000))
-    best = blocks = new_blocks(blank, settings, rng)
-    least, done = np.inf, 0
-    if earlier := checkpointer.load("blocks"):
-        best = deepcopy(blocks)
-        least, done, states, place = earlier
-        for block, state in zip([*blocks, *best], states, strict=True):
-            block.restore(state)
-        _move_to(place, rng)
-    while done < min(most, best[0].updates + max(PATIENCE, best[0].updates // 2)):
-        count = min(int(np.clip(done // 3, 8, 150)), most - done)
-        figures = defaultdict(list)
-        for fold, block in enumerate(blocks):
-            for batch in experts.batches([HELD_OUT, WITHHELD, fold], count):
-                for name, value in block.update(batch).items():
-                    figures[name].append(value)
-        done += count
-        loss = experts.check([block.member() for block in blocks])
-        means = {name: float(np.mean(values)) for name, values in figures.items()}
-        record({"update": done, **means, "validation": loss})
-        report_progress("Learning", done, most, f"validation loss {loss:.4g}")
-        if loss <= least:
-            least, best = loss, deepcopy(blocks)
-        states = [block.state() for block in [*blocks, *best]]
-        checkpointer.save("blocks", (least, done, states, _place(rng)))
-    return best
-
-
-def take_in(
-    experts: Experts,
-    blocks: list[BlockTrainer],
-    updates: int,
-    rng: np.random.Generator,
-    checkpointer: Checkpointer = NO_CHECKPOINTER,
-) -> list[Member]:
-    """Train on every track. `rng` is the one that the experts draw with."""
-
-    def trained(block: BlockTrainer) -> tuple[Member, Place]:
-        for batch in experts.batches([WITHHELD], updates):
-            block.update(batch)
-        return block.member(), _place(rng)
-
-    members = []
-    for number, block in enumerate(blocks):
-        report_progress("Taking in every track", number, len(blocks), "blocks")
-        member, place = checkpointer.load_or_compute(f"member{number}", partial(trained, block))
-        members.append(member)
-        _move_to(place, rng)
-    return members
-
-
-def new_blocks(
-    blank: Ensemble, settings: DestinationOptions, rng: np.random.Generator
-) -> list[BlockTrainer]:
-    seeds = rng.integers(2**63, size=settings.blocks)
-    return [BlockTrainer(blank, settings, seed) for seed in seeds]
-
-
-def _place(rng: Any) -> Place:
+def _generator_state(rng: Any) -> GeneratorState:
     return rng.bit_generator.state, rng.bit_generator.seed_seq.n_children_spawned
 
 
-def _move_to(place: Place, rng: Any) -> None:
-    rng.bit_generator.state, children = place
-    rng.spawn(children - _place(rng)[1])
+def _restore_generator(rng: Any, state: GeneratorState) -> None:
+    rng.bit_generator.state, children = state
+    rng.spawn(children - _generator_state(rng)[1])
