@@ -29,15 +29,15 @@ def labelled(tracks):
     """Each clean fix that is on its way, with its destination and the baseline's inputs."""
     with scratch_database() as database:
         store = load_fixes(database, [tracks], TripOptions())
-        preparation = new_trip_spec(store, TripOptions())
+        spec = new_trip_spec(store, TripOptions())
         (batch,) = store.batches()
-        prepared = label_trips(in_metres(batch, preparation.crs), preparation, Counter())
+        prepared = label_trips(in_metres(batch, spec.crs), spec, Counter())
     fixes, at = prepared.filtered, np.arange(len(prepared.begins))
     xy, first = fixes.x + 1j * fixes.y, np.maximum.accumulate(at * prepared.begins)
     headings = np.sign([xy - xy[np.maximum(at - lag, first)] for lag in LAGS])
     columns = {"track": fixes.track, "time": fixes.time, "xy": xy, "headings": headings}
-    columns["goal"] = prepared.goals @ [1, 1j, 0]
-    return select(columns, ~prepared.arrived), np.array(store.tracks), preparation
+    columns["goal"] = prepared.destinations @ [1, 1j, 0]
+    return select(columns, ~prepared.arrived), np.array(store.tracks), spec
 
 
 def select(columns, kept):
@@ -47,7 +47,7 @@ def select(columns, kept):
 def compare(tracks, seed):
     """Mean metres of error on a quarter of the tracks, which `embed` never sees."""
     rng = np.random.default_rng(seed)
-    fixes, names, preparation = labelled(tracks)
+    fixes, names, spec = labelled(tracks)
     held = rng.permutation(len(names)) < len(names) / 4
     is_test = tracks.track_id.astype(str).isin(names[held])
     with tempfile.TemporaryDirectory() as out:
@@ -60,9 +60,9 @@ def compare(tracks, seed):
     rows = rows.set_index([rows.track_id.astype(str), since.round(2)])
     test = select(fixes, held[fixes["track"]])
     rows = rows.loc[list(zip(names[test["track"]], test["time"].round(2), strict=True))]
-    axes = ["to_lon", "to_lat"] if preparation.crs else ["to_x", "to_y"]
-    x, y = project(preparation.crs, *rows[axes].to_numpy().T)
-    found = nearest_neighbours(select(fixes, ~held[fixes["track"]]), test, preparation.extent, rng)
+    axes = ["to_lon", "to_lat"] if spec.crs else ["to_x", "to_y"]
+    x, y = project(spec.crs, *rows[axes].to_numpy().T)
+    found = nearest_neighbours(select(fixes, ~held[fixes["track"]]), test, spec.extent, rng)
     guesses = {"wayfold": x + 1j * y, **found}
     errors = {name: np.abs(guess - test["goal"]).mean() for name, guess in guesses.items()}
     return errors | {"seconds": seconds}

@@ -29,14 +29,14 @@ with scratch_database() as database:
     assert len(fixes.time) == FIXES
     # Once before the clock runs, so that imports and compiling do not count.
     label_trips(store.sample(SAMPLE), new_trip_spec(store, TripOptions()), Counter())
-    preparation, scales = timed(new_trip_spec, store, TripOptions())
+    spec, scales = timed(new_trip_spec, store, TripOptions())
 begins = np.diff(fixes.track, prepend=-1) != 0
-ours, filtering = timed(kalman_filter, fixes, begins, preparation.motion)
+ours, filtering = timed(kalman_filter, fixes, begins, spec.motion)
 tracks = [fixes.select(fixes.track == track) for track in range(fixes.track[SAMPLE])]
-theirs, seconds = timed(lambda: [pykalman_filter(it, preparation.motion)[0] for it in tracks])
+theirs, seconds = timed(lambda: [pykalman_filter(it, spec.motion)[0] for it in tracks])
 theirs = np.concatenate(theirs)
 loop = seconds * FIXES / len(theirs)
-_, whole = timed(label_trips, fixes, preparation, Counter())
+_, whole = timed(label_trips, fixes, spec, Counter())
 print(f"largest difference {np.abs(ours[: len(theirs)] - theirs).max():.1e}; pykalman {loop:.0f} s")
 for name, seconds in (("filter", filtering), ("prepare", whole), ("with scales", whole + scales)):
     print(f"{name}: {seconds:.2f} s, {loop / seconds:.0f} times as fast")

@@ -1,4 +1,4 @@
-"""An `embed` run's model, in one safetensors file."""
+"""The model of an `embed` run in the user's tables, coordinates and cells, and its file."""
 
 from dataclasses import dataclass, field
 from os import PathLike
@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..algorithms.destinations.landmarks import Landmarks
-from ..algorithms.destinations.model import Ensemble, Member, closest_steps, likeliest
+from ..algorithms.destinations.landmarks import SiteMap
+from ..algorithms.destinations.model import BlockWeights, Ensemble, closest_steps
 from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.tensors import reading_tensors, write_tensors
@@ -22,106 +22,197 @@ from ..tracks.visit_spec import VisitSpec
 from ..tracks.visit_trips import VisitTripSpec
 from .model_input import PredictionRows, fix_rows, visit_rows
 
-# A learnt destination encoder in the user's terms: their tables, coordinates and cells.
-
 
 @dataclass(frozen=True, eq=False)
 class DestinationModel:
-    """What `wayfold.load` gives for an `embed` run.
+    """A model of where trips are heading, which `wayfold.load` returns for an `embed` run.
 
-    Each method takes a file, an Arrow table or a data frame, of the kind that the run learnt from.
-    What it says of a fix or a visit depends on that one and the earlier ones of its track alone.
+    It needs neither Ray nor torch. Each method takes a file, an Arrow table or a data frame. A
+    model that learnt from raw tracks takes raw tracks. One that learnt from visits takes visits, or
+    raw tracks if it has a grid. What it says of a fix or a visit depends on that one and the
+    earlier ones of its track alone.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> routes = [["north door", "hall", "cafe"], ["south door", "hall", "gym"]] * 10
+    >>> rows = [(track, *visit) for track, cells in enumerate(routes) for visit in enumerate(cells)]
+    >>> visits = pd.DataFrame(rows, columns=["track_id", "step", "cell"])
+    >>> run = wayfold.embed(visits, out="run", config={"learner": {"blocks": 1, "updates": 60}})
+    >>> model, so_far = wayfold.load(run), visits.query("track_id < 3 and step < 2")
+    >>> model.predict(so_far)["to_cell"].to_pylist()
+    ['cafe', 'cafe', 'gym', 'gym', 'cafe', 'cafe']
+    >>> model.embed(so_far).shape
+    (6, 32)
+    >>> model.likeliest(so_far, count=2).column_names
+    ['track_id', 'step', 'rank', 'to_cell', 'probability']
+    >>> model.similar(so_far, count=1)["similar_track_id"][0].as_py()
+    2
     """
 
     _ensemble: Ensemble = field(repr=False)
-    _reading: TripSpec | VisitTripSpec = field(repr=False)
+    _spec: TripSpec | VisitTripSpec = field(repr=False)
 
     @property
     def columns(self) -> list[str]:
-        """Those of `predict`."""
-        key = "step" if isinstance(self._reading, VisitTripSpec) else "time"
-        return ["track_id", key, *self._named(self._ensemble.atlas.centre[None])]
+        """The names of the columns that `predict` returns."""
+        key = "step" if isinstance(self._spec, VisitTripSpec) else "time"
+        return ["track_id", key, *self._to_columns(self._ensemble.site.centre[None])]
 
     @property
     def visit_spec(self) -> VisitSpec | None:
-        return self._reading.visit_spec if isinstance(self._reading, VisitTripSpec) else None
+        """How the visits that it learnt from were made, or None if that is unknown."""
+        return self._spec.visit_spec if isinstance(self._spec, VisitTripSpec) else None
 
     def predict(self, tracks: Source, **options: Any) -> pa.Table:
-        """A row for each fix or visit with its destination, in order of track and time."""
-        rows = self._rows(tracks, options)
-        found = pa.table(self._named(self._ensemble.destinations(rows.steps)))
-        return _beside(rows.keys, found.take(rows.step_of))
+        """Forecast the destination at each fix or visit.
+
+        Parameters
+        ----------
+        tracks
+            Raw tracks or visits.
+        **options
+            How to read raw tracks, as in `wayfold.predict`: `id_column` and the like.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each fix or visit, in order of track and time. From raw tracks it has
+            `track_id`, `time`, then `to_x` and `to_y` or `to_lat` and `to_lon`, and with floors
+            `to_floor`. From visits it has `track_id`, `step` and `to_cell`.
+
+        Examples
+        --------
+        `DestinationModel` has an example of each method.
+        """
+        rows = self._read(tracks, options)
+        forecasts = pa.table(self._to_columns(self._ensemble.predict(rows.steps)))
+        return _side_by_side(rows.keys, forecasts.take(rows.step_of))
 
     def embed(self, tracks: Source, **options: Any) -> NDArray[np.float32]:
-        """(rows of `predict`, blocks * dimension)."""
-        rows = self._rows(tracks, options)
+        """Return the embedding of the track so far, at each fix or visit.
+
+        Parameters
+        ----------
+        tracks
+            Raw tracks or visits.
+        **options
+            How to read raw tracks, as in `predict`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Of shape (rows of `predict`, blocks * dimension).
+
+        Examples
+        --------
+        `DestinationModel` has an example of each method.
+        """
+        rows = self._read(tracks, options)
         return self._ensemble.embed(rows.steps)[rows.step_of]
 
     def likeliest(self, tracks: Source, count: int = 3, **options: Any) -> pa.Table:
-        """As `predict`, with `count` rows for each, and their `rank` and `probability`."""
-        _check_count(count)
-        rows, model = self._rows(tracks, options), self._ensemble
-        parts = [likeliest(it, model.atlas, model.cells, count) for it in model.beliefs(rows.steps)]
-        spots, chances = (np.concatenate(it)[rows.step_of] for it in zip(*parts, strict=True))
-        row, rank = np.indices(chances.shape).reshape(2, -1)
-        named = self._named(model.atlas.metres(spots.reshape(-1, 3)))
-        found = pa.table({"rank": rank + 1, **named, "probability": chances.ravel().clip(max=1)})
-        return _beside(rows.keys.take(row), found)
+        """List the likeliest destinations at each fix or visit, with their probabilities.
 
-    def similar(
-        self,
-        tracks: Source,
-        among: Source | None = None,
-        count: int = 5,
-        **options: Any,
-    ) -> pa.Table:
-        """For each track as far as it goes, the tracks of `among` that once embedded most alike.
+        From raw tracks, destinations within a 20th of the site of each other count as one.
 
-        Without `among`, they are the other ones of `tracks`. The columns are `track_id`, `rank`,
-        `similar_track_id`, the `time` or `step` up to which that one is alike, and `distance`.
+        Parameters
+        ----------
+        tracks
+            Raw tracks or visits.
+        count
+            How many destinations to list. The model may know fewer.
+        **options
+            How to read raw tracks, as in `predict`.
+
+        Returns
+        -------
+        pyarrow.Table
+            `count` rows for each row of `predict`, with its columns, `rank` and `probability`.
+
+        Examples
+        --------
+        `DestinationModel` has an example of each method.
         """
         _check_count(count)
-        asked = self._rows(tracks, options)
-        others = asked if among is None else self._rows(among, options)
-        own, embeddings = (self._ensemble.embed(it.steps) for it in (asked, others))
+        rows = self._read(tracks, options)
+        positions, probabilities = self._ensemble.likeliest(rows.steps, count)
+        positions, probabilities = positions[rows.step_of], probabilities[rows.step_of]
+        row, rank = np.indices(probabilities.shape).reshape(2, -1)
+        columns = {"rank": rank + 1, **self._to_columns(positions.reshape(-1, 3))}
+        columns["probability"] = probabilities.ravel().clip(max=1)
+        return _side_by_side(rows.keys.take(row), pa.table(columns))
+
+    def similar(
+        self, tracks: Source, among: Source | None = None, count: int = 5, **options: Any
+    ) -> pa.Table:
+        """Find, for each track as far as it goes, the tracks that at some moment embedded alike.
+
+        Parameters
+        ----------
+        tracks
+            Raw tracks or visits. Each track is taken at its last row.
+        among
+            The tracks to search, since the model keeps none. Default: the others of `tracks`.
+        count
+            How many to find for each track.
+        **options
+            How to read raw tracks, as in `predict`.
+
+        Returns
+        -------
+        pyarrow.Table
+            `track_id`, `rank`, `similar_track_id`, the `time` or `step` up to which that track is
+            alike, and the `distance` between the embeddings.
+
+        Examples
+        --------
+        `DestinationModel` has an example of each method.
+        """
+        _check_count(count)
+        queries = self._read(tracks, options)
+        others = queries if among is None else self._read(among, options)
+        query_embeddings, embeddings = (self._ensemble.embed(r.steps) for r in (queries, others))
         first_row = np.unique(others.step_of, return_index=True)[1]
-        owners = _numbered(others)[first_row]
-        found = []
-        for track, row in enumerate(np.flatnonzero(np.diff(_numbered(asked), append=-1))):
-            steps, apart = closest_steps(own[asked.step_of[row]], embeddings, owners)
-            kept = np.flatnonzero((owners[steps] != track) | (among is not None))[:count]
+        track_of_step = _track_numbers(others)[first_row]
+        matches = []
+        for track, row in enumerate(np.flatnonzero(np.diff(_track_numbers(queries), append=-1))):
+            query = query_embeddings[queries.step_of[row]]
+            steps, distance = closest_steps(query, embeddings, track_of_step)
+            kept = np.flatnonzero((track_of_step[steps] != track) | (among is not None))[:count]
             ranks = np.arange(len(kept)) + 1
-            found.append((np.full(len(kept), row), ranks, first_row[steps[kept]], apart[kept]))
-        rows, ranks, matches, apart = map(np.concatenate, zip(*found, strict=True))
+            matches.append((np.full(len(kept), row), ranks, first_row[steps[kept]], distance[kept]))
+        rows, ranks, other_rows, distance = map(np.concatenate, zip(*matches, strict=True))
         names = ["track_id", "rank", "similar_track_id", others.keys.column_names[1], "distance"]
-        ids = asked.keys["track_id"].take(rows)
-        return pa.table([ids, ranks, *others.keys.take(matches).columns, apart], names=names)
+        ids = queries.keys["track_id"].take(rows)
+        return pa.table([ids, ranks, *others.keys.take(other_rows).columns, distance], names=names)
 
-    def _rows(self, source: Source, options: dict[str, Any]) -> PredictionRows:
-        settings = ReadOptions.resolve(None, options)
-        if isinstance(self._reading, VisitTripSpec):
-            return visit_rows(source, self._reading, settings)
-        return fix_rows(source, self._reading, settings)
+    def _read(self, source: Source, arguments: dict[str, Any]) -> PredictionRows:
+        options = ReadOptions.resolve(None, arguments)
+        if isinstance(self._spec, VisitTripSpec):
+            return visit_rows(source, self._spec, options)
+        return fix_rows(source, self._spec, options)
 
-    def _named(self, spots: NDArray) -> dict[str, NDArray | pa.Array]:
-        reading = self._reading
-        if isinstance(reading, VisitTripSpec):
-            cells = pa.array(reading.cells, pa.type_for_alias(reading.cell_type))
-            return {"to_cell": cells.take(reading.numbers(spots))}
-        east, north = unproject(reading.crs, *spots[:, :2].round(3).T)
-        named = {"to_lat": north, "to_lon": east} if reading.crs else {"to_x": east, "to_y": north}
-        if any(reading.floors):
-            levels = spots[:, 2].round().astype(int) % (len(reading.floors) + 1)
-            named["to_floor"] = pa.array([*reading.floors, None]).take(levels)
-        return named
+    def _to_columns(self, positions: NDArray) -> dict[str, NDArray | pa.Array]:
+        """Express (N, 3) positions as the user's cells, or coordinates and floors."""
+        spec = self._spec
+        if isinstance(spec, VisitTripSpec):
+            cells = pa.array(spec.cells, pa.type_for_alias(spec.cell_type))
+            return {"to_cell": cells.take(spec.cell_indices(positions))}
+        east, north = unproject(spec.crs, *positions[:, :2].round(3).T)
+        columns = {"to_lat": north, "to_lon": east} if spec.crs else {"to_x": east, "to_y": north}
+        if any(spec.floors):
+            levels = positions[:, 2].round().astype(int) % (len(spec.floors) + 1)
+            columns["to_floor"] = pa.array([*spec.floors, None]).take(levels)
+        return columns
 
 
-def _beside(keys: pa.Table, values: pa.Table) -> pa.Table:
+def _side_by_side(keys: pa.Table, values: pa.Table) -> pa.Table:
     return pa.table(keys.columns + values.columns, names=keys.column_names + values.column_names)
 
 
-def _numbered(rows: PredictionRows) -> NDArray:
-    """Each row's track, from 0."""
+def _track_numbers(rows: PredictionRows) -> NDArray:
+    """Return each row's track, from 0."""
     return rows.keys["track_id"].combine_chunks().dictionary_encode().indices.to_numpy()
 
 
@@ -130,33 +221,46 @@ def _check_count(count: int) -> None:
         raise WayfoldError(f"The count cannot be {count!r}. Give a whole number from 1.")
 
 
-FORMAT = 1
-MODEL = "destinations.safetensors"
+MODEL_FILE, FORMAT = "destinations.safetensors", 1
+STORED_ARRAYS = {
+    "atlas": ("centre", "extent", "landmarks", "reach", "places", "spread", "trips"),
+    "scaling": ("knee", "mean", "deviation", "blur"),
+}
+"""The file's format: its names for the fields of `SiteMap` and of `Scaling`, in their order.
+
+An array's key is "GROUP/NAME". Block b adds the groups "block{b}/cell" and "block{b}/head", with
+torch's names. The description has the number of "blocks", and the spec as "tracks" or "visits".
+"""
 
 
-def write_destinations(folder: Path, ensemble: Ensemble, reading: TripSpec | VisitTripSpec) -> None:
-    groups = {"atlas": ensemble.atlas._asdict(), "scaling": ensemble.scaling._asdict()}
-    for number, member in enumerate(ensemble.members):
-        groups |= {f"block{number}/{part}": own for part, own in member._asdict().items()}
-    arrays = {f"{group}/{name}": it for group, own in groups.items() for name, it in own.items()}
-    kind = "visits" if isinstance(reading, VisitTripSpec) else "tracks"
-    description = {"blocks": len(ensemble.members), kind: reading.model_dump(by_alias=True)}
-    write_tensors(folder / MODEL, FORMAT, description, arrays)
+def write_destinations(folder: Path, ensemble: Ensemble, spec: TripSpec | VisitTripSpec) -> None:
+    """Write the model's file into a run's folder."""
+    groups: dict[str, Any] = {
+        group: dict(zip(STORED_ARRAYS[group], values, strict=True))
+        for group, values in (("atlas", ensemble.site), ("scaling", ensemble.scaling))
+    }
+    for number, block in enumerate(ensemble.blocks):
+        groups |= {f"block{number}/cell": block.cell, f"block{number}/head": block.head}
+    arrays = {f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]}
+    kind = "visits" if isinstance(spec, VisitTripSpec) else "tracks"
+    description = {"blocks": len(ensemble.blocks), kind: spec.model_dump(by_alias=True)}
+    write_tensors(folder / MODEL_FILE, FORMAT, description, arrays)
 
 
 def read_destinations(run: str | PathLike[str]) -> DestinationModel:
-    with reading_tensors(Path(run) / MODEL, FORMAT) as (about, arrays):
+    """Read the model of the `embed` run in the folder `run`."""
+    with reading_tensors(Path(run) / MODEL_FILE, FORMAT) as (description, arrays):
         groups: dict[str, dict] = {}
         for key, array in arrays.items():
             group, _, name = key.rpartition("/")
             groups.setdefault(group, {})[name] = array
-        members = tuple(
-            Member(*(groups[f"block{number}/{part}"] for part in Member._fields))
-            for number in range(about["blocks"])
+        site, scaling = ([groups[g][name] for name in names] for g, names in STORED_ARRAYS.items())
+        blocks = tuple(
+            BlockWeights(groups[f"block{number}/cell"], groups[f"block{number}/head"])
+            for number in range(description["blocks"])
         )
-        cells = "visits" in about
-        ensemble = Ensemble(
-            Landmarks(**groups["atlas"]), Scaling(**groups["scaling"]), cells, members
-        )
-        reading = VisitTripSpec(**about["visits"]) if cells else TripSpec(**about["tracks"])
-        return DestinationModel(ensemble, reading)
+        by_cell = "visits" in description
+        ensemble = Ensemble(SiteMap(*site), Scaling(*scaling), by_cell, blocks)
+        if by_cell:
+            return DestinationModel(ensemble, VisitTripSpec(**description["visits"]))
+        return DestinationModel(ensemble, TripSpec(**description["tracks"]))

@@ -1,309 +1,347 @@
-"""`wayfold embed`: an encoder of where each trip is heading, from raw tracks or from visits."""
+"""`wayfold embed`: learn where each trip is heading, from raw tracks or from visits.
 
-import json
+Either input becomes trips, and the gate decides which of their steps may be learnt from. Track
+experts on Ray then serve batches to the learner, and the model is scored, saved and reported.
+"""
+
 import math
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ..algorithms.destinations.batches import BatchRules, draw_approaches
-from ..algorithms.destinations.evaluation import (
-    HELD_OUT,
-    WITHHELD,
-    DestinationEvaluation,
-    deal_folds,
-    group_trips,
-    held_out_errors,
+from ..algorithms.destinations.batches import (
+    HIDDEN_FOLD,
+    TEST_FOLD,
+    BatchSpec,
+    assign_folds,
+    draw_approaches,
 )
-from ..algorithms.destinations.landmarks import Supported, find_landmarks
+from ..algorithms.destinations.evaluation import DestinationEvaluation, group_trips, held_out_errors
+from ..algorithms.destinations.landmarks import map_site
 from ..algorithms.destinations.model import Ensemble
+from ..algorithms.destinations.sharing import DestinationCounts, GatedTrips, count_destinations
 from ..algorithms.destinations.steps import Trips
-from ..algorithms.destinations.training import learn_destinations, new_blocks, take_in
+from ..algorithms.destinations.training import (
+    new_trainers,
+    train_on_all_folds,
+    train_with_early_stopping,
+)
 from ..algorithms.phmm.sequences import Scaling, sample_tracks
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log
+from ..core.progress import log, report_result
 from ..core.seeds import on_any_gpu, repeatable_torch
 from ..distributed.runtime import ray_for_job
-from ..distributed.track_experts import track_experts
-from ..storage.files import write_whole
-from ..storage.run import RunFolder, RunResult, report_finished_run
+from ..distributed.track_experts import start_track_experts
+from ..storage.run import Record, RunFolder, report_finished_run
 from ..storage.run_folder import new_run
-from ..tracks.ingest.sources import Source, source_name
+from ..tracks.ingest.sources import source_name
 from ..tracks.options import TripOptions
 from ..tracks.stages.tally import Tally, log_tally
 from ..tracks.trips import TripSpec, read_trips
 from ..tracks.visit_files import is_visits, read_each_visits
-from ..tracks.visit_trips import VisitTripSpec, goal_visits
+from ..tracks.visit_trips import VisitTripSpec, destination_steps
 from ..tracks.visits import Visits
 from .destination_model import write_destinations
 from .fit import MAX_FEATURES
 from .options import EmbedOptions
-from .reports.embed import place_report, track_report, visit_report
-from .reports.stops import count_stops, place_layers, track_layers, visit_layers
-from .sharing import apply_gate, nothing_to_share, rounded_outward, shared_spec
+from .reports.embed import real_tracks_report, shared_tracks_report, visits_report
+from .reports.embed_geojson import write_cell_layers, write_real_layers, write_shared_layers
+from .sharing import GatedResult, apply_gate, nothing_to_share, rounded_outward, shared_spec
 
-# The learning of `wayfold embed`: deal the trips to the experts, train, score and group.
-
-AFTERWARDS = 0.4  # of the updates so far, with every track
-FEW_UPDATES = 32  # if so few were best, the blocks start afresh with every track
-SHORTEST_TRIP = 3  # steps
-TRACKS_AN_EXPERT = 10  # at least, or its batches would hold few stops
+FINAL_UPDATES = 0.4  # on every track, as a share of the updates before early stopping
+FEW_UPDATES = 32  # if early stopping chose no more, the blocks start afresh on every track
+MIN_TRIP_STEPS = 3  # that some trip must have, and one fewer of visits
+MIN_TRACKS_PER_EXPERT = 10  # or its batches would hold few stops
 
 
-def learn(
-    trips: Trips,
-    sources: NDArray,
-    supported: Supported,
-    gate: Gate,
-    extent: float,
-    cells: bool,
-    settings: EmbedOptions,
-    address: str | None,
-    run: RunFolder,
-) -> DestinationEvaluation:
-    """`sources` has each step's file. `extent` is the site's size, in the units of the spots."""
-    rng, learner = np.random.default_rng(settings.seed), settings.learner
-    if len(sources) > settings.max_steps:
-        log.info(f"Learning from {settings.max_steps:,} of {len(sources):,} steps (max_steps).")
-        kept = sample_tracks(trips.steps.tracks, settings.max_steps, rng)
-        trips, sources = trips.select(kept), sources[kept]
-        supported, gate = supported.select(kept), gate.select(kept)
-    separation = learner.separation / extent if learner.separation else 0.1
-    vicinity = learner.vicinity / extent if learner.vicinity else separation / 5
-    if vicinity >= separation:
-        raise WayfoldError("learner.vicinity must be less than learner.separation. Lower it.")
-    rules = BatchRules(learner.stops_per_batch, learner.approaches_per_stop, separation, vicinity)
-    _check_enough(trips, extent, cells, rules, settings.stay)
-    folds = deal_folds(trips, settings.held_out, learner.blocks, rng)
-    held, folds = folds == HELD_OUT, np.where(supported.teaches, folds, WITHHELD)
-    if gate.hides and len(np.unique(folds[supported.teaches & ~held])) < 2:
-        raise nothing_to_share("destination", gate)
-    owners, taught = _deal_tracks(trips, sources, settings.experts), supported.to_learn_from(trips)
-    shares = [(taught.select(owners == one), folds[owners == one]) for one in np.unique(owners)]
+class DestinationErrors(Record):
+    """One method's held-out error: in metres or, from visits, the share of wrong cells."""
 
-    def blank_for(steps: NDArray[np.bool_]) -> Ensemble:
-        known = supported.to_show(trips, steps)
-        atlas = find_landmarks(known, extent, cells, rng)
-        return Ensemble(atlas, Scaling.of(known.steps.motion), cells)
-
-    with repeatable_torch(settings.seed), on_any_gpu(), ExitStack() as stack:
-        stack.enter_context(ray_for_job(settings))
-        blank = blank_for(~held)
-        experts = stack.enter_context(track_experts(shares, blank, rules, rng))
-        blocks = learn_destinations(
-            experts,
-            blank,
-            learner,
-            rng,
-            lambda row: run.log({"stage": "encoder", **row}),
-            run.checkpointer,
-        )
-        unseen = blank.with_members([block.member() for block in blocks])
-        updates = math.ceil(AFTERWARDS * blocks[0].updates)
-        if blocks[0].updates <= FEW_UPDATES:
-            # The forecast is then mostly the places' own odds, so let every track add to them.
-            blank, updates = blank_for(supported.teaches), blocks[0].updates
-            experts = stack.enter_context(track_experts(shares, blank, rules, rng))
-            blocks = new_blocks(blank, learner, rng)
-        model = blank.with_members(take_in(experts, blocks, updates, rng, run.checkpointer))
-        batch = next(experts.batches([WITHHELD], 1))
-        errors = held_out_errors(unseen, trips, held)
-        halfway, groups = group_trips(model, trips, settings.seed)
-    return DestinationEvaluation(
-        model, trips, supported, gate, rules, len(shares), batch, errors, halfway, groups
-    )
+    mean: float
+    """The mean over the fixes or visits that are on their way."""
+    median: float
+    """The median over the same."""
+    by_share_seen: list[float | None]
+    """The mean in each fifth of a trip, or None where no step falls in it."""
 
 
-def _check_enough(trips: Trips, extent: float, cells: bool, rules: BatchRules, stay: float) -> None:
-    on_the_way = np.bincount(trips.numbers, ~trips.arrived)
-    if on_the_way.max() < SHORTEST_TRIP - cells:
-        remedy = (
-            "Summarise with a smaller `cell=`" if cells else "Check `id_column=`, raise `max_gap=`"
-        )
-        raise WayfoldError(
-            "The tracks are too short: none gets far before it stops or ends. "
-            f"{remedy}, or raise `stay=` from {stay:g} s."
-        )
-    goals = trips.goals[trips.ends][on_the_way > 0] / [extent, extent, 1]
-    if len(goals) < rules.stops:
-        raise WayfoldError(
-            f"There are too few stops: a batch takes {rules.stops}, and the tracks lead to "
-            f"{len(goals)}. Add tracks, lower `stay=` from {stay:g} s, or lower "
-            "learner.stops_per_batch in a `config=` file."
-        )
-    rng = np.random.default_rng(0)
-    if all(len(draw_approaches(goals, rules, rng)) < 2 for _ in range(20)):
-        raise WayfoldError(
-            "There are too few stops for a batch: every trip leads to one place. Lower `stay=` "
-            f"from {stay:g} s, or learner.separation from {rules.separation * extent:.3g} in a "
-            "`config=` file."
-        )
+class EmbedResult(GatedResult):
+    """What `embed` returns: the run's folder, and the contents of its `result.json`."""
 
-
-def _deal_tracks(trips: Trips, sources: NDArray, experts: int | None) -> NDArray:
-    """Each step's expert. Files stay whole if there are enough to go round."""
-    tracks = trips.steps.tracks
-    files, file_of = np.unique(sources, return_inverse=True)
-    enough = max(1, (tracks[-1] + 1) // TRACKS_AN_EXPERT)
-    experts = experts or min(max(len(files), 2), 4, enough)
-    return (file_of if len(files) >= experts else tracks) % experts
+    input: Literal["tracks", "visits"]
+    """What the run learnt from."""
+    stay: int | float
+    """The option: a halt of more seconds than this is a stay."""
+    stops: int
+    """How many stays were found."""
+    gap_stops: int | None = None
+    """How many of them show only as a gap in time. Raw tracks only."""
+    tracks: int
+    """How many tracks the model learnt from."""
+    trips: int
+    """How many trips they made."""
+    experts: int
+    """How many actors shared the tracks."""
+    groups: int
+    """How many groups of similar trips there are."""
+    errors: dict[str, DestinationErrors] | None
+    """The errors of the "model", the "usual" destination and staying "here", if any was scored."""
+    metres: dict[str, float] | None = None
+    """The "extent", "noise", "stay_radius", "separation" and "vicinity". Raw tracks only."""
+    features: list[str] | None = None
+    """The columns that the model reads beside the cell. Visits only."""
+    fixes: dict[str, Any] | None = None
+    """How many fixes were read, and how many were dropped for each cause, if that is known."""
 
 
 @command(EmbedOptions)
-def embed(options: EmbedOptions) -> RunResult:
-    """Learn a destination encoder, and write the run folder `out`.
+def embed(options: EmbedOptions) -> EmbedResult:
+    """Learn where trips are heading, and write the run folder `out`.
 
-    Each of `inputs` is a file, an Arrow table or a data frame. All hold raw tracks, or all hold
-    visits. `EmbedOptions` explains the rest.
+    A trip's destination is its next stay, or else the end of its track. From raw tracks, the
+    learner sees positions. From visits, it sees only cells and their features.
+
+    Returns
+    -------
+    EmbedResult
+        The held-out errors and the run's folder, which `wayfold.load` and `wayfold.predict` take.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> routes = [["north door", "hall", "cafe"], ["south door", "hall", "gym"]] * 10
+    >>> rows = [(track, *visit) for track, cells in enumerate(routes) for visit in enumerate(cells)]
+    >>> visits = pd.DataFrame(rows, columns=["track_id", "step", "cell"])
+    >>> run = wayfold.embed(visits, out="run", config={"learner": {"blocks": 1, "updates": 60}})
+    >>> run.trips
+    20
+    >>> wayfold.predict(run, visits[:2])["to_cell"].to_pylist()
+    ['cafe', 'cafe']
     """
-    settings, address = options, options.address
-    if not (sources := options.inputs):
+    if not options.inputs:
         raise WayfoldError("There is nothing to learn from. Name a file of tracks or of visits.")
     with new_run("embed", options) as run:
-        kinds = {is_visits(source): source_name(source) for source in sources}
+        kinds = {is_visits(source): source_name(source) for source in options.inputs}
         if len(kinds) > 1:
             raise WayfoldError(
                 f"{kinds[True]} holds visits, and {kinds[False]} not. Give one kind."
             )
-        finished = (_from_visits if True in kinds else _from_tracks)(
-            sources, settings, address, run
+        result = _embed_visits(options, run) if True in kinds else _embed_tracks(options, run)
+    if result.errors:
+        unit = "{:.1%} wrong cells" if result.input == "visits" else "{:,.1f} m"
+        model, usual = (unit.format(result.errors[name].mean) for name in ("model", "usual"))
+        report_result(
+            f"Mean held-out error: {model}. By the usual destination from each spot: {usual}."
         )
-    _tell(finished)
-    return finished
+    report_finished_run(result)
+    return result
 
 
-def _from_tracks(
-    sources: list[Source], settings: EmbedOptions, address: str | None, run: RunFolder
-) -> RunResult:
-    survey = read_trips(sources, settings)
-    preparation, tally = survey.preparation, survey.tally
+def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
+    tracks = read_trips(options.inputs, options)
+    spec, tally, trips = tracks.spec, tracks.tally, tracks.trips
     log_tally(tally.fixes, tally.dropped, tally.splits)
-    stays, silent = len(survey.stops), int(survey.silent.sum())
-    log.info(f"Stays of over {settings.stay:g} s: {stays:,}, of which {silent:,} show as a gap.")
-    trips, gate = survey.trips, Gate.of(survey.people, settings.min_tracks)
-    supported = Supported.as_they_are(trips, np.ones(len(survey.people), bool))
+    stays, gaps = len(tracks.stay_seconds), int(tracks.stay_is_gap.sum())
+    log.info(f"Stays of over {options.stay:g} s: {stays:,}, of which {gaps:,} show as a gap.")
+
+    gate, rng = Gate.of(tracks.people, options.min_tracks), np.random.default_rng(options.seed)
+    with threadpool_limits(1):  # so that sums have one order
+        data = GatedTrips.of_positions(trips, gate, tracks.people, spec.extent, rng)
     if gate.hides:
-        rng = np.random.default_rng(settings.seed)
-        with threadpool_limits(1):  # sums then have one order
-            supported = Supported.aggregated(
-                trips, survey.people, gate.min_people, preparation.extent, rng
-            )
-        preparation = _shared_preparation(preparation, supported, settings)
+        spec = _shared_trip_spec(spec, data, options)
     sharing = apply_gate(run, gate)
-    if finished := run.begin([trips, survey.sources, *[supported.teaches] * gate.hides], RunResult):
+    if finished := run.begin([trips, tracks.files, *[data.allowed] * gate.hides], EmbedResult):
         return finished
-    found = learn(
-        trips, survey.sources, supported, gate, preparation.extent, False, settings, address, run
-    )
-    write_destinations(run.path, found.model, preparation)
-    scales = {
-        "extent": preparation.extent,
-        "noise": preparation.motion.noise,
-        "stay_radius": preparation.stay_radius,
-        "separation": found.rules.separation * preparation.extent,
-        "vicinity": found.rules.vicinity * preparation.extent,
+
+    evaluation, counts = _train(data, tracks.files, spec.extent, options, run, by_cell=False)
+    write_destinations(run.path, evaluation.model, spec)
+    metres = {
+        "extent": spec.extent,
+        "noise": spec.motion.noise,
+        "stay_radius": spec.stay_radius,
+        "separation": evaluation.batch_spec.separation * spec.extent,
+        "vicinity": evaluation.batch_spec.vicinity * spec.extent,
     }
-    own = {"input": "tracks", "stops": stays, "gap_stops": silent, "metres": scales}
-    figures, log_rows = own | _figures(found, tally, settings) | sharing, run.logged("encoder")
-    if not gate.hides:
-        _write_layers(run, track_layers(survey, found))
-        return run.finish(
-            RunResult.model_validate(figures), track_report(figures, found, survey, log_rows)
-        )
-    stops = count_stops(found)
-    _write_layers(run, place_layers(stops, preparation))
-    return run.finish(
-        RunResult.model_validate(figures),
-        place_report(figures, stops, found.model.atlas, preparation, log_rows),
-    )
+    fields = _common_fields(evaluation, tally, options) | sharing
+    result = EmbedResult(input="tracks", stops=stays, gap_stops=gaps, metres=metres, **fields)
+    values, metrics = result.model_dump(), run.logged("encoder")
+    if gate.hides:
+        write_shared_layers(run.path, counts, spec)
+        page = shared_tracks_report(values, metrics, counts, evaluation.model.site, spec)
+    else:
+        write_real_layers(run.path, tracks, evaluation)
+        page = real_tracks_report(values, metrics, tracks, evaluation)
+    return run.finish(result, page)
 
 
-def _shared_preparation(
-    preparation: TripSpec, supported: Supported, settings: EmbedOptions
-) -> TripSpec:
-    """Without the names of floors that few use, and a window that tells nobody's furthest fix."""
-    levels = np.unique(supported.spots[:, 2])
-    floors = tuple(name * (level in levels) for level, name in enumerate(preparation.floors))
-    window = preparation.window if settings.window else rounded_outward(preparation.window)
-    return preparation.model_copy(update={"floors": floors, "window": window})
-
-
-def _from_visits(
-    sources: list[Source], settings: EmbedOptions, address: str | None, run: RunFolder
-) -> RunResult:
+def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     for name in TripOptions.model_fields.keys() - {"stay"}:
-        if getattr(settings, name) not in (None, ()):
-            raise WayfoldError(f"--{name.replace('_', '-')} is for raw tracks. Drop it.")
-    parts = read_each_visits(sources)
+        if getattr(options, name) not in (None, ()):
+            raise WayfoldError(f"`{name}=` is for raw tracks. Drop it.")
+    parts = read_each_visits(options.inputs)
     visits = parts[0] if len(parts) == 1 else Visits.joined(parts)
+    files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
     if len(visits.features) > MAX_FEATURES:
         raise WayfoldError(
             f"Every other numeric column is a feature. There are {len(visits.features)}, and "
             f"`embed` takes {MAX_FEATURES}. Drop some."
         )
-    gate, (names, cells) = visits.gate(settings.min_tracks), visits.numbered_cells()
+
+    gate, (names, cells) = visits.gate(options.min_tracks), visits.numbered_cells()
     if not (shown := gate.allowed_items(cells, len(names))).any():
         raise nothing_to_share("cell", gate)
     visits = replace(visits, spec=shared_spec(visits.spec, hides_cells=not shown.all()))
-    chart = VisitTripSpec.of(visits, settings.stay, shown)
-    trips = chart.trips(visits)
-    # A home may lie in a cell that many pass through, so a destination counts only those who stop.
-    goals = goal_visits(trips.steps)
-    is_goal = np.bincount(goals, minlength=len(cells)) > 0
-    is_destination = shown & gate.select(is_goal).allowed_items(cells[is_goal], len(names))
-    supported = Supported.as_they_are(trips, shown[cells] & is_destination[cells[goals]])
-    files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
+    spec = VisitTripSpec.of(visits, options.stay, shown)
+    trips = spec.trips(visits)
+    data = GatedTrips.of_cells(trips, gate, cells, destination_steps(trips.steps))
     sharing = apply_gate(run, gate)
-    if finished := run.begin([trips, files, *[supported.teaches] * gate.hides], RunResult):
+    if finished := run.begin([trips, files, *[data.allowed] * gate.hides], EmbedResult):
         return finished
-    found = learn(trips, files, supported, gate, chart.extent(trips), True, settings, address, run)
-    write_destinations(run.path, found.model, chart)
-    stops = count_stops(found)
-    _write_layers(run, visit_layers(stops, chart))
-    own = {"input": "visits", "stops": int(trips.steps.staying.sum()), "features": visits.features}
-    figures = own | _figures(found, visits.tally, settings) | sharing
-    return run.finish(
-        RunResult.model_validate(figures),
-        visit_report(figures, stops, chart, run.logged("encoder")),
-    )
+
+    evaluation, counts = _train(data, files, spec.site_extent(trips), options, run, by_cell=True)
+    write_destinations(run.path, evaluation.model, spec)
+    write_cell_layers(run.path, counts, spec)
+    fields = _common_fields(evaluation, visits.tally, options) | sharing
+    stays = int(trips.steps.staying.sum())
+    result = EmbedResult(input="visits", stops=stays, features=visits.features, **fields)
+    page = visits_report(result.model_dump(), run.logged("encoder"), counts, spec)
+    return run.finish(result, page)
 
 
-def _write_layers(run: RunFolder, layers: dict[str, list[dict[str, Any]]]) -> None:
-    for name, features in layers.items():
-        collection = {"type": "FeatureCollection", "features": features}
-        write_whole(run.path / f"{name}.geojson", json.dumps(collection, allow_nan=False))
+def _train(
+    data: GatedTrips,
+    files: NDArray,
+    extent: float,
+    options: EmbedOptions,
+    run: RunFolder,
+    *,
+    by_cell: bool,
+) -> tuple[DestinationEvaluation, DestinationCounts]:
+    """Train and evaluate the model. `files` has each step's input, and `extent` the site's size."""
+    rng, learner = np.random.default_rng(options.seed), options.learner
+    if len(files) > options.max_steps:
+        log.info(f"Learning from {options.max_steps:,} of {len(files):,} steps (max_steps).")
+        kept = sample_tracks(data.trips.steps.tracks, options.max_steps, rng)
+        data, files = data.select(kept), files[kept]
+    trips, batch_spec = data.trips, _batch_spec(options, extent)
+    _check_enough_stops(trips, extent, batch_spec, options.stay, by_cell=by_cell)
+
+    folds = assign_folds(trips, options.held_out, learner.blocks, rng)
+    is_test, folds = folds == TEST_FOLD, np.where(data.allowed, folds, HIDDEN_FOLD)
+    if data.gate.hides and len(np.unique(folds[data.allowed & ~is_test])) < 2:
+        raise nothing_to_share("destination", data.gate)
+    expert, labelled = _assign_experts(trips, files, options.experts), data.for_training()
+    shares = [(labelled.select(expert == e), folds[expert == e]) for e in np.unique(expert)]
+
+    def untrained_model(steps: NDArray[np.bool_]) -> Ensemble:
+        known = data.for_site_map(steps)
+        site = map_site(known, extent, by_cell, rng)
+        return Ensemble(site, Scaling.of(known.steps.motion), by_cell)
+
+    def log_metrics(row: dict[str, float]) -> None:
+        run.log({"stage": "encoder", **row})
+
+    with repeatable_torch(options.seed), on_any_gpu(), ray_for_job(options), ExitStack() as stack:
+        untrained = untrained_model(~is_test)
+        experts = stack.enter_context(start_track_experts(shares, untrained, batch_spec, rng))
+        trainers = train_with_early_stopping(
+            experts, untrained, learner, rng, log_metrics, run.checkpointer
+        )
+        test_model = untrained.with_blocks([trainer.weights() for trainer in trainers])
+
+        updates = math.ceil(FINAL_UPDATES * trainers[0].updates)
+        if trainers[0].updates <= FEW_UPDATES:
+            # The forecast is then mostly how common each candidate is, so count every track in.
+            untrained, updates = untrained_model(data.allowed), trainers[0].updates
+            experts = stack.enter_context(start_track_experts(shares, untrained, batch_spec, rng))
+            trainers = new_trainers(untrained, learner, rng)
+        blocks = train_on_all_folds(experts, trainers, updates, rng, run.checkpointer)
+        model = untrained.with_blocks(blocks)
+
+        batch = next(experts.batches([HIDDEN_FOLD], 1))
+        errors = held_out_errors(test_model, trips, is_test)
+        groups = group_trips(model, trips, options.seed)
+    evaluation = DestinationEvaluation(model, trips, errors, groups, len(shares), batch_spec, batch)
+    return evaluation, count_destinations(data, groups)
 
 
-def _figures(
-    found: DestinationEvaluation, tally: Tally | None, settings: EmbedOptions
+def _batch_spec(options: EmbedOptions, extent: float) -> BatchSpec:
+    learner = options.learner
+    separation = learner.separation / extent if learner.separation else 0.1
+    vicinity = learner.vicinity / extent if learner.vicinity else separation / 5
+    if vicinity >= separation:
+        raise WayfoldError("learner.vicinity must be less than learner.separation. Lower it.")
+    return BatchSpec(learner.stops_per_batch, learner.approaches_per_stop, separation, vicinity)
+
+
+def _check_enough_stops(
+    trips: Trips, extent: float, spec: BatchSpec, stay: float, *, by_cell: bool
+) -> None:
+    """Refuse trips from which no PK batch could be drawn."""
+    steps_on_the_way = np.bincount(trips.numbers, ~trips.arrived)
+    if steps_on_the_way.max() < MIN_TRIP_STEPS - by_cell:
+        remedy = "Check `id_column=`, raise `max_gap=`"
+        raise WayfoldError(
+            "The tracks are too short: none gets far before it stops or ends. "
+            f"{'Summarise with a smaller `cell=`' if by_cell else remedy}, "
+            f"or raise `stay=` from {stay:g} s."
+        )
+    stops = trips.destinations[trips.ends][steps_on_the_way > 0] / [extent, extent, 1]
+    if len(stops) < spec.stops:
+        raise WayfoldError(
+            f"There are too few stops: a batch takes {spec.stops}, and the tracks lead to "
+            f"{len(stops)}. Add tracks, lower `stay=` from {stay:g} s, or lower "
+            "learner.stops_per_batch in a `config=` file."
+        )
+    rng = np.random.default_rng(0)
+    if all(len(draw_approaches(stops, spec, rng)) < 2 for _ in range(20)):
+        raise WayfoldError(
+            "There are too few stops for a batch: every trip leads to one place. Lower `stay=` "
+            f"from {stay:g} s, or learner.separation from {spec.separation * extent:.3g} in a "
+            "`config=` file."
+        )
+
+
+def _assign_experts(trips: Trips, files: NDArray, n_experts: int | None) -> NDArray:
+    """Return each step's expert. Files stay whole if there is one for every expert."""
+    tracks = trips.steps.tracks
+    distinct, file_of_step = np.unique(files, return_inverse=True)
+    max_experts = max(1, (tracks[-1] + 1) // MIN_TRACKS_PER_EXPERT)
+    n_experts = n_experts or min(max(len(distinct), 2), 4, max_experts)
+    return (file_of_step if len(distinct) >= n_experts else tracks) % n_experts
+
+
+def _shared_trip_spec(spec: TripSpec, data: GatedTrips, options: EmbedOptions) -> TripSpec:
+    """Blank the names of floors that few use, and round a window that shows the outermost fix."""
+    levels = np.unique(data.positions[:, 2])
+    floors = tuple(name if level in levels else "" for level, name in enumerate(spec.floors))
+    window = spec.window if options.window else rounded_outward(spec.window)
+    return spec.model_copy(update={"floors": floors, "window": window})
+
+
+def _common_fields(
+    evaluation: DestinationEvaluation, tally: Tally | None, options: EmbedOptions
 ) -> dict[str, Any]:
-    errors, warnings = found.errors, []
+    """Return the fields of `EmbedResult` that both kinds of input have."""
+    errors, warnings = evaluation.errors, []
     if errors and errors["model"]["mean"] > errors["usual"]["mean"]:
         warnings.append(
             "On held-out tracks, the encoder did no better than the usual destination from each "
             "spot. The tracks may be too few, or their past may not tell where they go."
         )
     return {
-        "stay": settings.stay,
-        "tracks": int(found.trips.steps.begins.sum()),
-        "trips": int(found.trips.ends.sum()),
-        "experts": found.experts,
-        "groups": int(found.groups.max()) + 1,
+        "stay": options.stay,
+        "tracks": int(evaluation.trips.steps.begins.sum()),
+        "trips": int(evaluation.trips.ends.sum()),
+        "experts": evaluation.experts,
+        "groups": len(evaluation.groups.sizes),
         "errors": errors,
         "fixes": tally and tally.model_dump(),
         "warnings": warnings,
     }
-
-
-def _tell(run: RunResult) -> None:
-    if errors := run["errors"]:
-        spelt = "{:.1%} wrong cells" if run["input"] == "visits" else "{:,.1f} m"
-        own, usual = (spelt.format(errors[name]["mean"]) for name in ("model", "usual"))
-        log.info(f"Mean held-out error: {own}. By the usual destination from each spot: {usual}.")
-    report_finished_run(run)

@@ -7,12 +7,25 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
 
+from .batches import ApproachBatch, BatchSpec
 from .model import Ensemble, geometric_medians
 from .steps import Trips, distances, nearest
 
 PROGRESS_BINS = 5  # the error is also given for each fifth of a trip
 MAX_GROUPS = 9
 MAX_GROUPED_TRIPS = 5_000
+
+
+class DestinationEvaluation(NamedTuple):
+    """A trained model, and what its report shows."""
+
+    model: Ensemble
+    trips: Trips  # that it learnt from
+    errors: dict[str, Any] | None  # as `held_out_errors` returns them
+    groups: "TripGroups"
+    experts: int
+    batch_spec: BatchSpec
+    sample_batch: ApproachBatch
 
 
 def held_out_errors(model: Ensemble, trips: Trips, is_test: NDArray) -> dict[str, Any] | None:

@@ -1,94 +1,98 @@
-"""The report of `wayfold embed`."""
+"""The report of `wayfold embed`, in three forms: for real tracks, shared tracks, and visits.
 
-from collections.abc import Mapping, Sequence
+Each takes the fields of the run's result, and the rows of `metrics.jsonl`.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ...algorithms.destinations.evaluation import DestinationEvaluation
-from ...algorithms.destinations.landmarks import Landmarks
+from ...algorithms.destinations.landmarks import SiteMap
+from ...algorithms.destinations.sharing import DestinationCounts
 from ...core.pages import render
 from ...tracks.stages.tally import CAUSES
 from ...tracks.trips import TripData, TripSpec
 from ...tracks.visit_trips import VisitTripSpec
-from .embed_figures import GUESSES, Canvas, error_figure, learning_figure, place_figures
+from .embed_figures import (
+    METHODS,
+    MetricRows,
+    RealTrackFigures,
+    destination_figures,
+    error_figure,
+    learning_figure,
+)
 from .maps import CellMap
-from .stops import Stops
-
-Rows = Sequence[Mapping[str, Any]]
 
 
-def track_report(
-    figures: Mapping[str, Any], found: DestinationEvaluation, survey: TripData, log: Rows
+def real_tracks_report(
+    result: Mapping[str, Any],
+    metrics: MetricRows,
+    tracks: TripData,
+    evaluation: DestinationEvaluation,
 ) -> str:
-    """With real paths and stops, for a run that hides nothing."""
-    canvas = Canvas(survey, found)
+    """Return the page of a run on raw tracks that hides nothing, with real paths and stops."""
+    figures = RealTrackFigures(tracks, evaluation)
     context = {
-        "preparation": survey.preparation,
-        "cleaning": canvas.cleaning(),
-        "stops": canvas.stops_and_batch(),
-        "groups": canvas.groups(),
-        "batch": found.batch.approaches.shape,
+        "spec": tracks.spec,
+        "cleaning": figures.cleaning(),
+        "stops": figures.stops_and_batch(),
+        "groups": figures.groups(),
+        "batch": evaluation.sample_batch.approaches.shape,
     }
-    return render(
-        __package__, "destination_tracks.html", _shared(figures, log, cells=False) | context
-    )
+    return _page("embed_real_tracks.html", result, metrics, context)
 
 
-def place_report(
-    figures: Mapping[str, Any], stops: Stops, atlas: Landmarks, preparation: TripSpec, log: Rows
+def shared_tracks_report(
+    result: Mapping[str, Any],
+    metrics: MetricRows,
+    counts: DestinationCounts,
+    site: SiteMap,
+    spec: TripSpec,
 ) -> str:
-    """Of raw tracks, with only the destinations that enough people share."""
-    origin = atlas.centre[:2] * (preparation.crs is not None)
-    places, groups = place_figures(stops, atlas.metres(atlas.landmarks), origin)
+    """Return the page of a run on raw tracks, with only the destinations that the gate allows."""
+    origin = site.centre[:2] * (spec.crs is not None)
+    stops, groups = destination_figures(counts, site.to_metres(site.landmarks), origin)
+    context = {"spec": spec, "stops": stops, "groups": groups, "count": len(counts.positions)}
+    return _page("embed_shared_tracks.html", result, metrics, context)
+
+
+def visits_report(
+    result: Mapping[str, Any], metrics: MetricRows, counts: DestinationCounts, spec: VisitTripSpec
+) -> str:
+    """Return the page of a run on visits, with only the cells that the gate allows."""
+    cells, stop_map = [spec.cells[index] for index in spec.cell_indices(counts.positions)], None
+    if spec.visit_spec and (cell_map := CellMap.of(cells, counts.tracks, spec.visit_spec)):
+        scale, label = Normalize(0, counts.tracks.max()), "tracks that stop there"
+        stop_map, panels, shapes = cell_map.heat_map(counts.tracks, scale)
+        stop_map.colorbar(shapes, ax=list(panels.values()), label=label, shrink=0.8)
+
+    def busiest(tracks: NDArray, count: int) -> list[tuple[object, int]]:
+        order = np.argsort(-tracks, kind="stable")[:count]
+        return [(cells[index], tracks[index]) for index in order if tracks[index]]
+
+    groups = zip(counts.group_sizes, counts.by_group, strict=True)
     context = {
-        "preparation": preparation,
-        "stops": places,
-        "groups": groups,
-        "count": len(stops.spots),
+        "spec": spec,
+        "stop_map": stop_map,
+        "stops": busiest(counts.tracks, 15),
+        "groups": [(size, busiest(tracks, 4)) for size, tracks in groups],
     }
-    return render(
-        __package__, "destination_places.html", _shared(figures, log, cells=False) | context
-    )
+    return _page("embed_visits.html", result, metrics, context)
 
 
-def visit_report(figures: Mapping[str, Any], stops: Stops, chart: VisitTripSpec, log: Rows) -> str:
-    cells = [chart.cells[at] for at in chart.numbers(stops.spots)]
-
-    def busiest(counts: NDArray, most: int) -> list[tuple[object, int]]:
-        order = np.argsort(-counts, kind="stable")[:most]
-        return [(cells[at], counts[at]) for at in order if counts[at]]
-
-    context = {
-        "chart": chart,
-        "stop_map": _stop_map(cells, stops.tracks, chart),
-        "stops": busiest(stops.tracks, 15),
-        "groups": [
-            (size, busiest(it, 4)) for size, it in zip(stops.sizes, stops.by_group, strict=True)
-        ],
-    }
-    return render(
-        __package__, "destination_visits.html", _shared(figures, log, cells=True) | context
-    )
-
-
-def _shared(figures: Mapping[str, Any], log: Rows, *, cells: bool) -> dict[str, Any]:
-    return {
-        "run": figures,
+def _page(
+    template: str, result: Mapping[str, Any], metrics: MetricRows, context: dict[str, Any]
+) -> str:
+    by_cell = result["input"] == "visits"
+    common = {
+        "run": result,
         "causes": CAUSES,
-        "guesses": GUESSES,
-        "errors": figures["errors"] and error_figure(figures["errors"], cells),
-        "learning": learning_figure(log, cells),
+        "methods": METHODS,
+        "errors": result["errors"] and error_figure(result["errors"], by_cell),
+        "learning": learning_figure(metrics, by_cell),
     }
-
-
-def _stop_map(cells: Sequence[object], tracks: NDArray, chart: VisitTripSpec) -> Figure | None:
-    plan = chart.visit_spec and CellMap.of(cells, tracks, chart.visit_spec)
-    if not plan:
-        return None
-    figure, panels, shapes = plan.heat_map(tracks, Normalize(0, tracks.max()))
-    figure.colorbar(shapes, ax=list(panels.values()), label="tracks that stop there", shrink=0.8)
-    return figure
+    return render(__package__, template, common | context)

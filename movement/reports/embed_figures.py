@@ -1,7 +1,10 @@
-"""The figures of an `embed` report. Numbers are those of the first paper."""
+"""The figures of an `embed` report.
+
+Figure numbers are those of *Trajectory Representation Learning for Multi-Task NMRDPs Planning*.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.artist import setp
@@ -13,211 +16,45 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from ...algorithms.destinations.evaluation import DestinationEvaluation
+from ...algorithms.destinations.sharing import DestinationCounts
 from ...core.pages import new_figure
 from ...tracks.ingest.fixes import Fixes
 from ...tracks.trips import TripData
-from .stops import Stops
 
-GUESSES = {
+MetricRows: TypeAlias = Sequence[Mapping[str, Any]]
+METHODS = {
     "model": "the encoder",
     "usual": "the usual destination from that spot",
     "here": "where the track is now",
 }
 GREY, RED, BLUE = "#c5ccd6", "#c62828", "#1f5fa8"
-MOST_PATHS = 40  # of a group
-CLOSE_UP = 40  # fixes
+MAX_PATHS = 40  # of a group
+CLOSE_UP_FIXES = 40
 
 
-class Canvas:
-    """Maps of one site, in metres from the middle of it."""
-
-    def __init__(self, survey: TripData, found: DestinationEvaluation) -> None:
-        self._survey, self._found = survey, found
-        self._origin = found.model.atlas.centre[:2] * (survey.preparation.crs is not None)
-        self._clean = self._lines(survey.filtered, survey.begins)
-        low, high = np.quantile(found.trips.steps.spots[:, :2] - self._origin, [0.02, 0.98], 0)
-        room = 0.12 * survey.preparation.extent
-        self._view = np.array([low - room, high + room])
-        self._shape = float(np.clip(np.divide(*np.ptp(self._view, axis=0)[::-1]), 0.5, 1.1))
-
-    def cleaning(self) -> Figure:
-        """Figure 6."""
-        survey, figure = self._survey, new_figure(9, 3.3)
-        before, after, close = figure.subplots(1, 3)
-        raw = survey.raw.select(np.isfinite(survey.raw.x + survey.raw.y))
-        lines = self._lines(raw, np.diff(raw.track, prepend=-1) != 0)
-        before.add_collection(LineCollection(lines, colors=BLUE, linewidths=0.4, alpha=0.5))
-        low, high = np.reshape(survey.preparation.window, (2, 2)) - self._origin
-        before.add_patch(Rectangle(tuple(low), *high - low, fill=False, color=RED, linewidth=1))
-        before.autoscale()
-        before.set_aspect("equal", adjustable="datalim")
-        self._map(after, BLUE, 0.4)
-
-        clean = survey.filtered
-        # A piece on the move, from the first tracks.
-        steps = np.hypot(np.diff(clean.x), np.diff(clean.y)) * ~survey.begins[1:]
-        brisk = np.minimum(steps, np.quantile(steps, 0.9))[:2_000]
-        middle = int(np.convolve(brisk, np.hanning(CLOSE_UP), "same")[: len(brisk)].argmax())
-        piece = clean.select(slice(max(0, middle - CLOSE_UP // 2), middle + CLOSE_UP // 2))
-        piece = piece.select(piece.track == clean.track[middle])
-        same = (raw.track == piece.track[0]) & (raw.time >= piece.time[0])
-        close.plot(
-            *self._points(raw.select(same & (raw.time <= piece.time[-1]))).T,
-            ".",
-            color="k",
-            markersize=3,
-        )
-        close.plot(*self._points(piece).T, color=BLUE, linewidth=1.2)
-        close.set_aspect("equal", adjustable="datalim")
-        titles = "As read, and the window", "Cleaned and filtered", "Close up: fixes and filter"
-        for axes, title in zip((before, after, close), titles, strict=True):
-            axes.set_title(title, fontsize=10)
-            axes.tick_params(labelsize=7)
-        return figure
-
-    def stops_and_batch(self) -> Figure:
-        """Figure 3."""
-        survey, found = self._survey, self._found
-        figure = new_figure(9, 4.2 * self._shape + 0.9)
-        stops, sample = figure.subplots(1, 2, sharey=True)
-        for axes, title in ((stops, "Stops"), (sample, "One PK batch")):
-            self._map(axes, GREY, 0.4)
-            axes.set_title(title, fontsize=10)
-        kinds = {
-            "track's end": (survey.trips.goals[survey.trips.ends & ~survey.trips.arrived], "k"),
-            "stay": (survey.stops[~survey.silent], RED),
-            "stay in a gap": (survey.stops[survey.silent], BLUE),
-        }
-        for label, (spots, colour) in kinds.items():
-            if len(spots):
-                x, y = (spots[:20_000, :2] - self._origin).T
-                stops.scatter(
-                    x, y, 9, "none", edgecolors=colour, linewidths=0.6, label=label, zorder=3
-                )
-        stops.legend(
-            frameon=False, ncols=3, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.07)
-        )
-
-        atlas, batch = found.model.atlas, found.batch
-        spots, goals = (
-            atlas.metres(it[..., :3])[..., :2] - self._origin
-            for it in (batch.bearings, batch.goals)
-        )
-        for number, approaches in enumerate(batch.approaches):
-            at = np.divmod(approaches, spots.shape[1])
-            colour, stop = f"C{number % 10}", goals[at].mean(axis=0)
-            paths = [spots[: time + 1, stretch] for time, stretch in zip(*at, strict=True)]
-            onward = list(np.stack([spots[at], goals[at]], axis=1))
-            sample.add_collection(LineCollection(onward, colors=colour, linewidths=0.3, alpha=0.5))
-            sample.add_collection(LineCollection(paths, colors=colour, linewidths=1.5))
-            sample.scatter(*spots[at].T, 6, colour, zorder=3)
-            radius = found.rules.vicinity * atlas.extent[0]
-            sample.add_patch(Circle(stop, radius, facecolor=colour, edgecolor="k", zorder=4))
-        return figure
-
-    def groups(self) -> Figure:
-        """Figure 4."""
-        sizes = np.bincount(self._found.groups)
-        rows = -(-len(sizes) // 3)
-        figure = new_figure(9, rows * (2.9 * self._shape + 0.3))
-        for group, axes in enumerate(figure.subplots(rows, 3).flat):
-            axes.set_axis_off()
-            if group >= len(sizes):
-                continue
-            self._map(axes, "#e1e5eb", 0.3)
-            axes.set_title(f"Group {group + 1}: {sizes[group]:,} trips", fontsize=9)
-            halves = zip(*self._found.paths(group, MOST_PATHS), strict=True)
-            seen, rest = ([path[:, :2] - self._origin for path in half] for half in halves)
-            axes.add_collection(LineCollection(rest, colors=BLUE, linewidths=0.5, alpha=0.5))
-            axes.add_collection(LineCollection(seen, colors=RED, linewidths=0.8, alpha=0.7))
-            axes.scatter(*np.array([path[-1] for path in rest]).T, 7, "k", zorder=3)
-        return figure
-
-    def _map(self, axes: Axes, colour: str, width: float) -> None:
-        axes.add_collection(LineCollection(self._clean, colors=colour, linewidths=width, alpha=0.6))
-        axes.set(xlim=self._view[:, 0], ylim=self._view[:, 1], aspect="equal")
-        axes.tick_params(labelsize=7)
-
-    def _points(self, fixes: Fixes) -> NDArray:
-        return np.column_stack([fixes.x, fixes.y]) - self._origin
-
-    def _lines(self, fixes: Fixes, begins: NDArray) -> list[NDArray]:
-        return np.split(self._points(fixes), np.flatnonzero(begins)[1:])
-
-
-def place_figures(
-    stops: Stops, landmarks: NDArray, origin: NDArray
-) -> tuple[Figure, Figure | None]:
-    """All the destinations, and those of each group that has any. Axes are metres from `origin`."""
-    spots, landmarks = stops.spots[:, :2] - origin, landmarks[:, :2] - origin
-    width, height = np.ptp(np.vstack([spots, landmarks]), axis=0) + 1e-9
-    shape, largest = float(np.clip(height / width, 0.4, 0.8)), stops.tracks.max()
-
-    def draw(axes: Axes, tracks: NDArray, size: float) -> None:
-        axes.scatter(
-            landmarks[:, 0],
-            landmarks[:, 1],
-            s=size / 40,
-            c=GREY,
-            marker="s",
-            label="where many pass",
-        )
-        for label, colour, own in ("stay", RED, stops.is_stay), ("end", BLUE, ~stops.is_stay):
-            if (own := own & (tracks > 0)).any():
-                areas = size * tracks[own] / largest + 4
-                axes.scatter(
-                    spots[own, 0],
-                    spots[own, 1],
-                    s=areas,
-                    c=colour,
-                    alpha=0.6,
-                    linewidths=0,
-                    label=label,
-                )
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.tick_params(labelsize=7)
-
-    overall = new_figure(9, 8 * shape)
-    draw(overall.subplots(), stops.tracks, 500)
-    legend = overall.legend(frameon=False, ncols=3, loc="outside lower center")
-    for handle in filter(None, legend.legend_handles):
-        setp(handle, sizes=[40])
-    if not len(shown := np.flatnonzero(stops.by_group.any(axis=1))):
-        return overall, None
-    rows = -(-len(shown) // 3)
-    groups = new_figure(9, rows * (2.9 * shape + 0.3))
-    for at, group in enumerate(shown, start=1):
-        axes = groups.add_subplot(rows, 3, at, xticks=[], yticks=[])
-        draw(axes, stops.by_group[group], 200)
-        axes.plot(*stops.halfway[group, :2] - origin, "kx")
-        axes.set_title(f"Group {group + 1}: {stops.sizes[group]:,} trips", fontsize=9)
-    return overall, groups
-
-
-def error_figure(errors: Mapping[str, Any], cells: bool) -> Figure:
+def error_figure(errors: Mapping[str, Any], by_cell: bool) -> Figure:
+    """Draw each method's held-out error against the share of the trip seen."""
     figure = new_figure(9, 3.2)
     axes = figure.subplots()
-    for name, label in GUESSES.items():
+    for name, label in METHODS.items():
         values = np.array(errors[name]["by_share_seen"], dtype=float)
-        middles, width = (
-            (np.arange(len(values)) + 0.5) / len(values),
-            2.5 if name == "model" else 1.2,
-        )
+        middles = (np.arange(len(values)) + 0.5) / len(values)
+        width = 2.5 if name == "model" else 1.2
         axes.plot(middles, values, marker="o", markersize=2 * width, linewidth=width, label=label)
     axes.set(xlabel="share of the trip seen", xlim=(0, 1), ylim=0)
-    axes.set_ylabel("wrong cells" if cells else "mean error, metres")
-    for axis in (axes.xaxis, axes.yaxis) if cells else (axes.xaxis,):
+    axes.set_ylabel("wrong cells" if by_cell else "mean error, metres")
+    for axis in (axes.xaxis, axes.yaxis) if by_cell else (axes.xaxis,):
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return figure
 
 
-def learning_figure(rows: Sequence[Mapping[str, Any]], cells: bool) -> Figure:
-    """Figure 7."""
+def learning_figure(rows: MetricRows, by_cell: bool) -> Figure:
+    """Draw the learning curves, as in Figure 7."""
     panels: dict[str, dict[str, str | None]] = {
         "Triplet loss": {"loss": None},
         "Distance between embeddings": {"positive": "same stop", "negative": "another stop"},
-        f"Validation {'log loss' if cells else 'error, metres'}": {"validation": None},
+        f"Validation {'log loss' if by_cell else 'error, metres'}": {"validation": None},
     }
     figure = new_figure(9, 2.7)
     for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
@@ -228,3 +65,147 @@ def learning_figure(rows: Sequence[Mapping[str, Any]], cells: bool) -> Figure:
         axes.set_xlabel("updates")
     figure.axes[1].legend(frameon=False)
     return figure
+
+
+def destination_figures(
+    counts: DestinationCounts, landmarks: NDArray, origin: NDArray
+) -> tuple[Figure, Figure | None]:
+    """Draw all the shared destinations, then those of each group, in metres from `origin`."""
+    points, landmarks = counts.positions[:, :2] - origin, landmarks[:, :2] - origin
+    width, height = np.ptp(np.vstack([points, landmarks]), axis=0) + 1e-9
+    aspect, largest = float(np.clip(height / width, 0.4, 0.8)), counts.tracks.max()
+    kinds = ("stay", RED, counts.is_stay), ("track's end", BLUE, ~counts.is_stay)
+
+    def draw(axes: Axes, tracks: NDArray, size: float) -> None:
+        x, y = landmarks.T
+        axes.scatter(x, y, size / 40, GREY, marker="s", label="where many pass")
+        for label, colour, is_kind in kinds:
+            if (shown := is_kind & (tracks > 0)).any():
+                (x, y), areas = points[shown].T, size * tracks[shown] / largest + 4
+                axes.scatter(x, y, areas, colour, alpha=0.6, linewidths=0, label=label)
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.tick_params(labelsize=7)
+
+    overall = new_figure(9, 8 * aspect)
+    draw(overall.subplots(), counts.tracks, 500)
+    legend = overall.legend(frameon=False, ncols=3, loc="outside lower center")
+    for handle in filter(None, legend.legend_handles):
+        setp(handle, sizes=[40])
+    if not len(groups := np.flatnonzero(counts.by_group.any(axis=1))):
+        return overall, None
+    n_rows = -(-len(groups) // 3)
+    by_group = new_figure(9, n_rows * (2.9 * aspect + 0.3))
+    for panel, group in enumerate(groups, start=1):
+        axes = by_group.add_subplot(n_rows, 3, panel, xticks=[], yticks=[])
+        draw(axes, counts.by_group[group], 200)
+        axes.plot(*counts.halfway[group, :2] - origin, "kx")
+        axes.set_title(f"Group {group + 1}: {counts.group_sizes[group]:,} trips", fontsize=9)
+    return overall, by_group
+
+
+class RealTrackFigures:
+    """Maps with real paths on them. Tracks in degrees are drawn from the middle of the site."""
+
+    def __init__(self, tracks: TripData, evaluation: DestinationEvaluation) -> None:
+        self._tracks, self._evaluation = tracks, evaluation
+        self._origin = evaluation.model.site.centre[:2] * (tracks.spec.crs is not None)
+        self._clean_lines = self._lines(tracks.preview.filtered, tracks.preview.begins)
+        points = evaluation.trips.steps.positions[:, :2] - self._origin
+        (low, high), margin = np.quantile(points, [0.02, 0.98], 0), 0.12 * tracks.spec.extent
+        self._view = np.array([low - margin, high + margin])
+        self._aspect = float(np.clip(np.divide(*np.ptp(self._view, axis=0)[::-1]), 0.5, 1.1))
+
+    def cleaning(self) -> Figure:
+        """Draw the tracks as read, as cleaned, and close up, as in Figure 6."""
+        (raw, clean, begins), figure = self._tracks.preview, new_figure(9, 3.3)
+        before, after, close_up = figure.subplots(1, 3)
+        raw = raw.select(np.isfinite(raw.x + raw.y))
+        lines = self._lines(raw, np.diff(raw.track, prepend=-1) != 0)
+        before.add_collection(LineCollection(lines, colors=BLUE, linewidths=0.4, alpha=0.5))
+        low, high = np.reshape(self._tracks.spec.window, (2, 2)) - self._origin
+        before.add_patch(Rectangle(tuple(low), *high - low, fill=False, color=RED, linewidth=1))
+        before.autoscale()
+        before.set_aspect("equal", adjustable="datalim")
+        self._draw_tracks(after, BLUE, 0.4)
+
+        # The close-up is of the piece of the first tracks that moves most steadily.
+        moves = np.hypot(np.diff(clean.x), np.diff(clean.y)) * ~begins[1:]
+        moves = np.minimum(moves, np.quantile(moves, 0.9))[:2_000]
+        middle = int(np.convolve(moves, np.hanning(CLOSE_UP_FIXES), "same")[: len(moves)].argmax())
+        half = CLOSE_UP_FIXES // 2
+        piece = clean.select(slice(max(0, middle - half), middle + half))
+        piece = piece.select(piece.track == clean.track[middle])
+        is_during = (raw.time >= piece.time[0]) & (raw.time <= piece.time[-1])
+        fixes = raw.select((raw.track == piece.track[0]) & is_during)
+        close_up.plot(*self._points(fixes).T, "k.", markersize=3)
+        close_up.plot(*self._points(piece).T, color=BLUE, linewidth=1.2)
+        close_up.set_aspect("equal", adjustable="datalim")
+        titles = "As read, and the window", "Cleaned and filtered", "Close up: fixes and filter"
+        for axes, title in zip((before, after, close_up), titles, strict=True):
+            axes.set_title(title, fontsize=10)
+            axes.tick_params(labelsize=7)
+        return figure
+
+    def stops_and_batch(self) -> Figure:
+        """Draw every stop, and one PK batch, as in Figure 3."""
+        tracks, trips = self._tracks, self._tracks.trips
+        figure = new_figure(9, 4.2 * self._aspect + 0.9)
+        left, right = figure.subplots(1, 2, sharey=True)
+        for axes, title in ((left, "Stops"), (right, "One PK batch")):
+            self._draw_tracks(axes, GREY, 0.4)
+            axes.set_title(title, fontsize=10)
+        kinds = {
+            "track's end": (trips.destinations[trips.ends & ~trips.arrived], "k"),
+            "stay": (tracks.stay_positions[~tracks.stay_is_gap], RED),
+            "stay in a gap": (tracks.stay_positions[tracks.stay_is_gap], BLUE),
+        }
+        for label, (positions, colour) in kinds.items():
+            if len(positions):
+                x, y = (positions[:20_000, :2] - self._origin).T
+                left.scatter(x, y, 9, "none", edgecolors=colour, lw=0.6, label=label, zorder=3)
+        below = (0.5, -0.07)
+        left.legend(frameon=False, ncols=3, fontsize=8, loc="upper center", bbox_to_anchor=below)
+
+        site, batch = self._evaluation.model.site, self._evaluation.sample_batch
+        radius = self._evaluation.batch_spec.vicinity * site.extent[0]
+        points = site.to_metres(batch.geometry[..., :3])[..., :2] - self._origin
+        destinations = site.to_metres(batch.destinations)[..., :2] - self._origin
+        for number, approaches in enumerate(batch.approaches):
+            index = np.divmod(approaches, points.shape[1])
+            colour, stop = f"C{number % 10}", destinations[index].mean(axis=0)
+            paths = [points[: time + 1, segment] for time, segment in zip(*index, strict=True)]
+            onward = list(np.stack([points[index], destinations[index]], axis=1))
+            right.add_collection(LineCollection(onward, colors=colour, linewidths=0.3, alpha=0.5))
+            right.add_collection(LineCollection(paths, colors=colour, linewidths=1.5))
+            right.scatter(*points[index].T, 6, colour, zorder=3)
+            right.add_patch(Circle(stop, radius, facecolor=colour, edgecolor="k", zorder=4))
+        return figure
+
+    def groups(self) -> Figure:
+        """Draw some trips of each group, as in Figure 4."""
+        groups, trips = self._evaluation.groups, self._evaluation.trips
+        n_rows = -(-len(groups.sizes) // 3)
+        figure = new_figure(9, n_rows * (2.9 * self._aspect + 0.3))
+        for group, size in enumerate(groups.sizes):
+            axes = figure.add_subplot(n_rows, 3, group + 1)
+            axes.set_axis_off()
+            self._draw_tracks(axes, "#e1e5eb", 0.3)
+            axes.set_title(f"Group {group + 1}: {size:,} trips", fontsize=9)
+            halves = zip(*groups.paths(trips, group, MAX_PATHS), strict=True)
+            seen, rest = ([path[:, :2] - self._origin for path in half] for half in halves)
+            axes.add_collection(LineCollection(rest, colors=BLUE, linewidths=0.5, alpha=0.5))
+            axes.add_collection(LineCollection(seen, colors=RED, linewidths=0.8, alpha=0.7))
+            axes.scatter(*np.array([path[-1] for path in rest]).T, 7, "k", zorder=3)
+        return figure
+
+    def _draw_tracks(self, axes: Axes, colour: str, width: float) -> None:
+        lines = LineCollection(self._clean_lines, colors=colour, linewidths=width, alpha=0.6)
+        axes.add_collection(lines)
+        axes.set(xlim=self._view[:, 0], ylim=self._view[:, 1], aspect="equal")
+        axes.tick_params(labelsize=7)
+
+    def _points(self, fixes: Fixes) -> NDArray:
+        return np.column_stack([fixes.x, fixes.y]) - self._origin
+
+    def _lines(self, fixes: Fixes, begins: NDArray) -> list[NDArray]:
+        return np.split(self._points(fixes), np.flatnonzero(begins)[1:])

@@ -109,8 +109,12 @@ def test_embed_on_raw_tracks_holds_no_home(tmp_path):
         [it["geometry"]["coordinates"] for it in json.loads(file.read_text())["features"]]
         for file in (tmp_path / "stops.geojson", tmp_path / "groups.geojson")
     )
-    atlas = wayfold.load(run)._ensemble.atlas
-    held = [stops, *(np.reshape(it, (-1, 2)) for it in groups), atlas.metres(atlas.places)[:, :2]]
+    site = wayfold.load(run)._ensemble.site
+    held = [
+        stops,
+        *(np.reshape(it, (-1, 2)) for it in groups),
+        site.to_metres(site.candidates)[:, :2],
+    ]
     homes = np.array([home_of(person) for person in range(12)])
     assert np.linalg.norm(np.vstack(held)[:, None] - homes, axis=2).min() > 100
     for shared in (OFFICE, GYM):

@@ -30,46 +30,50 @@ def errand(scale=1.0):
     return pd.DataFrame({"track_id": 1, "time": time, "x": x, "y": y})
 
 
-def prepared(tracks, **options):
+def labelled(tracks, **arguments):
     with scratch_database() as database:
-        settings = TripOptions(**options)
-        store = load_fixes(database, [tracks], settings)
-        preparation = new_trip_spec(store, settings)
+        options = TripOptions(**arguments)
+        store = load_fixes(database, [tracks], options)
+        spec = new_trip_spec(store, options)
         (batch,) = store.batches()
-        return label_trips(in_metres(batch, preparation.crs), preparation, Counter()), store.tracks
+        return label_trips(in_metres(batch, spec.crs), spec, Counter()), store.tracks
 
 
 @pytest.mark.parametrize("scale", [1, 12])
 def test_a_hall_and_a_city_have_the_same_stays(scale):
-    found, _ = prepared(errand(scale))
+    found, _ = labelled(errand(scale))
     assert found.stays.silent.tolist() == [False, True]
     np.testing.assert_allclose(found.stays.seconds, [150, 400], atol=6)
     at = np.searchsorted(found.filtered.time, [10, 100, 200, 270, 780])
     goals = [[40, 0], [40, 0], [80, 30], [80, 30], [80, 70]]
-    np.testing.assert_allclose(found.goals[at, :2] / scale, goals, atol=0.8)
+    np.testing.assert_allclose(found.destinations[at, :2] / scale, goals, atol=0.8)
     assert found.arrived[at].tolist() == [False, True, False, False, False]
 
 
 def test_the_length_of_a_stay_is_a_setting():
-    assert [len(prepared(errand(), stay=stay)[0].stops) for stay in (60, 200, 500)] == [3, 1, 0]
+    assert [len(labelled(errand(), stay=stay)[0].stay_positions) for stay in (60, 200, 500)] == [
+        3,
+        1,
+        0,
+    ]
 
 
 def test_stray_fixes_do_not_end_a_stay():
     tracks = errand()
     tracks.loc[[110, 111], "y"] += 3
-    np.testing.assert_allclose(prepared(tracks)[0].stays.seconds, [150, 400], atol=6)
+    np.testing.assert_allclose(labelled(tracks)[0].stays.seconds, [150, 400], atol=6)
 
 
 def test_a_gap_that_resumes_elsewhere_is_no_stay():
     tracks = errand()
     tracks.loc[tracks.time > 700, "x"] -= 30
-    found, _ = prepared(tracks)
-    assert (len(found.stops), found.begins.sum()) == (1, 2)
+    found, _ = labelled(tracks)
+    assert (len(found.stay_positions), found.begins.sum()) == (1, 2)
 
 
 @pytest.mark.skipif(not KOBE.exists(), reason="the real tracks are not here")
 def test_kobes_gaps_that_end_where_they_began_are_stays():
-    found, names = prepared(KOBE)
+    found, names = labelled(KOBE)
     raw = pd.read_parquet(KOBE).sort_values(["track_id", "time"])
     raw["time"] = (raw.time - raw.groupby("track_id").time.transform("min")).dt.total_seconds()
     step = raw.groupby("track_id")[["time", "lat", "lon"]].diff()
@@ -83,12 +87,15 @@ def test_kobes_gaps_that_end_where_they_began_are_stays():
 def test_a_visit_leads_to_the_next_stay_or_else_to_the_last_cell():
     table = {"track_id": [1] * 5 + [2] * 2, "step": range(7), "cell": list("abcdeba")}
     visits = read_visits(pa.table(table | {"log_dwell": np.log([5, 200, 100, 130, 5, 5, 500])}))
-    chart = VisitTripSpec.of(visits, 120)
-    assert "".join(chart.cells[at] for at in chart.numbers(chart.trips(visits).goals)) == "bddeeaa"
+    spec = VisitTripSpec.of(visits, 120)
+    assert (
+        "".join(spec.cells[at] for at in spec.cell_indices(spec.trips(visits).destinations))
+        == "bddeeaa"
+    )
 
 
 def test_default_visits_still_tell_a_stay_from_a_halt():
     visits = read_visits(wayfold.summarise(errand().assign(x=lambda it: it.x + 5), cell=10))
-    chart = VisitTripSpec.of(visits, 120)
-    stays = chart.steps(visits).spots[chart.steps(visits).staying]
+    spec = VisitTripSpec.of(visits, 120)
+    stays = spec.steps(visits).positions[spec.steps(visits).staying]
     assert stays[:, 0].tolist() == [45, 85]
