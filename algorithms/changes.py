@@ -1,9 +1,9 @@
-"""What differs between two sets of tracks, with intervals that all hold at once.
+"""What differs between two sets of tracks: a permutation test with simultaneous intervals.
 
 Every measure is a ratio of two sums over tracks, so a track that repeats a move still counts as
-one piece of evidence. Dealing the tracks to the two periods at random shows how far the *largest*
-of all the standardised differences goes by chance (Westfall and Young's maxT). That one number
-sets the width of every interval, and allows for measures that move together.
+one piece of evidence. Whole tracks are assigned to the two periods at random, which shows how large
+the *largest* of all the standardised differences gets by chance (Westfall and Young's maxT). That
+one number sets the width of every interval, and allows for measures that move together.
 """
 
 from typing import NamedTuple
@@ -14,224 +14,186 @@ from scipy import sparse
 
 from ..core.progress import report_progress
 from .phmm.sequences import Sequences
-from .privacy.gate import Gate, count_distinct
-
-# Where tracks go after a place, by counting.
-
-ROUNDING = 1e-4  # of a log dwell as it is stored, which must not push an exact length over a limit
-
-
-class Flows(NamedTuple):
-    """One entry for each outcome that occurs, the commonest first."""
-
-    outcomes: NDArray[np.int64]  # a cell, or the number of cells for leaving
-    counts: NDArray[np.int64]
-    tracks: NDArray[np.int64]
-    allowed: NDArray[np.bool_]  # whether enough people support it
-
-
-def count_flows(
-    cells: NDArray,
-    tracks: NDArray,
-    place: NDArray[np.bool_],
-    seconds: NDArray,
-    least: tuple[float, float],
-    gate: Gate,
-) -> Flows:
-    """`place` says which cells belong to it. The other arrays have one entry for each visit.
-
-    Only stays over `least` seconds count: the first at the place, and the second after it.
-    A move between two of the place's cells goes on with the same stay.
-    """
-    inside = place[cells]
-    goes_on = np.append(False, inside[1:] & inside[:-1] & (np.diff(cells) != 0))
-    starts = np.flatnonzero(~goes_on | np.append(True, np.diff(tracks) != 0))
-    lasts, n_visits = np.append(starts[1:], len(cells)) - 1, len(cells)
-    cells, tracks, inside = cells[starts], tracks[starts], inside[starts]
-    seconds = np.add.reduceat(seconds, starts) * (1 - ROUNDING)
-
-    origins = np.flatnonzero(inside & (seconds > least[0]))
-    stays = np.flatnonzero(seconds > least[1])
-    following = np.append(stays, -1)[np.searchsorted(stays, origins, "right")]
-    has_left = (following < 0) | (tracks[following] != tracks[origins])
-    reached = np.where(has_left, len(place), cells[following])
-    outcomes, outcome_of, counts = np.unique(reached, return_inverse=True, return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    distinct = count_distinct(outcome_of, tracks[origins], len(outcomes))
-    # A stay's last visit is the one that makes the move.
-    leaves = np.bincount(lasts[origins], minlength=n_visits) > 0
-    allowed = gate.select(leaves).allowed_items(outcome_of, len(outcomes))
-    return Flows(outcomes[order], counts[order], distinct[order], allowed[order])
-
+from .privacy.gate import Gate
 
 REACH, DWELL, FLOW = range(3)
+"""The share of tracks that visit a cell, the mean log of their time there, and a move's share."""
 NO_CELL = -1
-SHUFFLES, AT_ONCE = 999, 37
-FEWEST_IN_A_PERIOD = 5  # tracks in a cell, for its dwell or its flows to be compared
+PERMUTATIONS, PERMUTATIONS_AT_ONCE = 999, 37
+MIN_TRACKS_PER_PERIOD = 5  # in a cell, for an error to be estimated. This is no rule of privacy.
 
 
 class Measures(NamedTuple):
-    """M ratios over T tracks. Many share one of the B bases, their denominators."""
+    """M ratios of sums over T tracks. Many share one of the B denominators."""
 
-    kind: NDArray[np.int64]  # (M,)
+    kind: NDArray[np.int64]  # (M,) REACH, DWELL or FLOW
     cell: NDArray[np.int64]  # (M,)
     outcome: NDArray[np.int64]  # (M,) of a flow: a cell, or the number of cells for leaving
-    values: sparse.csr_array  # (M, T)
-    base: NDArray[np.int64]  # (M,)
-    bases: sparse.csr_array  # (B, T)
+    numerators: sparse.csr_array  # (M, T)
+    denominator_row: NDArray[np.int64]  # (M,)
+    denominators: sparse.csr_array  # (B, T)
 
     def select(self, keep: NDArray) -> "Measures":
         return self._replace(**{name: getattr(self, name)[keep] for name in self._fields[:-1]})
 
 
 class Changes(NamedTuple):
-    """One entry for each measure that could be compared. Dwell is in log seconds."""
+    """The M measures that could be compared. Dwell is in log seconds."""
 
-    kind: NDArray[np.int64]
+    kind: NDArray[np.int64]  # (M,) this and the next two are as in `Measures`
     cell: NDArray[np.int64]
     outcome: NDArray[np.int64]
-    tracks: NDArray[np.int64]  # that reach the cell or make the move, in both periods together
-    before: NDArray[np.float64]
-    after: NDArray[np.float64]
-    margin: NDArray[np.float64]  # half the width of the interval for after - before
-    counts: NDArray[np.int64]  # (entries, 2) those tracks in each period
-    bases: NDArray[np.float64]  # (entries, 2) the ratio's denominator in each period
+    before: NDArray[np.float64]  # (M,)
+    after: NDArray[np.float64]  # (M,)
+    margin: NDArray[np.float64]  # (M,) half the width of the interval for after - before
+    tracks: NDArray[np.int64]  # (M, 2) that reach the cell or make the move, in each period
+    denominators: NDArray[np.float64]  # (M, 2) in each period
 
     @property
     def changed(self) -> NDArray[np.bool_]:
+        """(M,) whether the interval leaves out zero."""
         return np.abs(self.after - self.before) > self.margin
 
 
-def measures_of(visits: Sequences, log_dwell: NDArray | None, fewest: int) -> Measures:
-    """Those that at least `fewest` tracks have a part in."""
+def measures_of(visits: Sequences, log_dwell: NDArray | None, gate: Gate) -> Measures:
+    """Return each cell's reach, flows and, with `log_dwell`, dwell.
+
+    A measure with too few tracks for the gate could never be shown, so it is left out here and
+    widens no other's interval.
+    """
     tracks, n_cells = visits.tracks, visits.n_cells
 
-    def by_track(rows: NDArray, weights: NDArray) -> sparse.csr_array:
+    def sum_by_track(rows: NDArray, weights: NDArray) -> sparse.csr_array:
         return sparse.csr_array((weights, (rows, tracks)), (rows.max() + 1, tracks[-1] + 1))
 
-    keys = visits.cells.astype(np.int64) * (n_cells + 1) + visits.outcomes
-    moves, move_of = np.unique(keys, return_inverse=True)
-    sources, outcomes = np.divmod(moves, n_cells + 1)
-    visited = by_track(visits.cells, np.ones(len(visits)))
-    reached, cells, none = visited.sign(), np.arange(n_cells), np.full(n_cells, NO_CELL)
-    bases = sparse.vstack([reached, visited, np.ones((1, visited.shape[1]))], format="csr")
+    moves, move_of_visit = _distinct_moves(visits)
+    origins, outcomes = np.divmod(moves, n_cells + 1)
+    visited = sum_by_track(visits.cells, np.ones(len(visits)))
+    moved = sum_by_track(move_of_visit, np.ones(len(visits)))
+    reached, cells, no_cell = visited.sign(), np.arange(n_cells), np.full(n_cells, NO_CELL)
+    denominators = sparse.vstack([reached, visited, np.ones((1, visited.shape[1]))], format="csr")
     parts = [
-        (REACH, cells, none, reached, np.full(n_cells, 2 * n_cells)),
-        (FLOW, sources, outcomes, by_track(move_of, np.ones(len(visits))), n_cells + sources),
+        (REACH, cells, no_cell, reached, np.full(n_cells, 2 * n_cells)),
+        (FLOW, origins, outcomes, moved, n_cells + origins),
     ]
     if log_dwell is not None:
-        spent = by_track(visits.cells, np.exp(log_dwell.clip(-50, 50)))
-        spent.data = np.log(spent.data)
-        parts.append((DWELL, cells, none, spent, cells))
-    kinds, cell, outcome, values, base = zip(*parts, strict=True)
-    whole = Measures(
+        log_seconds = sum_by_track(visits.cells, np.exp(log_dwell.clip(-50, 50)))
+        log_seconds.data = np.log(log_seconds.data)
+        parts.append((DWELL, cells, no_cell, log_seconds, cells))
+    kinds, cell, outcome, numerators, denominator_row = zip(*parts, strict=True)
+    measures = Measures(
         np.repeat(kinds, list(map(len, cell))),
         np.concatenate(cell),
         np.concatenate(outcome),
-        sparse.vstack(values, format="csr"),
-        np.concatenate(base),
-        sparse.csr_array(bases),
+        sparse.vstack(numerators, format="csr"),
+        np.concatenate(denominator_row),
+        sparse.csr_array(denominators),
     )
-    return whole.select(np.diff(whole.values.indptr) >= fewest)
+    return measures.select(gate.is_enough(np.diff(measures.numerators.indptr)))
 
 
 def find_changes(
     measures: Measures, is_after: NDArray[np.bool_], confidence: float, rng: np.random.Generator
 ) -> Changes:
-    """`is_after` has one entry for each track."""
-    spread = _Spread(measures)
-    largest = []
-    for done in range(0, SHUFFLES, AT_ONCE):
-        report_progress("Comparing", done, SHUFFLES, "shuffles")
-        dealt = np.column_stack([rng.permutation(is_after) for _ in range(AT_ONCE)])
-        difference, error = spread.compare(dealt)
-        largest += list(np.fmax.reduce(np.abs(difference) / error, axis=0, initial=0.0))
-    # The true dealing is one more of them. A tie with the bound is no change.
-    bound = np.sort(largest)[int(np.ceil(confidence * (SHUFFLES + 1) - 1e-9)) - 1] * (1 + 1e-9)
+    """Compare the periods, given (T,) whether each track is in the later one."""
+    pooled, maxima = _PooledComparison(measures), []
+    for done in range(0, PERMUTATIONS, PERMUTATIONS_AT_ONCE):
+        report_progress("Comparing", done, PERMUTATIONS, "permutations")
+        permuted = np.column_stack([rng.permutation(is_after) for _ in range(PERMUTATIONS_AT_ONCE)])
+        difference, error = pooled.compare(permuted)
+        maxima += list(np.fmax.reduce(np.abs(difference) / error, axis=0, initial=0.0))
+    # The true assignment is one more permutation. A tie with the critical value is no change.
+    critical = np.sort(maxima)[int(np.ceil(confidence * (PERMUTATIONS + 1) - 1e-9)) - 1]
 
-    pooled = spread.compare(is_after[:, None])[1][:, 0]
-    (before, early), (after, late) = (_estimate(measures, it) for it in (~is_after, is_after))
+    pooled_error = pooled.compare(is_after[:, None])[1][:, 0]
+    before, variance_before = _ratios(measures, ~is_after)
+    after, variance_after = _ratios(measures, is_after)
     # The pooled error makes the test exact. Each period's own keeps the interval true of a change.
-    margin = bound * np.maximum(pooled, np.sqrt(early + late))
-    periods, present = 1.0 * np.column_stack([~is_after, is_after]), measures.values.copy()
+    error = np.maximum(pooled_error, np.sqrt(variance_before + variance_after))
+    margin = critical * (1 + 1e-9) * error
+    periods, present = 1.0 * np.column_stack([~is_after, is_after]), measures.numerators.copy()
     present.data[:] = 1
-    counts, bases = (present @ periods).astype(np.int64), (measures.bases @ periods)[measures.base]
-    keys = measures.kind, measures.cell, measures.outcome
-    whole = *keys, counts.sum(axis=1), before, after, margin, counts, bases
-    return Changes._make(column[np.isfinite(margin)] for column in whole)
+    tracks = (present @ periods).astype(np.int64)
+    denominators = (measures.denominators @ periods)[measures.denominator_row]
+    columns = *measures[:3], before, after, margin, tracks, denominators
+    return Changes._make(column[np.isfinite(margin)] for column in columns)
 
 
-def shared_changes(found: Changes, visits: Sequences, is_after: NDArray, gate: Gate) -> Changes:
-    """Only the levels that enough people support in their own period.
+def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate: Gate) -> Changes:
+    """Keep only the levels that the gate allows in their own period.
 
     A display that is moved takes a reach from many people to few, and that must be reported. So
     such a level is given as 0, and the interval grows to hold any level that few people could give.
     """
     if not gate.hides:
-        return found
-    width, is_flow = visits.n_cells + 1, found.kind == FLOW
-    moves, move_of = np.unique(
-        visits.cells * np.int64(width) + visits.outcomes, return_inverse=True
-    )
-    move = np.searchsorted(moves, found.cell * width + found.outcome) * is_flow
+        return changes
+    width, is_flow = visits.n_cells + 1, changes.kind == FLOW
+    moves, move_of_visit = _distinct_moves(visits)
+    move = np.searchsorted(moves, changes.cell * width + changes.outcome) * is_flow
     has_cell, has_move = np.zeros((2, len(move), 2), bool)
-    for period, own in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
-        has_cell[:, period] = gate.select(own).allowed_items(visits.cells[own], width)[found.cell]
-        has_move[:, period] = gate.select(own).allowed_items(move_of[own], len(moves))[move]
+    for period, rows in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
+        period_gate = gate.select(rows)
+        has_cell[:, period] = period_gate.allowed_items(visits.cells[rows], width)[changes.cell]
+        has_move[:, period] = period_gate.allowed_items(move_of_visit[rows], len(moves))[move]
     is_shown = has_cell & (has_move | ~is_flow[:, None])
-    levels, slack = (
-        np.column_stack([found.before, found.after]),
-        (gate.min_people - 1) / found.bases,
-    )
-    may_be_zero = (levels <= slack) & ((found.kind == REACH)[:, None] | is_flow[:, None] & has_cell)
-    kept = is_shown.any(axis=1) & (is_shown | may_be_zero).all(axis=1)
+    levels = np.column_stack([changes.before, changes.after])
+    max_hidden = (gate.min_people - 1) / changes.denominators
+    is_share = (changes.kind == REACH)[:, None] | is_flow[:, None] & has_cell
+    kept = is_shown.any(axis=1) & (is_shown | is_share & (levels <= max_hidden)).all(axis=1)
     before, after = (levels * is_shown).T
-    widened = found.margin + (slack * ~is_shown).sum(axis=1)
+    widened = changes.margin + (max_hidden * ~is_shown).sum(axis=1)
     # Hiding a level must not hide a change, so the interval of one stops short of zero.
-    widest = np.where(found.changed, np.nextafter(np.abs(after - before), 0), np.inf)
-    shared = found._replace(
-        tracks=(found.counts * is_shown).sum(axis=1),
-        before=before,
-        after=after,
-        margin=np.minimum(widened, widest),
-    )
+    widest = np.where(changes.changed, np.nextafter(np.abs(after - before), 0), np.inf)
+    margin, tracks = np.minimum(widened, widest), changes.tracks * is_shown
+    shared = changes._replace(before=before, after=after, margin=margin, tracks=tracks)
     return Changes._make(column[kept] for column in shared)
 
 
-class _Spread:
-    """Differences and their standard errors if the periods are alike, for any dealing."""
+class _PooledComparison:
+    """Compares any two sets of tracks, under the null hypothesis that the periods are alike."""
 
     def __init__(self, measures: Measures) -> None:
-        self._measures, self._present = measures, measures.bases.sign()
-        everyone = np.ones((measures.values.shape[1], 1))
+        self._measures, self._present = measures, measures.denominators.sign()
+        everyone = np.ones((measures.numerators.shape[1], 1))
         self._totals = self._sums(everyone)
-        self._variance = _estimate(measures, everyone[:, 0])[1][:, None]
-
-    def _sums(self, chosen: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        measures = self._measures
-        bases, tracks = (measures.bases @ chosen)[measures.base], self._present @ chosen
-        return measures.values @ chosen, bases, tracks[measures.base]
+        self._variance = _ratios(measures, everyone[:, 0])[1][:, None]
 
     def compare(self, is_after: NDArray) -> tuple[NDArray, NDArray]:
-        """(M, dealings) each. Both are NaN where a period has too few tracks."""
-        (values, bases, tracks), totals = self._sums(is_after.astype(float)), self._totals
-        too_few = np.minimum(tracks, totals[2] - tracks) < FEWEST_IN_A_PERIOD
-        late = np.where(too_few, np.nan, bases)
-        early = totals[1] - late
-        difference = values / late - (totals[0] - values) / early
-        return difference, np.sqrt(self._variance * totals[1] * (1 / early + 1 / late))
+        """Return (M, P) differences and their standard errors, for (T, P) assignments of tracks.
+
+        Both are NaN where a period has too few tracks.
+        """
+        numerators, denominators, tracks = self._sums(is_after.astype(float))
+        all_numerators, all_denominators, all_tracks = self._totals
+        too_few = np.minimum(tracks, all_tracks - tracks) < MIN_TRACKS_PER_PERIOD
+        late = np.where(too_few, np.nan, denominators)
+        early = all_denominators - late
+        difference = numerators / late - (all_numerators - numerators) / early
+        return difference, np.sqrt(self._variance * all_denominators * (1 / early + 1 / late))
+
+    def _sums(self, chosen: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Return the numerators, the denominators, and the tracks in the denominators."""
+        measures, row = self._measures, self._measures.denominator_row
+        denominators, tracks = measures.denominators @ chosen, self._present @ chosen
+        return measures.numerators @ chosen, denominators[row], tracks[row]
 
 
-def _estimate(measures: Measures, chosen: NDArray) -> tuple[NDArray, NDArray]:
-    """Each ratio over the chosen tracks, and its variance by the delta method."""
-    values, bases, base, chosen = measures.values, measures.bases, measures.base, 1.0 * chosen
-    tracks = (bases.sign() @ chosen)[base]
-    total = np.where(tracks > 1, (bases @ chosen)[base], np.nan)
-    ratio = values @ chosen / total
-    entries = values.tocoo()
-    products = entries.data * bases[base[entries.row], entries.col] * chosen[entries.col]
-    products = np.bincount(entries.row, products, len(base))
-    squares = values.power(2) @ chosen - 2 * ratio * products
-    squares += ratio**2 * (bases.power(2) @ chosen)[base]
+def _ratios(measures: Measures, chosen: NDArray) -> tuple[NDArray, NDArray]:
+    """Return (M,) each ratio over the chosen tracks, and its variance by the delta method."""
+    (numerators, row, denominators), chosen = measures[3:], 1.0 * chosen
+    tracks = (denominators.sign() @ chosen)[row]
+    total = np.where(tracks > 1, (denominators @ chosen)[row], np.nan)
+    ratio = numerators @ chosen / total
+    entries = numerators.tocoo()
+    products = entries.data * denominators[row[entries.row], entries.col] * chosen[entries.col]
+    products = np.bincount(entries.row, products, len(row))
+    squares = numerators.power(2) @ chosen - 2 * ratio * products
+    squares += ratio**2 * (denominators.power(2) @ chosen)[row]
     # The floor keeps rounding errors in a constant measure from passing for a change.
     return ratio, squares.clip(min=1e-9 * total) / total**2 * tracks / (tracks - 1).clip(min=1)
+
+
+def _distinct_moves(visits: Sequences) -> tuple[NDArray, NDArray]:
+    """Return the moves, each as `cell * (n_cells + 1) + outcome`, and the index of each visit's."""
+    keys = visits.cells.astype(np.int64) * (visits.n_cells + 1) + visits.outcomes
+    return np.unique(keys, return_inverse=True)

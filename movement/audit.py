@@ -1,9 +1,13 @@
-"""`wayfold audit`: real attacks on the visits that the owner would hand over. It needs no Ray."""
+"""`wayfold audit`: real attacks on the visits that the owner would hand over. It needs no Ray.
+
+For each cell size, the tracks are summarised once. Each set of features is then attacked, and
+scored by how well it forecasts the next cell. The attacks are in `algorithms/privacy/`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import shapely
@@ -14,28 +18,27 @@ from ..algorithms.cells import grid_addresses
 from ..algorithms.phmm.evaluation import next_cell_accuracy
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
 from ..algorithms.privacy.attacks import (
-    LEAST_LEAD,
-    Errors,
-    Option,
-    Secret,
+    MIN_LEAD,
+    AttackErrors,
     SharedVisits,
-    Uniqueness,
+    TradeOff,
+    TruePositions,
     attack,
     recommend,
-    uniqueness,
 )
 from ..algorithms.privacy.gate import Gate
+from ..algorithms.privacy.uniqueness import Uniqueness, measure_uniqueness
 from ..core.errors import WayfoldError
-from ..core.options import command
+from ..core.options import command, spell_as_flags
 from ..core.pages import metres
-from ..core.progress import log, report_progress
-from ..storage.run import RunResult, report_finished_run
+from ..core.progress import log, report_progress, report_result
+from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
 from ..tracks.geometry.cells import Grid
 from ..tracks.geometry.window import choose_crs
 from ..tracks.ingest.fixes import FixStore, check_times_advance, load_fixes
-from ..tracks.options import Features, SummaryOptions
+from ..tracks.options import Features
 from ..tracks.pipeline import MeasuredVisits, VisitPipeline, name_cells
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.tally import Tally
@@ -43,12 +46,13 @@ from ..tracks.trips import site_extent
 from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, in_metres, new_visit_spec
 from .options import AuditOptions
 from .reports.audit import audit_report
-from .sharing import apply_gate
+from .sharing import GatedResult, apply_gate
 from .summarise import read_saved_spec
 
-# What each output holds of the people who were tracked, in words for an audit.
-
-_FEATURES = {
+OTHER_SIZES = (0.5, 2)  # times the cell's side
+MIN_VISITS, MAX_ATTACKED_VISITS = 40, 12_000
+TEST_SHARE = 0.3  # whose true positions the attacker lacks
+FEATURES_IN_WORDS = {
     "none": "",
     "rough": ", with each visit's rough dwell and direction, and whether it paused",
     "coarse": ", with each visit's rounded dwell, pauses and direction",
@@ -56,18 +60,265 @@ _FEATURES = {
 }
 
 
-def personal_data(features: Features, settings: SummaryOptions) -> dict[str, str]:
-    ids = (
-        "Your own ids."
-        if settings.keep_ids
-        else "Ids and row order tell neither the tag nor the time."
+class AuditedOption(Record):
+    """One cell size with one set of features."""
+
+    cell: float | None
+    """The side in metres, or None for zones."""
+    features: str
+    """The set of features."""
+    errors: dict[str, float]
+    """The attacker's median metres: "summing", "regressor_exit" and "regressor_mean"."""
+    error_share: float
+    """The best attack's error, as a share of its error from the cells alone."""
+    leaks: bool
+    """Whether that share is under 60%."""
+    top1: float
+    """The accuracy of next-cell forecasts."""
+    lead: float
+    """How much higher that is than with no features."""
+    recommended: bool | None = None
+    """In `AuditResult.options`: whether this is the recommended one."""
+    flags: str | None = None
+    """In `AuditResult.recommended`: how to ask `summarise` for it on the command line."""
+    reason: str | None = None
+    """In `AuditResult.recommended`: why."""
+
+
+class AuditResult(GatedResult):
+    """What `audit` returns. Its `people` is None unless the tracks say whose they are."""
+
+    asked: AuditedOption
+    """The cell size and the features that were asked for."""
+    recommended: AuditedOption
+    """Those that the audit recommends."""
+    options: list[AuditedOption]
+    """All that were tried."""
+    cell_sizes: list[dict[str, Any]]
+    """For each "cell": its "cells" and "visits", and the shares that are singled out by 1 to 4
+    "known_cells", by "routes" and by "routes_without_rare_cells"."""
+    counted: Literal["people", "tracks"]
+    """What those are shares of."""
+    tracks: int
+    """How many tracks there are. Each trip of a reused tag counts as one."""
+    personal_data: dict[str, str]
+    """What each of wayfold's outputs would hold of the people, in words."""
+    fixes: dict[str, Any]
+    """How many fixes were read, and how many were dropped for each cause."""
+
+
+class _CellSizeAudit(NamedTuple):
+    cell: float | None  # the side in metres, or None for zones
+    cells: int
+    visits: int
+    people: NDArray  # (trips,) whose each is
+    tally: Tally
+    uniqueness: Uniqueness
+    trade_offs: list[TradeOff]  # one for each set of features
+
+
+@command(AuditOptions)
+def audit(options: AuditOptions) -> AuditResult:
+    """Attack the visits that `summarise` would make of raw tracks, and write the run folder `out`.
+
+    It tries each set of features, with the cell's side, half of it and twice it. An attack that
+    succeeds proves a leak, and one that fails proves nothing.
+
+    Returns
+    -------
+    AuditResult
+        The run's folder, the attacker's errors for each choice, and a recommendation.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from wayfold.envs.store import simulate_store
+    >>> _ = Path("zones.csv").write_text("name,x0,y0,x1,y1\\nwest,0,0,30,40\\neast,30,0,60,40")
+    >>> run = wayfold.audit(simulate_store(30, rate=0.5), zones="zones.csv", out="run")
+    >>> [option.features for option in run.options]
+    ['none', 'rough', 'coarse', 'paper']
+    >>> run.recommended.leaks
+    False
+    """
+    if not options.inputs:
+        raise WayfoldError("There are no tracks to audit. Name at least one file.")
+    if [options.cell, options.zones, options.grid].count(None) < 2:
+        raise WayfoldError("Give only one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`.")
+    with new_run("audit", options) as run, scratch_database() as database:
+        store = load_fixes(database, options.inputs, options)
+        check_times_advance(store)
+        spec, audits = _asked_spec(store, options), []
+        with threadpool_limits(1):  # so that sums have one order
+            for size in _audit_cell_sizes(store, spec, options):
+                audits.append(size)
+                for trade_off in size.trade_offs:
+                    run.log(_as_dict(trade_off))
+        sharing = apply_gate(run, Gate.of(audits[0].people, options.min_tracks))
+        result = _result(audits, store, spec, options, sharing)
+        result = run.finish(result, audit_report(result.model_dump()))
+    report_result(f"Recommended: {result.recommended.flags}. {result.recommended.reason}")
+    report_finished_run(result)
+    return result
+
+
+def _asked_spec(store: FixStore, options: AuditOptions) -> VisitSpec:
+    """Return the spec that `summarise` would use. Unset, a cell is about an eighth of the site."""
+    if options.grid:
+        return adapt_visit_spec(read_saved_spec(Path(options.grid), options), store, options)
+    if not (options.cell or options.zones):
+        extent = site_extent(in_metres(store.sample(SAMPLE_FIXES), choose_crs(store)))
+        options = options.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
+    return new_visit_spec(store, options)
+
+
+def _audit_cell_sizes(
+    store: FixStore, spec: VisitSpec, options: AuditOptions
+) -> Iterator[_CellSizeAudit]:
+    """Audit the cells that were asked for and then, on a grid, the other sizes."""
+    yield _audit_cells(store, spec, options)
+    for factor in OTHER_SIZES if isinstance(spec.places, Grid) else ():
+        side = factor * spec.places.scale
+        # An end zone is named by cells, and a name means another place at another size.
+        resized = options.model_copy(update={"cell": side, "end_zone": ()})
+        try:
+            yield _audit_cells(store, new_visit_spec(store, resized), options)
+        except WayfoldError as error:
+            log.info(f"Cells of {side:g} m are left out. {error}")
+
+
+def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _CellSizeAudit:
+    rng = np.random.default_rng(options.seed)
+    pipeline = VisitPipeline(store, spec, with_paths=True)
+    visits = MeasuredVisits(*map(np.concatenate, zip(*pipeline, strict=True)))
+    people, tally = pipeline.people(), pipeline.tally()
+    names, all_cells = name_cells(visits, store, spec)
+    side = spec.places.side if isinstance(spec.places, Grid) else None
+    if len(all_cells) < MIN_VISITS:
+        raise WayfoldError(
+            f"An audit needs {MIN_VISITS} visits, and there are {len(all_cells)}. "
+            "Add tracks, or use a smaller `cell=`."
+        )
+    trips = np.cumsum(visits.first) - 1
+    uniqueness = measure_uniqueness(all_cells, trips, people[trips], options.min_tracks, rng)
+
+    kept = sample_tracks(trips, MAX_ATTACKED_VISITS, rng)
+    visits, cells = MeasuredVisits._make(column[kept] for column in visits), all_cells[kept]
+    shared, truth = _shared_and_true(visits, cells, spec)
+    lengths = np.diff(np.flatnonzero(visits.first), append=len(cells))
+
+    def sequences(features: dict[str, NDArray]) -> Sequences:
+        matrix = np.reshape(list(features.values()), (len(features), len(cells))).T
+        return Sequences.of_tracks(cells, matrix, lengths, len(names))
+
+    is_test = sequences({}).held_out(TEST_SHARE, rng)
+    if not is_test.any():
+        raise WayfoldError("The tracks are too short to attack. Use a smaller `cell=`.")
+    scores: dict[str, tuple[AttackErrors, float]] = {}
+    sizes, kinds = spec.places.corners_and_sizes(visits.code)[:, 2], get_args(Features)
+    stage = f"Attacking {side:g} m cells" if side else "Attacking zones"
+    for kind in kinds:
+        report_progress(stage, len(scores), len(kinds))
+        features = chosen_features(kind, visits.measures, sizes)
+        top1 = next_cell_accuracy(sequences(features), is_test, grid_addresses(names), rng)
+        scores[kind] = attack(shared, features, truth, is_test, options.seed % 2**32), top1
+    base_errors, base_top1 = scores["none"]
+    trade_offs = [
+        TradeOff(side, kind, errors, errors.share_of(base_errors), top1, top1 - base_top1)
+        for kind, (errors, top1) in scores.items()
+    ]
+    return _CellSizeAudit(side, len(names), len(all_cells), people, tally, uniqueness, trade_offs)
+
+
+def _shared_and_true(
+    visits: MeasuredVisits, cells: NDArray, spec: VisitSpec
+) -> tuple[SharedVisits, TruePositions]:
+    """Split the visits into what the attacker is given and what it must find."""
+    places, measures = spec.places, visits.measures
+    corners = places.corners_and_sizes(visits.code)[:, :2]
+    if isinstance(places, Grid):
+        low, high = corners, corners + places.side
+    else:  # the last code is for "elsewhere", which may be anywhere in the window
+        bounds = np.vstack([shapely.bounds(places.shapes), spec.window])[visits.code]
+        low, high = bounds[:, :2], bounds[:, 2:]
+    moves = measures[:, [RIGHT, UP]] - measures[:, [LEFT, DOWN]]
+    track_start = np.maximum.accumulate(np.arange(len(moves)) * visits.first)
+    travelled = np.cumsum(moves, axis=0) - moves
+    entries = (corners + visits.paths[:, 0] - travelled)[track_start] + travelled
+    truth = TruePositions(entries, corners + measures[:, MEAN_X:PAUSES], entries + moves)
+    return SharedVisits(cells, visits.first, *map(np.ascontiguousarray, (low, high))), truth
+
+
+def _result(
+    audits: list[_CellSizeAudit],
+    store: FixStore,
+    spec: VisitSpec,
+    options: AuditOptions,
+    sharing: dict[str, Any],
+) -> AuditResult:
+    """Gather the audits, of which the first is of the cells that were asked for."""
+    asked, by_size = audits[0], sorted(audits, key=lambda size: size.cell or 0)
+    trade_offs = [trade_off for size in by_size for trade_off in size.trade_offs]
+    best, counts_people = recommend(trade_offs, asked.cell), store.people is not None
+    counted: Any = "people" if counts_people else "tracks"
+    warnings = [
+        f"Visits are still personal data. Whole routes single out {asked.uniqueness.routes:.0%} "
+        f"of {counted}, and {asked.uniqueness.routes_without_rare_cells:.0%} even without the "
+        "rare cells."
+    ]
+    for leak in (trade_off for trade_off in asked.trade_offs if trade_off.leaks):
+        warnings.append(
+            f"The {leak.features} features leak positions: an attacker's error falls to "
+            f"{leak.error_share:.1%} of that from the cells alone."
+        )
+    if options.keep_ids:
+        warnings.append(
+            "With `keep_ids=True`, anyone who knows an id needs no attack to find its track."
+        )
+    as_asked = next(t for t in asked.trade_offs if t.features == spec.features)
+    return AuditResult(
+        asked=AuditedOption(**_as_dict(as_asked)),
+        recommended=AuditedOption(**_as_dict(best), **_advice(best)),
+        options=[AuditedOption(**_as_dict(t), recommended=t is best) for t in trade_offs],
+        cell_sizes=[
+            {"cell": s.cell, "cells": s.cells, "visits": s.visits, **s.uniqueness._asdict()}
+            for s in by_size
+        ],
+        counted=counted,
+        tracks=len(asked.people) if spec.trips else len(store.tracks),
+        personal_data=_personal_data(spec.features, options),
+        fixes=asked.tally.model_dump(),
+        warnings=warnings,
+        **(sharing if counts_people else sharing | {"people": None}),
     )
-    links = " A number that links each person's trips." if settings.keep_people else ""
-    return {
-        "The visits file": f"Each track's whole route through the cells{_FEATURES[features]}. "
-        f"{ids}{links} No clock time.",
-        "A fit or diff run, and a table from flows": "Counts for the cells and routes that "
-        "at least `min_tracks=` people use. With `examples=True`, a fit also draws pieces of real paths.",
+
+
+def _as_dict(trade_off: TradeOff) -> dict[str, Any]:
+    return asdict(trade_off) | {"errors": trade_off.errors._asdict(), "leaks": trade_off.leaks}
+
+
+def _advice(best: TradeOff) -> dict[str, Any]:
+    """Return the `flags` and the `reason` of the recommendation."""
+    size, error = f"`cell={best.cell:g}` " if best.cell else "", metres(best.errors.regressor_mean)
+    reason = (
+        f"An attacker misses a visit's mean position by {error}, and forecasts gain "
+        f"{100 * best.lead:.0f} points over the cells alone."
+        if best.features != "none"
+        else f"No rounded features gained {100 * MIN_LEAD:.0f} points in forecasts without "
+        f"leaking. From the cells alone, an attacker misses a visit's mean position by {error}."
+    )
+    return {"flags": spell_as_flags(f"{size}`features='{best.features}'`"), "reason": reason}
+
+
+def _personal_data(features: Features, options: AuditOptions) -> dict[str, str]:
+    """Say in words what each output holds of the people who were tracked."""
+    ids = "Ids and row order tell neither the tag nor the time."
+    links = " A number that links each person's trips." if options.keep_people else ""
+    holds = {
+        "The visits file": "Each track's whole route through the cells"
+        f"{FEATURES_IN_WORDS[features]}. {'Your own ids.' if options.keep_ids else ids}{links} "
+        "No clock time.",
+        "A fit or diff run, and a table from flows": "Counts for the cells and routes that at least "
+        "`min_tracks=` people use. With `examples=True`, a fit also draws pieces of real paths.",
         "An embed run": "The destinations that at least `min_tracks=` people share, and weights "
         "that were learnt from the trips to them.",
         "A run on under twice that many people": "Everything, so only you can read it.",
@@ -75,202 +326,4 @@ def personal_data(features: Features, settings: SummaryOptions) -> dict[str, str
         "tracks, also the clock times, and positions near the true ones.",
         "This audit": "Totals and shares alone, and the names of your files in config.toml.",
     }
-
-
-# Measuring what one way of summarising gives away, and what it is good for.
-
-MOST_ATTACKED = 12_000  # visits
-FEWEST_VISITS = 40
-HELD_OUT = 0.3
-
-
-class Exposure(NamedTuple):
-    """Of one set of cells."""
-
-    cell: float | None
-    cells: int
-    visits: int
-    people: NDArray  # of each trip
-    tally: Tally
-    uniqueness: Uniqueness
-    options: list[Option]
-
-
-def measure_exposure(store: FixStore, recipe: VisitSpec, fewest: int, seed: int) -> Exposure:
-    rng = np.random.default_rng(seed)
-    measuring = VisitPipeline(store, recipe, with_paths=True)
-    visits = MeasuredVisits(*map(np.concatenate, zip(*measuring, strict=True)))
-    people, tally = measuring.people(), measuring.tally()
-    names, cells = name_cells(visits, store, recipe)
-    side = recipe.places.side if isinstance(recipe.places, Grid) else None
-    if len(cells) < FEWEST_VISITS:
-        raise WayfoldError(
-            f"An audit needs {FEWEST_VISITS} visits, and there are {len(cells)}. "
-            "Add tracks, or use a smaller `cell=`."
-        )
-    pieces = np.cumsum(visits.first) - 1
-    singled_out = uniqueness(cells, pieces, people[pieces], fewest, rng)
-
-    kept = sample_tracks(pieces, MOST_ATTACKED, rng)
-    visits, numbers = MeasuredVisits._make(column[kept] for column in visits), cells[kept]
-    route, secret = _route_and_secret(visits, numbers, recipe)
-    lengths = np.diff(np.flatnonzero(visits.first), append=len(numbers))
-
-    def sequences(features: dict[str, NDArray]) -> Sequences:
-        matrix = np.reshape(list(features.values()), (len(features), len(numbers))).T
-        return Sequences.of_tracks(numbers, matrix, lengths, len(names))
-
-    held = sequences({}).held_out(HELD_OUT, rng)
-    if not held.any():
-        raise WayfoldError("The tracks are too short to attack. Use a smaller `cell=`.")
-    found: dict[str, tuple[Errors, float]] = {}
-    sizes, kinds = recipe.places.corners_and_sizes(visits.code)[:, 2], get_args(Features)
-    for kind in kinds:
-        report_progress(
-            f"Attacking {f'{side:g} m cells' if side else 'zones'}", len(found), len(kinds)
-        )
-        features = chosen_features(kind, visits.measures, sizes)
-        top1 = next_cell_accuracy(sequences(features), held, grid_addresses(names), rng)
-        found[kind] = attack(route, features, secret, held, seed % 2**32), top1
-    alone, markov = found["none"]
-    options = [
-        Option(side, kind, errors, errors.share_of(alone), top1, top1 - markov)
-        for kind, (errors, top1) in found.items()
-    ]
-    return Exposure(side, len(names), len(cells), people, tally, singled_out, options)
-
-
-def _route_and_secret(
-    visits: MeasuredVisits, cells: NDArray, recipe: VisitSpec
-) -> tuple[SharedVisits, Secret]:
-    places, measures = recipe.places, visits.measures
-    corners = places.corners_and_sizes(visits.code)[:, :2]
-    if isinstance(places, Grid):
-        low, high = corners, corners + places.side
-    else:  # elsewhere comes last, and may be anywhere
-        bounds = np.vstack([shapely.bounds(places.shapes), recipe.window])[visits.code]
-        low, high = bounds[:, :2], bounds[:, 2:]
-    moves = measures[:, [RIGHT, UP]] - measures[:, [LEFT, DOWN]]
-    first = np.maximum.accumulate(np.arange(len(moves)) * visits.first)
-    walked = np.cumsum(moves, axis=0) - moves
-    entries = (corners + visits.paths[:, 0] - walked)[first] + walked
-    secret = Secret(entries, corners + measures[:, MEAN_X:PAUSES], entries + moves)
-    return SharedVisits(
-        cells, visits.first, np.ascontiguousarray(low), np.ascontiguousarray(high)
-    ), secret
-
-
-OTHER_SIZES = (0.5, 2)  # times the cell's side
-
-
-@command(AuditOptions)
-def audit(options: AuditOptions) -> RunResult:
-    """Attack the visits that `summarise` would make of `tracks`, and write the run folder `out`.
-
-    It tries each set of features, and half and twice the cell's side too.
-    """
-    settings = options
-    if not (sources := options.inputs):
-        raise WayfoldError("There are no tracks to audit. Name at least one file.")
-    if [settings.cell, settings.zones, settings.grid].count(None) < 2:
-        raise WayfoldError("Give only one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`.")
-    with (
-        new_run("audit", options) as run,
-        scratch_database() as database,
-    ):
-        store = load_fixes(database, sources, settings)
-        check_times_advance(store)
-        recipe, exposures = _asked_recipe(store, settings), []
-        with threadpool_limits(1):  # sums then have one order
-            for exposure in _exposures(store, recipe, settings):
-                exposures.append(exposure)
-                for option in exposure.options:
-                    run.log(_spelt(option))
-        people, counts_people = exposures[0].people, store.people is not None
-        figures = apply_gate(run, Gate.of(people, settings.min_tracks))
-        figures |= _figures(exposures, recipe, settings, "people" if counts_people else "tracks")
-        figures["tracks"] = len(people) if recipe.trips else len(store.tracks)
-        figures["people"] = figures["people"] if counts_people else None
-        finished = run.finish(RunResult.model_validate(figures), audit_report(figures))
-    advice = finished["recommended"]
-    log.info(f"Recommended: {advice['flags']}. {advice['reason']}")
-    report_finished_run(finished)
-    return finished
-
-
-def _asked_recipe(store: FixStore, settings: AuditOptions) -> VisitSpec:
-    if settings.grid:
-        return adapt_visit_spec(read_saved_spec(Path(settings.grid), settings), store, settings)
-    if not (settings.cell or settings.zones):
-        extent = site_extent(in_metres(store.sample(SAMPLE_FIXES), choose_crs(store)))
-        settings = settings.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
-    return new_visit_spec(store, settings)
-
-
-def _exposures(store: FixStore, recipe: VisitSpec, settings: AuditOptions) -> Iterator[Exposure]:
-    """Those of the cells that were asked for come first."""
-    yield measure_exposure(store, recipe, settings.min_tracks, settings.seed)
-    for factor in OTHER_SIZES if isinstance(recipe.places, Grid) else ():
-        side = factor * recipe.places.scale
-        try:
-            # A cell's name means another place at another size.
-            other = new_visit_spec(
-                store, settings.model_copy(update={"cell": side, "end_zone": ()})
-            )
-            yield measure_exposure(store, other, settings.min_tracks, settings.seed)
-        except WayfoldError as error:
-            log.info(f"Cells of {side:g} m are left out. {error}")
-
-
-def _figures(
-    exposures: list[Exposure], recipe: VisitSpec, settings: AuditOptions, counted: str
-) -> dict[str, Any]:
-    first = exposures[0]
-    exposures = sorted(exposures, key=lambda it: it.cell or 0)
-    options = [option for exposure in exposures for option in exposure.options]
-    asked = next(it for it in first.options if it.features == recipe.features)
-    advised = recommend(options, first.cell)
-    warnings = [
-        f"Visits are still personal data. Whole routes single out {first.uniqueness.routes:.0%} "
-        f"of {counted}, and {first.uniqueness.routes_without_rare_cells:.0%} even without the "
-        "rare cells."
-    ]
-    for leak in (it for it in first.options if it.leaks):
-        warnings.append(
-            f"The {leak.features} features leak positions: an attacker's error falls to "
-            f"{leak.error_share:.1%} of that from the cells alone."
-        )
-    if settings.keep_ids:
-        warnings.append(
-            "With `keep_ids=True`, anyone who knows an id needs no attack to find its track."
-        )
-    return {
-        "asked": _spelt(asked),
-        "recommended": _spelt(advised) | _advice(advised),
-        "options": [_spelt(it) | {"recommended": it is advised} for it in options],
-        "counted": counted,
-        "cell_sizes": [
-            {"cell": it.cell, "cells": it.cells, "visits": it.visits, **it.uniqueness._asdict()}
-            for it in exposures
-        ],
-        "personal_data": personal_data(recipe.features, settings),
-        "fixes": first.tally.model_dump(),
-        "warnings": warnings,
-    }
-
-
-def _advice(option: Option) -> dict[str, str]:
-    size = f"`cell={option.cell:g}` " if option.cell else ""
-    error = metres(option.errors.regressor_mean)
-    reason = (
-        f"A visit's mean position stays unsure by {error}, and forecasts gain "
-        f"{100 * option.lead:.0f} points over the cells alone."
-        if option.features != "none"
-        else f"No rounded features gained {100 * LEAST_LEAD:.0f} points in forecasts without "
-        f"leaking. The cells alone leave a visit's mean position unsure by {error}."
-    )
-    return {"flags": f"{size}`features={option.features}`", "reason": reason}
-
-
-def _spelt(option: Option) -> dict[str, Any]:
-    return asdict(option) | {"errors": option.errors._asdict(), "leaks": option.leaks}
+    return {output: spell_as_flags(text) for output, text in holds.items()}

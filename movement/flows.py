@@ -2,13 +2,14 @@
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..algorithms.cells import select_cells
-from ..algorithms.changes import count_flows
 from ..algorithms.phmm.habits import DWELL
+from ..algorithms.privacy.gate import Gate, count_distinct
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log
+from ..core.progress import log, report_result
 from ..tracks.stages.segmentation import DWELL_STEPS
 from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visit_files import read_all_visits
@@ -17,34 +18,51 @@ from .options import FlowsOptions
 from .sharing import log_if_personal
 
 COLUMNS = ("next_cell", "count", "share", "tracks")
-MOST_TOLD = 5
+MAX_PRINTED = 5  # rows
+ROUNDING = 1e-4  # of a log dwell as it is stored, which must not push an exact length over a limit
 
 
 @command(FlowsOptions)
 def flows(options: FlowsOptions) -> pa.Table:
-    """One row for each cell that follows the place `after`, the commonest first. Null: has left.
+    """Count where people go after the place `after`.
 
     Only stays of over `min_stay` seconds count, at that place and after it: shorter visits are
-    passed over. `min_next_stay` sets another limit for those after it. A row that fewer than
-    `min_tracks` people support is left out.
+    passed over. A move between two of the place's cells goes on with the same stay.
+
+    Returns
+    -------
+    pyarrow.Table
+        A row for each `next_cell`, the commonest first, with its `count`, its `share` of all the
+        stays at the place, and its number of `tracks`. A null cell means that the track has left.
+        A row that fewer than `min_tracks` people support is left out.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> routes = [["door", "bread", "till"]] * 15 + [["door", "bread", "milk"]] * 5
+    >>> rows = [(track, *visit) for track, cells in enumerate(routes) for visit in enumerate(cells)]
+    >>> visits = pd.DataFrame(rows, columns=["track_id", "step", "cell"])
+    >>> wayfold.flows(visits, after="bread").select(["next_cell", "share"]).to_pydict()
+    {'next_cell': ['till', 'milk'], 'share': [0.75, 0.25]}
     """
-    settings, out, overwrite, after = options, options.out, options.overwrite, options.after
     if not (sources := options.inputs):
         raise WayfoldError("There are no visits to count. Name at least one file.")
+    out, overwrite = options.out, options.overwrite
     path = None if out is None else check_table_path(out, COLUMNS, sources, overwrite=overwrite)
-    here, onward = settings.min_stay, settings.min_next_stay
-    least = here, here if onward is None else onward
+    visits = read_all_visits(sources)
+    gate = visits.gate(options.min_tracks)
+    counted, allowed = _count_flows(visits, gate, options)
+    table = counted.filter(allowed)
 
-    whole = read_all_visits(sources)
-    names, cells = whole.numbered_cells()
-    place = select_cells(names.to_pylist(), after, "`after=`")
-    gate = whole.gate(settings.min_tracks)
-    found = count_flows(cells, whole.tracks, place, _seconds(whole, least), least, gate)
-    next_cells = names.take(pa.array(found.outcomes, mask=found.outcomes == len(names)))
-    shares = found.counts / found.counts.sum()
-    table = pa.table([next_cells, found.counts, shares, found.tracks], names=COLUMNS)
-    table = table.filter(found.allowed)
-    _tell(table, len(found.outcomes) - len(table), settings.min_tracks)
+    if not len(counted):
+        log.warning("No stay at that place is long enough. Lower `min_stay=`.")
+    for row in table[:MAX_PRINTED].to_pylist():
+        name = "(has left)" if row["next_cell"] is None else row["next_cell"]
+        report_result(f"{row['share']:6.1%} {row['count']:>9,}  {name}")
+    if hidden := len(counted) - len(table):
+        log.info(
+            f"Rows left out, since fewer than {gate.min_people} people support them: {hidden:,}."
+        )
     if path:
         write_table(path, table, personal=gate.is_personal)
         log_if_personal(gate, "table")
@@ -52,8 +70,44 @@ def flows(options: FlowsOptions) -> pa.Table:
     return table
 
 
-def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
-    if not any(least):
+def _count_flows(visits: Visits, gate: Gate, options: FlowsOptions) -> tuple[pa.Table, NDArray]:
+    """Return the whole table, and whether the gate allows each of its rows."""
+    names, cells = visits.numbered_cells()
+    inside, tracks = (
+        select_cells(names.to_pylist(), options.after, "`after=`")[cells],
+        visits.tracks,
+    )
+    min_stay = options.min_stay
+    min_next_stay = min_stay if options.min_next_stay is None else options.min_next_stay
+    seconds = _dwell_seconds(visits, {min_stay, min_next_stay} - {0})
+
+    # Consecutive visits to different cells of the place become one stay. Any other is its own.
+    continues = np.append(False, inside[1:] & inside[:-1] & (np.diff(cells) != 0))
+    starts = np.flatnonzero(~continues | np.append(True, np.diff(tracks) != 0))
+    lasts = np.append(starts[1:], len(cells)) - 1
+    cells, tracks, inside = cells[starts], tracks[starts], inside[starts]
+    seconds = np.add.reduceat(seconds, starts) * (1 - ROUNDING)
+
+    origins = np.flatnonzero(inside & (seconds > min_stay))
+    long_enough = np.flatnonzero(seconds > min_next_stay)
+    following = np.append(long_enough, -1)[np.searchsorted(long_enough, origins, "right")]
+    has_left = (following < 0) | (tracks[following] != tracks[origins])
+    reached = np.where(has_left, len(names), cells[following])
+    outcomes, outcome_of_stay, counts = np.unique(reached, return_inverse=True, return_counts=True)
+
+    next_cells = names.take(pa.array(outcomes, mask=outcomes == len(names)))
+    n_tracks = count_distinct(outcome_of_stay, tracks[origins], len(outcomes))
+    table = pa.table([next_cells, counts, counts / counts.sum(), n_tracks], names=COLUMNS)
+    # A stay's last visit is the one that makes the move.
+    leaves = np.bincount(lasts[origins], minlength=len(visits.table)) > 0
+    allowed = gate.select(leaves).allowed_items(outcome_of_stay, len(outcomes))
+    order = np.argsort(-counts, kind="stable")
+    return table.take(order), allowed[order]
+
+
+def _dwell_seconds(visits: Visits, limits: set[float]) -> NDArray:
+    """Return each visit's length, and warn of any of `limits` that rounded dwell would move."""
+    if not limits:
         return np.ones(len(visits.table))
     if DWELL not in visits.features:
         raise WayfoldError(
@@ -61,18 +115,8 @@ def _seconds(visits: Visits, least: tuple[float, float]) -> np.ndarray:
             "Drop `min_stay=`, or summarise the tracks with features."
         )
     if step := visits.spec and DWELL_STEPS.get(visits.spec.features):
-        for limit in sorted(set(least) - {0}):
+        for limit in sorted(limits):
             edge = step ** (np.floor(np.log(limit) / np.log(step) + 1e-9) + 0.5)
             if not np.isclose(edge, limit, rtol=0.02):
                 log.warning(f"These visits round their dwell, so {limit:g} s acts as {edge:.3g} s.")
     return np.exp(visits.table[DWELL].to_numpy().clip(-50, 50))
-
-
-def _tell(table: pa.Table, hidden: int, min_tracks: int) -> None:
-    if not len(table) + hidden:
-        log.warning("No stay at that place is long enough. Lower `min_stay=`.")
-    for row in table[:MOST_TOLD].to_pylist():
-        name = "(has left)" if row["next_cell"] is None else row["next_cell"]
-        log.info(f"{row['share']:6.1%} {row['count']:>9,}  {name}")
-    if hidden:
-        log.info(f"Rows left out, since fewer than {min_tracks} people support them: {hidden:,}.")

@@ -1,1 +1,1 @@
-"""What visits give away: attacks on position, and how few cells single a person out."""
+"""The gate on what may be shared, and the attacks with which `audit` tests visits."""

@@ -1,42 +1,43 @@
-"""Choosing among the audited cell sizes and features."""
+"""Attacks that recover positions from visits, and the choice of features that withstand them.
 
-from collections import defaultdict
+The attacker holds all the visits, and the true positions of some tracks. *Summing* is dead
+reckoning from each visit's distances. The *regressor* is the better of a forest and boosted trees.
+"""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
 from ..kernels import kernel
-from .gate import count_distinct
-
-# Finding positions again from visits. The attacker has some tracks with their true positions.
 
 NEIGHBOURS = (-2, -1, 1, 2)  # visits, whose cells and features the regressor also sees
+MIN_ERROR_SHARE = 0.6  # of the attacker's error from the cells alone. Less is a leak.
+MIN_LEAD = 0.05  # in next-cell accuracy over the cells alone, for features to be worth keeping
 
 
 class SharedVisits(NamedTuple):
-    """What the cells alone tell. One row per visit, with each track's together and in order."""
+    """What the cells alone tell of N visits. Each track's are together and in order."""
 
-    cells: NDArray[np.int64]
-    first: NDArray[np.bool_]  # of its track
-    low: NDArray[np.float64]  # (N, 2) the corners of the cell's bounds, in metres
+    cells: NDArray[np.int64]  # (N,)
+    begins: NDArray[np.bool_]  # (N,) the first of a track
+    low: NDArray[np.float64]  # (N, 2) the corners of the cell's bounding box, in metres
     high: NDArray[np.float64]
 
 
-class Secret(NamedTuple):
-    """What the owner keeps. Each is (N, 2), in metres."""
+class TruePositions(NamedTuple):
+    """What the owner keeps, and the attacker wants. Each is (N, 2), in metres."""
 
     entry: NDArray[np.float64]
     mean: NDArray[np.float64]
     exit: NDArray[np.float64]
 
 
-class Errors(NamedTuple):
-    """Median metres, over the visits whose positions the attacker did not have."""
+class AttackErrors(NamedTuple):
+    """Median metres over the test visits. The names of the fields are keys in `result.json`."""
 
     summing: float  # to the exit
     regressor_exit: float
@@ -44,158 +45,116 @@ class Errors(NamedTuple):
 
     @property
     def exit(self) -> float:
+        """The error of the better attack on the exit."""
         return min(self.summing, self.regressor_exit)
 
-    def share_of(self, alone: "Errors") -> float:
-        """How much of the error from the cells alone is left, for the better found position."""
-        pairs = (self.exit, alone.exit), (self.regressor_mean, alone.regressor_mean)
+    def share_of(self, baseline: "AttackErrors") -> float:
+        """Return the share of `baseline` left, for the exit or the mean, whichever is less."""
+        pairs = (self.exit, baseline.exit), (self.regressor_mean, baseline.regressor_mean)
         return min(error / base if base > 1e-6 else 1.0 for error, base in pairs)
 
 
+@dataclass(frozen=True)
+class TradeOff:
+    """What one cell size with one set of features gives away, and what it is worth."""
+
+    cell: float | None  # the side in metres, or None for zones
+    features: str
+    errors: AttackErrors
+    error_share: float  # of the errors with no features
+    top1: float  # the accuracy of next-cell forecasts
+    lead: float  # in that accuracy, over no features
+
+    @property
+    def leaks(self) -> bool:
+        return self.error_share < MIN_ERROR_SHARE
+
+
+def recommend(trade_offs: Sequence[TradeOff], asked_cell: float | None) -> TradeOff:
+    """Choose rounded features that help and do not leak, or else none.
+
+    The cell size that was asked for is preferred, and after that the largest error.
+    """
+    worthwhile = [t for t in trade_offs if not t.leaks and t.lead >= MIN_LEAD]
+    # Exact features are never advised: an attack that fails on them here may succeed elsewhere.
+    rounded = [t for t in worthwhile if t.features != "paper"]
+    cells_alone = [t for t in trade_offs if t.features == "none"]
+    return max(
+        rounded or cells_alone, key=lambda t: (t.cell == asked_cell, t.errors.regressor_mean)
+    )
+
+
 def attack(
-    route: SharedVisits, features: Mapping[str, NDArray], secret: Secret, held: NDArray, seed: int
-) -> Errors:
-    """Learn from the visits that are not `held`, and locate those that are."""
-    summed = sum_distances(route, _moves(route, features), _entrances(route, secret.entry, ~held))
-    centre, size = (route.low + route.high) / 2, route.high - route.low
+    visits: SharedVisits,
+    features: Mapping[str, NDArray],
+    truth: TruePositions,
+    is_test: NDArray,
+    seed: int,
+) -> AttackErrors:
+    """Locate the visits of the (N,) mask `is_test`, knowing the true positions of the others."""
+    entrances = _usual_entrances(visits, truth.entry, ~is_test)
+    summed = sum_distances(visits, _displacements(visits, features), entrances)
+    centre, size = (visits.low + visits.high) / 2, visits.high - visits.low
     own = np.column_stack([centre, *features.values()])
-    seen = [own, route.cells, (summed - centre) / size]
-    track = np.cumsum(route.first)
+    columns, track = [own, visits.cells, (summed - centre) / size], np.cumsum(visits.begins)
     for shift in NEIGHBOURS:
-        at = np.arange(len(own)) + shift
-        there = (at >= 0) & (at < len(own)) & (np.roll(track, -shift) == track)
-        other = np.roll(own, -shift, axis=0)
-        other[:, :2] -= centre
-        seen += [there, other * there[:, None]]
-    inputs = np.column_stack(seen)
-    offsets = np.hstack([secret.exit - centre, secret.mean - centre])
-    guesses = _regress(inputs[~held], offsets[~held], inputs[held], seed)
-    misses = np.linalg.norm((guesses - offsets[held]).reshape(len(guesses), -1, 2, 2), axis=3)
-    to_exit, to_mean = np.median(misses, axis=1).min(axis=0).tolist()
-    summing = np.median(np.linalg.norm(summed - secret.exit, axis=1)[held])
-    return Errors(float(summing), to_exit, to_mean)
+        index = np.arange(len(own)) + shift
+        exists = (index >= 0) & (index < len(own)) & (np.roll(track, -shift) == track)
+        neighbour = np.roll(own, -shift, axis=0)
+        neighbour[:, :2] -= centre
+        columns += [exists, neighbour * exists[:, None]]
+    inputs = np.column_stack(columns)
+    targets = np.hstack([truth.exit - centre, truth.mean - centre])
+    guesses = _regress(inputs[~is_test], targets[~is_test], inputs[is_test], seed)
+    errors = np.linalg.norm((guesses - targets[is_test]).reshape(len(guesses), -1, 2, 2), axis=3)
+    to_exit, to_mean = np.median(errors, axis=1).min(axis=0).tolist()
+    summing = np.median(np.linalg.norm(summed - truth.exit, axis=1)[is_test])
+    return AttackErrors(float(summing), to_exit, to_mean)
 
 
 @kernel
-def sum_distances(route: SharedVisits, moves: NDArray, entrances: NDArray) -> NDArray:
-    """Each visit's exit, by dead reckoning. It must lie in both the cell and the next one."""
+def sum_distances(visits: SharedVisits, moves: NDArray, entrances: NDArray) -> NDArray:
+    """Return (N, 2) each visit's exit by dead reckoning, kept within its cell and the next one."""
     exits = np.empty_like(moves)
-    for at in range(len(moves)):
-        onward = at + 1 < len(moves) and not route.first[at + 1]
+    for i in range(len(moves)):
+        has_next = i + 1 < len(moves) and not visits.begins[i + 1]
         for axis in range(2):
-            place = (entrances[at] if route.first[at] else exits[at - 1])[axis] + moves[at, axis]
-            low, high = route.low[at, axis], route.high[at, axis]
-            if onward:
-                next_low, next_high = route.low[at + 1, axis], route.high[at + 1, axis]
+            reckoned = (entrances[i] if visits.begins[i] else exits[i - 1])[axis] + moves[i, axis]
+            low, high = visits.low[i, axis], visits.high[i, axis]
+            if has_next:
                 # Where a cell was skipped, the bounds cross, and the exit lies between them.
-                one, other = max(low, next_low), min(high, next_high)
-                low, high = min(one, other), max(one, other)
-            exits[at, axis] = min(max(place, low), high)
+                a, b = max(low, visits.low[i + 1, axis]), min(high, visits.high[i + 1, axis])
+                low, high = min(a, b), max(a, b)
+            exits[i, axis] = min(max(reckoned, low), high)
     return exits
 
 
-def _moves(route: SharedVisits, features: Mapping[str, NDArray]) -> NDArray:
-    """The way from entry to exit, as well as the features tell it."""
+def _displacements(visits: SharedVisits, features: Mapping[str, NDArray]) -> NDArray:
+    """Return (N, 2) the way from entry to exit, as well as the features tell it."""
     if "right" in features:
         east, north = features["right"] - features["left"], features["up"] - features["down"]
         return np.column_stack([east, north])
     if "heading_x" in features:
         heading = np.column_stack([features["heading_x"], features["heading_y"]])
-        return heading * (route.high - route.low) / np.abs(heading).sum(axis=1).clip(min=1)[:, None]
-    return np.zeros_like(route.low)
+        size = visits.high - visits.low
+        return heading * size / np.abs(heading).sum(axis=1).clip(min=1)[:, None]
+    return np.zeros_like(visits.low)
 
 
-def _entrances(route: SharedVisits, entries: NDArray, known: NDArray) -> NDArray:
-    """For each cell, where the known tracks that begin in it usually do."""
-    entrances = (route.low + route.high) / 2
-    for cell in np.unique(route.cells[route.first & known]):
-        here = route.first & (route.cells == cell)
-        entrances[here] = np.median(entries[here & known], axis=0)
+def _usual_entrances(visits: SharedVisits, entries: NDArray, known: NDArray) -> NDArray:
+    """Return (N, 2) where the known tracks that begin in each visit's cell usually do so."""
+    entrances = (visits.low + visits.high) / 2
+    for cell in np.unique(visits.cells[visits.begins & known]):
+        begins_here = visits.begins & (visits.cells == cell)
+        entrances[begins_here] = np.median(entries[begins_here & known], axis=0)
     return entrances
 
 
-def _regress(inputs: NDArray, targets: NDArray, asked: NDArray, seed: int) -> NDArray:
-    """(2, asked, targets): the guesses of a forest and of boosted trees."""
+def _regress(inputs: NDArray, targets: NDArray, queries: NDArray, seed: int) -> NDArray:
+    """Return (2, queries, targets) the predictions of a forest and of boosted trees."""
     forest = ExtraTreesRegressor(50, min_samples_leaf=2, max_features=0.5, random_state=seed)
     boosted = HistGradientBoostingRegressor(
         "absolute_error", learning_rate=0.15, max_iter=60, early_stopping=False, random_state=seed
     )
-    by_boosting = [boosted.fit(inputs, target).predict(asked) for target in targets.T]
-    return np.array([forest.fit(inputs, targets).predict(asked), np.transpose(by_boosting)])
-
-
-# How often a few cells, or a whole route, fit one person alone.
-
-MOST_KNOWN = 4  # cells
-TRIALS = 2_000
-
-
-class Uniqueness(NamedTuple):
-    """Shares of people. Each is tried on one of their tracks, drawn at random."""
-
-    known_cells: list[float]  # singled out by 1 to MOST_KNOWN cells of the track, in any order
-    routes: float  # by its whole sequence of cells
-    routes_without_rare_cells: float
-
-
-def uniqueness(
-    cells: NDArray, tracks: NDArray, people: NDArray, fewest: int, rng: np.random.Generator
-) -> Uniqueness:
-    """Each has one entry per visit. A cell is rare if under `fewest` people use it."""
-    starts = np.flatnonzero(np.diff(tracks, prepend=-1))
-    owners = np.unique(people[starts], return_inverse=True)[1]
-    weights = 1 / np.bincount(owners)[owners] / (owners.max() + 1)
-    common = count_distinct(cells, people)[cells] >= fewest
-    routes, kept = np.split(cells, starts[1:]), np.split(common, starts[1:])
-    thinned = [_without_repeats(route[keep]) for route, keep in zip(routes, kept, strict=True)]
-
-    track_of = np.repeat(np.arange(len(starts)), list(map(len, routes)))
-    passed = csr_array((np.ones(len(cells), dtype=bool), (cells, track_of)))
-    alone = np.zeros((TRIALS, MOST_KNOWN), dtype=bool)
-    for trial, track in enumerate(rng.choice(len(starts), TRIALS, p=weights)):
-        fitting = None
-        for count, cell in enumerate(rng.permutation(np.unique(routes[track]))[:MOST_KNOWN]):
-            there = passed.indices[passed.indptr[cell] : passed.indptr[cell + 1]]
-            fitting = there if fitting is None else np.intersect1d(fitting, there, True)
-            alone[trial, count:] = (owners[fitting] == owners[track]).all()
-    shares = (float(weights @ _only_theirs(it, owners)) for it in (routes, thinned))
-    return Uniqueness(alone.mean(axis=0).tolist(), *shares)
-
-
-def _without_repeats(route: NDArray) -> NDArray:
-    return route[np.diff(route, prepend=-1) != 0]
-
-
-def _only_theirs(routes: list[NDArray], owners: NDArray) -> NDArray:
-    walkers = defaultdict(set)
-    for route, owner in zip(routes, owners, strict=True):
-        walkers[route.tobytes()].add(owner)
-    return np.array([len(route) and len(walkers[route.tobytes()]) == 1 for route in routes])
-
-
-LEAST_SHARE = 0.6  # of the attacker's error from the cells alone
-LEAST_LEAD = 0.05  # in next-cell accuracy, over the cells alone
-
-
-@dataclass(frozen=True)
-class Option:
-    cell: float | None
-    """The side in metres, or None for zones."""
-    features: str
-    errors: Errors
-    error_share: float
-    top1: float
-    lead: float
-
-    @property
-    def leaks(self) -> bool:
-        return self.error_share < LEAST_SHARE
-
-
-def recommend(options: Sequence[Option], asked: float | None) -> Option:
-    """Features must earn their place without leaking. The size that was asked for comes first."""
-    worthwhile = [it for it in options if not it.leaks and it.lead >= LEAST_LEAD]
-    # Exact features are never advised: an attack that fails on them here may succeed elsewhere.
-    rounded = [it for it in worthwhile if it.features != "paper"]
-    bare = [it for it in options if it.features == "none"]
-    return max(rounded or bare, key=lambda it: (it.cell == asked, it.errors.regressor_mean))
+    by_boosting = [boosted.fit(inputs, target).predict(queries) for target in targets.T]
+    return np.array([forest.fit(inputs, targets).predict(queries), np.transpose(by_boosting)])

@@ -6,28 +6,29 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ...algorithms.privacy.attacks import LEAST_SHARE
+from ...algorithms.privacy.attacks import MIN_ERROR_SHARE
 from ...core.pages import new_figure, render
 from ...tracks.stages.tally import CAUSES
 
 
-def audit_report(figures: Mapping[str, Any]) -> str:
-    trade = _trade_figure(figures["options"])
-    context = {"run": figures, "trade": trade, "least_share": LEAST_SHARE, "causes": CAUSES}
-    return render(__package__, "audit.html", context)
+def audit_report(result: Mapping[str, Any]) -> str:
+    """Return the page, given the fields of the run's result."""
+    context = {"run": result, "min_error_share": MIN_ERROR_SHARE, "causes": CAUSES}
+    return render(__package__, "audit.html", context | {"trade_off": _figure(result["options"])})
 
 
-def _trade_figure(options: Sequence[Mapping[str, Any]]) -> Figure:
+def _figure(options: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draw forecast accuracy against the attacker's error, a line for each set of features."""
     figure = new_figure(9, 3.4)
     axes = figure.subplots()
-    for kind in dict.fromkeys(it["features"] for it in options):
-        own = [it for it in options if it["features"] == kind]
-        points = [(it["errors"]["regressor_mean"], it["top1"]) for it in own]
+    for kind in dict.fromkeys(option["features"] for option in options):
+        line = [option for option in options if option["features"] == kind]
+        points = [(option["errors"]["regressor_mean"], option["top1"]) for option in line]
         axes.plot(*zip(*points, strict=True), marker="o", linewidth=1, label=kind)
-        for it, point in zip(own, points, strict=True):
-            name = f"{it['cell']:g} m" if it["cell"] else "zones"
+        for option, point in zip(line, points, strict=True):
+            name = f"{option['cell']:g} m" if option["cell"] else "zones"
             axes.annotate(name, point, xytext=(6, 4), textcoords="offset points", fontsize=8)
-            if it["recommended"]:
+            if option["recommended"]:
                 axes.scatter(*point, 220, "none", edgecolors="#2e8540", linewidths=2)
     axes.margins(0.1, 0.15)
     axes.set(xlabel="the attacker's error on the mean position, metres", xlim=0)

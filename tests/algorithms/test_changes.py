@@ -4,12 +4,13 @@ from scipy import stats
 
 from wayfold.algorithms.changes import DWELL, REACH, find_changes, measures_of
 from wayfold.algorithms.phmm.sequences import Sequences
+from wayfold.algorithms.privacy.gate import Gate
 
 
 def compare(cells, log_dwell, lengths, confidence, kinds=None):
     """The first half of the tracks against the second."""
     visits = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), lengths, cells.max() + 1)
-    measures = measures_of(visits, log_dwell, 5)
+    measures = measures_of(visits, log_dwell, Gate((), min_tracks=5))
     measures = measures.select(np.isin(measures.kind, kinds or measures.kind))
     is_after = np.arange(len(lengths)) >= len(lengths) / 2
     return find_changes(measures, is_after, confidence, np.random.default_rng(0))
@@ -17,10 +18,10 @@ def compare(cells, log_dwell, lengths, confidence, kinds=None):
 
 def test_one_measure_alone_gets_students_interval():
     log_dwell = np.random.default_rng(0).normal(size=200)
-    found = compare(np.zeros(200, int), log_dwell, np.ones(200, int), 0.9, [DWELL])
+    changes = compare(np.zeros(200, int), log_dwell, np.ones(200, int), 0.9, [DWELL])
     low, high = stats.ttest_ind(log_dwell[100:], log_dwell[:100]).confidence_interval(0.9)
-    assert found.after - found.before == pytest.approx([(low + high) / 2])
-    assert found.margin == pytest.approx([(high - low) / 2], rel=0.08)
+    assert changes.after - changes.before == pytest.approx([(low + high) / 2])
+    assert changes.margin == pytest.approx([(high - low) / 2], rel=0.08)
 
 
 def test_false_alarms_keep_to_the_confidence_though_tracks_repeat_themselves():
@@ -34,6 +35,6 @@ def test_false_alarms_keep_to_the_confidence_though_tracks_repeat_themselves():
 
 
 def test_a_measure_that_never_varies_is_no_change():
-    found = compare(np.tile([0, 1], 40), np.full(80, np.log(3)), np.full(40, 2), 0.5)
-    assert found.before[found.kind == REACH].tolist() == [1, 1]
-    assert not found.changed.any()
+    changes = compare(np.tile([0, 1], 40), np.full(80, np.log(3)), np.full(40, 2), 0.5)
+    assert changes.before[changes.kind == REACH].tolist() == [1, 1]
+    assert not changes.changed.any()

@@ -45,7 +45,7 @@ def test_the_command_audits_zones_without_ray(run_wayfold, tmp_path):
     TRACKS.query("track_id < 12").to_csv(tmp_path / "raw.csv")
     done = run_wayfold("audit", "raw.csv", "--zones", "zones.json", "--keep-ids", "--out", "run")
     assert done.returncode == 0, done.stderr
-    assert "Recommended: --features" in done.stderr
+    assert "Recommended: --features" in done.stdout
     assert "Your own ids" in (tmp_path / "run" / "report.html").read_text()
 
 

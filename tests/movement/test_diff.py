@@ -56,7 +56,7 @@ def test_the_command_says_that_a_small_change_is_ordinary(tmp_path, monkeypatch,
     period(20, 30).to_csv(tmp_path / "before.csv", index=False)
     period(25, 32).to_parquet(tmp_path / "after.parquet")
     monkeypatch.chdir(tmp_path)
-    app(["diff", "before.csv", "after.parquet", "`out=`", "run"], standalone_mode=False)
+    app(["diff", "before.csv", "after.parquet", "--out", "run"], standalone_mode=False)
     assert "All are within ordinary variation." in caplog.text
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert (result["format"], result["changed"], result["changes"]) == (1, False, [])

@@ -37,7 +37,7 @@ def test_the_command_equals_a_count_made_by_hand(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     caplog.set_level("INFO", "wayfold")
     VISITS.sample(frac=1, random_state=0).to_csv(tmp_path / "visits.csv", index=False)
-    app(["flows", "visits.csv", "`after=`", "bread", "`out=`", "flows.csv"], standalone_mode=False)
+    app(["flows", "visits.csv", "--after", "bread", "--out", "flows.csv"], standalone_mode=False)
     assert "40.0%         2  milk" in caplog.text
     assert (tmp_path / "flows.csv").read_text().splitlines() == [
         '"next_cell","count","share","tracks"',

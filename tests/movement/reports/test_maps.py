@@ -15,10 +15,10 @@ def test_each_floors_plan_lies_where_its_bounds_say(tmp_path):
     plan.paste("red", (0, 0, 20, 10))  # the north-west quarter
     plan.save(tmp_path / "plan.png")
     track = pd.DataFrame({"time": np.arange(30), "x": np.arange(30), "y": 1})
-    recipe, cells = read_visits(wayfold.summarise(track, cell=5)).spec, ["x0y0@0", "x0y0@1"]
+    spec, cells = read_visits(wayfold.summarise(track, cell=5)).spec, ["x0y0@0", "x0y0@1"]
     drawing = DrawingOptions(floor_plan=f"1={tmp_path}/plan.png", plan_bounds=(0, 0, 80, 40))
-    floor_plan = CellMap.of(cells, np.ones(2), recipe, read_floor_plans(drawing, recipe, cells))
-    figure, panels, _ = floor_plan.heat_map(np.ones(2), Normalize(0, 1))
+    cell_map = CellMap.of(cells, np.ones(2), spec, read_floor_plans(drawing, spec, cells))
+    figure, panels, _ = cell_map.heat_map(np.ones(2), Normalize(0, 1))
     (canvas := FigureCanvasAgg(figure)).draw()
 
     def colour(floor, x, y):
