@@ -34,20 +34,13 @@ class DestinationModel:
 
     Examples
     --------
-    >>> import pandas as pd
-    >>> routes = [["north door", "hall", "cafe"], ["south door", "hall", "gym"]] * 10
-    >>> rows = [(track, *visit) for track, cells in enumerate(routes) for visit in enumerate(cells)]
-    >>> visits = pd.DataFrame(rows, columns=["track_id", "step", "cell"])
-    >>> run = wayfold.embed(visits, out="run", config={"learner": {"blocks": 1, "updates": 60}})
-    >>> model, so_far = wayfold.load(run), visits.query("track_id < 3 and step < 2")
-    >>> model.predict(so_far)["to_cell"].to_pylist()
-    ['cafe', 'cafe', 'gym', 'gym', 'cafe', 'cafe']
-    >>> model.embed(so_far).shape
-    (6, 32)
-    >>> model.likeliest(so_far, count=2).column_names
-    ['track_id', 'step', 'rank', 'to_cell', 'probability']
-    >>> model.similar(so_far, count=1)["similar_track_id"][0].as_py()
-    2
+    >>> import pyarrow as pa
+    >>> cells, tracks = ["north", "hall", "cafe", "south", "hall", "gym"] * 10, [*range(20)] * 3
+    >>> visits = pa.table({"track_id": sorted(tracks), "step": range(60), "cell": cells})
+    >>> config = {"learner": {"blocks": 1, "updates": 60}}
+    >>> model = wayfold.load(wayfold.embed(visits, out="run", config=config))
+    >>> model.columns
+    ['track_id', 'step', 'to_cell']
     """
 
     _ensemble: Ensemble = field(repr=False)
@@ -83,7 +76,13 @@ class DestinationModel:
 
         Examples
         --------
-        `DestinationModel` has an example of each method.
+        >>> import pyarrow as pa
+        >>> cells, tracks = ["north", "hall", "cafe", "south", "hall", "gym"] * 10, [*range(20)] * 3
+        >>> visits = pa.table({"track_id": sorted(tracks), "step": range(60), "cell": cells})
+        >>> config = {"learner": {"blocks": 1, "updates": 60}}
+        >>> model = wayfold.load(wayfold.embed(visits, out="run", config=config))
+        >>> model.predict(visits[:2])["to_cell"].to_pylist()
+        ['cafe', 'cafe']
         """
         rows = self._read(tracks, options)
         forecasts = pa.table(self._to_columns(self._ensemble.predict(rows.steps)))
@@ -106,7 +105,13 @@ class DestinationModel:
 
         Examples
         --------
-        `DestinationModel` has an example of each method.
+        >>> import pyarrow as pa
+        >>> cells, tracks = ["north", "hall", "cafe", "south", "hall", "gym"] * 10, [*range(20)] * 3
+        >>> visits = pa.table({"track_id": sorted(tracks), "step": range(60), "cell": cells})
+        >>> config = {"learner": {"blocks": 1, "updates": 60}}
+        >>> model = wayfold.load(wayfold.embed(visits, out="run", config=config))
+        >>> model.embed(visits[:2]).shape
+        (2, 32)
         """
         rows = self._read(tracks, options)
         return self._ensemble.embed(rows.steps)[rows.step_of]
@@ -132,7 +137,13 @@ class DestinationModel:
 
         Examples
         --------
-        `DestinationModel` has an example of each method.
+        >>> import pyarrow as pa
+        >>> cells, tracks = ["north", "hall", "cafe", "south", "hall", "gym"] * 10, [*range(20)] * 3
+        >>> visits = pa.table({"track_id": sorted(tracks), "step": range(60), "cell": cells})
+        >>> config = {"learner": {"blocks": 1, "updates": 60}}
+        >>> model = wayfold.load(wayfold.embed(visits, out="run", config=config))
+        >>> model.likeliest(visits[3:4], count=1).select(["rank", "to_cell"]).to_pylist()
+        [{'rank': 1, 'to_cell': 'gym'}]
         """
         _check_count(count)
         rows = self._read(tracks, options)
@@ -167,7 +178,13 @@ class DestinationModel:
 
         Examples
         --------
-        `DestinationModel` has an example of each method.
+        >>> import pyarrow as pa
+        >>> cells, tracks = ["north", "hall", "cafe", "south", "hall", "gym"] * 10, [*range(20)] * 3
+        >>> visits = pa.table({"track_id": sorted(tracks), "step": range(60), "cell": cells})
+        >>> config = {"learner": {"blocks": 1, "updates": 60}}
+        >>> model = wayfold.load(wayfold.embed(visits, out="run", config=config))
+        >>> model.similar(visits[9:11], among=visits[:6], count=2)["similar_track_id"].to_pylist()
+        [1, 0]
         """
         _check_count(count)
         queries = self._read(tracks, options)
