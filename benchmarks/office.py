@@ -15,8 +15,8 @@ import wayfold
 from rewards import played
 from wayfold.algorithms.automata.task_machine import TaskMachine
 from wayfold.algorithms.control.options import PlanOptions
-from wayfold.algorithms.control.planning import Model
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
+from wayfold.algorithms.control.tabular_model import TabularModel
 from wayfold.envs import experts
 from wayfold.envs.office import OBJECTS, START, TASKS, office_reward
 from wayfold.experts.reward import RewardQuery
@@ -55,37 +55,37 @@ def is_optimal(act, task):
 
 
 def given_true_machines(seed):
-    """The same survey and planner, but every switch is known from the start."""
-    survey = SystematicExplorer(
+    """The same explorer and planner, but every switch is known from the start."""
+    explorer = SystematicExplorer(
         gym.make("wayfold/Office-v0"), 1_000, PlanOptions(), np.random.default_rng(seed)
     )
 
     def machine(task):
-        names = [OBJECTS.get(tuple(row)) for row in survey.atlas.rows] or [None]
+        names = [OBJECTS.get(tuple(row)) for row in explorer.log.observations] or [None]
         stages = enumerate([*TASKS[task], {}])
         table = [[leads.get(name, stage) + 1 for name in names] for stage, leads in stages]
         return TaskMachine(np.array([[1] * len(names), *table]))
 
-    while survey.explore([machine(task) for task in TASKS]):
+    while explorer.explore([machine(task) for task in TASKS]):
         pass
     for task in TASKS:
         pay = getattr(experts, f"office{task}").reward.answer
-        paid = [
-            pay(RewardQuery(walk.episode.observations, walk.episode.actions, 0))
-            for walk in survey.rollouts
+        rewards = [
+            pay(RewardQuery(rollout.episode.observations, rollout.episode.actions, 0))
+            for rollout in explorer.rollouts
         ]
         table = machine(task).table
-        model = Model(survey.atlas, machine(task), np.concatenate(paid), 4)
+        model = TabularModel(explorer.log, machine(task), np.concatenate(rewards), 4)
         actions = model.solve(PlanOptions().gamma).actions
         states = [0]
 
         def act(observation, states=states, table=table, actions=actions):
-            place = survey.atlas.place(np.float32(observation))
-            states.append(table[states[-1]][place])
-            return actions[states[-1], place]
+            observation_id = explorer.log.observation_id(np.float32(observation))
+            states.append(table[states[-1]][observation_id])
+            return actions[states[-1], observation_id]
 
         assert is_optimal(act, task)
-    return survey.steps
+    return explorer.steps
 
 
 def plan(seed, folder):

@@ -43,11 +43,11 @@ def peer(seed):
 
 def dqn(seed, folder):
     encoder = wayfold.load(wayfold.train(policy="none", seed=seed, out=folder)).encoder
-    view = partial(wayfold.TaskAwareObservation, encoder=encoder, binned=True)
-    learning = PolicyTraining(
-        lambda: view(gym.make(GRID)), OURS, seed, budget=STEPS, task_columns=encoder.dimension
+    wrap = partial(wayfold.TaskAwareObservation, encoder=encoder, binned=True)
+    training = PolicyTraining(
+        lambda: wrap(gym.make(GRID)), OURS, seed, budget=STEPS, task_columns=encoder.dimension
     )
-    ours, _ = timed(learning.run, clock=time.process_time)
+    ours, _ = timed(training.run, clock=time.process_time)
     with repeatable_torch(seed):
         theirs, _ = timed(lambda: peer(seed).learn(STEPS), clock=time.process_time)
     return {"our steps/s": STEPS / ours, "SB3's steps/s": STEPS / theirs, "ratio": theirs / ours}

@@ -1,18 +1,19 @@
-"""RLlib's DQN, fed from NumPy rings.
+"""DQN with RLlib's learner, fed from wayfold's own explorer and replay buffer.
 
-The module, the loss, the learner and the target updates are RLlib's. Its env runners and episode
-buffers are not used: they take most of its time, and cannot follow routes or weigh rare steps.
+The network, the double and dueling loss, and the target updates are RLlib's. Its env runners and
+episode buffers are not used: they take most of its time, and can neither replay action sequences
+nor weight rare steps. Rewards are shaped by advantage learning (Bellemare et al., 2016).
 """
 
 import logging
-import tempfile
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.dqn import DQN, DQNConfig
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.dqn.dqn_learner import QF_PREDS
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -20,19 +21,15 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.exploration import (
-    NUM_ENVS,
-    ActionSequence,
-    Explorer,
-    RewardFetcher,
-    TaskAwareEnv,
-)
+from ..algorithms.control.archive import ActionSequence
+from ..algorithms.control.counterfactuals import CounterfactualReplay
+from ..algorithms.control.exploration import NUM_ENVS, ParallelExplorer, RewardFetcher, TaskAwareEnv
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.control.policies import QPolicy
-from ..algorithms.control.replay import Counterfactuals, Replay, ReplayBatch, is_optimal
+from ..algorithms.control.replay import ReplayBatch, ReplayBuffer
 
 STEPS_PER_ITERATION = 512
-MAX_REFILL = 65_536
+MAX_REFILL_STEPS = 65_536
 UPDATES_PER_TARGET = 4
 LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
@@ -42,136 +39,112 @@ for _logger in ("ray.rllib", "ray._common.deprecation"):
     logging.getLogger(_logger).setLevel(logging.ERROR)
 
 
-class FusedLearner(DQNTorchLearner):
-    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
-        parameters = self.get_parameters(self.module[module_id])
-        self.register_optimizer(
-            module_id=module_id,
-            optimizer=torch.optim.Adam(parameters, fused=True),
-            params=parameters,
-            lr_or_lr_schedule=config.lr,
-        )
+class Dqn:
+    """A Q network in training on NUM_ENVS environments. It is feed-forward, or else an LSTM.
 
-
-class RingDQN(DQN):
-    """Each `train()` explores for STEPS_PER_ITERATION steps, then updates from the replay."""
+    The keyword arguments are as in `PolicyTraining`.
+    """
 
     def __init__(
         self,
         envs: Sequence[TaskAwareEnv],
-        settings: DqnOptions,
+        options: DqnOptions,
         rng: np.random.Generator,
         *,
         recurrent: bool,
-        settle: RewardFetcher | None = None,
+        fetch_rewards: RewardFetcher | None = None,
         task_columns: int = 0,
-        tour: Sequence[ActionSequence] = (),
+        warm_start: Sequence[ActionSequence] = (),
     ) -> None:
-        self._envs, self._settle = envs, settle
-        self.counterfactuals = Counterfactuals(task_columns)
+        self._envs, self._options, self._rng = envs, options, rng
+        self._fetch_rewards = fetch_rewards
         self.memory_size = 2 * LSTM_SIZE if recurrent else 0
-        self.explorer = Explorer(envs, self.memory_size, rng, tour)
+        self.explorer = ParallelExplorer(envs, self.memory_size, rng, warm_start)
+        self.counterfactuals = CounterfactualReplay(task_columns)
+        self._replay: ReplayBuffer | None = None
         self.steps = self._updates = 0
-        self._settings, self._rng, self._first_action = settings, rng, envs[0].action_space.start
-        self._replay: Replay | None = None
-        self.largest_reward = 0.0
-        super().__init__(_config(envs[0], settings, recurrent))
-        assert self.learner_group is not None
-        assert self.learner_group._learner is not None
-        self._learner = self.learner_group._learner
-        module: Any = self._learner.module[DEFAULT_MODULE_ID]
-        # RLlib would set the mode of every layer at every update, and no layer here has a mode.
-        module.train = lambda _=True: module
-        self.module = module
+        self.reward_scale = 0.0
+        """The largest absolute reward so far, by which all rewards are divided."""
+        self._learner = _build_learner(envs[0], options, recurrent)
+        self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
 
-    def weights(self) -> dict[str, np.ndarray]:
-        """Of the trained network and of the target."""
-        return {name: it.numpy(force=True).copy() for name, it in self.module.state_dict().items()}
-
-    def set_to(self, weights: dict[str, np.ndarray]) -> None:
-        self.module.load_state_dict({name: torch.tensor(it) for name, it in weights.items()})
-
-    def refill(self, steps: int, largest_reward: float) -> None:
-        """Go on after `steps` of an earlier training, whose replay was not kept."""
-        self.steps, self.largest_reward = steps, largest_reward
-        for _ in range(min(steps, MAX_REFILL) // STEPS_PER_ITERATION):
-            self._explore()
-
-    def _explore(self) -> None:
-        taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // NUM_ENVS)]
-        if self._settle:
-            paid = zip(taken, np.column_stack(self._settle(self._envs)), strict=True)
-            taken = [steps._replace(rewards=rewards) for steps, rewards in paid]
-        for steps in taken:
-            self.counterfactuals.add(steps)
-            self._replay = self._replay or Replay(steps)
-            self._replay.add(steps)
-            self.largest_reward = max(self.largest_reward, np.abs(steps.rewards).max())
-
-    def training_step(self) -> None:
-        self._explore()
+    def train(self) -> None:
+        """Run one iteration: collect STEPS_PER_ITERATION steps, then update from the replay."""
+        self._collect()
         self.steps += STEPS_PER_ITERATION
         assert self._replay is not None
         length = SEQUENCE_LENGTH if self.memory_size else 1
-        updates = STEPS_PER_ITERATION // self._settings.steps_per_update
-        shape = updates, self._settings.batch_size // length
-        runs, masks = self._replay.sample(shape, length, self._rng)
+        updates = STEPS_PER_ITERATION // self._options.steps_per_update
+        size = self._options.batch_size // length
+        batches, masks = self._replay.sample((updates, size), length, self._rng)
         if self.counterfactuals.is_sound:
-            imagined = self.counterfactuals.sample((updates, shape[1] // 2, 1), self._rng)
-            for field, values in zip(runs, imagined, strict=True):
-                field[:, : shape[1] // 2] = values
-        for *fields, mask in zip(*runs, masks, strict=True):
+            counterfactual = self.counterfactuals.sample((updates, size // 2, 1), self._rng)
+            for field, values in zip(batches, counterfactual, strict=True):
+                field[:, : size // 2] = values
+        for *fields, mask in zip(*batches, masks, strict=True):
             self._updates += 1
-            self._learner.update(
-                self._batch(ReplayBatch(*fields), mask),
-                # The learner's clock for target updates.
-                timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: self._updates},
-                _no_metrics_reduce=True,
-            )
-        self._learner.metrics.reduce()
+            # The learner times its target updates by this count, so it is given the updates.
+            timesteps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: self._updates}
+            self._learner.update(self._rllib_batch(ReplayBatch(*fields), mask), timesteps=timesteps)
 
     @torch.no_grad()
     def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The target network acts. As a running average, it lacks the trained one's jitter."""
+        """Act by the target network, a running average that lacks the trained one's jitter."""
         batch: dict[str, Any] = {Columns.OBS: torch.from_numpy(inputs)}
         if self.memory_size:
-            batch = {Columns.OBS: batch[Columns.OBS][:, None], Columns.STATE_IN: _state(memories)}
-        found = self.module.forward_target(batch)
+            batch = {Columns.OBS: batch[Columns.OBS][:, None], Columns.STATE_IN: _lstm(memories)}
+        outputs = self.module.forward_target(batch)
         if self.memory_size:
-            state = found[Columns.STATE_OUT]
+            state = outputs[Columns.STATE_OUT]
             memories = torch.cat([state["h"], state["c"]], dim=-1)[:, 0].numpy()
-        return found[QF_PREDS].argmax(dim=-1).flatten().numpy(), memories
+        return outputs[QF_PREDS].argmax(dim=-1).flatten().numpy(), memories
 
     def is_optimal(self) -> bool:
-        """Where the steps so far show the whole world, value iteration can tell."""
-        if not (world := self.counterfactuals.world(int(self._envs[0].action_space.n))):
+        """Whether the steps so far show the whole MDP, and the policy is optimal in it."""
+        if not (mdp := self.counterfactuals.mdp(int(self._envs[0].action_space.n))):
             return False
-        return is_optimal(world, self.q_policy().act(world.observations), self._settings.gamma)
+        return mdp.is_optimal(self.q_policy().act(mdp.inputs), self._options.gamma)
 
     def q_policy(self) -> QPolicy:
-        """A copy of the feed-forward policy. The value head does not affect the best action."""
+        """Copy the feed-forward target network, without the value head, which changes no action."""
         (_, encoder), (_, advantages), _ = self.module.get_target_network_pairs()
         parts = [*encoder.modules(), *advantages.modules()]
         linear = [part for part in parts if isinstance(part, torch.nn.Linear)]
-        layers = [
-            (at.weight.numpy(force=True).copy(), at.bias.numpy(force=True).copy()) for at in linear
-        ]
-        return QPolicy(layers, int(self._first_action))
+        layers = [(_to_numpy(layer.weight), _to_numpy(layer.bias)) for layer in linear]
+        return QPolicy(layers, int(self._envs[0].action_space.start))
 
-    def restore_env_runners(self, env_runner_group: Any) -> list[int]:
-        return []
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """Return a copy of the weights of the trained network and of the target network."""
+        return {name: _to_numpy(tensor) for name, tensor in self.module.state_dict().items()}
 
-    def _setup_logdir(self) -> None:
-        """RLlib would leave an empty folder in ~/ray_results."""
-        self._logdir = tempfile.gettempdir()  # type: ignore[assignment]
+    def set_weights(self, weights: dict[str, np.ndarray]) -> None:
+        self.module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
-    def _batch(self, steps: ReplayBatch, mask: np.ndarray) -> MultiAgentBatch:
+    def resume(self, steps: int, reward_scale: float) -> None:
+        """Go on after `steps` of an earlier training. Its replay was not saved, so refill that."""
+        self.steps, self.reward_scale = steps, reward_scale
+        for _ in range(min(steps, MAX_REFILL_STEPS) // STEPS_PER_ITERATION):
+            self._collect()
+
+    def _collect(self) -> None:
+        taken = [self.explorer.step(self.greedy) for _ in range(STEPS_PER_ITERATION // NUM_ENVS)]
+        if self._fetch_rewards:
+            pairs = zip(taken, np.column_stack(self._fetch_rewards(self._envs)), strict=True)
+            taken = [steps._replace(rewards=rewards) for steps, rewards in pairs]
+        for steps in taken:
+            self.counterfactuals.add(steps)
+            self._replay = self._replay or ReplayBuffer(steps)
+            self._replay.add(steps)
+            self.reward_scale = max(self.reward_scale, np.abs(steps.rewards).max())
+
+    def _rllib_batch(self, steps: ReplayBatch, mask: np.ndarray) -> MultiAgentBatch:
+        """Convert sequences, (batch, length, ...), to the columns that RLlib's DQN loss reads."""
         ones = np.ones(mask.shape, dtype=np.float32)
         batch: dict[str, Any]
         columns = {
             Columns.OBS: steps.observations,
             Columns.ACTIONS: steps.actions,
-            Columns.REWARDS: (steps.rewards / (self.largest_reward or 1)).astype(np.float32),
+            Columns.REWARDS: (steps.rewards / (self.reward_scale or 1)).astype(np.float32),
             Columns.NEXT_OBS: steps.next_observations,
             Columns.TERMINATEDS: steps.terminated,
             "n_step": ones,
@@ -180,55 +153,67 @@ class RingDQN(DQN):
         if self.memory_size:
             batch = {name: torch.from_numpy(values) for name, values in columns.items()} | {
                 Columns.LOSS_MASK: torch.from_numpy(mask),
-                Columns.STATE_IN: _state(steps.memories[:, 0]),
-                Columns.NEXT_STATE_IN: _state(steps.next_memories[:, 0]),
+                Columns.STATE_IN: _lstm(steps.memories[:, 0]),
+                Columns.NEXT_STATE_IN: _lstm(steps.next_memories[:, 0]),
             }
         else:
             batch = {name: torch.from_numpy(values[:, 0]) for name, values in columns.items()}
-        if self._settings.regret_penalty:
-            batch[Columns.REWARDS] -= self._settings.regret_penalty * self._regrets(batch)
+        if self._options.regret_penalty:
+            batch[Columns.REWARDS] -= self._options.regret_penalty * self._action_gaps(batch)
         return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(batch)}, env_steps=mask.size)
 
     @torch.no_grad()
-    def _regrets(self, batch: dict[str, Any]) -> torch.Tensor:
-        """How much less than the best action each taken one is worth, by the target network."""
+    def _action_gaps(self, batch: dict[str, Any]) -> torch.Tensor:
+        """Return the best Q value less that of the action taken, by the target network."""
         values = self.module.forward_target(batch)[QF_PREDS]
         return values.amax(dim=-1) - values.gather(-1, batch[Columns.ACTIONS][..., None])[..., 0]
 
 
-def _state(memories: np.ndarray) -> dict[str, torch.Tensor]:
-    return dict(zip("hc", torch.from_numpy(memories)[:, None].chunk(2, dim=-1), strict=True))
+class _ModelessQNetwork(DefaultDQNTorchRLModule):
+    """RLlib's Q network. No layer has a training mode, so setting one at each update is skipped."""
+
+    def train(self, mode: bool = True) -> Self:
+        return self
 
 
-def _config(env: TaskAwareEnv, settings: DqnOptions, recurrent: bool) -> DQNConfig:
+class _FusedAdamLearner(DQNTorchLearner):
+    """RLlib's DQN learner with torch's fused Adam, which is faster."""
+
+    def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
+        parameters = self.get_parameters(self.module[module_id])
+        optimizer = torch.optim.Adam(parameters, fused=True)
+        self.register_optimizer(
+            module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=config.lr
+        )
+
+
+def _build_learner(env: TaskAwareEnv, options: DqnOptions, recurrent: bool) -> Any:
+    """Build RLlib's learner by itself, without an algorithm or env runners around it."""
     model = DefaultModelConfig(
-        fcnet_hiddens=[settings.width] * (1 if recurrent else 2),
+        fcnet_hiddens=[options.width] * (1 if recurrent else 2),
         fcnet_activation="relu",
-        head_fcnet_hiddens=[settings.width] if recurrent else [],
+        head_fcnet_hiddens=[options.width] if recurrent else [],
         use_lstm=recurrent,
         lstm_cell_size=LSTM_SIZE,
         max_seq_len=SEQUENCE_LENGTH,
     )
-    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-    config = (
+    spaces = env.observation_space, env.action_space
+    return (
         DQNConfig()
-        .environment(**spaces)
-        .rl_module(rl_module_spec=RLModuleSpec(**spaces), model_config=model)
-        .learners(learner_class=FusedLearner)
-        .training(
-            gamma=settings.gamma,
-            lr=settings.learning_rate,
-            tau=settings.tau,
-            target_network_update_freq=UPDATES_PER_TARGET,
-            grad_clip=None,
-            replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 1},
-        )
-        .debugging(log_level="ERROR")
+        .rl_module(rl_module_spec=RLModuleSpec(_ModelessQNetwork, *spaces), model_config=model)
+        .learners(learner_class=_FusedAdamLearner)
+        .training(gamma=options.gamma, lr=options.learning_rate, grad_clip=None)
+        .training(tau=options.tau, target_network_update_freq=UPDATES_PER_TARGET)
         .framework(torch_skip_nan_gradients=True)
-        .reporting(
-            min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=0, log_gradients=False
-        )
+        .reporting(log_gradients=False)
+        .build_learner(spaces={DEFAULT_MODULE_ID: spaces})
     )
-    config.log_sys_usage = False  # Starts no monitoring thread.
-    config._is_online = False  # Builds no env runners.
-    return config
+
+
+def _lstm(memories: np.ndarray) -> dict[str, torch.Tensor]:
+    """Split memories, (batch, 2 * LSTM_SIZE), into the LSTM's hidden and cell states."""
+    return dict(zip("hc", torch.from_numpy(memories)[:, None].chunk(2, dim=-1), strict=True))
+
+
+def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.numpy(force=True).copy()

@@ -1,4 +1,4 @@
-"""Several policy trainings at once, as Ray tasks."""
+"""DQN's training loop, which keeps the best evaluated policy, and several of them as Ray tasks."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -7,116 +7,111 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.control.evaluation import Evaluation, Plateau, TrainingOutcome, evaluate
-from ..algorithms.control.exploration import (
-    NUM_ENVS,
-    ActionSequence,
-    RewardFetcher,
-    TaskAwareEnv,
-    new_seed,
-)
+from ..algorithms.control.archive import ActionSequence, new_seed
+from ..algorithms.control.evaluation import EarlyStopping, Evaluation, TrainingOutcome, evaluate
+from ..algorithms.control.exploration import NUM_ENVS, RewardFetcher, TaskAwareEnv
 from ..algorithms.control.options import DqnOptions
 from ..core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ..core.seeds import repeatable_torch
 from ..envs.deadline import exit_when_stuck
 from .cluster import Cluster
-from .dqn import RingDQN
+from .dqn import Dqn
 from .executor import RayExecutor
 
-# Training DQN on a view of an environment, and keeping its best evaluated policy.
-
 STEPS_PER_EVALUATION = 4_096
-"""Or more where episodes are long, so that evaluating does not take most of the time."""
+"""It is more where episodes are long, so that evaluating does not take most of the time."""
 GROWTH_PER_CHECK = 1.1
-"""Of the steps between two value iterations, which so take little of a long training's time."""
+"""Steps grow by this factor between checks for optimality, which so take little of the time."""
 
 
 @dataclass
-class Progress:
+class DqnCheckpoint:
     """A training as it stood at its last evaluation."""
 
-    plateau: Plateau
+    stopping: EarlyStopping
     curve: list[tuple[int, float]] = field(default_factory=list)
     weights: dict[str, np.ndarray] = field(default_factory=dict)
-    best: dict[str, np.ndarray] = field(default_factory=dict)
-    largest_reward: float = 0.0
+    best_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    reward_scale: float = 0.0
     counterfactuals: bool = False
     next_evaluation: int = 0
-    is_over: bool = False
+    is_finished: bool = False
 
 
 @dataclass(frozen=True)
 class PolicyTraining:
+    """All that one DQN training needs, in a form that can be sent to another process."""
+
     make_env: Callable[[], TaskAwareEnv]
     options: DqnOptions
     seed: int
     recurrent: bool = False
     budget: int | None = None
-    """Train for just this many steps. Unset, until the return stops rising."""
+    """Train for just this many steps. Unset, train until the return stops rising."""
     make_evaluation_env: Callable[[], TaskAwareEnv] | None = None
-    """A view for evaluating alone, if its task switches are counted in another way."""
+    """Makes the environments for evaluating, if their task switches are counted in another way."""
     fetch_rewards: RewardFetcher | None = None
+    """Set if the rewards come from an expert, and not from the environment."""
     task_columns: int = 0
-    """How many of a view's last columns are a code for its task. 0 forgoes counterfactuals."""
+    """How many of an observation's last columns are a task's code. 0 turns counterfactuals off."""
     warm_start: Sequence[ActionSequence] = ()
-    """Walks to take first."""
+    """Episodes to play before any others."""
 
     def run(
         self,
         on_evaluation: Callable[[int, float], None] = lambda *_: None,
         checkpointer: Checkpointer = NO_CHECKPOINTER,
     ) -> TrainingOutcome:
+        """Train, or resume. `on_evaluation` gets the steps and the mean return at each one."""
         with repeatable_torch(self.seed), ExitStack() as stack:
-            exploring, scored = (
+            training_envs, evaluation_envs = (
                 [stack.enter_context(closing(make())) for _ in range(NUM_ENVS)]
                 for make in (self.make_env, self.make_evaluation_env or self.make_env)
             )
             rng = np.random.default_rng(self.seed)
             test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes)]
             seeds = [new_seed(rng) for _ in range(self.options.evaluation_episodes)]
-            earlier: Progress | None = checkpointer.load("dqn")
-            dqn = RingDQN(
-                exploring,
+            state: DqnCheckpoint | None = checkpointer.load("dqn")
+            dqn = Dqn(
+                training_envs,
                 self.options,
-                rng.spawn(1)[0] if earlier else rng,
+                rng.spawn(1)[0] if state else rng,  # A resumed training must not repeat its steps.
                 recurrent=self.recurrent,
-                settle=self.fetch_rewards,
+                fetch_rewards=self.fetch_rewards,
                 task_columns=self.task_columns,
-                tour=self.warm_start,
+                warm_start=self.warm_start,
             )
-            stack.callback(dqn.stop)
 
             def at_random(rows: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                return rng.integers(scored[0].action_space.n, size=len(rows)), memories
+                return rng.integers(evaluation_envs[0].action_space.n, size=len(rows)), memories
 
-            play = partial(evaluate, scored, settle=self.fetch_rewards)
-            score = partial(play, dqn.greedy, dqn.memory_size, seeds)
-            if progress := earlier:
-                dqn.set_to(earlier.weights)
-                dqn.counterfactuals.is_sound &= earlier.counterfactuals
-                dqn.refill(earlier.curve[-1][0], earlier.largest_reward)
+            play = partial(evaluate, evaluation_envs, fetch_rewards=self.fetch_rewards)
+            evaluate_dqn = partial(play, dqn.greedy, dqn.memory_size, seeds)
+            if state:
+                dqn.set_weights(state.weights)
+                dqn.counterfactuals.is_sound &= state.counterfactuals
+                dqn.resume(state.curve[-1][0], state.reward_scale)
             else:
-                untrained = score()
+                untrained = evaluate_dqn()
                 # An untrained network can be right by luck, and then nothing would ever beat it.
-                floor = min(untrained.mean, play(at_random, 0, seeds).mean)
-                progress = Progress(Plateau(floor, self.options.patience))
-                self._note(progress, dqn, untrained, on_evaluation)
-            while not progress.is_over:
-                self._train(dqn, until=progress.next_evaluation)
-                self._note(progress, dqn, score(), on_evaluation)
-                checkpointer.save("dqn", progress)
+                baseline = min(untrained.mean, play(at_random, 0, seeds).mean)
+                state = DqnCheckpoint(EarlyStopping(baseline, self.options.patience))
+                self._record(state, dqn, untrained)
+                on_evaluation(*state.curve[-1])
+            while not state.is_finished:
+                self._train(dqn, until=state.next_evaluation)
+                self._record(state, dqn, evaluate_dqn())
+                on_evaluation(*state.curve[-1])
+                checkpointer.save("dqn", state)
 
-            dqn.set_to(progress.best)
+            dqn.set_weights(state.best_weights)
             policy = None if self.recurrent else dqn.q_policy()
-            greedy = policy.greedy if policy else dqn.greedy
-            test = play(greedy, dqn.memory_size, test_seeds)
-            improved = progress.plateau.has_risen
-            return TrainingOutcome(
-                policy, test, dqn.steps, progress.curve, improved, progress.counterfactuals
-            )
+            test = play(policy.greedy if policy else dqn.greedy, dqn.memory_size, test_seeds)
+            improved, curve = state.stopping.has_improved, state.curve
+            return TrainingOutcome(policy, test, dqn.steps, curve, improved, state.counterfactuals)
 
-    def _train(self, dqn: RingDQN, until: int) -> None:
-        """An optimal policy does not wait for its evaluation."""
+    def _train(self, dqn: Dqn, until: int) -> None:
+        """Train up to that step, or until the policy is proved optimal."""
         checked_at = dqn.steps
         while dqn.steps < until:
             dqn.train()
@@ -125,50 +120,44 @@ class PolicyTraining:
                     return
                 checked_at = dqn.steps
 
-    def _note(
-        self,
-        progress: Progress,
-        dqn: RingDQN,
-        found: Evaluation,
-        on_evaluation: Callable[[int, float], None],
-    ) -> None:
-        progress.curve.append((dqn.steps, found.mean))
-        on_evaluation(*progress.curve[-1])
-        progress.weights, progress.largest_reward = dqn.weights(), dqn.largest_reward
-        progress.counterfactuals = dqn.counterfactuals.is_sound
+    def _record(self, state: DqnCheckpoint, dqn: Dqn, evaluation: Evaluation) -> None:
+        """Update the state after an evaluation: the best weights, and when to evaluate or stop."""
+        state.curve.append((dqn.steps, evaluation.mean))
+        state.weights, state.reward_scale = dqn.get_weights(), dqn.reward_scale
+        state.counterfactuals = dqn.counterfactuals.is_sound
         # A tie goes to the later policy, which has learned more about other episodes.
-        if found.mean >= max(mean for _, mean in progress.curve):
-            progress.best = progress.weights
-        routes, limit = dqn.explorer.routes, self.budget or self.options.max_steps
-        is_flat = progress.plateau.reached(
-            dqn.steps, found.mean, tasks=len(routes), places=routes.place_count
+        if evaluation.mean >= max(mean for _, mean in state.curve):
+            state.best_weights = state.weights
+        archive, limit = dqn.explorer.archive, self.budget or self.options.max_steps
+        is_flat = state.stopping.should_stop(
+            dqn.steps, evaluation.mean, tasks=len(archive), cells=archive.cell_count
         )
-        is_done = is_flat or (progress.plateau.has_risen and dqn.is_optimal())
-        progress.is_over = dqn.steps >= limit or (is_done and not self.budget)
-        pause = max(STEPS_PER_EVALUATION, found.steps // 2)
-        progress.next_evaluation = min(limit, dqn.steps + pause)
+        has_converged = is_flat or (state.stopping.has_improved and dqn.is_optimal())
+        state.is_finished = dqn.steps >= limit or (has_converged and not self.budget)
+        interval = max(STEPS_PER_EVALUATION, evaluation.steps // 2)
+        state.next_evaluation = min(limit, dqn.steps + interval)
 
 
 def train_in_parallel(
-    learnings: Sequence[PolicyTraining],
+    trainings: Sequence[PolicyTraining],
     on_result: Callable[[int, TrainingOutcome], None],
     cluster: Cluster | None = None,
     checkpointer: Checkpointer = NO_CHECKPOINTER,
 ) -> None:
-    """Results come in the order of `learnings`, whichever finishes first."""
-    found = [checkpointer.load(f"training{number}") for number in range(len(learnings))]
-    with RayExecutor(cluster or Cluster(), "Training") as errands:
-        for number, learning in enumerate(learnings):
-            if found[number] is None:
-                errands.send(number, partial(_learn, learning))
-        for number in range(len(learnings)):
-            while found[number] is None:
-                done = errands.next_done()
+    """Run each training as a Ray task. `on_result` gets them in order, whichever finishes first."""
+    outcomes = [checkpointer.load(f"training{number}") for number in range(len(trainings))]
+    with RayExecutor(cluster or Cluster(), "Training") as executor:
+        for number, training in enumerate(trainings):
+            if outcomes[number] is None:
+                executor.send(number, partial(_run_in_task, training))
+        for number in range(len(trainings)):
+            while outcomes[number] is None:
+                done = executor.next_done()
                 checkpointer.save(f"training{done.number}", done.value)
-                found[done.number] = done.value
-            on_result(number, found[number])
+                outcomes[done.number] = done.value
+            on_result(number, outcomes[number])
 
 
-def _learn(learning: PolicyTraining) -> TrainingOutcome:
+def _run_in_task(training: PolicyTraining) -> TrainingOutcome:
     exit_when_stuck()
-    return learning.run()
+    return training.run()

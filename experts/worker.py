@@ -9,7 +9,7 @@ import numpy as np
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.agent import Agent
-from ..algorithms.control.exploration import (
+from ..algorithms.control.archive import (
     ActionSequence,
     CountBasedExplorer,
     GoExploreArchive,

@@ -229,7 +229,7 @@ def encode_by_survey(
     held_back: Callable[[], Mapping[str, SimilarityBatch]],
 ) -> Encoding:
     """Where one look at each step is too few, the experts take walks of their own instead."""
-    from ..algorithms.control.surveying import explore_tasks
+    from ..algorithms.control.task_exploration import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement
     from ..algorithms.encoder.training import learn_encoder_exactly
 

@@ -1,6 +1,6 @@
-"""A survey's walks, so that the next plan in that environment need not repeat them.
+"""The rollouts of a systematic exploration on disk, so that the next plan need not repeat them.
 
-They hold observations, actions and endings, and no reward or judgement.
+They hold observations, actions and terminations, but no reward or judgement.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,44 +16,47 @@ from ..algorithms.spaces import Layout
 from ..experts.worker import rollouts_to_batch
 from .tensors import reading_tensors, write_tensors
 
-WALKS, FORMAT = "walks.safetensors", 1
+ROLLOUTS, FORMAT = "walks.safetensors", 1
 
 
 def write_rollouts(
-    folder: Path, walks: Sequence[Rollout], layouts: tuple[Layout, Layout], world: str, code: str
+    folder: Path, rollouts: Sequence[Rollout], layouts: tuple[Layout, Layout], name: str, code: str
 ) -> None:
-    """`world` names the environment and its options, and `code` is its fingerprint."""
-    batch = rollouts_to_batch(walks, layouts)
+    """Store the rollouts. `name` identifies the environment and options, and `code` its code."""
+    batch = rollouts_to_batch(rollouts, layouts)
     arrays = {
         "observations": batch.observations,
         "actions": batch.actions,
         "lengths": batch.lengths,
-        "seeds": np.array([walk.seed for walk in walks]),
-        "terminated": np.array([walk.terminated for walk in walks]),
+        "seeds": np.array([rollout.seed for rollout in rollouts]),
+        "terminated": np.array([rollout.terminated for rollout in rollouts]),
     }
-    write_tensors(folder / WALKS, FORMAT, {"world": world, "code": code}, arrays)
+    write_tensors(folder / ROLLOUTS, FORMAT, {"world": name, "code": code}, arrays)
 
 
 def read_rollouts(
     run: str | PathLike[str],
-    world: str,
+    name: str,
     code: str,
     observation_space: Space[Any],
     action_space: Space[Any],
 ) -> list[Rollout]:
-    """Empty unless the run surveyed the same `world`, with the same `code` if it recorded any."""
-    if not (path := Path(run) / WALKS).exists():
+    """Return a run's rollouts, with rewards of 0 and empty infos.
+
+    The list is empty unless the run has the same `name`, and the same `code` if it recorded one.
+    """
+    if not (path := Path(run) / ROLLOUTS).exists():
         return []
     with reading_tensors(path, FORMAT) as (description, arrays):
-        if description["world"] != world or description.get("code", code) != code:
+        if description["world"] != name or description.get("code", code) != code:
             return []
         ends = np.cumsum(arrays["lengths"])[:-1]
         return [
             Rollout(
                 int(seed),
                 Episode(
-                    [_value(observation_space, iter(row)) for row in observations],
-                    [_value(action_space, iter(row)) for row in actions[1:]],
+                    [_unflatten(observation_space, iter(row)) for row in observations],
+                    [_unflatten(action_space, iter(row)) for row in actions[1:]],
                     [{} for _ in observations],
                 ),
                 rewards=[0.0] * len(actions[1:]),
@@ -69,13 +72,13 @@ def read_rollouts(
         ]
 
 
-def _value(space: Space[Any], row: Iterator[float]) -> Any:
-    """The reverse of `Layout.row`."""
+def _unflatten(space: Space[Any], row: Iterator[float]) -> Any:
+    """Read one value of the space from a flat row, which reverses `Layout.row`."""
     match space:
         case spaces.Dict():
-            return {key: _value(inner, row) for key, inner in space.items()}
+            return {key: _unflatten(inner, row) for key, inner in space.items()}
         case spaces.Tuple():
-            return tuple(_value(inner, row) for inner in space)
+            return tuple(_unflatten(inner, row) for inner in space)
         case spaces.Discrete():
             return int(next(row)) + int(space.start)
     assert space.shape is not None

@@ -1,4 +1,4 @@
-"""Greedy episodes on given seeds, and when to stop training on what they show."""
+"""Evaluating a policy on greedy episodes with given seeds, and deciding when to stop training."""
 
 import math
 from collections.abc import Sequence
@@ -6,16 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .exploration import Greedy, RewardFetcher, TaskAwareEnv
+from .exploration import GreedyPolicy, RewardFetcher, TaskAwareEnv
 from .policies import QPolicy
 
 STEPS_PER_SEED = 300
+"""The budget of an evaluation, for each of its seeds."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What a policy's greedy episodes showed."""
+
     returns: np.ndarray
-    """(episodes,), undiscounted."""
+    """(episodes,): the undiscounted returns."""
     switches: np.ndarray
     """(episodes,): how often the task changed."""
     steps: int
@@ -31,27 +34,29 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class TrainingOutcome:
+    """The best policy of one DQN training, and how the training went."""
+
     policy: QPolicy | None
-    """None for a recurrent network, which is only compared."""
+    """None for a recurrent network, which is trained only for comparison."""
     test: Evaluation
-    """Of the best policy, on episodes that played no part in picking it."""
+    """The best policy's evaluation on episodes that played no part in selecting it."""
     steps: int
     curve: list[tuple[int, float]]
-    """The steps and the mean return at each evaluation."""
+    """The steps so far and the mean return, at each evaluation."""
     improved: bool
     """Whether any policy beat the worse of random play and the untrained network."""
     used_counterfactuals: bool = False
-    """To the end of its training."""
+    """Whether counterfactual replay was still on when the training ended."""
 
 
 def evaluate(
     envs: Sequence[TaskAwareEnv],
-    greedy: Greedy,
+    greedy: GreedyPolicy,
     memory_size: int,
     seeds: Sequence[int],
-    settle: RewardFetcher | None = None,
+    fetch_rewards: RewardFetcher | None = None,
 ) -> Evaluation:
-    """One episode per seed, as many at a time as there are environments.
+    """Play one episode per seed, as many at a time as there are environments.
 
     Where episodes are long, the later seeds are left out.
     """
@@ -67,52 +72,52 @@ def evaluate(
         while running:
             actions, memories = greedy(np.array(rows), memories)
             steps += len(running)
-            going_on = []
-            for at, (episode, env) in enumerate(running):
-                rows[at], reward, terminated, truncated, _ = env.step(
-                    first_action + int(actions[at])
-                )
+            unfinished = []
+            for i, (episode, env) in enumerate(running):
+                rows[i], reward, terminated, truncated, _ = env.step(first_action + int(actions[i]))
                 returns[episode] += reward
-                before, tasks[episode] = tasks[episode], env.task
-                switches[episode] += before != tasks[episode]
+                previous_task, tasks[episode] = tasks[episode], env.task
+                switches[episode] += previous_task != tasks[episode]
                 if not (terminated or truncated):
-                    going_on.append(at)
-            running, rows = [running[at] for at in going_on], [rows[at] for at in going_on]
-            memories = memories[going_on]
-        if settle:
+                    unfinished.append(i)
+            running, rows = [running[i] for i in unfinished], [rows[i] for i in unfinished]
+            memories = memories[unfinished]
+        if fetch_rewards:
             played = returns[first : first + len(envs)]
-            played += [paid.sum() for paid in settle(envs[: len(played)])]
+            played += [rewards.sum() for rewards in fetch_rewards(envs[: len(played)])]
     return Evaluation(returns, switches, steps)
 
 
 @dataclass
-class Plateau:
-    """Tells when training gains nothing more, in return or in places found.
+class EarlyStopping:
+    """Detects when training gains nothing more, either in return or in the archive's size.
 
-    While no policy has beaten the `floor`, a reward may still be waiting to be found.
+    It never stops before a policy has beaten the `baseline`, since a reward may yet be found.
     """
 
-    LEAST_GAIN = 0.005
-    """As a share of the rise so far."""
-    LEAST_GROWTH = 1.1
+    MIN_GAIN = 0.005
+    """The least rise in return that counts, as a share of the rise so far."""
+    MIN_GROWTH = 1.1
+    """The least factor by which the number of archive cells must grow to count."""
 
-    floor: float
+    baseline: float
     patience: int
-    _bar: float = -math.inf
-    _gained_at: int = 0
+    _best_return: float = -math.inf
+    _last_gain: int = 0
     _tasks: int = 0
-    _places: int = 0
+    _cells: int = 0
 
     def __post_init__(self) -> None:
-        self._bar = max(self._bar, self.floor)
+        self._best_return = max(self._best_return, self.baseline)
 
     @property
-    def has_risen(self) -> bool:
-        return self._bar > self.floor
+    def has_improved(self) -> bool:
+        return self._best_return > self.baseline
 
-    def reached(self, steps: int, mean_return: float, *, tasks: int, places: int) -> bool:
-        if mean_return > self._bar + self.LEAST_GAIN * (self._bar - self.floor):
-            self._bar, self._gained_at = mean_return, steps
-        if tasks > self._tasks or places > self.LEAST_GROWTH * self._places:
-            self._tasks, self._places, self._gained_at = tasks, max(places, self._places), steps
-        return self.has_risen and steps - self._gained_at >= max(self.patience, self._gained_at)
+    def should_stop(self, steps: int, mean_return: float, *, tasks: int, cells: int) -> bool:
+        """Record an evaluation. Stop after `patience` steps, and as many as the last gain took."""
+        if mean_return > self._best_return + self.MIN_GAIN * (self._best_return - self.baseline):
+            self._best_return, self._last_gain = mean_return, steps
+        if tasks > self._tasks or cells > self.MIN_GROWTH * self._cells:
+            self._tasks, self._cells, self._last_gain = tasks, max(cells, self._cells), steps
+        return self.has_improved and steps - self._last_gain >= max(self.patience, self._last_gain)

@@ -1,4 +1,4 @@
-"""Settings for learning the policy: the `[dqn]` and `[plan]` tables."""
+"""The options for learning the policy: the `[dqn]` and `[plan]` tables."""
 
 from pydantic import Field
 
@@ -6,6 +6,8 @@ from ...core.options import Options
 
 
 class DqnOptions(Options):
+    """The options of `policy='dqn'`."""
+
     max_steps: int = Field(default=500_000, ge=1, le=100_000_000)
     """The budget of environment steps. `train` stops sooner once the return stops rising."""
     patience: int = Field(default=24_000, ge=1)
@@ -25,7 +27,7 @@ class DqnOptions(Options):
     regret_penalty: float = Field(default=0.8, ge=0, lt=1)
     """The share of an action's shortfall from the best that is taken off its reward. 0 is none."""
     counterfactuals: bool = True
-    """Whether `train` replays moves under other tasks too, while that proves sound."""
+    """Whether `train` replays steps under other tasks too, while that proves sound."""
     evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
     """Greedy episodes, on fixed seeds, that pick the best policy. Long ones make it fewer."""
     test_episodes: int = Field(default=200, ge=1, le=100_000)
@@ -33,13 +35,15 @@ class DqnOptions(Options):
 
 
 class PlanOptions(Options):
+    """The options of `policy='plan'`, and of systematic exploration."""
+
     max_steps: int = Field(default=200_000, ge=1, le=5_000_000)
-    """The budget of environment steps. The survey stops sooner once nothing is left to try."""
+    """The budget of environment steps. Exploration stops sooner once nothing is left to try."""
     samples: int = Field(default=32, ge=1, le=10_000)
-    """Tries of each move, if any turns out to be random."""
+    """Tries of each action after each observation, if any outcome turns out to be random."""
     gamma: float = Field(default=0.99, ge=0, le=0.9999)
     """The discount. Returns are reported without it."""
     held_out_steps: int = Field(default=1_500, ge=1, le=1_000_000)
-    """Random-walk steps, the same for all experts, on which their agreement is reported."""
+    """Steps of random play, the same for all experts, on which their agreement is reported."""
     test_episodes: int = Field(default=200, ge=1, le=100_000)
     """Fresh episodes on which the return is reported. Just one where nothing is random."""

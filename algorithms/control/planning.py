@@ -1,121 +1,135 @@
-"""Value iteration over tasks and places, on the dynamics that a survey has shown."""
+"""Model-based planning: explore, solve the tabular model, check the plan, and repeat if need be."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
-from scipy.stats import chi2
 
 from ...core.errors import WayfoldError
 from ..automata.task_machine import TaskMachine
-from .transition_log import Moves, Outcomes, TransitionLog, kinds_of
+from ..encoder.encoder import Encoder
+from ..episodes import Rollout
+from .plan_check import PlanCheck, RolloutRewards
+from .policies import TablePolicy
+from .systematic_exploration import SystematicExplorer
+from .tabular_model import TabularModel
+from .task_exploration import report_exploration, tabulate
+from .transition_log import OutcomeModel
 
-MAX_TRANSITIONS = 2_000_000
-_FALSE_ALARM = 1e-4
-_TOLERANCE = 1e-9
-_NEGLIGIBLE = 0.01
-
-
-class Solution(NamedTuple):
-    gamma: float
-    worth: np.ndarray
-    """(states, places, actions): the expected discounted return, or -inf for an untried move."""
-    values: np.ndarray
-    """(states, places): that of the best action."""
-
-    @property
-    def actions(self) -> np.ndarray:
-        """(states, places), counted from 0."""
-        return self.worth.argmax(axis=2)
+MAX_CHECKS = 5
+MAX_ADOPTED_STEPS = 10_000
+"""How many steps of the plan's own episodes join the log after each check that it fails."""
+MAX_LOSS_TO_TIME_LIMIT = 0.1
 
 
-class Model:
-    """The chances and the pay of every move under every task."""
+def make_plan(
+    explorer: SystematicExplorer,
+    encoder: Encoder,
+    block: int | None,
+    get_rewards: RolloutRewards,
+    gamma: float,
+    play: Callable[[TablePolicy], list[Rollout]],
+    held_out: Sequence[Rollout] = (),
+) -> tuple[TablePolicy, list[np.ndarray]]:
+    """Return a plan that has passed its check, and the rewards of the episodes that it last played.
 
-    def __init__(
-        self, atlas: TransitionLog, machine: TaskMachine, rewards: np.ndarray, action_count: int
-    ) -> None:
-        """`rewards` are those of the atlas's moves."""
-        moves = atlas.moves(machine)
-        self._shape = shape = len(machine.table), len(atlas.rows), action_count
-        possible, chances = _transitions(moves, shape)
-        endings = Outcomes(moves, moves.terminated)
-        # Endings by chance or by the clock are too rare to estimate for each move.
-        self._going_on = chances * (1 - endings.expected(possible, finely=not endings.are_random))
-        self._origins = np.ravel_multi_index(possible[:3], shape)
-        paid = chances * Outcomes(moves, rewards).expected(possible)
-        self._pay = np.bincount(self._origins, paid, np.prod(shape))
-        self._pay[np.bincount(self._origins, minlength=len(self._pay)) == 0] = -np.inf
-        steps = np.column_stack([possible.tasks, possible.actions, possible.arrivals]).tolist()
-        tasks = np.array([atlas.follow(machine, *step) for step in steps])
-        self._targets = tasks * shape[1] + possible.arrivals
-        self._worst_pay, self._largest_pay = min(rewards.min(), 0), np.abs(rewards).max()
-
-    def solve(self, gamma: float) -> Solution:
-        values = np.zeros(self._shape[:2])
-        while True:
-            worth = self._worth(values, gamma)
-            before, values = values, self._floored(worth.max(axis=2), gamma)
-            if np.abs(values - before).max() <= _TOLERANCE * self._largest_pay:
-                return Solution(gamma, worth, values)
-
-    def loss_to_time_limit(
-        self, solution: Solution, starts: tuple[np.ndarray, np.ndarray], horizon: int, gamma: float
-    ) -> float:
-        """The share of the best return that a plan forgoes because it cannot see the clock."""
-        if gamma**horizon < _NEGLIGIBLE or not len(starts[0]):
-            return 0.0
-        best = own = np.zeros(self._shape[:2])
-        actions = solution.actions[..., None]
-        for _ in range(horizon):
-            best = self._floored(self._worth(best, gamma).max(axis=2), gamma)
-            taken = np.take_along_axis(self._worth(own, gamma), actions, axis=2)
-            own = self._floored(taken[..., 0], gamma)
-        loss = (best - own)[starts].mean()
-        return float(loss and loss / max(np.abs(best[starts]).mean(), loss))
-
-    def _worth(self, values: np.ndarray, gamma: float) -> np.ndarray:
-        onward = self._going_on * values.ravel()[self._targets]
-        worth = self._pay + gamma * np.bincount(self._origins, onward, len(self._pay))
-        return worth.reshape(self._shape)
-
-    def _floored(self, values: np.ndarray, gamma: float) -> np.ndarray:
-        """A place that was never left is worth no more than the worst pay, for ever."""
-        return np.maximum(values, self._worst_pay / (1 - gamma))
-
-
-def _transitions(moves: Moves, shape: tuple[int, int, int]) -> tuple[Moves, np.ndarray]:
-    """Every outcome of every tried move under every task, with its probability.
-
-    All tasks share a move's outcomes, unless those differ between them by more than chance.
+    `block` is the encoder's block whose tasks set the reward, if that is known. `play` returns a
+    policy's episodes on fresh seeds. `held_out` rollouts, which are not logged, add to the check.
     """
-    shared, counts = np.unique(np.column_stack(moves[1:4]), axis=0, return_counts=True)
-    if shape[0] * len(shared) > MAX_TRANSITIONS:
-        raise WayfoldError(
-            f"Planning would take over {MAX_TRANSITIONS:,} transitions. Use `policy='dqn'`."
+    known: list[np.ndarray] = []
+    discount, log = gamma, explorer.log
+    for checks_left in reversed(range(MAX_CHECKS)):
+        blocks, machine, embeddings = _explore_rewards(explorer, encoder, block, get_rewards, known)
+        rewards = np.concatenate(known)
+        model = TabularModel(log, machine, rewards, explorer.action_count)
+        solution = model.solve(discount)
+        binned = encoder.inputs.observation.encode(np.array(log.observations))
+        columns = (
+            np.concatenate([np.r_[encoder.block_columns[b]] for b in blocks]) + binned.shape[1]
         )
-    tasks = np.repeat(np.arange(shape[0]), len(shared))
-    rows, counts = (
-        np.column_stack([tasks, np.tile(shared, (shape[0], 1))]),
-        np.tile(counts, shape[0]),
+        actions = solution.actions[1:]  # No action is taken in START.
+        policy = TablePolicy(binned, embeddings[1:], columns, actions, explorer.first_action)
+
+        report_exploration(explorer, "checking the plan")
+        played = play(policy)
+        check = PlanCheck(explorer, machine, solution, rewards, get_rewards)
+        check.run(played, played_rewards := get_rewards(played), held_out)
+        suffers = check.suffers_from_hidden_state()
+        if checks_left and (suffers or check.contradicts_model()):
+            last = np.searchsorted(np.cumsum([each.steps for each in played]), MAX_ADOPTED_STEPS)
+            if explorer.adopt([*check.probes, *played[: last + 1]]):
+                held_out = ()
+                continue
+        if suffers:
+            raise _untrusted_plan(
+                "a move's reward or where it leads depends on more than the observation and the "
+                "task, such as a hidden position, a timer or a stage that no expert tells apart",
+                "Add that to the observation or to a judge's tasks",
+            )
+        if np.ptp(rewards) == 0 and not (rewards[0] and any(log.terminated)):
+            raise _untrusted_plan(
+                f"all {len(rewards):,} explored steps gave the same amount, so no reward was found",
+                "Check the rewards and `reward_of=`",
+            )
+
+        horizon = check.horizon
+        loss = partial(model.loss_to_time_limit, starts=check.starts, horizon=horizon, gamma=gamma)
+        if loss(solution) <= MAX_LOSS_TO_TIME_LIMIT:
+            break
+        # A stronger discount may stand in for the time limit.
+        candidates = (model.solve(max(1 - factor / horizon, 0.1)) for factor in (1, 2, 4, 8))
+        if not checks_left or loss(solution := min(candidates, key=loss)) > MAX_LOSS_TO_TIME_LIMIT:
+            raise _untrusted_plan(
+                f"episodes end after {horizon:,} steps, and the best action depends on the time "
+                "that is left",
+                "Add the time to the observation with gymnasium.wrappers.TimeAwareObservation",
+            )
+        discount = solution.gamma
+    return policy, played_rewards
+
+
+def _explore_rewards(
+    explorer: SystematicExplorer,
+    encoder: Encoder,
+    block: int | None,
+    get_rewards: RolloutRewards,
+    known: list[np.ndarray],
+) -> tuple[list[int], TaskMachine, np.ndarray]:
+    """Explore until every move's reward is known, appending each new rollout's to `known`.
+
+    Returns the blocks that account for the rewards, their machine, and its states' embeddings.
+    """
+    while True:
+        if unrewarded := explorer.rollouts[len(known) :]:
+            known += get_rewards(unrewarded)
+        rewards = np.concatenate(known)
+        for blocks in _candidate_blocks(encoder, block, rewards):
+            part = Encoder(encoder.inputs, [encoder.blocks[index] for index in blocks])
+            machine, embeddings = tabulate(part, explorer.log)
+            transitions = explorer.log.transitions(machine)
+            reward_model = OutcomeModel(transitions, rewards)
+            if reward_model.is_set_by_next_state:
+                break
+        report_exploration(explorer, "finding the rewards")
+        endings = OutcomeModel(transitions, transitions.terminated)
+        per_task = not (reward_model.is_set_by_next_state and endings.is_set_by_next_state)
+        new = explorer.explore([machine], per_task=per_task, noisy=reward_model.is_random)
+        if not new and np.ptp(rewards) == 0:
+            new = explorer.explore([machine], per_task=True)
+        if not new:
+            return blocks, machine, embeddings
+
+
+def _candidate_blocks(encoder: Encoder, block: int | None, rewards: np.ndarray) -> list[list[int]]:
+    """List each block alone, which is far less to explore, and then all of them together."""
+    if block is not None:
+        return [[block]]
+    every = list(range(len(encoder.blocks)))
+    return [*([index] for index in every if len(every) > 1 and np.ptp(rewards) > 0), every]
+
+
+def _untrusted_plan(cause: str, remedy: str) -> WayfoldError:
+    return WayfoldError(
+        f"A plan cannot be trusted here: {cause}. {remedy}, or use `policy='dqn'`. The encoder is "
+        "kept in the run's folder, for `encoder=`."
     )
-    special = np.column_stack(moves[:4])[_follows_task(moves)]
-    own, own_counts = np.unique(special, axis=0, return_counts=True)
-    kept = ~np.isin(*(np.ravel_multi_index(some.T[:3], shape) for some in (rows, own)))
-    rows, counts = np.vstack([rows[kept], own]), np.append(counts[kept], own_counts)
-    origins = kinds_of([*rows.T[:3]])
-    return Moves._make([*rows.T, np.zeros(len(rows), int)]), counts / np.bincount(origins, counts)[
-        origins
-    ]
-
-
-def _follows_task(moves: Moves) -> np.ndarray:
-    """(steps,): whether that move's outcome depends on the task, by a likelihood-ratio test."""
-    move = kinds_of([moves.places, moves.actions])
-    by_task, by_arrival = kinds_of([move, moves.tasks]), kinds_of([move, moves.arrivals])
-    by_both = kinds_of([by_task, moves.arrivals])
-    both, task, arrival, alike = (np.bincount(k)[k] for k in (by_both, by_task, by_arrival, move))
-    tasks, arrivals = np.bincount(move, 1 / task).round(), np.bincount(move, 1 / arrival).round()
-    if (both == task).all():  # Nothing is random, so any difference counts.
-        return arrivals[move] > 1
-    ratio = 2 * np.bincount(move, np.log(both * alike / (task * arrival)))
-    return (ratio > chi2.isf(_FALSE_ALARM, np.maximum((tasks - 1) * (arrivals - 1), 1)))[move]

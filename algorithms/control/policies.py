@@ -102,10 +102,8 @@ class TablePolicy(Policy):
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         task = nearest_centroid(inputs[..., self.task_columns], self.task_embeddings)
-        observation_id = nearest_centroid(
-            inputs[..., : self.observations.shape[1]], self.observations
-        )
-        return self.actions[task, observation_id]
+        binned = inputs[..., : self.observations.shape[1]]
+        return self.actions[task, nearest_centroid(binned, self.observations)]
 
     def to_tensors(self) -> tuple[Description, dict[str, np.ndarray]]:
         arrays = self.observations, self.task_embeddings, self.task_columns, self.actions

@@ -1,187 +1,74 @@
-"""Walking an environment with discrete observations until nothing is left to try."""
+"""Systematic exploration: playing an environment with discrete observations until all is tried.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+Each rollout takes the shortest path to the nearest move on the `Frontier`, again and again. The
+work is done in rounds, so that the caller can revise the task machines between them.
+"""
+
+from collections.abc import Sequence
 from functools import partial
-from heapq import heappop, heappush
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from ..automata.state_merging import START
 from ..automata.task_machine import TaskMachine
 from ..encoder.inputs import layout_for
 from ..episodes import Rollout
-from .exploration import ActionSequence, new_seed
+from .archive import ActionSequence, new_seed
+from .frontier import Frontier, Node
 from .options import PlanOptions
-from .transition_log import RESET, TransitionLog
-
-# What is left to try, and the shortest way there.
-#
-# Moves are first taken to work alike under every task, so each is tried once, and each place is
-# entered once under each task. Where the walks contradict that, each move is tried under each task.
-
-MAX_SEARCHED = 50_000
-Node = tuple[tuple[int, ...], int]
-"""Each machine's state, and the place."""
-
-
-class Frontier:
-    def __init__(
-        self,
-        atlas: TransitionLog,
-        machines: Sequence[TaskMachine],
-        action_count: int,
-        samples: int,
-        *,
-        thorough: bool = False,
-        noisy: bool = False,
-    ) -> None:
-        """A move whose outcome is random needs that many `samples`. `noisy` says that pay is."""
-        self.work = 0
-        """Outcomes that its searches have weighed."""
-        self._atlas, self._machines, self._actions = atlas, machines, range(action_count)
-        self._arrivals: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
-        self._own_arrivals: dict[tuple[Node, int], Counter[int]] = defaultdict(Counter)
-        self._tries: Counter[tuple[int, int, int, int]] = Counter()
-        """By machine, state, place and action."""
-        self._survival: dict[tuple[int, int, int], int] = {}
-        """By machine, state and place entered: steps survived, less those that ended there."""
-        self._own_survival: Counter[tuple[Node, int, int]] = Counter()
-        self._passed: dict[Node, list[tuple[int, Node, float]]] = {}
-        """The ways on from nodes with nothing wanted. Searches share them until the next step."""
-        for trail, ended in zip(atlas.trails, atlas.terminated, strict=True):
-            node = self.start(trail[0][1])
-            for step, (action, place) in enumerate(trail[1:], 2):
-                node = self.record(node, action, place, ended and step == len(trail))
-
-        self.is_random = any(len(seen) > 1 for seen in self._own_arrivals.values())
-        follows_task = not self.is_random and any(len(seen) > 1 for seen in self._arrivals.values())
-        self._thorough = thorough or follows_task or any(one.uses_actions for one in machines)
-        self._samples, self._needed = samples, samples if self.is_random else 1
-        self._needed_per_task = max(1, samples // 4) if self.is_random or noisy else 1
-
-    def doubt(self) -> None:
-        """Want each move as often as if it were random."""
-        self._needed = self._samples
-        self._passed.clear()
-
-    def start(self, place: int) -> Node:
-        return self._after(((START,) * len(self._machines), place), RESET, place)
-
-    def record(self, node: Node, action: int, arrival: int, terminated: bool) -> Node:
-        states, place = node
-        self._passed.clear()
-        self._arrivals[place, action][arrival] += 1
-        self._own_arrivals[node, action][arrival] += 1
-        self._own_survival[node, action, arrival] += -1 if terminated else 1
-        for number, state in enumerate(states):
-            self._tries[number, state, place, action] += 1
-            entered = number, state, arrival
-            self._survival[entered] = self._survival.get(entered, 0) + (-1 if terminated else 1)
-        return self._after(node, action, arrival)
-
-    def is_wanted(self, node: Node, action: int) -> bool:
-        states, place = node
-        arrivals = self._arrivals.get((place, action))
-        if arrivals is None or arrivals.total() < self._needed:
-            return True
-        usual = max(arrivals, key=arrivals.__getitem__)
-        # A move that did nothing may work under another task, as a door does with its key.
-        always = self._thorough or usual == place
-        return any(
-            self._tries[number, state, place, action] < self._needed_per_task
-            and (always or (number, state, usual) not in self._survival)
-            for number, state in enumerate(states)
-        )
-
-    def route(self, start: Node, steps: int) -> dict[Node, int]:
-        """The action at each node on the way to the nearest wanted move. Empty if none is within
-        `steps`. An unlikely outcome costs as many steps as it takes tries."""
-        came_from: dict[Node, tuple[Node, int] | None] = {}
-        queue: list[tuple[float, Node, tuple[Node, int] | None]] = [(1.0, start, None)]
-        while queue and queue[0][0] <= steps and len(came_from) < MAX_SEARCHED:
-            cost, node, origin = heappop(queue)
-            if node in came_from:
-                continue
-            came_from[node] = origin
-            if node not in self._passed:
-                if wanted := [action for action in self._actions if self.is_wanted(node, action)]:
-                    route = {node: min(wanted, key=lambda action: self._haste(node, action))}
-                    while origin := came_from[node]:
-                        node, route[origin[0]] = origin
-                    return route
-                self._passed[node] = list(self._ways_on(node))
-            for action, following, tries in self._passed[node]:
-                self.work += 1
-                if following not in came_from:
-                    heappush(queue, (cost + tries, following, (node, action)))
-        return {}
-
-    def _haste(self, node: Node, action: int) -> int:
-        """Moves that stay put come first, since the others leave them behind."""
-        return -self._arrivals.get((node[1], action), Counter())[node[1]]
-
-    def _ways_on(self, node: Node) -> Iterator[tuple[int, Node, float]]:
-        states, place = node
-        for action in self._actions:
-            arrivals = self._own_arrivals.get((node, action))
-            if arrivals is None or arrivals.total() < self._needed_per_task:
-                arrivals = self._arrivals[place, action]
-            for arrival, count in arrivals.items():
-                survival = (self._survival.get((*at, arrival), 0) for at in enumerate(states))
-                if (self._own_survival[node, action, arrival] or min(survival, default=0)) >= 0:
-                    yield action, self._after(node, action, arrival), arrivals.total() / count
-
-    def _after(self, node: Node, action: int, arrival: int) -> Node:
-        pairs = zip(self._machines, node[0], strict=True)
-        return tuple(self._atlas.follow(*pair, action, arrival) for pair in pairs), arrival
-
+from .transition_log import TransitionLog
 
 RESETS_PER_START = 8
-"""Resets in a row with nothing to try, for each known start, after which none is expected."""
-LEAST_STEPS = 400
+"""A round ends after this many resets in a row with nothing to try, for each known start."""
+MIN_STEPS = 400
+"""An exploration that would end sooner tries each move as often as if it were random."""
 MAX_FRUITLESS_STEPS = 2_000
-BRIEF_STEPS, BRIEF_PLACES = 20_000, 1_000
-_LEAST_NEW = 0.9
-_FREE_WORK, _WORK_PER_STEP = 2_000_000, 100
-_OPENING_STEPS, _TEST_WALK_STEPS = 60, 200
-_MOST_RESETS = 100
-_ROUNDS_PER_DOUBLING = 8
+"""Exploration ends after this many steps, and one episode more, that reach nothing to try."""
+GIVE_UP_STEPS, GIVE_UP_OBSERVATIONS = 20_000, 1_000
+_MIN_NEW_SHARE = 0.9
+"""Observations count as repeating once a smaller share of them than this is distinct."""
+_FREE_SEARCH_COST, _SEARCH_COST_PER_STEP = 2_000_000, 100
+_PREFIX_STEPS, _RANDOM_ROLLOUT_STEPS = 60, 200
+_MAX_RESETS = 100
 _STEPS_IN_SHORT_ROUNDS = 4_000
-"""Until then, the machines are revised after nearly every walk."""
+"""Until then a round adds 1/50 to the steps, so that the machines are revised often. Then 1/8."""
 
 
 class SystematicExplorer:
+    """Explores one environment with `Discrete` actions, whose episodes last up to `horizon` steps.
+
+    With `may_give_up`, it stops as soon as the environment proves random, continuous or large.
+    """
+
     def __init__(
         self,
         env: gym.Env[Any, Any],
         horizon: int,
-        settings: PlanOptions,
+        options: PlanOptions,
         rng: np.random.Generator,
         *,
         may_give_up: bool = False,
     ) -> None:
-        """A `brief` survey is given up on an environment that is random, continuous or large."""
         assert isinstance(env.action_space, gym.spaces.Discrete)
         self.first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
         self.layouts = layout_for(env.observation_space), layout_for(env.action_space)
-        self.atlas = TransitionLog()
+        self.log = TransitionLog()
         self.rollouts: list[Rollout] = []
+        """One for each of the log's traces."""
         self.steps = 0
-        """Taken in the environment, so not those that were recalled."""
+        """The steps taken in the environment, which leaves out `reused_steps`."""
         self.reused_steps = 0
+        self.max_steps = min(options.max_steps, GIVE_UP_STEPS) if may_give_up else options.max_steps
         self.is_random = False
-        self._env, self._horizon, self._settings, self.rng = env, horizon, settings, rng
-        self.max_steps = min(settings.max_steps, BRIEF_STEPS) if may_give_up else settings.max_steps
-        self._brief = may_give_up
+        self._env, self._horizon, self._samples, self.rng = env, horizon, options.samples, rng
+        self._may_give_up = may_give_up
         self._starts: set[int] = set()
-        self._fruitless = self._work = 0
+        self._fruitless_steps = self._search_cost = 0
 
     @property
     def is_deterministic(self) -> bool:
-        """Whether one policy gave one episode, as far as the walks show."""
+        """Whether a policy always gives the same episode, as far as the rollouts show."""
         return not self.is_random and len(self._starts) == 1
 
     @property
@@ -190,158 +77,157 @@ class SystematicExplorer:
 
     @property
     def is_given_up(self) -> bool:
-        is_large = self.is_out_of_steps or len(self.atlas.rows) > BRIEF_PLACES
-        return self._brief and (self.is_random or is_large)
+        is_large = self.is_out_of_steps or len(self.log.observations) > GIVE_UP_OBSERVATIONS
+        return self._may_give_up and (self.is_random or is_large)
 
     def explore_until_repeats(self) -> None:
-        """Walk until observations repeat, before any expert is troubled with them."""
-        while len(self.atlas.rows) >= _LEAST_NEW * sum(
-            map(len, self.atlas.trails)
-        ) and self.explore([]):
-            pass
+        """Explore until observations repeat, so that no expert judges ones that never will."""
+        while len(self.log.observations) >= _MIN_NEW_SHARE * sum(map(len, self.log.traces)):
+            if not self.explore([]):
+                break
 
-    def reuse(self, walks: Sequence[Rollout]) -> None:
-        """Take in an earlier survey's walks, if one of them still plays out as it did.
+    def explore(
+        self, machines: Sequence[TaskMachine], *, per_task: bool = False, noisy: bool = False
+    ) -> list[Rollout]:
+        """Play one more round, and return its rollouts: none if all is tried under these machines.
+
+        `per_task` asks for each move under each task, and `noisy` says that rewards are random.
+        """
+        known = len(self.rollouts)
+        frontier = Frontier(
+            self.log, machines, self.action_count, self._samples, per_task=per_task, noisy=noisy
+        )
+        self.is_random = frontier.is_random or noisy
+        self._play_round(frontier)
+        # A few unlucky slips can make a random environment look small and deterministic.
+        if len(self.rollouts) == known and self.steps + self.reused_steps < MIN_STEPS:
+            frontier.assume_random()
+            self._play_round(frontier)
+        return self.rollouts[known:]
+
+    def reuse(self, rollouts: Sequence[Rollout]) -> None:
+        """Add an earlier run's rollouts, if a long one of them still plays out as it did.
 
         The environment's code may have changed, or hand out other types than those of its space.
         """
-        if not walks:
+        if not rollouts:
             return
-        stored = sorted(walks, key=lambda walk: walk.steps)[len(walks) * 3 // 4]
-        again = Rollout.begin(self._env, stored.seed)
-        while not again.ended and again.steps < stored.steps:
-            again.step(self._env, stored.episode.actions[again.steps])
-        self.steps += again.steps
-        if repr(again.episode.observations) != repr(stored.episode.observations):
-            return
-        self._take_in(walks)
-        self.reused_steps += sum(walk.steps for walk in walks)
+        stored = sorted(rollouts, key=lambda rollout: rollout.steps)[len(rollouts) * 3 // 4]
+        replayed = Rollout.begin(self._env, stored.seed)
+        while not replayed.ended and replayed.steps < stored.steps:
+            replayed.step(self._env, stored.episode.actions[replayed.steps])
+        self.steps += replayed.steps
+        if repr(replayed.episode.observations) == repr(stored.episode.observations):
+            self.reused_steps += self._add(rollouts)
 
-    def adopt(self, walks: Sequence[Rollout]) -> list[Rollout]:
-        """Take in new walks, as many of them as the budget allows, and give those."""
-        totals = self.steps + np.cumsum([walk.steps for walk in walks])
-        walks = [walk for walk, total in zip(walks, totals, strict=True) if total < self.max_steps]
-        self._take_in(walks)
-        self.steps += sum(walk.steps for walk in walks)
-        self._fruitless = 0
-        return walks
+    def adopt(self, rollouts: Sequence[Rollout]) -> list[Rollout]:
+        """Add and count as many of these new rollouts as the budget allows, and return those."""
+        totals = self.steps + np.cumsum([rollout.steps for rollout in rollouts])
+        adopted = list(rollouts[: int(np.sum(totals < self.max_steps))])
+        self.steps += self._add(adopted)
+        self._fruitless_steps = 0
+        return adopted
 
-    def enter(self, walk: Rollout, atlas: TransitionLog) -> None:
-        """Write a finished walk into this survey's atlas, or into a copy of it."""
-        first, *later = map(atlas.place, walk.rows(self.layouts)[0])
-        atlas.begin(first)
-        for action, place in zip(walk.episode.actions, later, strict=True):
-            atlas.extend(action - self.first_action, place, terminated=walk.terminated)
+    def write_trace(self, rollout: Rollout, log: TransitionLog) -> None:
+        """Write a finished rollout into this explorer's log, or into a copy of it."""
+        first, *later = map(log.observation_id, rollout.rows(self.layouts)[0])
+        log.begin(first)
+        for action, next_id in zip(rollout.episode.actions, later, strict=True):
+            log.extend(action - self.first_action, next_id, terminated=rollout.terminated)
 
     def probe(self, start: np.ndarray, actions: Sequence[int]) -> Rollout:
         """Take these actions on a fresh seed, from the observation `start` if a reset gives it.
 
-        The survey neither keeps nor counts the walk.
+        The rollout is neither logged nor counted.
         """
-        for _ in range(min(RESETS_PER_START * len(self._starts), _MOST_RESETS)):
-            walk = Rollout.begin(self._env, new_seed(self.rng))
-            if np.array_equal(self.layouts[0].row(walk.episode.observations[0]), start):
+        for _ in range(min(RESETS_PER_START * len(self._starts), _MAX_RESETS)):
+            rollout = Rollout.begin(self._env, new_seed(self.rng))
+            if np.array_equal(self.layouts[0].row(rollout.episode.observations[0]), start):
                 break
-        while not walk.ended and walk.steps < len(actions):
-            walk.step(self._env, self.first_action + actions[walk.steps])
-        return walk
-
-    def explore(
-        self, machines: Sequence[TaskMachine], *, thorough: bool = False, noisy: bool = False
-    ) -> list[Rollout]:
-        """One more round of walks, or none if the survey is complete under these machines."""
-        known = len(self.rollouts)
-        frontier = Frontier(
-            self.atlas,
-            machines,
-            self.action_count,
-            self._settings.samples,
-            thorough=thorough,
-            noisy=noisy,
-        )
-        self.is_random = frontier.is_random or noisy
-        self._round(frontier)
-        # A few unlucky slips can make a random world look small and sure.
-        if len(self.rollouts) == known and self.steps + self.reused_steps < LEAST_STEPS:
-            frontier.doubt()
-            self._round(frontier)
-        return self.rollouts[known:]
+        while not rollout.ended and rollout.steps < len(actions):
+            rollout.step(self._env, self.first_action + actions[rollout.steps])
+        return rollout
 
     def random_rollouts(self, steps: int) -> list[Rollout]:
-        """For testing, so the survey neither keeps nor counts them.
+        """Return rollouts of random actions for testing. They are neither logged nor counted.
 
-        Every other one first repeats the opening of a surveyed walk, or few would meet a switch.
+        Every other one first repeats the start of a logged rollout, or few would meet a switch.
         """
-        walks: list[Rollout] = []
+        rollouts: list[Rollout] = []
         while steps > 0:
-            route = ActionSequence(new_seed(self.rng))
-            if self.rollouts and len(walks) % 2:
+            prefix = ActionSequence(new_seed(self.rng))
+            if self.rollouts and len(rollouts) % 2:
                 earlier = self.rollouts[self.rng.integers(len(self.rollouts))]
-                route = ActionSequence(earlier.seed, earlier.episode.actions[:_OPENING_STEPS])
-            walks.append(walk := Rollout.begin(self._env, route.seed))
-            while not walk.ended and walk.steps < min(steps, _TEST_WALK_STEPS):
-                chance = self.first_action + int(self.rng.integers(self.action_count))
-                on_route = walk.steps < len(route.actions)
-                walk.step(self._env, route.actions[walk.steps] if on_route else chance)
-            steps -= walk.steps
-        return walks
+                prefix = ActionSequence(earlier.seed, earlier.episode.actions[:_PREFIX_STEPS])
+            rollouts.append(rollout := Rollout.begin(self._env, prefix.seed))
+            while not rollout.ended and (time := rollout.steps) < min(steps, _RANDOM_ROLLOUT_STEPS):
+                drawn = self.first_action + int(self.rng.integers(self.action_count))
+                action = prefix.actions[time] if time < len(prefix.actions) else drawn
+                rollout.step(self._env, action)
+            steps -= rollout.steps
+        return rollouts
 
-    def _round(self, frontier: Frontier) -> None:
-        idle, done = 0, set()
-        share = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else _ROUNDS_PER_DOUBLING
-        until = min(self.steps + self.steps // share + 1, self.max_steps)
+    def _play_round(self, frontier: Frontier) -> None:
+        idle_resets, exhausted_starts = 0, set()
+        divisor = 50 if self.steps < _STEPS_IN_SHORT_ROUNDS else 8
+        until = min(self.steps + self.steps // divisor + 1, self.max_steps)
         while (
             self.steps < until
             and not self.is_given_up
-            and idle <= RESETS_PER_START * len(self._starts)
-            and self._fruitless < MAX_FRUITLESS_STEPS + self._horizon
+            and idle_resets <= RESETS_PER_START * len(self._starts)
+            and self._fruitless_steps < MAX_FRUITLESS_STEPS + self._horizon
         ):
-            walk = Rollout.begin(self._env, new_seed(self.rng))
-            place = self._place(walk)
-            node = frontier.start(place)
-            route = {} if node in done else self._route(frontier, node, self._horizon)
-            if place not in self._starts:
-                route = route or {node: 0}
-            if route:
-                self._keep(walk, place)
-                self._walk(walk, frontier, node, route)
+            rollout = Rollout.begin(self._env, new_seed(self.rng))
+            start = self._latest_id(rollout)
+            node = frontier.start(start)
+            path = {} if node in exhausted_starts else self._path(frontier, node, self._horizon)
+            if start not in self._starts:  # A new start is logged even with nothing to try there.
+                path = path or {node: 0}
+            if path:
+                self.rollouts.append(rollout)
+                self._starts.add(start)
+                self.log.begin(start)
+                self._play_rollout(rollout, frontier, node, path)
             else:
-                done.add(node)
-            idle = 0 if route else idle + 1
+                exhausted_starts.add(node)
+            idle_resets = 0 if path else idle_resets + 1
 
-    def _take_in(self, walks: Sequence[Rollout]) -> None:
-        for walk in walks:
-            self.enter(walk, self.atlas)
-            self.rollouts.append(walk)
-            self._starts.add(self.atlas.trails[-1][0][1])
-
-    def _keep(self, walk: Rollout, start: int) -> None:
-        self.rollouts.append(walk)
-        self._starts.add(start)
-        self.atlas.begin(start)
-
-    def _walk(self, walk: Rollout, frontier: Frontier, node: Node, route: dict[Node, int]) -> None:
-        while route and not (self.is_out_of_steps or self.is_given_up):
-            action = route.pop(node)
-            self._fruitless = 0 if frontier.is_wanted(node, action) else self._fruitless + 1
-            walk.step(self._env, self.first_action + action)
+    def _play_rollout(
+        self, rollout: Rollout, frontier: Frontier, node: Node, path: dict[Node, int]
+    ) -> None:
+        """Follow the path, and search anew at its end or on leaving it, while there is one."""
+        while path and not (self.is_out_of_steps or self.is_given_up):
+            action = path.pop(node)
+            is_needed = frontier.needs_try(node, action)
+            self._fruitless_steps = 0 if is_needed else self._fruitless_steps + 1
+            rollout.step(self._env, self.first_action + action)
             self.steps += 1
-            place = self._place(walk)
-            self.atlas.extend(action, place, terminated=walk.terminated)
-            node = frontier.record(node, action, place, walk.terminated)
-            if walk.ended:
+            next_id = self._latest_id(rollout)
+            self.log.extend(action, next_id, terminated=rollout.terminated)
+            node = frontier.record(node, action, next_id, rollout.terminated)
+            if rollout.ended:
                 return
-            if node not in route:
-                route = self._route(frontier, node, self._horizon - walk.steps)
+            if node not in path:
+                path = self._path(frontier, node, self._horizon - rollout.steps)
 
-    def _route(self, frontier: Frontier, node: Node, steps: int) -> dict[Node, int]:
-        """Where moves have dozens of outcomes, searching at every step would take hours."""
-        if self.is_random and self._work > _FREE_WORK + _WORK_PER_STEP * self.steps:
+    def _path(self, frontier: Frontier, node: Node, steps: int) -> dict[Node, int]:
+        """Return the path to a move to try, or one random step if searches have cost too much."""
+        # Where moves have dozens of outcomes, searching at every step would take hours.
+        allowance = _FREE_SEARCH_COST + _SEARCH_COST_PER_STEP * self.steps
+        if self.is_random and self._search_cost > allowance:
             actions = self.rng.permutation(self.action_count).tolist()
-            return {node: max(actions, key=partial(frontier.is_wanted, node))}
-        before, route = frontier.work, frontier.route(node, steps)
-        self._work += frontier.work - before
-        return route
+            return {node: max(actions, key=partial(frontier.needs_try, node))}
+        cost_before, path = frontier.search_cost, frontier.shortest_path(node, steps)
+        self._search_cost += frontier.search_cost - cost_before
+        return path
 
-    def _place(self, walk: Rollout) -> int:
-        return self.atlas.place(self.layouts[0].row(walk.episode.observations[-1]))
+    def _add(self, rollouts: Sequence[Rollout]) -> int:
+        """Log finished rollouts, and return their number of steps."""
+        for rollout in rollouts:
+            self.write_trace(rollout, self.log)
+            self.rollouts.append(rollout)
+            self._starts.add(self.log.traces[-1][0][1])
+        return sum(rollout.steps for rollout in rollouts)
+
+    def _latest_id(self, rollout: Rollout) -> int:
+        return self.log.observation_id(self.layouts[0].row(rollout.episode.observations[-1]))

@@ -1,4 +1,7 @@
-"""What a move pays, or whether it ends the episode, from the moves that are most like it."""
+"""Rollouts on discrete observations, as tables of whole numbers, and estimates from those.
+
+Each distinct observation has an id. A move is an observation with an action taken there.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,125 +11,137 @@ import numpy as np
 from ...core.errors import WayfoldError
 from ..automata.task_machine import START, TaskMachine
 
-# Walks on discrete observations, as numbered places and the moves between them.
-
-MAX_PLACES = 5_000
+MAX_OBSERVATIONS = 5_000
 RESET = -1
-"""In place of an action."""
+"""Stands for the action before an episode's first observation."""
+
+Trace = list[tuple[int, int]]
+"""A rollout as entries: each action, from RESET on, with the observation id that it led to."""
 
 
-class Moves(NamedTuple):
-    """Every step after a reset, (steps,) each."""
+class Transitions(NamedTuple):
+    """Every step after a reset, (steps,) in each field. A task is a task machine's state."""
 
     tasks: np.ndarray
-    places: np.ndarray
+    observation_ids: np.ndarray
     actions: np.ndarray
-    arrivals: np.ndarray
+    next_ids: np.ndarray
     terminated: np.ndarray
 
 
 class TransitionLog:
-    """A place is a distinct observation. An entry is a place with the action that led to it."""
+    """The traces of all rollouts so far. It holds no tasks, so any machine can be run on it."""
 
     def __init__(self) -> None:
-        self.rows: list[np.ndarray] = []
-        self.entries: dict[tuple[int, int], int] = {}
-        self.trails: list[list[tuple[int, int]]] = []
-        """Each walk's entries."""
+        self.observations: list[np.ndarray] = []
+        """The flat observation of each id."""
+        self.entry_ids: dict[tuple[int, int], int] = {}
+        """A number for each distinct entry: the symbols of a machine that uses actions."""
+        self.traces: list[Trace] = []
         self.terminated: list[bool] = []
-        self._place_of: dict[bytes, int] = {}
+        self._ids: dict[bytes, int] = {}
 
-    def place(self, row: np.ndarray) -> int:
-        place = self._place_of.setdefault(row.tobytes(), len(self.rows))
-        if place == len(self.rows):
-            self.rows.append(row)
-        if len(self.rows) > MAX_PLACES:
+    def observation_id(self, row: np.ndarray) -> int:
+        """Return the id of a flat observation, giving it one if it is new."""
+        observation_id = self._ids.setdefault(row.tobytes(), len(self.observations))
+        if observation_id == len(self.observations):
+            self.observations.append(row)
+        if len(self.observations) > MAX_OBSERVATIONS:
             raise WayfoldError(
-                f"Over {MAX_PLACES:,} distinct observations have turned up, and `policy='plan'` "
-                "needs discrete ones that repeat. Use `policy='dqn'`."
+                f"Over {MAX_OBSERVATIONS:,} distinct observations have turned up, and "
+                "`policy='plan'` needs discrete ones that repeat. Use `policy='dqn'`."
             )
-        return place
+        return observation_id
 
-    def begin(self, place: int) -> None:
-        self.trails.append([])
+    def begin(self, observation_id: int) -> None:
+        """Start a new trace at a reset."""
+        self.traces.append([])
         self.terminated.append(False)
-        self.extend(RESET, place, terminated=False)
+        self.extend(RESET, observation_id, terminated=False)
 
-    def extend(self, action: int, place: int, *, terminated: bool) -> None:
-        self.entries.setdefault((action, place), len(self.entries))
-        self.trails[-1].append((action, place))
+    def extend(self, action: int, next_id: int, *, terminated: bool) -> None:
+        """Add a step to the latest trace."""
+        self.entry_ids.setdefault((action, next_id), len(self.entry_ids))
+        self.traces[-1].append((action, next_id))
         self.terminated[-1] = terminated
 
-    def symbols(self, *, by_action: bool) -> np.ndarray:
-        """(steps,), for the walks laid end to end."""
-        entries = (entry for trail in self.trails for entry in trail)
-        return np.array([self.entries[entry] if by_action else entry[1] for entry in entries])
+    def symbols(self, *, uses_actions: bool) -> np.ndarray:
+        """Return a task machine's input for each entry, with the traces laid end to end."""
+        entries = (entry for trace in self.traces for entry in trace)
+        return np.array([self.entry_ids[entry] if uses_actions else entry[1] for entry in entries])
 
-    def follow(self, machine: TaskMachine, state: int, action: int, place: int) -> int:
-        """A symbol that is new to the machine is taken to change nothing."""
-        symbol = self.entries.get((action, place), -1) if machine.uses_actions else place
-        return machine.step(state, symbol)
+    def next_task(self, machine: TaskMachine, task: int, action: int, next_id: int) -> int:
+        """Return the machine's state after an entry. One that is new to it changes nothing."""
+        symbol = self.entry_ids.get((action, next_id), -1) if machine.uses_actions else next_id
+        return machine.step(task, symbol)
 
-    def states(self, machine: TaskMachine) -> list[list[int]]:
-        """After each entry of each walk."""
-        found = []
-        for trail in self.trails:
-            state = START
-            found.append([state := self.follow(machine, state, *entry) for entry in trail])
-        return found
+    def tasks(self, machine: TaskMachine) -> list[list[int]]:
+        """Return the machine's state after each entry of each trace."""
+        tasks = []
+        for trace in self.traces:
+            task = START
+            tasks.append([task := self.next_task(machine, task, *entry) for entry in trace])
+        return tasks
 
-    def moves(self, machine: TaskMachine) -> Moves:
+    def transitions(self, machine: TaskMachine) -> Transitions:
+        """Return every step, with the task that the machine was in before it."""
+        rollouts = zip(self.traces, self.tasks(machine), self.terminated, strict=True)
         rows = [
-            (states[at - 1], trail[at - 1][1], *trail[at], ended and at == len(trail) - 1)
-            for trail, states, ended in zip(
-                self.trails, self.states(machine), self.terminated, strict=True
-            )
-            for at in range(1, len(trail))
+            (tasks[t - 1], trace[t - 1][1], *trace[t], terminated and t == len(trace) - 1)
+            for trace, tasks, terminated in rollouts
+            for t in range(1, len(trace))
         ]
-        return Moves(*np.array(rows, dtype=np.int64).reshape(-1, len(Moves._fields)).T)
+        return Transitions(*np.array(rows, dtype=np.int64).reshape(-1, len(Transitions._fields)).T)
 
 
-_LIKENESSES = (
-    ("tasks", "arrivals"),
-    ("tasks", "actions", "arrivals"),
-    ("tasks", "places", "actions", "arrivals"),
+_BACKOFF_LEVELS = (
+    ("tasks", "next_ids"),
+    ("tasks", "actions", "next_ids"),
+    ("tasks", "observation_ids", "actions", "next_ids"),
 )
-"""From the coarsest to the finest."""
+"""The fields in which transitions must agree to be averaged, from the coarsest to the finest."""
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    moves: Moves
+class OutcomeModel:
+    """Estimates a transition's reward, or its termination, from the most similar logged ones."""
+
+    transitions: Transitions
     values: np.ndarray
+    """(steps,): the reward or termination of each transition."""
 
     @property
-    def follow_arrival(self) -> bool:
-        """Whether the task and the place entered settle the value."""
-        return self._is_settled_by(_LIKENESSES[0])
+    def is_set_by_next_state(self) -> bool:
+        """Whether the task and the next observation determine the value."""
+        return self._is_determined_by(_BACKOFF_LEVELS[0])
 
     @property
-    def are_random(self) -> bool:
-        return not self._is_settled_by(_LIKENESSES[-1])
+    def is_random(self) -> bool:
+        return not self._is_determined_by(_BACKOFF_LEVELS[-1])
 
-    def expected(self, asked: Moves, *, finely: bool = True) -> np.ndarray:
-        """The mean over the most alike moves. With none under that task, the lowest value seen."""
-        found = np.full(len(asked.tasks), float(self.values.min()))
-        for fields in _LIKENESSES if finely else _LIKENESSES[:1]:
-            kinds = kinds_of([np.append(getattr(self.moves, f), getattr(asked, f)) for f in fields])
-            seen, sought = np.split(kinds, [len(self.values)])
-            counts = np.bincount(seen, minlength=kinds.max() + 1)[sought]
-            sums = np.bincount(seen, self.values, kinds.max() + 1)[sought]
-            np.divide(sums, counts, out=found, where=counts > 0)
-        return found
+    def expected(self, queries: Transitions, *, finely: bool = True) -> np.ndarray:
+        """Return each query's mean value at the finest level that has data, or at the coarsest.
 
-    def _is_settled_by(self, fields: tuple[str, ...]) -> bool:
-        kinds = kinds_of([getattr(self.moves, field) for field in fields])
-        one_of_each = np.zeros(kinds.max() + 1)
-        one_of_each[kinds] = self.values
-        return np.allclose(one_of_each[kinds], self.values, rtol=1e-6, atol=0)
+        A query whose task never entered that observation gets the lowest value in the log.
+        """
+        means = np.full(len(queries.tasks), float(self.values.min()))
+        for fields in _BACKOFF_LEVELS if finely else _BACKOFF_LEVELS[:1]:
+            columns = [np.append(getattr(self.transitions, f), getattr(queries, f)) for f in fields]
+            groups = group_ids(columns)
+            logged, queried = np.split(groups, [len(self.values)])
+            counts = np.bincount(logged, minlength=groups.max() + 1)[queried]
+            sums = np.bincount(logged, self.values, groups.max() + 1)[queried]
+            np.divide(sums, counts, out=means, where=counts > 0)
+        return means
+
+    def _is_determined_by(self, fields: tuple[str, ...]) -> bool:
+        groups = group_ids([getattr(self.transitions, field) for field in fields])
+        one_of_each = np.zeros(groups.max() + 1)
+        one_of_each[groups] = self.values
+        return np.allclose(one_of_each[groups], self.values, rtol=1e-6, atol=0)
 
 
-def kinds_of(columns: list[np.ndarray]) -> np.ndarray:
-    """Equal rows of whole numbers get equal numbers, from 0."""
+def group_ids(columns: list[np.ndarray]) -> np.ndarray:
+    """Number the distinct rows of these columns of whole numbers, from 0 in sorted order."""
     codes = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
     return np.unique(codes, return_inverse=True)[1]

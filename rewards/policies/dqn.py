@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...algorithms.control.exploration import ActionSequence
+from ...algorithms.control.archive import ActionSequence
 from ...algorithms.control.options import DqnOptions
 from ...algorithms.encoder.encoder import Encoder
 from ...core.progress import report_progress
@@ -30,7 +30,7 @@ def encode_and_learn(
     found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
     """With an encoding that was `found` in another way, only the policy is learned."""
-    from ...algorithms.control.surveying import covering_sequences
+    from ...algorithms.control.task_exploration import covering_sequences
 
     def encode_and_tour() -> tuple[Encoding, list[ActionSequence], int]:
         with surveying(problem, panel, brief=True) as survey:

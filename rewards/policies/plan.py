@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...algorithms.batches import SimilarityBatch
+from ...algorithms.control.archive import new_seed
 from ...algorithms.control.evaluation import Evaluation, evaluate
-from ...algorithms.control.exploration import NUM_ENVS, new_seed
+from ...algorithms.control.exploration import NUM_ENVS
 from ...algorithms.control.policies import TablePolicy
 from ...algorithms.episodes import Rollout
 from ...distributed.expert_pool import ExpertPool
@@ -31,7 +32,7 @@ def encode_and_plan(
     found: Encoding | None = None,
 ) -> tuple[Encoding, dict[str, Any]]:
     """With an encoding that was `found` in another way, only the plan is made."""
-    from ...algorithms.control.surveying import make_plan
+    from ...algorithms.control.planning import make_plan
 
     settings = problem.settings
 

@@ -6,14 +6,14 @@ import torch
 from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
-from wayfold.distributed.dqn import RingDQN
+from wayfold.distributed.dqn import Dqn
 from wayfold.distributed.policy_training import PolicyTraining
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
 class Cue(gym.Env):
-    """Shows a cue, then two blanks. The last action pays 1 if it repeats the cue."""
+    """Shows a cue, then two blanks. The last action gives 1 if it repeats the cue."""
 
     observation_space = gym.spaces.Box(-1, 1, (2,))
     action_space = gym.spaces.Discrete(2, start=7)
@@ -37,7 +37,7 @@ class Cue(gym.Env):
 
 
 class Quit(Cue):
-    """Action 8 pays 1. Action 7 ends the episode with 0.5. Otherwise time runs out in 2 steps."""
+    """Action 8 gives 1. Action 7 ends the episode with 0.5. Otherwise time runs out in 2 steps."""
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -52,9 +52,9 @@ class Quit(Cue):
 def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
     """Going on is worth 2 and quitting 0.5. The penalty divides that gap by 1 - penalty."""
     with repeatable_torch(0):
-        settings = DqnOptions(gamma=0.5, width=16, regret_penalty=penalty)
-        dqn = RingDQN(
-            [Quit() for _ in range(NUM_ENVS)], settings, np.random.default_rng(0), recurrent=False
+        options = DqnOptions(gamma=0.5, width=16, regret_penalty=penalty)
+        dqn = Dqn(
+            [Quit() for _ in range(NUM_ENVS)], options, np.random.default_rng(0), recurrent=False
         )
         for _ in range(12):
             dqn.train()
@@ -65,7 +65,7 @@ def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
 def test_the_numpy_policy_equals_rllibs():
     with repeatable_torch(0):
         rng = np.random.default_rng(0)
-        dqn = RingDQN([Cue() for _ in range(NUM_ENVS)], DqnOptions(), rng, recurrent=False)
+        dqn = Dqn([Cue() for _ in range(NUM_ENVS)], DqnOptions(), rng, recurrent=False)
         dqn.train()
     inputs = np.float32(rng.normal(0, 9, size=(500, 2)))
     expected, _ = dqn.greedy(inputs, np.zeros((500, 0)))
@@ -75,6 +75,6 @@ def test_the_numpy_policy_equals_rllibs():
 
 @pytest.mark.parametrize(("recurrent", "expected"), [(True, 1), (False, 0.5)])
 def test_only_the_recurrent_network_remembers(recurrent, expected):
-    learned = PolicyTraining(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
-    assert learned.steps == 4_096
-    assert learned.test.mean == pytest.approx(expected, abs=0.1)
+    outcome = PolicyTraining(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
+    assert outcome.steps == 4_096
+    assert outcome.test.mean == pytest.approx(expected, abs=0.1)

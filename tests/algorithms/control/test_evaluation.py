@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 
 from wayfold import TaskAwareObservation
-from wayfold.algorithms.control.evaluation import Plateau, evaluate
+from wayfold.algorithms.control.evaluation import EarlyStopping, evaluate
 
 
 def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
@@ -13,24 +13,24 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
         return np.full(len(rows), 4), memories
 
     limits, seeds = [3, 9, 5], range(40)
-    views = [TaskAwareObservation(make(steps), grid_encoder) for steps in limits]
-    found = evaluate(views, stay, 0, seeds)
+    envs = [TaskAwareObservation(make(steps), grid_encoder) for steps in limits]
+    evaluation = evaluate(envs, stay, 0, seeds)
     for seed in seeds:
         env = make(steps := limits[seed % 3])
         start, _ = env.reset(seed=seed)
-        assert found.returns[seed] == sum(env.step(4)[1] for _ in range(steps))
-        assert found.switches[seed] == (start.tolist() == [1, 1])
+        assert evaluation.returns[seed] == sum(env.step(4)[1] for _ in range(steps))
+        assert evaluation.switches[seed] == (start.tolist() == [1, 1])
 
 
 def test_long_episodes_are_fewer(grid_encoder):
-    view = TaskAwareObservation(gym.make("wayfold/Grid-v0", max_episode_steps=1_000), grid_encoder)
-    found = evaluate([view], lambda rows, memories: ([0], memories), 0, range(10))
-    assert (len(found.returns), found.steps) == (3, 3_000)
+    env = TaskAwareObservation(gym.make("wayfold/Grid-v0", max_episode_steps=1_000), grid_encoder)
+    evaluation = evaluate([env], lambda rows, memories: ([0], memories), 0, range(10))
+    assert (len(evaluation.returns), evaluation.steps) == (3, 3_000)
 
 
-def test_a_plateau_needs_a_rise_and_then_as_long_again_without_a_gain():
-    plateau = Plateau(floor=0, patience=10)
-    for steps, mean_return, tasks, places, expected in [
+def test_stopping_needs_a_rise_and_then_as_long_again_without_a_gain():
+    stopping = EarlyStopping(baseline=0, patience=10)
+    for steps, mean_return, tasks, cells, expected in [
         (10, 0, 1, 100, False),
         (50, 0, 1, 100, False),
         (60, 5, 1, 100, False),
@@ -40,4 +40,4 @@ def test_a_plateau_needs_a_rise_and_then_as_long_again_without_a_gain():
         (300, 5, 2, 150, False),
         (600, 5, 2, 150, True),
     ]:
-        assert plateau.reached(steps, mean_return, tasks=tasks, places=places) == expected
+        assert stopping.should_stop(steps, mean_return, tasks=tasks, cells=cells) == expected

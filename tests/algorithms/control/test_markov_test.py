@@ -1,22 +1,24 @@
 import numpy as np
 
-from wayfold.algorithms.control.plan_check import depends_on_history, history_features
-from wayfold.algorithms.control.transition_log import Moves
+from wayfold.algorithms.control.markov_test import depends_on_history, history_features
+from wayfold.algorithms.control.transition_log import Transitions
 
 
 def rejects(chance, seed):
-    """Walks that repeat one move until it works, which makes later tries depend on earlier ones."""
+    """Episodes that repeat one move until it works, so that later tries depend on earlier ones."""
     rng, rows = np.random.default_rng(seed), []
     for _ in range(150):
-        place = time = 0
-        while place < 8:
-            arrival = place + int(rng.random() < chance(time))
-            rows.append((0, place, 0, arrival, 0, time))
-            place, time = arrival, time + 1
+        position = time = 0
+        while position < 8:
+            next_position = position + int(rng.random() < chance(time))
+            rows.append((0, position, 0, next_position, 0, time))
+            position, time = next_position, time + 1
     *columns, times = np.array(rows).T
-    moves = Moves(*columns)
-    features = [*history_features(moves, np.zeros(len(times)), times)]
-    return depends_on_history(moves.places, moves.arrivals > moves.places, features)
+    steps = Transitions(*columns)
+    features = [*history_features(steps, np.zeros(len(times)), times)]
+    return depends_on_history(
+        steps.observation_ids, steps.next_ids > steps.observation_ids, features
+    )
 
 
 def test_chance_alone_raises_no_alarm():

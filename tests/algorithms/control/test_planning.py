@@ -5,8 +5,9 @@ from gymnasium.wrappers import TimeLimit
 
 from wayfold import Agent, Expert, WayfoldError
 from wayfold.algorithms.control.options import PlanOptions
-from wayfold.algorithms.control.surveying import covering_sequences, explore_tasks, make_plan
+from wayfold.algorithms.control.planning import make_plan
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
+from wayfold.algorithms.control.task_exploration import covering_sequences, explore_tasks
 from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.algorithms.encoder.training import learn_encoder_exactly
 from wayfold.envs.experts import numbering, office3
@@ -17,7 +18,7 @@ from wayfold.experts.worker import ExpertWorker
 class Vault(gym.Env):
     """A corridor with a key at 0, a door between 4 and 5 that needs it, and 10 to gain at 7.
 
-    Leaving at 3 pays 1. With probability `slip`, a move goes the other way.
+    Leaving at 3 gives 1. With probability `slip`, a move goes the other way.
     """
 
     observation_space = gym.spaces.Discrete(8)
@@ -28,51 +29,53 @@ class Vault(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.key = 2, False
-        return self.place, {"task": self.key}
+        self.position, self.key = 2, False
+        return self.position, {"task": self.key}
 
     def step(self, action):
         move = -action if self.np_random.random() < self.slip else action
-        self.place = int(np.clip(self.place + move, 0, 7 if self.key else 4))
-        self.key |= self.place == 0
-        pay = 10 * (self.place == 7) + (self.place == 3 and action == 0)
-        return self.place, pay, pay > 0, False, {"task": self.key}
+        self.position = int(np.clip(self.position + move, 0, 7 if self.key else 4))
+        self.key |= self.position == 0
+        reward = 10 * (self.position == 7) + (self.position == 3 and action == 0)
+        return self.position, reward, reward > 0, False, {"task": self.key}
 
 
-def surveyed(env, horizon, brief=False):
-    survey = SystematicExplorer(
-        env, horizon, PlanOptions(), np.random.default_rng(0), may_give_up=brief
+def explored(env, horizon, may_give_up=False):
+    explorer = SystematicExplorer(
+        env, horizon, PlanOptions(), np.random.default_rng(0), may_give_up=may_give_up
     )
-    survey.explore_until_repeats()
-    return survey
+    explorer.explore_until_repeats()
+    return explorer
 
 
 def planned(env, horizon, expert=numbering):
-    survey, desk = (
-        surveyed(env, horizon),
+    explorer, worker = (
+        explored(env, horizon),
         ExpertWorker.with_simulator(expert, env, np.random.default_rng(0)),
     )
-    history, by_action = explore_tasks(survey, lambda _: {"expert": desk.judge(survey.rollouts)})
-    settings = LearnerOptions(previous_action=by_action or None)
+    batches, by_action = explore_tasks(
+        explorer, lambda _: {"expert": worker.judge(explorer.rollouts)}
+    )
+    options = LearnerOptions(previous_action=by_action or None)
     encoder = learn_encoder_exactly(
-        history,
+        batches,
         (env.observation_space, env.action_space),
-        settings,
+        options,
         seed=0,
         log_metrics=len,
         reused=None,
     )
 
-    def pay(walks):
-        return [np.array(walk.rewards) for walk in walks]
+    def get_rewards(rollouts):
+        return [np.array(rollout.rewards) for rollout in rollouts]
 
     def test(policy):
-        walks, episodes = [], 1 if survey.is_deterministic else 40
-        for seed in range(survey.steps, survey.steps + episodes):
-            play(Agent(encoder, policy), RolloutRecorder(env, walks), seed)
-        return walks
+        rollouts, episodes = [], 1 if explorer.is_deterministic else 40
+        for seed in range(explorer.steps, explorer.steps + episodes):
+            play(Agent(encoder, policy), RolloutRecorder(env, rollouts), seed)
+        return rollouts
 
-    return Agent(encoder, make_plan(survey, encoder, None, pay, 0.99, test)[0]), survey
+    return Agent(encoder, make_plan(explorer, encoder, None, get_rewards, 0.99, test)[0]), explorer
 
 
 def play(agent, env, seed=0):
@@ -87,21 +90,21 @@ def play(agent, env, seed=0):
 
 def test_office_world_is_solved_in_the_published_number_of_steps():
     env = gym.make("wayfold/Office3-v0")
-    agent, survey = planned(env, 1_000, office3)
+    agent, explorer = planned(env, 1_000, office3)
     assert play(agent, env) == [0] * 28 + [1]
-    assert survey.steps <= 5_000
+    assert explorer.steps <= 5_000
     assert (
-        sum(len(route.actions) for route in covering_sequences(survey, agent.encoder))
-        == survey.steps
+        sum(len(sequence.actions) for sequence in covering_sequences(explorer, agent.encoder))
+        == explorer.steps
     )
 
 
 def test_slippery_moves_are_learned():
     env = gym.make("wayfold/SparseGrid-v0", slip=0.2)
-    agent, survey = planned(env, 100)
+    agent, explorer = planned(env, 100)
     mean = np.mean([sum(play(agent, env, seed)) for seed in range(60)])
     assert mean >= 0.97 * env.unwrapped.optimal_return(100)
-    assert not survey.is_deterministic
+    assert not explorer.is_deterministic
 
 
 @pytest.mark.parametrize("slip", [0, 0.1])
@@ -116,11 +119,11 @@ def test_a_move_that_works_only_under_one_task_is_found(slip):
 def test_a_mistaken_expert_is_not_trusted_with_one_look():
     rng, env = np.random.default_rng(0), gym.make("wayfold/Grid-v0")
     sloppy = Expert.from_task(lambda e: [i["task"] + (rng.random() < 0.1) for i in e.infos])
-    survey, desk = surveyed(env, 100), ExpertWorker.with_simulator(sloppy, env, rng)
-    assert explore_tasks(survey, lambda _: {"expert": desk.judge(survey.rollouts)}) is None
+    explorer, worker = explored(env, 100), ExpertWorker.with_simulator(sloppy, env, rng)
+    assert explore_tasks(explorer, lambda _: {"expert": worker.judge(explorer.rollouts)}) is None
 
 
 def test_continuous_observations_are_refused_or_given_up():
     with pytest.raises(WayfoldError, match="`policy='dqn'`"):
-        surveyed(gym.make("wayfold/Arena-v0"), 150)
-    assert surveyed(gym.make("wayfold/Arena-v0"), 150, brief=True).is_given_up
+        explored(gym.make("wayfold/Arena-v0"), 150)
+    assert explored(gym.make("wayfold/Arena-v0"), 150, may_give_up=True).is_given_up

@@ -2,24 +2,24 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.control import replay
-from wayfold.algorithms.control.replay import Replay, ReplayBatch
+from wayfold.algorithms.control.replay import ReplayBatch, ReplayBuffer
 
 
 def filled(rows):
     """One environment's steps, each as (observation, reward, next task, ended)."""
     made = []
-    for seen, reward, next_task, ended in rows:
-        row, none = np.float32([seen]), np.zeros(0)
+    for observation, reward, next_task, ended in rows:
+        row, none = np.float32([observation]), np.zeros(0)
         fields = row, 0, float(reward), row, False, ended, 0, next_task, none, none
         made.append(ReplayBatch(*(np.array([field]) for field in fields)))
-    memory = Replay(made[0])
+    buffer = ReplayBuffer(made[0])
     for steps in made:
-        memory.add(steps)
-    return memory
+        buffer.add(steps)
+    return buffer
 
 
-def draw(memory, length=1):
-    return memory.sample((20_000,), length, np.random.default_rng(0))
+def draw(buffer, length=1):
+    return buffer.sample((20_000,), length, np.random.default_rng(0))
 
 
 def test_a_rare_step_is_drawn_as_often_as_a_common_one():
@@ -28,7 +28,9 @@ def test_a_rare_step_is_drawn_as_often_as_a_common_one():
 
 
 def test_a_switch_weighs_more_than_other_steps():
-    steps, _ = draw(filled([(seen, 0, int(seen == 0), False) for seen in range(101)]))
+    steps, _ = draw(
+        filled([(observation, 0, int(observation == 0), False) for observation in range(101)])
+    )
     assert steps.next_tasks.mean() == pytest.approx(1 / (1 + 100**0.3), abs=0.02)
 
 
@@ -37,8 +39,8 @@ def test_chance_outcomes_keep_their_odds():
     assert steps.rewards.mean() == pytest.approx(0.1, abs=0.01)
 
 
-def test_runs_stop_at_the_episodes_end_and_at_the_rings_head(monkeypatch):
+def test_sequences_stop_at_the_episodes_end_and_at_the_rings_head(monkeypatch):
     monkeypatch.setattr(replay, "MAX_STEPS", 5)
     steps, mask = draw(filled([(time, time, 0, time == 4) for time in range(7)]), length=3)
-    runs = {tuple(rewards[kept]) for rewards, kept in zip(steps.rewards, mask, strict=True)}
-    assert runs == {(2, 3, 4), (3, 4), (4,), (5, 6), (6,)}
+    sequences = {tuple(rewards[kept]) for rewards, kept in zip(steps.rewards, mask, strict=True)}
+    assert sequences == {(2, 3, 4), (3, 4), (4,), (5, 6), (6,)}
