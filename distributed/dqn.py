@@ -5,7 +5,6 @@ episode buffers are not used: they take most of its time, and can neither replay
 nor weight rare steps. Rewards are shaped by advantage learning (Bellemare et al., 2016).
 """
 
-import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,7 +17,6 @@ from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from ..algorithms.control.archive import ActionSequence
@@ -27,16 +25,13 @@ from ..algorithms.control.exploration import NUM_ENVS, ParallelExplorer, RewardF
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.control.policies import QPolicy
 from ..algorithms.control.replay import ReplayBatch, ReplayBuffer
+from .ray_private import silence_rllib
 
 STEPS_PER_ITERATION = 512
 MAX_REFILL_STEPS = 65_536
 UPDATES_PER_TARGET = 4
 LSTM_SIZE = 64
 SEQUENCE_LENGTH = 16
-
-# RLlib warns of its own defaults and deprecations, none of which a user of wayfold can act on.
-for _logger in ("ray.rllib", "ray._common.deprecation"):
-    logging.getLogger(_logger).setLevel(logging.ERROR)
 
 
 class Dqn:
@@ -83,9 +78,8 @@ class Dqn:
                 field[:, : size // 2] = values
         for *fields, mask in zip(*batches, masks, strict=True):
             self._updates += 1
-            # The learner times its target updates by this count, so it is given the updates.
-            timesteps = {NUM_ENV_STEPS_SAMPLED_LIFETIME: self._updates}
-            self._learner.update(self._rllib_batch(ReplayBatch(*fields), mask), timesteps=timesteps)
+            self._learner.take_step(self._rllib_batch(ReplayBatch(*fields), mask), self._updates)
+        self._learner.metrics.reduce()  # Nothing reads RLlib's metrics, but they must not pile up.
 
     @torch.no_grad()
     def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +131,7 @@ class Dqn:
             self._replay.add(steps)
             self.reward_scale = max(self.reward_scale, np.abs(steps.rewards).max())
 
-    def _rllib_batch(self, steps: ReplayBatch, mask: np.ndarray) -> MultiAgentBatch:
+    def _rllib_batch(self, steps: ReplayBatch, mask: np.ndarray) -> dict[str, Any]:
         """Convert sequences, (batch, length, ...), to the columns that RLlib's DQN loss reads."""
         ones = np.ones(mask.shape, dtype=np.float32)
         batch: dict[str, Any]
@@ -160,7 +154,7 @@ class Dqn:
             batch = {name: torch.from_numpy(values[:, 0]) for name, values in columns.items()}
         if self._options.regret_penalty:
             batch[Columns.REWARDS] -= self._options.regret_penalty * self._action_gaps(batch)
-        return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(batch)}, env_steps=mask.size)
+        return batch
 
     @torch.no_grad()
     def _action_gaps(self, batch: dict[str, Any]) -> torch.Tensor:
@@ -176,8 +170,16 @@ class _ModelessQNetwork(DefaultDQNTorchRLModule):
         return self
 
 
-class _FusedAdamLearner(DQNTorchLearner):
-    """RLlib's DQN learner with torch's fused Adam, which is faster."""
+class _LeanLearner(DQNTorchLearner):
+    """RLlib's DQN learner, made faster by torch's fused Adam and by less bookkeeping."""
+
+    def take_step(self, columns: dict[str, Any], update_number: int) -> None:
+        """Do what `update` does, without its metrics, which would add a quarter to the time."""
+        batch: Any = {DEFAULT_MODULE_ID: columns}
+        losses = self.compute_losses(fwd_out=self.module.forward_train(batch), batch=batch)
+        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        # The target updates are timed by this count, so it is given in updates and not in steps.
+        self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: update_number})
 
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
         parameters = self.get_parameters(self.module[module_id])
@@ -189,6 +191,7 @@ class _FusedAdamLearner(DQNTorchLearner):
 
 def _build_learner(env: TaskAwareEnv, options: DqnOptions, recurrent: bool) -> Any:
     """Build RLlib's learner by itself, without an algorithm or env runners around it."""
+    silence_rllib()
     model = DefaultModelConfig(
         fcnet_hiddens=[options.width] * (1 if recurrent else 2),
         fcnet_activation="relu",
@@ -201,7 +204,7 @@ def _build_learner(env: TaskAwareEnv, options: DqnOptions, recurrent: bool) -> A
     return (
         DQNConfig()
         .rl_module(rl_module_spec=RLModuleSpec(_ModelessQNetwork, *spaces), model_config=model)
-        .learners(learner_class=_FusedAdamLearner)
+        .learners(learner_class=_LeanLearner)
         .training(gamma=options.gamma, lr=options.learning_rate, grad_clip=None)
         .training(tau=options.tau, target_network_update_freq=UPDATES_PER_TARGET)
         .framework(torch_skip_nan_gradients=True)

@@ -6,6 +6,7 @@ has a test for each use, which shows whether a newer Ray still fits.
 
 import faulthandler
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -131,6 +132,12 @@ def get_value(key: bytes) -> bytes | None:
 
 def delete_value(key: bytes) -> None:
     internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
+
+
+def silence_rllib() -> None:
+    """Hide RLlib's warnings about its own defaults and deprecations, which no user can act on."""
+    for name in ("ray.rllib", "ray._common.deprecation"):
+        logging.getLogger(name).setLevel(logging.ERROR)
 
 
 def _override(stack: ExitStack, owner: object, name: str, value: object) -> None:

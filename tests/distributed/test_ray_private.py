@@ -1,5 +1,6 @@
 """Each use of Ray's private parts, against the installed Ray."""
 
+import logging
 import os
 import re
 import signal
@@ -60,3 +61,10 @@ def test_a_local_ray(monkeypatch, tmp_path):
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     assert (dict(os.environ), signal.getsignal(signal.SIGTERM)) == before
     assert ray_private.can_nodes_join()
+
+
+def test_rllibs_deprecation_warnings_are_silenced():
+    from ray.rllib.core.rl_module.rl_module import deprecation_warning
+
+    ray_private.silence_rllib()
+    assert not deprecation_warning.__globals__["logger"].isEnabledFor(logging.WARNING)
