@@ -1,4 +1,8 @@
-"""The one kind of message that leaves an expert."""
+"""Similarity batches: the one kind of message that leaves an expert.
+
+An expert does not name its tasks. It sends episodes whose steps are sorted into *groups*, where
+steps of one group have the same task. The groups are numbered afresh for every batch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,24 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 
 UNJUDGED = -1
+"""The group of a step on which the expert has no opinion."""
 MAX_TASKS = 1_024
 
 
 @dataclass(frozen=True)
 class SimilarityBatch:
-    """Episodes laid end to end, one row per observation.
-
-    Equal group numbers mean the same task. They mean nothing in any other batch.
-    """
+    """Concatenated episodes, with one row for each observation, and each row's group."""
 
     observations: np.ndarray
-    """(steps, columns), as `Layout` lays them out."""
+    """(steps, columns), as `Layout` flattens them."""
     actions: np.ndarray
     """(steps, columns): the action that led to each row, and zeros after a reset."""
     groups: np.ndarray
-    """(steps,): from 0, or UNJUDGED."""
+    """(steps,): from 0, or UNJUDGED. The numbers mean nothing in any other batch."""
     lengths: np.ndarray
-    """(episodes,): the rows in each."""
+    """(episodes,): the number of rows in each episode."""
 
     @property
     def group_count(self) -> int:
@@ -31,7 +33,7 @@ class SimilarityBatch:
 
     @property
     def starts(self) -> np.ndarray:
-        """(episodes,): the first row of each."""
+        """(episodes,): the first row of each episode."""
         return np.cumsum(self.lengths) - self.lengths
 
     @property
@@ -41,39 +43,43 @@ class SimilarityBatch:
 
     @property
     def switches(self) -> np.ndarray:
-        """(steps,): whether a row enters a group, as the first of an episode does."""
+        """(steps,): whether a row enters a group, as the first judged row of an episode does."""
         return (self.groups != self.previous(self.groups, UNJUDGED)) & (self.groups != UNJUDGED)
 
-    def steps(self, with_actions: bool) -> np.ndarray:
-        """(steps, columns): the observations, and perhaps the actions beside them."""
+    def rows(self, *, with_actions: bool) -> np.ndarray:
+        """Return the observations, with the actions beside them if asked: (steps, columns)."""
         return np.hstack([self.observations, self.actions]) if with_actions else self.observations
 
-    def select_episodes(self, chosen: np.ndarray) -> "SimilarityBatch":
-        """Those of a mask, (episodes,), as a batch of their own."""
-        rows = np.repeat(chosen, self.lengths)
-        groups = renumber_groups(self.groups[rows])
-        return SimilarityBatch(
-            self.observations[rows], self.actions[rows], groups, self.lengths[chosen]
-        )
+    def select_episodes(self, mask: np.ndarray) -> "SimilarityBatch":
+        """Return the episodes of a mask, (episodes,), as a batch of their own."""
+        rows = np.repeat(mask, self.lengths)
+        columns = self.observations[rows], self.actions[rows], renumber_groups(self.groups[rows])
+        return SimilarityBatch(*columns, self.lengths[mask])
 
     def previous(self, values: np.ndarray, at_start: float) -> np.ndarray:
-        """Each row's predecessor among per-row `values`, and `at_start` after a reset."""
-        previous = np.roll(values, 1, axis=0)
-        previous[self.starts] = at_start
-        return previous
+        """Shift `values`, (steps, ...), one step later. An episode's first row gets `at_start`."""
+        shifted = np.roll(values, 1, axis=0)
+        shifted[self.starts] = at_start
+        return shifted
 
 
 NamedBatches = Sequence[tuple[str, SimilarityBatch]]
+"""Batches with their experts' names, oldest first. So `dict` of them gives each one's newest."""
 
 
 def concatenate_batches(batches: Sequence[SimilarityBatch]) -> SimilarityBatch:
-    """One batch, from several whose group numbers mean the same."""
+    """Join batches into one. Its groups are meaningful only if theirs are numbered alike."""
     fields = zip(*(vars(batch).values() for batch in batches), strict=True)
     observations, actions, groups, lengths = map(np.concatenate, fields)
     return SimilarityBatch(observations, actions, renumber_groups(groups), lengths)
 
 
+def split_by_batch(values: np.ndarray, batches: Sequence[SimilarityBatch]) -> list[np.ndarray]:
+    """Split one value per step of all the batches into an array for each batch."""
+    return np.split(values, np.cumsum([len(batch.groups) for batch in batches])[:-1])
+
+
 def renumber_groups(groups: np.ndarray) -> np.ndarray:
-    """The same groups, numbered from 0 in the same order."""
+    """Number the groups from 0 without gaps, in the same order. UNJUDGED stays as it is."""
     numbers = np.unique(np.append(groups, UNJUDGED), return_inverse=True)[1]
     return (numbers[:-1] - 1).astype(np.int32)

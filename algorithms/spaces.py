@@ -1,4 +1,8 @@
-"""How an observation or action of a Gymnasium space becomes one row of numbers."""
+"""Flattening the values of a Gymnasium space into rows of numbers, and checking them.
+
+Code that meets an environment gets its layouts from `encoder.inputs.layout_for`, which lets each
+codec choose. `Layout.of` is the layout for vectors, and for dictionaries and tuples of them.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,15 +17,15 @@ from ..core.errors import WayfoldError
 
 MAX_COLUMNS = 1_024
 MAX_CATEGORIES = 4_096
-"""Summed over the columns, since each category becomes one input of a network."""
+"""The limit is on the sum over the columns, since each category is one input of a network."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """One array or scalar inside a Tuple or Dict."""
+    """One array or scalar of a space. These field names are also a file format."""
 
     path: Sequence[str | int]
-    """The keys and indices that lead to it."""
+    """The keys and indices that lead to it through any Dict and Tuple spaces."""
     starts: Sequence[int]
     """Each column's first category."""
     sizes: Sequence[int]
@@ -30,12 +34,13 @@ class Part:
 
 @dataclass(frozen=True)
 class Layout:
-    """A space's columns. Categories are counted from 0, and real numbers stay as they are."""
+    """The columns of a space's rows. Categories count from 0, and real numbers are unchanged."""
 
     parts: tuple[Part, ...]
 
     @classmethod
     def of(cls, space: Space[Any]) -> "Layout":
+        """Return the layout of `space`, or raise WayfoldError if it is unsupported or too big."""
         layout = cls(tuple(_parts(space, [])))
         _check_columns(len(layout.sizes))
         if (categories := layout.sizes.sum()) > MAX_CATEGORIES:
@@ -47,24 +52,25 @@ class Layout:
 
     @cached_property
     def sizes(self) -> np.ndarray:
+        """(columns,): each column's number of categories, or 0 for a real number."""
         return np.array([size for part in self.parts for size in part.sizes], dtype=np.int64)
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """What to add to a row to get the space's own numbers back."""
+        """(columns,): what to add to a row to get the space's own numbers back."""
         return np.array([start for part in self.parts for start in part.starts], dtype=np.int64)
 
     def row(self, value: Any) -> np.ndarray:
-        """(columns,) float32."""
+        """Flatten one value to float32, (columns,). Raise WayfoldError if it does not fit."""
         numbers: list[float] = []
         for part in self.parts:
             try:
-                found = np.asarray(reduce(getitem, part.path, value), np.float64).ravel().tolist()
+                flat = np.asarray(reduce(getitem, part.path, value), np.float64).ravel().tolist()
             except (LookupError, TypeError, ValueError):
-                raise _outside(value) from None
-            if len(found) != len(part.sizes):
-                raise _outside(value)
-            for number, start, size in zip(found, part.starts, part.sizes, strict=True):
+                raise _not_in_space(value) from None
+            if len(flat) != len(part.sizes):
+                raise _not_in_space(value)
+            for number, start, size in zip(flat, part.starts, part.sizes, strict=True):
                 # NaN fails this comparison too. Past it, float32 would overflow.
                 if not abs(number) < 1e38:
                     raise WayfoldError(
@@ -72,22 +78,22 @@ class Layout:
                         "Have the environment return finite numbers."
                     )
                 if size and not (number.is_integer() and 0 <= number - start < size):
-                    raise _outside(value)
+                    raise _not_in_space(value)
                 numbers.append(number - start)
         return np.array(numbers, dtype=np.float32)
 
     def rows(self, values: Sequence[Any]) -> np.ndarray:
-        """(len(values), columns) float32."""
+        """Flatten several values to float32, (len(values), columns)."""
         rows = [self.row(value) for value in values]
         return np.array(rows, dtype=np.float32).reshape(len(rows), len(self.sizes))
 
 
 def row_keys(rows: np.ndarray) -> np.ndarray:
-    """Each row as one opaque value, which sorts far faster than `unique(axis=0)`."""
+    """View each row as one opaque value. These sort far faster than `unique(axis=0)` does."""
     return np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
 
 
-def _outside(value: Any) -> WayfoldError:
+def _not_in_space(value: Any) -> WayfoldError:
     return WayfoldError(
         f"{value!r:.200} is not in the environment's space. Pass the environment's own "
         "observations and actions, and check that the spaces it declares describe them."
@@ -103,6 +109,7 @@ def _check_columns(columns: int) -> None:
 
 
 def _parts(space: Space[Any], path: list[str | int]) -> Iterator[Part]:
+    """Yield the arrays and scalars of the space at `path`, in the order of their columns."""
     match space:
         case spaces.Dict():
             for key, inner in space.items():

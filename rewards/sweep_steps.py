@@ -9,7 +9,7 @@ from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.evaluation import assign_remaining_experts, batches_to_learn
 from ..algorithms.encoder.options import LearnerOptions
 from ..algorithms.encoder.training import clusters_for_trainer, collect_batches
-from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, Rung, TrialData
+from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, RoundData, Rung
 from ..core.errors import WayfoldError
 from ..core.progress import report_progress
 from ..distributed.cluster import Cluster
@@ -87,7 +87,7 @@ def _trials(
     problem: Problem[SweepOptions], points: list[dict[str, Any]], batches: Batches
 ) -> list[EncoderTrial]:
     @cache
-    def lessons(is_match: bool, previous_action: bool | None) -> TrialData:
+    def lessons(is_match: bool, previous_action: bool | None) -> RoundData:
         teams = partial(
             clusters_for_trainer,
             trainer_name="match" if is_match else "triplet",
@@ -97,7 +97,7 @@ def _trials(
         training = batches_to_learn(batches.training, problem.reused)
         learned = {name for name, _ in training}
         testing = [(name, batch) for name, batch in batches.testing if name in learned]
-        return TrialData(teams(training), teams([*training, *testing]))
+        return RoundData(teams(training), teams([*training, *testing]))
 
     def trial(settings: SweepOptions) -> EncoderTrial:
         # No expert travels with a trial.

@@ -1,1 +1,6 @@
-"""Inferring task machines from similarity batches and from reward functions."""
+"""Inferring task machines from experts' similarity batches and from reward functions.
+
+`clustering.py` is the entry point for batches. It uses `state_merging.py` for experts that never
+contradict themselves, and `search.py` for the others. Reward functions go to
+`discrimination_tree.py`.
+"""

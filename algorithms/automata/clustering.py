@@ -1,175 +1,127 @@
-"""Sorting experts into teams, one for each task machine."""
+"""Clustering experts by the task machine that they share. Each cluster trains one encoder block.
+
+A consistent expert's machine is inferred exactly, by state merging. An imperfect expert merges
+tasks, skips some or makes mistakes. It joins a consistent expert's cluster if that machine explains
+it. The rest are *pooled*: a search finds machines for them, and each machine's tasks replace the
+groups in their batches.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..batches import UNJUDGED, NamedBatches, SimilarityBatch, concatenate_batches
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch, concatenate_batches, split_by_batch
 from .agreement import agreement
-from .consistency import (
-    exact_symbols,
-    region_symbols,
-    repeat_often,
-    skips_by_task,
-    step_conflicts,
-    symbol_count,
-)
-from .state_merging import merge_states, moves_of
+from .consistency import skips_by_task
+from .state_merging import infer_machines
+from .symbols import count_symbols, exact_symbols, region_symbols, repeat_often
 from .task_machine import TaskMachine
 
 MAX_EXACT_SYMBOLS = 500
-"""With more, each one is too rare to show a switch among mistakes."""
-MAX_SEARCHED_GROUPS = 24
+"""With more, each symbol is too rare to show a switch among mistakes, so regions are used."""
+MAX_POOLED_GROUPS = 24
+"""An expert with more groups in one batch is left out of the search."""
 
 
 @dataclass(frozen=True)
 class ExpertCluster:
+    """Experts that share one task machine, with the batches that train its block."""
+
     experts: list[str]
     batches: list[SimilarityBatch]
-    """To train on: the experts' own, or their steps grouped by the machine that explains them."""
+    """The batches to train on. If `is_pooled`, one batch whose groups are the machine's tasks."""
     latest: list[SimilarityBatch]
-    """The same for each expert's newest batch."""
+    """Each expert's newest batch, in the same form. These score an encoder."""
     is_pooled: bool = False
     needs_actions: bool = False
 
     @classmethod
-    def as_judged(cls, history: NamedBatches, *, needs_actions: bool = False) -> "ExpertCluster":
-        newest = dict(history)
-        batches = [batch for _, batch in history]
-        return cls([*newest], batches, [*newest.values()], needs_actions=needs_actions)
+    def as_judged(cls, batches: NamedBatches, *, needs_actions: bool = False) -> "ExpertCluster":
+        """Return one cluster of all these experts, with their groups unchanged."""
+        newest, every = dict(batches), [batch for _, batch in batches]
+        return cls([*newest], every, [*newest.values()], needs_actions=needs_actions)
 
 
 def cluster_experts(
-    history: NamedBatches, *, with_actions: bool | None, doubted: bool
+    batches: NamedBatches, *, with_actions: bool | None, suspect_mistakes: bool
 ) -> list[ExpertCluster]:
-    """An expert that no machine predicts is in no team, unless that holds for all of them.
+    """Return the clusters. An expert that no machine explains is in none, unless all are so.
 
-    Contradictions show only where steps repeat. Elsewhere, the experts count as one flawless team
-    until training on them has failed, and they are `doubted`.
+    If `with_actions` is None, the action is used where that makes more experts consistent.
+    Contradictions show only where steps repeat. Elsewhere the experts count as one consistent
+    cluster, unless `suspect_mistakes`, which the caller sets once training on them has failed.
     """
-    batches = [batch for _, batch in history]
-    symbols = exact_symbols(batches, with_actions=bool(with_actions))
+    unnamed, use_actions = [batch for _, batch in batches], bool(with_actions)
+    symbols = exact_symbols(unnamed, with_actions=use_actions)
     if not repeat_often(symbols):
-        return (
-            _pool(history, None, bool(with_actions))
-            if doubted
-            else [ExpertCluster.as_judged(history)]
-        )
-    readings, rest = infer_machines(history, symbols)
-    if rest and with_actions is None:
-        acted = exact_symbols(batches, with_actions=True)
-        if repeat_often(acted) and len((found := infer_machines(history, acted))[1]) < len(rest):
-            with_actions, symbols, (readings, rest) = True, acted, found
+        pooled = _pool_experts(batches, None, use_actions) if suspect_mistakes else []
+        return pooled or [ExpertCluster.as_judged(batches)]
 
-    teams = []
-    for reading in readings:
-        team = ExpertCluster.as_judged(
-            [history[at] for at in reading[1]], needs_actions=bool(with_actions)
-        )
-        for name in [name for name in rest if _explains(reading[0].table, name, history, symbols)]:
-            team.experts.append(name)
-            rest.remove(name)
-        teams.append(team)
-    if rest:
-        theirs = [at for at, (name, _) in enumerate(history) if name in rest]
-        few = [symbols[at] for at in theirs] if symbol_count(symbols) <= MAX_EXACT_SYMBOLS else None
-        teams += _pool([history[at] for at in theirs], few, bool(with_actions), alone=not teams)
-    return teams
+    inferred, imperfect = infer_machines(batches, symbols, with_actions=use_actions)
+    if imperfect and with_actions is None:
+        action_symbols = exact_symbols(unnamed, with_actions=True)
+        if repeat_often(action_symbols):
+            retried = infer_machines(batches, action_symbols, with_actions=True)
+            if len(retried[1]) < len(imperfect):
+                use_actions, symbols, (inferred, imperfect) = True, action_symbols, retried
 
-
-def infer_machines(
-    history: NamedBatches, symbols: Sequence[np.ndarray], *, with_actions: bool = False
-) -> tuple[list[tuple[TaskMachine, list[int]]], list[str]]:
-    """The distinct machines of the flawless experts, and the names of the others."""
-    count = symbol_count(symbols)
-    moves = [moves_of(batch, some) for (_, batch), some in zip(history, symbols, strict=True)]
-
-    def read(batches: list[int]) -> tuple[TaskMachine, list[int]] | None:
-        table = merge_states([moves[at] for at in batches], count)
-        return None if table is None else (TaskMachine(table, with_actions), sorted(batches))
-
-    def read_own(own: list[int]) -> tuple[TaskMachine, list[int]] | None:
-        """An expert that probes its reward finds tasks as it goes, which outdates its batches."""
-        if not all(read([at]) and not skips_by_task(history[at][1], symbols[at]) for at in own):
-            return None
-        reading = read(own)
-        while not reading:
-            reading = read(own := own[1:])
-        return reading
-
-    readings: list[tuple[TaskMachine, list[int]]] = []
-    rest = []
-    for name in dict(history):
-        if not (own := read_own([at for at, (sender, _) in enumerate(history) if sender == name])):
-            rest.append(name)
-            continue
-        for number, other in enumerate(readings):
-            if both := read(other[1] + own[1]):
-                readings[number] = both
-                break
-        else:
-            readings.append(own)
-    return readings, rest
+    clusters = []
+    newest = {name: (batch, own) for (name, batch), own in zip(batches, symbols, strict=True)}
+    for machine, indices in inferred:
+        cluster = ExpertCluster.as_judged([batches[i] for i in indices], needs_actions=use_actions)
+        cluster.experts.extend(name for name in imperfect if _explains(machine, *newest[name]))
+        imperfect = [name for name in imperfect if name not in cluster.experts]
+        clusters.append(cluster)
+    if imperfect:
+        indices = [index for index, (name, _) in enumerate(batches) if name in imperfect]
+        are_few = count_symbols(symbols) <= MAX_EXACT_SYMBOLS
+        exact = [symbols[i] for i in indices] if are_few else None
+        clusters += _pool_experts([batches[i] for i in indices], exact, use_actions)
+    return clusters or [ExpertCluster.as_judged(batches)]
 
 
-def may_hold_mistakes(batch: SimilarityBatch, *, with_actions: bool) -> bool:
-    """Where steps repeat, a judge's mistakes would show as contradictions."""
-    is_visible = repeat_often(exact_symbols([batch], with_actions=False))
-    return not is_visible or step_conflicts(batch, with_actions=with_actions) > 0
+def _explains(machine: TaskMachine, batch: SimilarityBatch, symbols: np.ndarray) -> bool:
+    from .likelihood import Evidence  # This loads numba, which consistent experts do not need.
+
+    return agreement(Evidence.of([batch], [symbols]).states(machine), batch.groups).is_explained
 
 
-def _explains(
-    table: np.ndarray, name: str, history: NamedBatches, symbols: Sequence[np.ndarray]
-) -> bool:
-    from .likelihood import Evidence  # Loads numba, which flawless experts do without.
-
-    at = max(at for at, (sender, _) in enumerate(history) if sender == name)
-    batch = history[at][1]
-    return agreement(Evidence.of([batch], [symbols[at]]).states(table), batch.groups).is_settled
-
-
-def _pool(
-    history: NamedBatches,
-    symbols: Sequence[np.ndarray] | None,
-    with_actions: bool,
-    *,
-    alone: bool = True,
+def _pool_experts(
+    batches: NamedBatches, exact: Sequence[np.ndarray] | None, with_actions: bool
 ) -> list[ExpertCluster]:
-    """Teams of imperfect experts. Without exact `symbols`, regions stand in for them."""
-    from .likelihood import smoothed_states
-    from .search import share_machines
+    """Cluster imperfect experts by a search. Without `exact` symbols, regions are used."""
+    from .search import find_shared_machines
+    from .viterbi import smoothed_states
 
-    unpooled = [ExpertCluster.as_judged(history)] if alone else []
-    too_fine = {name for name, batch in history if batch.group_count > MAX_SEARCHED_GROUPS}
-    if not (searched := [at for at, (name, _) in enumerate(history) if name not in too_fine]):
-        return unpooled
-    names, batches = [history[at][0] for at in searched], [history[at][1] for at in searched]
-    is_exact = symbols is not None
-    symbols = (
-        [symbols[at] for at in searched]
-        if symbols
-        else region_symbols(batches, with_actions=with_actions)
-    )
-    # "Not one of my tasks" says as much as a group does.
-    batches = [
-        replace(batch, groups=np.where(batch.groups == UNJUDGED, batch.group_count, batch.groups))
-        if skips_by_task(batch, some)
-        else batch
-        for batch, some in zip(batches, symbols, strict=True)
-    ]
-    teams = []
-    for experts, table, evidence in share_machines(names, batches, symbols):
-        theirs = [(name, batch) for name, batch in history if name in experts]
-        states = evidence.states(table) if is_exact else smoothed_states(evidence, table)
-        ends = np.cumsum([len(batch.groups) for _, batch in theirs])[:-1]
-        regrouped = [
-            (name, replace(batch, groups=some))
-            for (name, batch), some in zip(theirs, np.split(states, ends), strict=True)
+    too_fine = {name for name, batch in batches if batch.group_count > MAX_POOLED_GROUPS}
+    if not (indices := [i for i, (name, _) in enumerate(batches) if name not in too_fine]):
+        return []
+    names, searched = [batches[i][0] for i in indices], [batches[i][1] for i in indices]
+    if exact:
+        symbols = [exact[i] for i in indices]
+    else:
+        symbols = region_symbols(searched, with_actions=with_actions)
+    searched = list(map(_with_skips_as_group, searched, symbols))
+
+    clusters = []
+    for experts, machine, evidence in find_shared_machines(names, searched, symbols, with_actions):
+        own = [(name, batch) for name, batch in batches if name in experts]
+        states = evidence.states(machine) if exact else smoothed_states(evidence, machine)
+        tasks = split_by_batch(states, [batch for _, batch in own])
+        relabelled = [
+            (name, replace(batch, groups=groups))
+            for (name, batch), groups in zip(own, tasks, strict=True)
         ]
-        latest = concatenate_batches([*dict(regrouped).values()])
-        whole = concatenate_batches([batch for _, batch in regrouped])
-        teams.append(
+        whole = concatenate_batches([batch for _, batch in relabelled])
+        latest = concatenate_batches([*dict(relabelled).values()])
+        clusters.append(
             ExpertCluster(experts, [whole], [latest], is_pooled=True, needs_actions=with_actions)
         )
-    return teams or unpooled
+    return clusters
+
+
+def _with_skips_as_group(batch: SimilarityBatch, symbols: np.ndarray) -> SimilarityBatch:
+    """Make a group of the steps skipped by task, since "not one of my tasks" is a label too."""
+    groups = np.where(batch.groups == UNJUDGED, batch.group_count, batch.groups)
+    return replace(batch, groups=groups) if skips_by_task(batch, symbols) else batch

@@ -1,203 +1,191 @@
-"""Which imperfect experts share a machine: whatever describes all their batches most briefly."""
+"""Finding the task machines of imperfect experts, by minimum description length.
+
+A machine's score is the log likelihood of the batches, less the cost of writing down its switches.
+`hill_climb` grows one machine a switch at a time. `find_shared_machines` decides whether one
+machine for all experts, or several, describes their batches most briefly.
+"""
 
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 
 import numpy as np
 
 from ..batches import SimilarityBatch
-from .agreement import LEAST_SKILL, Agreement, agreement
-from .consistency import symbol_count
+from .agreement import MIN_SKILL, agreement
 from .likelihood import Evidence
-from .state_merging import START
-
-# Growing the machine that describes imperfect batches most briefly, one switch at a time.
+from .symbols import count_symbols
+from .task_machine import START, TaskMachine
 
 MAX_STATES = 32
-MAX_WORK = 6e9
-"""Steps that one search may run its candidates over. It then keeps the best so far."""
-_SUSPECTS = 12
-_MOST_GUARDED = 16
-_LEAST_SUSPICION = 2.0
+MAX_EVALUATED_STEPS = 6e9
+"""One hill climb runs its candidates over this many steps in all, and then keeps the best."""
+MAX_SINGLE_EXPERT_SEARCHES = 8
+_MIN_MEMBER_SKILL = 0.2
+"""Lower than the report's MIN_SKILL, since a machine that is still growing predicts less."""
+_MAX_NEW_SWITCHES = 12
+_MIN_Z_SCORE = 2.0
+_MAX_SWITCHES_TO_GUARD = 16
 
 
-def blank_machine(symbol_count: int) -> np.ndarray:
-    """One task, and no switch."""
-    return np.ones((2, symbol_count), dtype=np.int64)
+def find_shared_machines(
+    names: Sequence[str],
+    batches: Sequence[SimilarityBatch],
+    symbols: Sequence[np.ndarray],
+    with_actions: bool,
+) -> Iterator[tuple[list[str], TaskMachine, Evidence]]:
+    """Yield the experts, the machine and the evidence of each cluster.
 
-
-def description_cost(table: np.ndarray) -> float:
-    """In nats: each switch names a symbol and a state."""
-    return float(_switches(table).sum() * np.log(table.size))
-
-
-def may_be_product(table: np.ndarray) -> bool:
-    """Of unrelated machines. Each of their switches would be there once for each other state."""
-    switches = _switches(table)[START + 1 :]
-    return bool(switches.sum() > 1.3 * switches.any(axis=0).sum())
-
-
-def search(evidence: Evidence, table: np.ndarray) -> np.ndarray:
-    """Hill-climb from `table`. Each sweep makes its best change, and others that still gain."""
-    work = 0.0
-
-    def score(candidate: np.ndarray) -> float:
-        nonlocal work
-        work += len(evidence.symbols)
-        return evidence.fit(candidate) - description_cost(_reachable(candidate))
-
-    best = score(table)
-    while work < MAX_WORK:
-        # The dearer kinds of change wait until the cheaper ones gain nothing.
-        for candidates in (_additions(evidence, table), _revisions(table), _guards(table)):
-            scored = [(score(candidate), candidate) for candidate in candidates]
-            gaining = sorted(
-                (one for one in scored if one[0] > best + 1e-6), key=lambda one: -one[0]
-            )
-            if gaining:
-                break
-        else:
-            break
-        before, (best, table) = table, gaining[0]
-        for gain, candidate in gaining[1:]:
-            # Where a whole region switches alike, its symbols need not wait for a sweep each.
-            if candidate.shape == before.shape == table.shape:
-                both = np.where((candidate != before) & (table == before), candidate, table)
-                if (both != table).any() and (gain := score(both)) > best:
-                    best, table = gain, both
-        table = _reachable(table)
-    return table
-
-
-def _additions(evidence: Evidence, table: np.ndarray) -> Iterator[np.ndarray]:
-    """New switches, where the groups change and the machine does not."""
-    suspicion = np.where(_switches(table), 0, evidence.suspects(table))
-    for cell in np.argsort(-suspicion, axis=None, kind="stable")[:_SUSPECTS]:
-        if suspicion.flat[cell] > _LEAST_SUSPICION:
-            yield from _redirections(table, *divmod(int(cell), table.shape[1]))
-
-
-def _revisions(table: np.ndarray) -> Iterator[np.ndarray]:
-    """A switch leads elsewhere or goes, other states take up its symbol, or two states merge."""
-    switches = _switches(table)
-    for symbol in np.flatnonzero(switches.any(axis=0)).tolist():
-        for state in range(len(table)):
-            if switches[state, symbol]:
-                yield from _redirections(table, state, symbol)
-            else:
-                for known in np.unique(table[switches[:, symbol], symbol]):
-                    yield _with(table, state, symbol, known)
-    for state in range(1, len(table)):
-        for into in range(1, len(table)):
-            if into != state:
-                merged = table.copy()
-                merged[into] = np.where(switches[into], table[into], table[state])
-                yield np.where(merged == state, into, merged)
-                yield np.where(table == state, into, table)
-
-
-def _guards(table: np.ndarray) -> Iterator[np.ndarray]:
-    """A switch waits for another symbol. So a task is found that every expert merges away."""
-    switches, new = _switches(table), len(table)
-    if new > MAX_STATES or switches.sum() > _MOST_GUARDED:
-        return
-    for state in range(1, new):
-        armed = np.vstack([table, np.where(switches[state], table[state], new)])
-        for symbol in np.flatnonzero(switches[state]).tolist():
-            waiting = _with(armed, state, symbol, state)
-            for guard in np.flatnonzero(~switches[state]).tolist():
-                yield _with(waiting, state, guard, new)
-
-
-def _redirections(table: np.ndarray, state: int, symbol: int) -> Iterator[np.ndarray]:
-    """To each other state, to a new one, and to a twin of the one that it leads to now."""
-    now, new = table[state, symbol], len(table)
-    for other in range(1, new):
-        if other != now:
-            yield _with(table, state, symbol, other)
-    if new <= MAX_STATES:
-        for row in np.unique(
-            [np.full_like(table[0], new), np.where(table[now] == now, new, table[now])], axis=0
-        ):
-            yield _with(np.vstack([table, row]), state, symbol, new)
-
-
-def _with(table: np.ndarray, state: int, symbol: int, following: int) -> np.ndarray:
-    changed = table.copy()
-    changed[state, symbol] = following
-    return changed
-
-
-def _switches(table: np.ndarray) -> np.ndarray:
-    """Where a state is left. For START, where it leads elsewhere than usual."""
-    usual = np.arange(len(table))
-    usual[START] = np.bincount(table[START]).argmax()
-    return table != usual[:, None]
-
-
-def _reachable(table: np.ndarray) -> np.ndarray:
-    reached = np.arange(len(table)) == START
-    while not reached[table[reached]].all():
-        reached[table[reached]] = True
-    return (np.cumsum(reached) - 1)[table[reached]]
-
-
-MAX_SEARCHES_ALONE = 8
-_LEAST_EARLY_SKILL = 0.2
-"""Lower than what the report asks for, since a machine that is still growing predicts less."""
-
-
-def share_machines(
-    names: Sequence[str], batches: Sequence[SimilarityBatch], symbols: Sequence[np.ndarray]
-) -> Iterator[tuple[list[str], np.ndarray, Evidence]]:
-    """Each machine with its experts and their evidence. `names` has one entry for each batch."""
+    `names` has the sender of each batch, and `with_actions` says whether symbols include actions.
+    """
 
     def evidence_of(experts: Sequence[str]) -> Evidence:
-        theirs = [at for at, name in enumerate(names) if name in experts]
-        return Evidence.of([batches[at] for at in theirs], [symbols[at] for at in theirs])
+        indices = [index for index, name in enumerate(names) if name in experts]
+        return Evidence.of([batches[i] for i in indices], [symbols[i] for i in indices])
 
-    own = {name: evidence_of([name]) for name in dict.fromkeys(names)}
+    by_expert = {name: evidence_of([name]) for name in dict.fromkeys(names)}
     newest = dict(zip(names, batches, strict=True))
 
-    def agrees(name: str, table: np.ndarray) -> Agreement:
+    def skill(name: str, machine: TaskMachine) -> float:
         groups = newest[name].groups
-        return agreement(own[name].states(table)[-len(groups) :], groups)
+        return agreement(by_expert[name].states(machine)[-len(groups) :], groups).skill
 
-    blank = blank_machine(symbol_count(symbols))
-    tables = [search(evidence_of(names), blank)]
-    simple = [] if may_be_product(tables[0]) else tables[:]
-    for name in own:
-        is_served = any(agrees(name, table).skill >= LEAST_SKILL for table in simple)
-        if not is_served and len(tables) <= MAX_SEARCHES_ALONE:
-            simple.append(table := search(own[name], blank))
-            tables.append(table)
+    # The candidates are one machine for all, and one for each expert that no simple one predicts.
+    single_task = TaskMachine(np.ones((2, count_symbols(symbols)), np.int64), with_actions)
+    machines = [hill_climb(evidence_of(names), single_task)]
+    simple = [] if _may_be_product(machines[0]) else machines[:]
+    for name, evidence in by_expert.items():
+        is_predicted = any(skill(name, machine) >= MIN_SKILL for machine in simple)
+        if not is_predicted and len(machines) <= MAX_SINGLE_EXPERT_SEARCHES:
+            machines.append(hill_climb(evidence, single_task))
+            simple.append(machines[-1])
 
-    gains = np.array(
-        [[one.fit(table) - one.fit(blank) for table in tables] for one in own.values()]
+    likelihoods = np.array(
+        [[*map(own.log_likelihood, [single_task, *machines])] for own in by_expert.values()]
     )
-    chosen = _briefest(gains, np.array([description_cost(table) for table in tables]))
-    for at in chosen:
+    gains = likelihoods[:, 1:] - likelihoods[:, :1]
+    chosen = _select_machines(gains, np.array([*map(description_length, machines)]))
+    for index in chosen:
+        machine = machines[index]
         experts = [
             name
-            for name, row in zip(own, gains, strict=True)
-            if at == chosen[row[chosen].argmax()]
-            and agrees(name, tables[at]).skill >= _LEAST_EARLY_SKILL
+            for name, row in zip(by_expert, gains, strict=True)
+            if index == chosen[row[chosen].argmax()] and skill(name, machine) >= _MIN_MEMBER_SKILL
         ]
         if experts:
             evidence = evidence_of(experts)
-            is_final = at == 0 and len(experts) == len(own)
-            yield experts, tables[at] if is_final else search(evidence, tables[at]), evidence
+            is_fitted = index == 0 and len(experts) == len(by_expert)
+            yield experts, machine if is_fitted else hill_climb(evidence, machine), evidence
 
 
-def _briefest(gains: np.ndarray, costs: np.ndarray) -> list[int]:
-    """Drop machines while that pays. `gains` is (experts, machines), and each takes its best."""
+def hill_climb(evidence: Evidence, machine: TaskMachine) -> TaskMachine:
+    """Improve `machine` until no edit gains. Each pass makes its best edit, and any that add."""
+    evaluated_steps = 0
 
-    def worth(kept: list[int]) -> float:
+    def score(candidate: TaskMachine) -> float:
+        nonlocal evaluated_steps
+        evaluated_steps += len(evidence.symbols)
+        return evidence.log_likelihood(candidate) - description_length(candidate.pruned())
+
+    best_score = score(machine)
+    while evaluated_steps < MAX_EVALUATED_STEPS:
+        # The costlier kinds of edit are tried only when the cheaper ones gain nothing.
+        for candidates in (_new_switches(evidence, machine), _revisions(machine), _guards(machine)):
+            scored = [(score(candidate), candidate) for candidate in candidates]
+            if better := [pair for pair in scored if pair[0] > best_score + 1e-6]:
+                break
+        else:
+            break
+        better.sort(key=lambda pair: -pair[0])
+        original, (best_score, machine) = machine.table, better[0]
+        # Where a whole region switches alike, its symbols need not wait for a pass each.
+        for edited in (candidate.table for _, candidate in better[1:]):
+            if edited.shape == original.shape == machine.table.shape:
+                applies = (edited != original) & (machine.table == original)
+                combined = machine.with_table(np.where(applies, edited, machine.table))
+                if applies.any() and (combined_score := score(combined)) > best_score:
+                    best_score, machine = combined_score, combined
+        machine = machine.pruned()
+    return machine
+
+
+def description_length(machine: TaskMachine) -> float:
+    """Return the cost of the machine in nats. Each switch names a symbol and a state."""
+    return float(machine.switches().sum() * np.log(machine.table.size))
+
+
+def _may_be_product(machine: TaskMachine) -> bool:
+    """Return whether switches recur in many states, as in a product of unrelated machines."""
+    switches = machine.switches()[START + 1 :]
+    return bool(switches.sum() > 1.3 * switches.any(axis=0).sum())
+
+
+def _select_machines(gains: np.ndarray, costs: np.ndarray) -> list[int]:
+    """Drop machines, one at a time, while that shortens the description. Return the others.
+
+    `gains` is (experts, machines), in log likelihood. Each expert uses its best machine.
+    """
+
+    def net_gain(kept: list[int]) -> float:
         return gains[:, kept].max(axis=1, initial=0).sum() - costs[kept].sum()
 
     chosen = list(range(len(costs)))
     while chosen:
-        fewer = max(([at for at in chosen if at != dropped] for dropped in chosen), key=worth)
-        if worth(fewer) < worth(chosen):
+        fewer = max(([i for i in chosen if i != dropped] for dropped in chosen), key=net_gain)
+        if net_gain(fewer) < net_gain(chosen):
             break
         chosen = fewer
     return chosen
+
+
+def _new_switches(evidence: Evidence, machine: TaskMachine) -> Iterator[TaskMachine]:
+    """Yield machines with one more switch, where the groups change and the task does not."""
+    z_scores = np.where(machine.switches(), 0, evidence.change_z_scores(machine))
+    for transition in np.argsort(-z_scores, axis=None, kind="stable")[:_MAX_NEW_SWITCHES]:
+        if z_scores.flat[transition] > _MIN_Z_SCORE:
+            yield from _redirections(machine, *divmod(int(transition), z_scores.shape[1]))
+
+
+def _revisions(machine: TaskMachine) -> Iterator[TaskMachine]:
+    """Yield machines with a switch redirected, removed or copied, or with two states merged."""
+    table, switches = machine.table, machine.switches()
+    for symbol in np.flatnonzero(switches.any(axis=0)).tolist():
+        for state in range(machine.state_count):
+            if switches[state, symbol]:
+                yield from _redirections(machine, state, symbol)
+            else:
+                for target in np.unique(table[switches[:, symbol], symbol]):
+                    yield machine.with_transition(state, symbol, target)
+    for state, into in permutations(range(1, machine.state_count), 2):
+        # With the switches of both states, and with those of `into` alone.
+        merged = table.copy()
+        merged[into] = np.where(switches[into], table[into], table[state])
+        yield machine.with_table(np.where(merged == state, into, merged))
+        yield machine.with_table(np.where(table == state, into, table))
+
+
+def _guards(machine: TaskMachine) -> Iterator[TaskMachine]:
+    """Yield machines in which one switch waits until another symbol, its guard, has occurred.
+
+    This finds a task that every expert merges with its neighbour.
+    """
+    switches, new = machine.switches(), machine.state_count
+    if new > MAX_STATES or switches.sum() > _MAX_SWITCHES_TO_GUARD:
+        return
+    for state in range(1, new):
+        extended = machine.with_new_state(np.where(switches[state], machine.table[state], new))
+        for symbol in np.flatnonzero(switches[state]).tolist():
+            waiting = extended.with_transition(state, symbol, state)
+            for guard in np.flatnonzero(~switches[state]).tolist():
+                yield waiting.with_transition(state, guard, new)
+
+
+def _redirections(machine: TaskMachine, state: int, symbol: int) -> Iterator[TaskMachine]:
+    """Send a transition to each other task, to a new one, and to a copy of its current target."""
+    current, new = machine.table[state, symbol], machine.state_count
+    for target in range(1, new):
+        if target != current:
+            yield machine.with_transition(state, symbol, target)
+    if new <= MAX_STATES:
+        copy = np.where(machine.table[current] == current, new, machine.table[current])
+        for targets in np.unique([np.full_like(copy, new), copy], axis=0):
+            yield machine.with_new_state(targets).with_transition(state, symbol, new)

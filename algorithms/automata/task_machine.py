@@ -1,6 +1,6 @@
 """The task machine: a deterministic finite automaton whose states are tasks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,11 +21,6 @@ class TaskMachine:
     """(states, symbols): the next state."""
     uses_actions: bool = False
     """Whether a symbol stands for the previous action as well as the observation."""
-
-    @classmethod
-    def single_task(cls, symbol_count: int, *, uses_actions: bool) -> "TaskMachine":
-        """Return the machine with one task and no switch."""
-        return cls(np.ones((2, symbol_count), dtype=np.int64), uses_actions)
 
     @property
     def state_count(self) -> int:
@@ -56,7 +51,7 @@ class TaskMachine:
 
     def with_table(self, table: np.ndarray) -> "TaskMachine":
         """Return another machine over the same symbols."""
-        return replace(self, table=table)
+        return TaskMachine(table, self.uses_actions)
 
     def with_transition(self, state: int, symbol: int, target: int) -> "TaskMachine":
         """Return this machine with one transition redirected to `target`."""

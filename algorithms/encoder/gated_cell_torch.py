@@ -1,14 +1,21 @@
-"""The gated cell of section 4.1, in torch, for training. `Block` is its NumPy twin."""
+"""The gated cell of section 4.1 in torch, for training.
+
+`gated_cell.py` runs its weights in NumPy. The parameters' names are also a file format.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 _SATURATED = 3.0
+"""Past this input, tanh passes almost no gradient."""
 
 
 class GatedCell(nn.Module):
-    """Features of the observation, beside the last state, feed a proposal and a gate."""
+    """The features and the last state give a proposed state, and a gate to move towards it.
+
+    With `marks_start`, the cell has an extra bias that applies at the zero state alone.
+    """
 
     def __init__(self, inputs: int, width: int, dimension: int, *, marks_start: bool) -> None:
         super().__init__()
@@ -24,36 +31,38 @@ class GatedCell(nn.Module):
         self.start = nn.Parameter(torch.randn(2 * width) / 2) if marks_start else None
 
     def forward(self, features: Tensor, state: Tensor) -> Tensor:
-        """(batch, inputs), (batch, dimension) -> (batch, dimension)."""
-        proposal, gate = self._drives(features, state)
+        """Map features, (batch, inputs), and states, (batch, dimension), to the next states."""
+        proposal, gate = self._preactivations(features, state)
         return torch.lerp(state, proposal.tanh(), gate.sigmoid())
 
-    def strained(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As `forward`, and how far each row drives tanh to where it passes no gradient."""
-        proposal, gate = self._drives(features, state)
-        strain = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
-        return torch.lerp(state, proposal.tanh(), gate.sigmoid()), strain
+    def forward_with_saturation(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the next states, and by how much each row saturates the tanh: (batch,)."""
+        proposal, gate = self._preactivations(features, state)
+        saturation = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
+        return torch.lerp(state, proposal.tanh(), gate.sigmoid()), saturation
 
     def unroll(self, features: Tensor, state: Tensor) -> Tensor:
-        """(time, batch, inputs), (batch, dimension) -> (time, batch, dimension)."""
+        """Map features, (time, batch, inputs), and a first state to (time, batch, dimension)."""
         # `forward` with all that does not depend on the state moved out of the loop, for speed.
-        of_seen, of_state = self.hidden.weight.T.split([self.features.out_features, state.shape[1]])
-        driven = self.features(features).relu() @ of_seen + self.hidden.bias
+        sizes = [self.features.out_features, state.shape[1]]
+        feature_weights, state_weights = self.hidden.weight.T.split(sizes)
+        from_features = self.features(features).relu() @ feature_weights + self.hidden.bias
         heads = torch.block_diag(self.proposal.weight, self.gate.weight).T
         biases = torch.cat([self.proposal.bias, self.gate.bias])
         states: list[Tensor] = []
-        for hidden in driven:
+        for hidden in from_features:
             if self.start is not None and not states:
                 hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
-            drives = biases.addmm(hidden.addmm(state, of_state).relu_(), heads)
-            proposal, gate = drives.split([state.shape[1], 1], dim=1)
+            outputs = biases.addmm(hidden.addmm(state, state_weights).relu_(), heads)
+            proposal, gate = outputs.split([state.shape[1], 1], dim=1)
             states.append(state := torch.lerp(state, proposal.tanh(), gate.sigmoid()))
         return torch.stack(states)
 
     def weights(self) -> dict[str, np.ndarray]:
+        """Return a NumPy copy of each parameter, for `GatedCellMemory`."""
         return {name: value.numpy(force=True).copy() for name, value in self.state_dict().items()}
 
-    def _drives(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _preactivations(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
         if self.start is not None:
             hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)

@@ -1,4 +1,9 @@
-"""The default trainer: give each task a lasting code, then learn single steps between codes."""
+"""`match`, the default trainer: give each task a fixed code, then learn single steps between codes.
+
+Every batch numbers its groups differently. So each round first *matches* the groups of the new
+batches to codes, using the cell's own predictions. Training is then supervised, with no gradient
+through time: from one code and an input, the cell must output the next code.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ...core.errors import WayfoldError
+from ..automata.task_machine import START
 from ..batches import UNJUDGED, SimilarityBatch
 from ..spaces import row_keys
 from .codes import extend_codes
@@ -18,82 +24,192 @@ from .gated_cell import GatedCellMemory
 from .inputs import EncoderInputs
 from .trainer import Trainer
 
-# Giving a batch's shuffled groups the lasting codes that other batches' groups have.
+BATCH_SIZE = 256
+MAX_UPDATES = 1_500
+"""The limit for one spell of training, which stops sooner once every transition is learned."""
+UPDATES_PER_CHECK = 50
+CHECKED_TRANSITIONS = 8_192
+_LOGIT_MARGIN = 10.0
+"""The lead in log odds of a code that is hit exactly, over the nearest other code."""
+_SATURATION_WEIGHT = 0.1
+_LEARNED_LOSS = 0.05
+"""The cross-entropy below which a transition counts as learned."""
+_MIN_MATCH_PROBABILITY = 0.02
+"""A group whose mean probability is below this for every free code is taken for a new task."""
 
-START = 0
-"""The code before the first observation, which may itself set the task."""
-_PLAUSIBLE = 0.02
-"""The mean probability below which a group is taken for a task not seen before."""
-
-Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Previous codes (n,) and row numbers (n,) -> the next code's probabilities, (n, codes)."""
+MatchedBatches = list[tuple[SimilarityBatch, np.ndarray]]
+"""Batches, each with the index of the code of each of its groups."""
 
 
-def link(
-    batch: SimilarityBatch, predict: Predict, code_count: int, running: np.ndarray
+class MatchTrainer(Trainer):
+    _codes = np.zeros((0, 0), dtype=np.float32)
+    """(1 + tasks, dimension). Row START is the zero state, before the first observation."""
+    _logit_scale = 1.0
+    _batches: tuple[SimilarityBatch, ...] = ()
+    _matches: tuple[np.ndarray, ...] = ()
+    """The last round's batches, and for each the code of each of its groups."""
+
+    def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
+        earlier = dict(zip(map(id, self._batches), self._matches, strict=True))
+        matches = {i: earlier[id(batch)] for i, batch in enumerate(batches) if id(batch) in earlier}
+        self._batches = tuple(batches)
+        if all((batch.groups[batch.starts] == UNJUDGED).all() for batch in batches):
+            batches = [_with_opening_group(batch) for batch in batches]
+        if not earlier:
+            self._set_codes(np.zeros((1, self.options.dimension), dtype=np.float32))
+
+        # Most groups first. With nothing new, the last batch stands in, so that training goes on.
+        new = [i for i in range(len(batches)) if i not in matches] or [len(batches) - 1]
+        new.sort(key=lambda i: -batches[i].group_count)
+        for index in new:
+            known = len(self._codes)
+            matches[index] = self._match(batches[index])
+            # The next batch can only be matched to a task whose switches have been learned.
+            if len(self._codes) > known or index == new[-1]:
+                self._train([(batches[i], codes) for i, codes in matches.items()])
+
+        # What later batches taught may show that an early match was wrong.
+        self._matches = tuple(self._match(batch) for batch in batches)
+        changed = any(not np.array_equal(self._matches[i], codes) for i, codes in matches.items())
+        if self._drop_unused_codes() or changed:
+            self._train(list(zip(batches, self._matches, strict=True)))
+        return self._block()
+
+    def _block(self) -> GatedCellMemory:
+        return GatedCellMemory(self.cell.weights(), self._codes[START + 1 :], snaps=True)
+
+    def _match(self, batch: SimilarityBatch) -> np.ndarray:
+        """Return the code of each group, (groups,), and make a new code for each new task."""
+        rows, known = self.inputs.batch_rows(batch), len(self._codes)
+        if known == 1:
+            codes = known + np.arange(batch.group_count)
+        else:
+            predicted = np.full(len(rows), START)
+            if (batch.groups == UNJUDGED).any():
+                block = self._block()
+                predicted += 1 + block.classify(block.run(self.inputs.encode, rows, batch.lengths))
+            codes = match_groups(batch, partial(self._probabilities, rows), known, predicted)
+        self._set_codes(extend_codes(self._codes, codes.max(initial=0) + 1, self.rng))
+        return codes
+
+    def _drop_unused_codes(self) -> bool:
+        """Remove the codes that no group matches, and return whether there were any."""
+        known, used = len(self._codes), np.union1d([START], np.concatenate(self._matches))
+        self._matches = tuple(np.searchsorted(used, codes) for codes in self._matches)
+        self._set_codes(self._codes[used])
+        return len(used) < known
+
+    def _set_codes(self, codes: np.ndarray) -> None:
+        closest = pdist(codes[START + 1 :], "sqeuclidean").min(initial=1e3)
+        self._codes, self._logit_scale = codes, _LOGIT_MARGIN / closest
+
+    def _train(self, matched: MatchedBatches) -> None:
+        """Fit the cell to the batches' distinct transitions, until all of them are learned."""
+        steps = CodeTransitions.of(matched, self.inputs)
+        switch_probabilities = steps.switch_probabilities()
+        for first_update in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
+            checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
+            with torch.no_grad():
+                losses = self._losses(steps, checked)[0].numpy(force=True).astype(np.float64)
+            if losses.max() < _LEARNED_LOSS:
+                return
+            # Half of a minibatch is uniform, a quarter is switches and a quarter the worst fitted.
+            quarter, losses = (UPDATES_PER_CHECK, BATCH_SIZE // 4), losses.clip(0, 2)
+            uniform = self.rng.integers(len(steps), size=(UPDATES_PER_CHECK, BATCH_SIZE // 2))
+            switches = self.rng.choice(len(steps), quarter, p=switch_probabilities)
+            hardest = self.rng.choice(checked, quarter, p=losses / losses.sum())
+            for update, chosen in enumerate(np.hstack([uniform, switches, hardest]), first_update):
+                entropies, penalties = self._losses(steps, chosen)
+                self.gradient_step((entropies + 0.1 * penalties).mean(), update / MAX_UPDATES)
+
+    def _losses(self, steps: "CodeTransitions", chosen: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the cross-entropy over codes, and a penalty, for each chosen transition.
+
+        The penalty is the squared distance to the right code, plus the cell's saturation: a switch
+        that saturates in the wrong direction gets no gradient, and would never be corrected.
+        """
+        distances, saturation = self._distances(steps.previous[chosen], steps.rows[chosen])
+        right = torch.as_tensor(steps.following[chosen] - 1)
+        entropies = cross_entropy(-self._logit_scale * distances, right, reduction="none")
+        errors = distances.gather(1, right[:, None])[:, 0]
+        return entropies, errors + _SATURATION_WEIGHT * saturation
+
+    def _distances(self, previous: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Step the cell. Return squared distances to the codes, (n, tasks), and its saturation."""
+        before = torch.as_tensor(self._codes[previous])
+        states, saturation = self.cell.forward_with_saturation(self.features(rows), before)
+        codes = torch.as_tensor(self._codes[START + 1 :])
+        squared_norms = states.square().sum(1, keepdim=True) + codes.square().sum(1)
+        return squared_norms - 2 * states @ codes.T, saturation
+
+    @torch.no_grad()
+    def _probabilities(self, rows: np.ndarray, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return the next code's probabilities, (n, 1 + tasks), after `codes` at these `steps`."""
+        logits = -self._logit_scale * self._distances(codes, rows[steps])[0]
+        return np.pad(logits.softmax(dim=1).numpy(force=True), ((0, 0), (1, 0)))
+
+
+def match_groups(
+    batch: SimilarityBatch,
+    predict: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    code_count: int,
+    predicted: np.ndarray,
 ) -> np.ndarray:
-    """Each group's code: (groups,). A new task gets the next code from `code_count` on.
+    """Return each group's code, (groups,). New tasks get the codes from `code_count` on.
 
-    Follows the switches outward from the start, and settles the best supported group first.
-    A switch out of unjudged steps starts from `running`, the encoder's own code at each row.
-    Such a guess gets worse with each gap, so it counts for less.
+    `predict` maps previous codes, (n,), and steps, (n,), to the next code's probabilities. Each
+    switch out of a matched group votes for the code of the group that it enters. Matching spreads
+    from START, and takes the best supported pair first. A switch out of unjudged steps starts from
+    `predicted`, the encoder's own code at each step. That worsens with each gap, so it counts less.
     """
-    groups, group_count = batch.groups, batch.group_count
-    previous = batch.previous(groups, group_count)
-    entering = batch.switches
-    votes = np.zeros((group_count, code_count))
-    weights = np.zeros(group_count)
+    groups, group_count, entering = batch.groups, batch.group_count, batch.switches
+    before_reset = group_count  # A group number that is not in use.
+    previous = batch.previous(groups, before_reset)
+    votes, total_weights = np.zeros((group_count, code_count)), np.zeros(group_count)
 
-    def vote(rows: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> None:
-        np.add.at(weights, groups[rows], weight)
-        np.add.at(votes, groups[rows], predict(codes, rows) * weight[:, None])
+    def vote(steps: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> None:
+        np.add.at(total_weights, groups[steps], weights)
+        np.add.at(votes, groups[steps], predict(codes, steps) * weights[:, None])
 
-    def follow(group: int, code: int) -> None:
-        rows = np.flatnonzero(entering & (previous == group))
+    def vote_from(group: int, code: int) -> None:
+        steps = np.flatnonzero(entering & (previous == group))
         if code < code_count:
-            vote(rows, np.full(len(rows), code), np.ones(len(rows)))
+            vote(steps, np.full(len(steps), code), np.ones(len(steps)))
 
     after_gap = entering & (previous == UNJUDGED)
     gaps = np.cumsum(after_gap)
     gaps -= np.repeat(gaps[batch.starts], batch.lengths)
-    vote(
-        np.flatnonzero(after_gap),
-        batch.previous(running, START)[after_gap],
-        0.1 / gaps[after_gap] ** 2,
-    )
-    follow(group_count, START)
+    guesses = batch.previous(predicted, START)[after_gap]
+    vote(np.flatnonzero(after_gap), guesses, 0.1 / gaps[after_gap] ** 2)
+    vote_from(before_reset, START)
 
     codes = np.full(group_count, -1)
     free = np.arange(code_count) != START
-    while (unsettled := codes < 0).any():
-        support = votes * (votes > _PLAUSIBLE * weights[:, None]) * free * unsettled[:, None]
+    while (unmatched := codes < 0).any():
+        is_plausible = votes > _MIN_MATCH_PROBABILITY * total_weights[:, None]
+        support = votes * is_plausible * free * unmatched[:, None]
         if not support.any():
-            codes[unsettled] = code_count + np.arange(unsettled.sum())
+            codes[unmatched] = code_count + np.arange(unmatched.sum())
             break
         group, code = np.unravel_index(support.argmax(), support.shape)
         codes[group], free[code] = code, False
-        follow(int(group), int(code))
+        vote_from(int(group), int(code))
     return codes
 
 
-# The distinct single steps of linked batches: what the `match` trainer learns.
-
-
 @dataclass(frozen=True)
-class Transitions:
-    """From code `previous[i]`, `rows[i]` most often led to code `following[i]`."""
+class CodeTransitions:
+    """The training set: from code `previous[i]`, input `rows[i]` mostly led to `following[i]`."""
 
     previous: np.ndarray
     rows: np.ndarray
     following: np.ndarray
 
     @classmethod
-    def of(
-        cls, linked: list[tuple[SimilarityBatch, np.ndarray]], inputs: EncoderInputs
-    ) -> "Transitions":
-        """Each batch comes with its groups' codes."""
+    def of(cls, matched: MatchedBatches, inputs: EncoderInputs) -> "CodeTransitions":
+        """Collect each distinct pair of a code and an input, with its commonest next code."""
         tables = []
-        for batch, codes in linked:
+        for batch, codes in matched:
             following = np.append(codes, UNJUDGED)[batch.groups]
             previous = batch.previous(following, START)
             table = np.column_stack([previous, inputs.batch_rows(batch), following])
@@ -113,136 +229,16 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.rows)
 
-
-BATCH_SIZE = 256
-MAX_UPDATES = 1_500
-"""For each fit. One stops sooner once every transition is learned."""
-UPDATES_PER_CHECK = 50
-CHECKED_TRANSITIONS = 8_192
-_SHARPNESS = 10.0
-"""The lead in log odds of a code that is hit exactly, over the nearest other."""
-_STRAIN = 0.1
-_LEARNED = 0.05
-"""The cross-entropy below which a transition counts as learned."""
-
-
-class MatchTrainer(Trainer):
-    _codes = np.zeros((0, 0), dtype=np.float32)
-    """Row START is the zero state, and each other row is a task."""
-    _sharpness = 1.0
-    _batches: tuple[SimilarityBatch, ...] = ()
-    _links: tuple[np.ndarray, ...] = ()
-    """The codes of each batch's groups, for the batches of the last round."""
-
-    def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
-        earlier = dict(zip(map(id, self._batches), self._links, strict=True))
-        links = {at: earlier[id(batch)] for at, batch in enumerate(batches) if id(batch) in earlier}
-        self._batches = tuple(batches)
-        if all((batch.groups[batch.starts] == UNJUDGED).all() for batch in batches):
-            batches = [_with_opening_group(batch) for batch in batches]
-        if not earlier:
-            self._set_codes(np.zeros((1, self.settings.dimension), dtype=np.float32))
-        new = sorted(
-            {*range(len(batches))} - {*links}, key=lambda at: (-batches[at].group_count, at)
-        )
-        # With nothing new, the last batch stands in, so that training goes on.
-        for at in (new := new or [len(batches) - 1]):
-            known = len(self._codes)
-            links[at] = self._link(batches[at])
-            # The next batch can only be linked to a task whose switches have been learned.
-            if len(self._codes) > known or at == new[-1]:
-                self._train([(batches[at], codes) for at, codes in links.items()])
-        # What later batches taught may show that an early link was wrong.
-        self._links = tuple(self._link(batch) for batch in batches)
-        is_changed = any(not np.array_equal(self._links[at], codes) for at, codes in links.items())
-        if self._drop_unused_codes() or is_changed:
-            self._train(list(zip(batches, self._links, strict=True)))
-        return self._block()
-
-    def _block(self) -> GatedCellMemory:
-        return GatedCellMemory(self.cell.weights(), self._codes[START + 1 :], snaps=True)
-
-    def _link(self, batch: SimilarityBatch) -> np.ndarray:
-        rows, known = self.inputs.batch_rows(batch), len(self._codes)
-        if known == 1:
-            codes = known + np.arange(batch.group_count)
-        else:
-            running = np.full(len(rows), START)
-            if (batch.groups == UNJUDGED).any():
-                block = self._block()
-                running += 1 + block.classify(block.run(self.inputs.encode, rows, batch.lengths))
-            codes = link(batch, partial(self._probabilities, rows), known, running)
-        self._set_codes(extend_codes(self._codes, codes.max(initial=0) + 1, self.rng))
-        return codes
-
-    def _drop_unused_codes(self) -> bool:
-        known, used = len(self._codes), np.union1d([START], np.concatenate(self._links))
-        self._links = tuple(np.searchsorted(used, codes) for codes in self._links)
-        self._set_codes(self._codes[used])
-        return len(used) < known
-
-    def _set_codes(self, codes: np.ndarray) -> None:
-        self._codes = codes
-        self._sharpness = _SHARPNESS / pdist(codes[START + 1 :], "sqeuclidean").min(initial=1e3)
-
-    def _train(self, linked: list[tuple[SimilarityBatch, np.ndarray]]) -> None:
-        steps = Transitions.of(linked, self.inputs)
-        switches = _switch_weights(steps)
-        for start in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
-            checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
-            with torch.no_grad():
-                losses = self._losses(steps, checked)[0].numpy(force=True).astype(np.float64)
-            if losses.max() < _LEARNED:
-                return
-            # Half uniformly, a quarter from the switches and a quarter from the worst fitted.
-            quarter = UPDATES_PER_CHECK, BATCH_SIZE // 4
-            draws = np.hstack(
-                [
-                    self.rng.integers(len(steps), size=(UPDATES_PER_CHECK, BATCH_SIZE // 2)),
-                    self.rng.choice(len(steps), quarter, p=switches),
-                    self.rng.choice(
-                        checked, quarter, p=losses.clip(0, 2) / losses.clip(0, 2).sum()
-                    ),
-                ]
-            )
-            for update, chosen in enumerate(draws, start):
-                entropies, misses = self._losses(steps, chosen)
-                self.descend((entropies + 0.1 * misses).mean(), update / MAX_UPDATES)
-
-    def _losses(self, steps: Transitions, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The cross-entropy over codes, and the squared distance to the right one.
-
-        The strain adds to that distance, since a switch that saturates the wrong way never mends.
-        """
-        distances, strain = self._distances(steps.previous[chosen], steps.rows[chosen])
-        right = torch.as_tensor(steps.following[chosen] - 1)
-        entropies = cross_entropy(-self._sharpness * distances, right, reduction="none")
-        return entropies, distances.gather(1, right[:, None])[:, 0] + _STRAIN * strain
-
-    def _distances(self, previous: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Squared, from the cell's output to each task's code, (rows, tasks), and its strain."""
-        before = torch.as_tensor(self._codes[previous])
-        states, strain = self.cell.strained(self.features(rows), before)
-        codes = torch.as_tensor(self._codes[START + 1 :])
-        lengths = states.square().sum(1, keepdim=True) + codes.square().sum(1)
-        return lengths - 2 * states @ codes.T, strain
-
-    @torch.no_grad()
-    def _probabilities(self, rows: np.ndarray, previous: np.ndarray, at: np.ndarray) -> np.ndarray:
-        shares = (-self._sharpness * self._distances(previous, rows[at])[0]).softmax(dim=1)
-        return np.pad(shares.numpy(force=True), ((0, 0), (1, 0)))
-
-
-def _switch_weights(steps: Transitions) -> np.ndarray:
-    """Probabilities that favour each kind of switch alike, however rare."""
-    kinds = steps.previous * (steps.following.max() + 1) + steps.following
-    _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
-    weights = np.where(steps.previous != steps.following, 1 / counts[kind], 1e-12)
-    return weights / weights.sum()
+    def switch_probabilities(self) -> np.ndarray:
+        """Return sampling probabilities under which each kind of switch is equally likely."""
+        kinds = self.previous * (self.following.max() + 1) + self.following
+        _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+        weights = np.where(self.previous != self.following, 1 / counts[kind], 1e-12)
+        return weights / weights.sum()
 
 
 def _with_opening_group(batch: SimilarityBatch) -> SimilarityBatch:
-    """Steps before an episode's first judged one get a group, which joins the rest to START."""
+    """Give a group to the steps before an episode's first judged one, to link the rest to START."""
     judged = np.cumsum(batch.groups != UNJUDGED)
     opening = judged == np.repeat(judged[batch.starts], batch.lengths)
     return replace(batch, groups=np.where(opening, batch.group_count, batch.groups))

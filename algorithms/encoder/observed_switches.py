@@ -1,4 +1,8 @@
-"""An encoder's tasks, and the observations that switch them, in a form that people can read."""
+"""The task switches that one block makes on real batches, in a form that people can read.
+
+Reports draw these, and `machine.json` stores them. Unlike a `TaskMachine`, they cannot be run: they
+list only what was seen, since a network may answer anything to a step that it never met.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,42 +14,45 @@ from ..spaces import row_keys
 from .encoder import Encoder
 
 MAX_LISTED = 64
-_NARROW = 0.6
-"""A column tells something about a switch if it spans less than this share of its whole range."""
+_NARROW_SHARE = 0.6
+"""A column describes a switch if it spans less than this share of its whole range there."""
 _RESET = -1
 
 
 @dataclass(frozen=True)
 class Switch:
+    """All the steps that led from one task to another. The field names are a file format."""
+
     source: int | None
     """None for the reset."""
     target: int
     steps: int
-    """How often it was seen."""
+    """How often the switch was seen."""
     distinct: int
+    """On how many different inputs it was seen."""
     observations: list[list[float]]
-    """The commonest of the distinct ones, each as the space's own numbers, flattened."""
+    """The commonest of those inputs' observations, each as the space's own numbers, flattened."""
     actions: list[list[float]] | None
-    """The action before each of those, if the encoder reads it."""
+    """The action before each of those observations, if the encoder reads it."""
     ranges: list[tuple[int, float, float]]
     """The column, lowest and highest value, for each column that narrows the switch down."""
 
     @property
     def label(self) -> str:
+        """A short text for the switch's arrow: a few observations, or the ranges of many."""
         if self.distinct > 4:
-            spans = [f"[{at}] {_span(low, high)}" for at, low, high in self.ranges[:3]]
+            spans = [f"[{column}] {_format_range(lo, hi)}" for column, lo, hi in self.ranges[:3]]
             return ", ".join(spans) or f"{self.distinct:,} observations"
-        texts = [_numbers(seen) for seen in self.observations]
+        texts = [_format_row(observation) for observation in self.observations]
         if self.actions:
-            texts = [
-                f"{_numbers(done)} → {seen}" for done, seen in zip(self.actions, texts, strict=True)
-            ]
+            pairs = zip(self.actions, texts, strict=True)
+            texts = [f"{_format_row(action)} → {text}" for action, text in pairs]
         return " or ".join(texts)
 
 
 @dataclass(frozen=True)
 class ObservedSwitches:
-    """That of one block. Any observation that no switch names leaves the task as it is."""
+    """One block's switches. An observation that none of them lists left the task as it was."""
 
     experts: list[str]
     tasks: int
@@ -55,53 +62,52 @@ class ObservedSwitches:
 def observe_switches(
     encoder: Encoder, block: int, batches: Sequence[SimilarityBatch]
 ) -> ObservedSwitches:
-    """Only what the batches hold, since a network may answer anything to a step it never saw."""
-    experts, count = [*encoder.blocks[block].experts], encoder.blocks[block].task_count
+    """Run the block with this index over the batches, and collect the switches that it makes."""
+    experts, task_count = [*encoder.blocks[block].experts], encoder.blocks[block].task_count
     if not batches:
-        return ObservedSwitches(experts, count, [])
+        return ObservedSwitches(experts, task_count, [])
     batch = concatenate_batches(batches)
     tasks = encoder.single_block(block).batch_tasks(batch)
     previous = batch.previous(tasks, _RESET)
-    observations = batch.observations + encoder.inputs.observation.layout.starts.astype("f4")
-    channel = encoder.inputs.action
-    actions = batch.actions + channel.layout.starts.astype("f4") if channel else None
-    whole_range = np.ptp(observations, axis=0)
+    all_observations = batch.observations + encoder.inputs.observation.layout.starts.astype("f4")
+    codec = encoder.inputs.action
+    all_actions = batch.actions + codec.layout.starts.astype("f4") if codec else None
+    narrow_spans = _NARROW_SHARE * np.ptp(all_observations, axis=0)
 
     switching = np.flatnonzero(tasks != previous)
-    kinds = (previous[switching] + 1) * count + tasks[switching]
+    kinds = (previous[switching] + 1) * task_count + tasks[switching]
     order = np.argsort(kinds, kind="stable")
     switches = []
-    for rows in np.split(switching[order], np.flatnonzero(np.diff(kinds[order])) + 1):
-        source, seen = int(previous[rows[0]]), observations[rows]
-        done = None if actions is None or source == _RESET else actions[rows]
-        keys = row_keys(seen if done is None else np.hstack([seen, done]))
+    for steps in np.split(switching[order], np.flatnonzero(np.diff(kinds[order])) + 1):
+        source, observations = int(previous[steps[0]]), all_observations[steps]
+        actions = None if all_actions is None or source == _RESET else all_actions[steps]
+        keys = row_keys(observations if actions is None else np.hstack([observations, actions]))
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
         listed = first[np.argsort(-counts, kind="stable")[:MAX_LISTED]]
-        low, high = _plain(np.array([seen.min(axis=0), seen.max(axis=0)]))
-        narrow = np.flatnonzero(np.ptp(seen, axis=0) < _NARROW * whole_range).tolist()
-        switches.append(
-            Switch(
-                None if source == _RESET else source,
-                int(tasks[rows[0]]),
-                len(rows),
-                len(first),
-                _plain(seen[listed]),
-                None if done is None else _plain(done[listed]),
-                [(at, low[at], high[at]) for at in narrow],
-            )
+        low, high = _to_lists(np.array([observations.min(axis=0), observations.max(axis=0)]))
+        narrow = np.flatnonzero(np.ptp(observations, axis=0) < narrow_spans).tolist()
+        switch = Switch(
+            source=None if source == _RESET else source,
+            target=int(tasks[steps[0]]),
+            steps=len(steps),
+            distinct=len(first),
+            observations=_to_lists(observations[listed]),
+            actions=None if actions is None else _to_lists(actions[listed]),
+            ranges=[(column, low[column], high[column]) for column in narrow],
         )
-    return ObservedSwitches(experts, count, switches)
+        switches.append(switch)
+    return ObservedSwitches(experts, task_count, switches)
 
 
-def _plain(rows: np.ndarray) -> list[list[float]]:
-    """Without the digits that widening a float32 would add."""
+def _to_lists(rows: np.ndarray) -> list[list[float]]:
+    """Convert float32 rows to Python numbers, without the digits that widening would add."""
     return [[int(x) if x.is_integer() else float(str(x)) for x in row] for row in rows]
 
 
-def _numbers(row: list[float]) -> str:
+def _format_row(row: list[float]) -> str:
     text = ", ".join(f"{number:.4g}" for number in row[:8]) + (", …" if len(row) > 8 else "")
     return text if len(row) == 1 else f"({text})"
 
 
-def _span(low: float, high: float) -> str:
+def _format_range(low: float, high: float) -> str:
     return f"= {low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"

@@ -1,4 +1,4 @@
-"""Settings for learning the encoder: the `[learner]` table."""
+"""Options for learning the encoder: the `[learner]` table."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ TrainerName = Literal["match", "triplet", "em"]
 
 
 class LearnerOptions(Options):
+    """How the encoder is shaped and trained."""
+
     dimension: int = Field(default=16, ge=1, le=1_024)
     """The size of the embedding."""
     width: int | None = Field(default=None, ge=1, le=4_096)

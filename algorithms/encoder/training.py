@@ -1,138 +1,45 @@
-"""The central learner's loop: ask for batches, train, and test on the next ones."""
+"""Learning an encoder from experts' similarity batches.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from itertools import count
-from typing import Any
+`learn_encoder` asks the experts for fresh batches in every round. `learn_encoder_exactly` is given
+batches that already show every transition. `collect_batches` asks in advance, for the trials of a
+sweep. All three lead to the loop in `rounds.py`.
+"""
 
-import numpy as np
-from gymnasium import Space
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.errors import WayfoldError
 from ...core.progress import report_progress
 from ...core.seeds import on_any_gpu, repeatable_torch
-from ..automata.clustering import ExpertCluster, cluster_experts, infer_machines
-from ..automata.consistency import (
-    depends_on_actions,
-    exact_symbols,
-    history_conflicts,
-    skips_in_runs,
-)
+from ..automata.clustering import ExpertCluster, cluster_experts
+from ..automata.consistency import history_conflicts, skips_in_runs
+from ..automata.state_merging import infer_machines
+from ..automata.symbols import exact_symbols
 from ..batches import NamedBatches, SimilarityBatch
 from ..spaces import Layout
-from .contrastive import EmTrainer, TripletTrainer
 from .encoder import Encoder
 from .evaluation import assign_remaining_experts, batch_agreement, batches_to_learn
-from .inputs import EncoderInputs, codec_for, layout_for
-from .match import MatchTrainer
+from .inputs import layout_for
 from .options import LearnerOptions, TrainerName
-from .trainer import LogMetrics, Trainer
+from .rounds import TRAINERS, EncoderTraining, RoundData, Spaces, StoppingRule, log_some_updates
+from .trainer import LogMetrics
 
-# Training one block for each team of experts, on inputs that they all share.
-
-TRAINERS: dict[TrainerName, type[Trainer]] = {
-    "match": MatchTrainer,
-    "triplet": TripletTrainer,
-    "em": EmTrainer,
-}
-
-
-class BlockTraining:
-    """Each `fit` goes on from the last. The blocks of a `reused` encoder come first, unchanged."""
-
-    def __init__(
-        self,
-        spaces: tuple[Space[Any], Space[Any]],
-        trainer_name: TrainerName,
-        options: LearnerOptions,
-        rng: np.random.Generator,
-        log_metrics: LogMetrics,
-        reused: Encoder | None = None,
-    ) -> None:
-        self._spaces, self._kind, self._settings = spaces, TRAINERS[trainer_name], options
-        self._rng, self._record, self._kept = rng, log_metrics, reused
-        self._inputs = reused.inputs if reused else None
-        self._trainers: dict[tuple[str, bool], Trainer] = {}
-        self._adopted: Encoder | None = None
-
-    def fit(self, teams: Sequence[ExpertCluster]) -> Encoder:
-        inputs = self._fit_inputs(teams)
-        blocks = (
-            [
-                block.with_extra_features(inputs.size - self._kept.inputs.size)
-                for block in self._kept.blocks
-            ]
-            if self._kept
-            else []
-        )
-        for team in teams:
-            key, width = (team.experts[0], team.is_pooled), self._width(team.batches)
-            trainer = self._trainers.get(key)
-            if trainer is None or trainer.inputs is not inputs or trainer.width < width:
-                trainer = self._kind(inputs, width, self._settings, self._rng, self._record)
-                self._trainers[key] = trainer
-                if self._adopted and self._adopted.inputs is inputs:
-                    trainer.adopt(self._adopted, team.experts[0])
-            blocks.append(replace(trainer.fit(team.batches), experts=tuple(team.experts)))
-        self._adopted = None
-        return Encoder(inputs, blocks)
-
-    def adopt(self, encoder: Encoder) -> None:
-        """Go on from the weights that an earlier training gave."""
-        self._adopted, self._inputs = encoder, encoder.inputs
-
-    def _width(self, batches: list[SimilarityBatch]) -> int:
-        groups = max(batch.group_count for batch in batches)
-        return self._settings.width or (64 if groups <= 16 else 128 if groups <= 64 else 256)
-
-    def _fit_inputs(self, teams: Sequence[ExpertCluster]) -> EncoderInputs:
-        """The same as before, unless exploring has found more than they can hold."""
-        batches = [batch for team in teams for batch in team.batches]
-        inputs = self._inputs
-        latest = [batch for team in teams for batch in team.latest] if inputs else batches
-        if inputs is None or (not self._kept and _overflows(inputs, latest)):
-            rows = np.concatenate([batch.observations for batch in batches])
-            inputs = EncoderInputs(
-                codec_for(self._spaces[0]).fit(self._spaces[0], rows),
-                inputs.action if inputs else None,
-            )
-        wanted = self._settings.previous_action
-        if inputs.action is None and wanted is None:
-            wanted = any(team.needs_actions for team in teams) or any(
-                map(depends_on_actions, latest)
-            )
-        if inputs.action is None and wanted and batches:
-            rows = np.concatenate([batch.actions[batch.times > 0] for batch in batches])
-            inputs = replace(inputs, action=codec_for(self._spaces[1]).fit(self._spaces[1], rows))
-        self._inputs = inputs
-        return inputs
-
-
-def _overflows(inputs: EncoderInputs, batches: list[SimilarityBatch]) -> bool:
-    features = inputs.observation
-    return any(features.share_out_of_range(batch.observations) > 0.005 for batch in batches)
-
-
+STOPPING = StoppingRule(patience=4, perfect_rounds=2)
 MAX_DOUBLINGS = 3
-NUMBERS_PER_BATCH = 4_000_000
-"""Batches of wide observations stop doubling here, since all of them are reused."""
-PATIENCE = 4
-"""Rounds without a gain or a new group before learning stops."""
-FLAWLESS_ROUNDS = 2
-LEAST_GAIN = 0.002
-FLAWLESS = 1 - 1e-9
-UPDATES_PER_RECORD = 20
-TRUSTING_ROUNDS, LEAST_TRUSTED = 2, 0.8
-"""If the encoder agrees less than this with an expert by then, the experts are doubted."""
+MAX_NUMBERS_PER_BATCH = 4_000_000
+"""Batches of wide observations stop doubling here, since all batches are kept."""
+TRUSTING_ROUNDS, MIN_TRUSTED_SKILL = 2, 0.8
+"""From this round on, a lower skill on an expert's batch raises the suspicion of mistakes."""
 
-Ask = Callable[[int], Mapping[str, SimilarityBatch]]
-"""A number of steps -> a fresh batch from each live expert, by name."""
+RequestBatches = Callable[[int], Mapping[str, SimilarityBatch]]
+"""Takes a number of steps, and returns a fresh batch from each live expert, by name."""
 
 
 def learn_encoder(
-    ask: Ask,
-    spaces: tuple[Space[Any], Space[Any]],
+    request: RequestBatches,
+    spaces: Spaces,
     trainer_name: TrainerName,
     options: LearnerOptions,
     *,
@@ -144,169 +51,171 @@ def learn_encoder(
     checkpointer: Checkpointer = NO_CHECKPOINTER,
     first_update: int = 0,
 ) -> Encoder:
-    """Each round's batches first test the encoder, and only then train it.
+    """Return the best encoder of several rounds. Each new batch first tests it, then trains it.
 
-    `spaces` are those of the observations and the actions. `stored` batches are there from the
-    start. Experts that the `reused` encoder does not predict get blocks after its own. Experts whose
-    own judgement would mislead their exploring are sent the encoder as a `send_guide`. Rounds that are
-    in the `checkpointer` are not trained again. The experts do repeat theirs, to get back where they were.
+    `stored` batches are there from the start. Experts that the `reused` encoder does not predict
+    get new blocks after its own. Imperfect experts would explore badly by their own judgement, so
+    `send_guide` gives them each round's encoder. Rounds in the `checkpointer` are not trained
+    again, but the experts do repeat theirs, to get back to the state that they were in.
     """
-    history = _first_batches(ask, options.batch_steps, stored, needed=reused is None)
+    batches = _first_batches(request, options.batch_steps, stored, needed=reused is None)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
-        history += _judged(ask(2 * options.batch_steps))
-    rng = np.random.default_rng(seed)
-    training = BlockTraining(
-        spaces, trainer_name, options, rng, thinned(log_metrics, first_update), reused
-    )
-    best, doubted, stale, flawless = reused, False, 0, 0
+        batches += _with_groups(request(2 * options.batch_steps))
+    log_update = log_some_updates(log_metrics, first_update)
+    training = EncoderTraining(spaces, trainer_name, options, seed, log_update, reused)
+    data = _LiveData(batches, request, send_guide, training)
 
-    def teams_now() -> list[ExpertCluster]:
-        return clusters_for_trainer(
-            batches_to_learn(history, reused), trainer_name, options, doubted=doubted
-        )
-
-    teams = teams_now()
+    rounds = training.rounds(data, STOPPING, reused, lambda n: checkpointer.load(f"round{n}"))
     with repeatable_torch(seed), on_any_gpu():
-        for done in range(1, options.max_rounds + 1):
-            if recalled := checkpointer.load(f"round{done}"):
-                training.adopt(encoder := recalled)
-            else:
-                encoder = training.fit(teams)
-            if any(team.is_pooled for team in teams):
-                send_guide(encoder)
-
-            groups = _groups_in_all(history)
-            fresh = _judged(ask(_steps_after(done, layout_for(spaces[0]), options)))
-            history += fresh
-            if done >= TRUSTING_ROUNDS and not doubted:
-                newest = [one for one in dict(history).values() if one.group_count > 1]
-                doubted = any(batch_agreement(encoder, one).skill < LEAST_TRUSTED for one in newest)
-            teams = teams_now() if fresh or done == TRUSTING_ROUNDS else teams
-            score = team_score(encoder, teams)
-            # Measured again, since exploring makes later batches harder.
-            best_score = team_score(best, teams) if best else -1.0
-            if score >= best_score:
-                best = encoder
-            more_groups = _groups_in_all(history) > groups
-            stale = 0 if more_groups or score > best_score + LEAST_GAIN else stale + 1
-            flawless = flawless + 1 if max(score, best_score) > FLAWLESS else 0
-
-            groups = max((batch.group_count for _, batch in history), default=0)
-            if not recalled:
-                log_metrics({"round": done, "agreement": score, "groups": groups})
-                checkpointer.save(f"round{done}", encoder)
-            report_progress("Encoder rounds", done, options.max_rounds, f"agreement {score:.1%}")
-            if stale >= PATIENCE or flawless >= FLAWLESS_ROUNDS:
-                break
-    assert best is not None
-    return assign_remaining_experts(best, history)
+        for result in rounds:
+            number, score = result.number, result.score
+            if not result.is_restored:
+                groups = max((batch.group_count for _, batch in data.batches), default=0)
+                log_metrics({"round": number, "agreement": score, "groups": groups})
+                checkpointer.save(f"round{number}", result.encoder)
+            report_progress("Encoder rounds", number, options.max_rounds, f"agreement {score:.1%}")
+    return assign_remaining_experts(result.best, data.batches)
 
 
 def learn_encoder_exactly(
-    history: NamedBatches,
-    spaces: tuple[Space[Any], Space[Any]],
+    batches: NamedBatches,
+    spaces: Spaces,
     options: LearnerOptions,
     *,
     seed: int,
     log_metrics: LogMetrics,
     reused: Encoder | None,
 ) -> Encoder | None:
-    """From flawless batches that already show every step. None if there is no task to learn."""
-    new = batches_to_learn(history, reused)
-    if not new:
-        return reused and assign_remaining_experts(reused, history)
-    symbols = exact_symbols([batch for _, batch in new], with_actions=bool(options.previous_action))
-    readings, _ = infer_machines(new, symbols)
-    teams = [ExpertCluster.as_judged([new[at] for at in indices]) for _, indices in readings]
-    rng = np.random.default_rng(seed)
-    training = BlockTraining(spaces, "match", options, rng, thinned(log_metrics), reused)
+    """Train `match` until it fits consistent batches that show every transition.
+
+    Returns None if they hold no task to learn and there is no `reused` encoder.
+    """
+    if not (new := batches_to_learn(batches, reused)):
+        return reused and assign_remaining_experts(reused, batches)
+    with_actions = bool(options.previous_action)
+    symbols = exact_symbols([batch for _, batch in new], with_actions=with_actions)
+    inferred, _ = infer_machines(new, symbols, with_actions=with_actions)
+    clusters = [ExpertCluster.as_judged([new[i] for i in indices]) for _, indices in inferred]
+    log_update = log_some_updates(log_metrics)
+    training = EncoderTraining(spaces, "match", options, seed, log_update, reused)
+    until_perfect = StoppingRule(patience=math.inf, perfect_rounds=1)
     with repeatable_torch(seed), on_any_gpu():
-        for _ in range(options.max_rounds):
-            if team_score(encoder := training.fit(teams), teams) > FLAWLESS:
-                break
-    return assign_remaining_experts(encoder, history)
+        *_, last = training.rounds(RoundData(clusters, clusters), until_perfect)
+    return assign_remaining_experts(last.encoder, batches)
 
 
 def collect_batches(
-    ask: Ask, observations: Layout, options: LearnerOptions, stored: NamedBatches, *, needed: bool
+    request: RequestBatches,
+    layout: Layout,
+    options: LearnerOptions,
+    stored: NamedBatches,
+    *,
+    needed: bool,
 ) -> tuple[NamedBatches, NamedBatches]:
-    """Batches to train on without further asking, and one more from each expert to test on.
+    """Return batches to train on, and one more from each live expert to test on.
 
-    They go on for as long as exploring finds new groups.
+    Asking goes on while exploring finds new groups. `layout` is that of the observations. If tasks
+    are `needed`, batches that show none are an error.
     """
-    history = _first_batches(ask, options.batch_steps, stored, needed=needed)
-    for done in range(1, options.max_rounds + 1):
-        groups = _groups_in_all(history)
-        fresh = _judged(ask(_steps_after(done, observations, options)))
-        is_enough = done > MAX_DOUBLINGS + 1 and _groups_in_all(history + fresh) == groups
-        if is_enough or done == options.max_rounds:
+    batches = _first_batches(request, options.batch_steps, stored, needed=needed)
+    for number in range(1, options.max_rounds + 1):
+        fresh = _with_groups(request(_batch_steps(number, layout, options)))
+        is_enough = number > MAX_DOUBLINGS + 1 and not _show_new_groups(fresh, batches)
+        if is_enough or number == options.max_rounds:
             break
-        history += fresh
-    return history, fresh
+        batches += fresh
+    return batches, fresh
 
 
 def clusters_for_trainer(
-    history: NamedBatches, trainer_name: TrainerName, options: LearnerOptions, *, doubted: bool
+    batches: NamedBatches, trainer_name: TrainerName, options: LearnerOptions, *, doubted: bool
 ) -> list[ExpertCluster]:
-    if not history:
+    """Cluster the experts. `doubted` says that they are suspected of making mistakes."""
+    if not batches:
         return []
-    teams = cluster_experts(history, with_actions=options.previous_action, doubted=doubted)
+    with_actions = options.previous_action
+    clusters = cluster_experts(batches, with_actions=with_actions, suspect_mistakes=doubted)
     # The paper's trainers can remember more than the groups show, with no machine's help.
-    is_one_pool = len(teams) == 1 and teams[0].is_pooled
-    if trainer_name != "match" and is_one_pool and all(map(_is_faithful, dict(history).values())):
-        return [ExpertCluster.as_judged(history)]
-    return teams
+    is_one_pool = len(clusters) == 1 and clusters[0].is_pooled
+    if trainer_name != "match" and is_one_pool and all(map(_is_learnable, dict(batches).values())):
+        return [ExpertCluster.as_judged(batches)]
+    return clusters
 
 
-def _steps_after(rounds: int, observations: Layout, options: LearnerOptions) -> int:
-    most = max(options.batch_steps, NUMBERS_PER_BATCH // len(observations.sizes))
-    return min(options.batch_steps * 2 ** min(rounds, MAX_DOUBLINGS), most)
+class _LiveData(RoundData):
+    """Data that grows by a batch from each live expert in every round, and is clustered again."""
 
+    def __init__(
+        self,
+        batches: NamedBatches,
+        request: RequestBatches,
+        send_guide: Callable[[Encoder], None],
+        training: EncoderTraining,
+    ) -> None:
+        self.batches = list(batches)
+        self._request, self._send_guide, self._setup = request, send_guide, training
+        self._doubted = False
+        self._cluster()
 
-def _is_faithful(batch: SimilarityBatch) -> bool:
-    return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)
+    def refresh(self, encoder: Encoder, round_number: int) -> bool:
+        if any(cluster.is_pooled for cluster in self.training):
+            self._send_guide(encoder)
+        steps = _batch_steps(round_number, encoder.inputs.observation.layout, self._setup.options)
+        fresh = _with_groups(self._request(steps))
+        has_new_groups = _show_new_groups(fresh, self.batches)
+        self.batches += fresh
+        if round_number >= TRUSTING_ROUNDS and not self._doubted:
+            newest = [batch for batch in dict(self.batches).values() if batch.group_count > 1]
+            skills = (batch_agreement(encoder, batch).skill for batch in newest)
+            self._doubted = any(skill < MIN_TRUSTED_SKILL for skill in skills)
+        if fresh or round_number == TRUSTING_ROUNDS:
+            self._cluster()
+        return has_new_groups
 
-
-def thinned(log_metrics: LogMetrics, first: int = 0) -> LogMetrics:
-    """Numbers the updates, and records a few of them."""
-    updates = count(first)
-
-    def on_update(figures: dict[str, float]) -> None:
-        if (update := next(updates)) % UPDATES_PER_RECORD == 0:
-            log_metrics({"update": update, **figures})
-
-    return on_update
+    def _cluster(self) -> None:
+        new = batches_to_learn(self.batches, self._setup.reused)
+        self.training = self.testing = clusters_for_trainer(
+            new, self._setup.trainer_name, self._setup.options, doubted=self._doubted
+        )
 
 
 def _first_batches(
-    ask: Ask, steps: int, stored: NamedBatches, *, needed: bool
+    request: RequestBatches, steps: int, stored: NamedBatches, *, needed: bool
 ) -> list[tuple[str, SimilarityBatch]]:
-    """Ever larger batches, until one tells two tasks apart."""
+    """Ask for batches. If tasks are `needed`, double their size until one shows two tasks."""
+    usable = [(name, batch) for name, batch in stored if batch.group_count]
     for doubling in range(MAX_DOUBLINGS + 2):
-        found = ask(steps * 2**doubling)
-        history = [*((name, batch) for name, batch in stored if batch.group_count), *_judged(found)]
-        if not needed or batches_to_learn(history, None):
-            return history
+        fresh = request(steps * 2**doubling)
+        batches = usable + _with_groups(fresh)
+        if not needed or batches_to_learn(batches, None):
+            return batches
     raise WayfoldError(
-        f"Every batch from {', '.join([*dict(stored), *found])} has a single group or none, so "
+        f"Every batch from {', '.join([*dict(stored), *fresh])} has a single group or none, so "
         "there is nothing to tell apart. Check that the judge gives different tasks different "
-        "labels, or that the reward depends on more than the last observation. If walks seldom "
-        "finish the first task, raise learner.batch_steps."
+        "labels, or that the reward depends on more than the last observation. If random episodes "
+        "seldom finish the first task, raise learner.batch_steps."
     )
 
 
-def _judged(found: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityBatch]]:
-    return [(name, batch) for name, batch in found.items() if batch.group_count]
+def _batch_steps(round_number: int, layout: Layout, options: LearnerOptions) -> int:
+    """Return the size of the batches to ask for after this round."""
+    limit = max(options.batch_steps, MAX_NUMBERS_PER_BATCH // len(layout.sizes))
+    return min(options.batch_steps * 2 ** min(round_number, MAX_DOUBLINGS), limit)
 
 
-def team_score(encoder: Encoder, teams: list[ExpertCluster]) -> float:
-    batches = [batch for team in teams for batch in team.latest]
-    return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
+def _with_groups(batches: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityBatch]]:
+    """Leave out the batches in which no step was judged."""
+    return [(name, batch) for name, batch in batches.items() if batch.group_count]
 
 
-def _groups_in_all(history: NamedBatches) -> int:
-    """The most that each expert has shown in one batch, summed."""
-    most: dict[str, int] = {}
-    for name, batch in history:
-        most[name] = max(most.get(name, 0), batch.group_count)
-    return sum(most.values())
+def _show_new_groups(fresh: NamedBatches, earlier: NamedBatches) -> bool:
+    """Return whether a fresh batch has more groups than any earlier one of its expert."""
+    return any(
+        all(batch.group_count > old.group_count for sender, old in earlier if sender == name)
+        for name, batch in fresh
+    )
+
+
+def _is_learnable(batch: SimilarityBatch) -> bool:
+    """Return whether the batch skips no stretches, and its groups follow from the history."""
+    return not skips_in_runs(batch) and not history_conflicts(batch, with_actions=False)

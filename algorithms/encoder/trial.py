@@ -1,92 +1,71 @@
-"""One trial: an encoder trained on the sweep's batches, and scored at each rung."""
+"""One trial of a sweep: an encoder trained on fixed batches, and scored at each rung.
+
+A rung is a number of rounds after which successive halving may stop the trial.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from gymnasium import Space
 
 from ...core.seeds import repeatable_torch
-from ..automata.clustering import ExpertCluster
 from .encoder import Encoder
 from .options import LearnerOptions, TrainerName
-from .training import FLAWLESS, LEAST_GAIN, BlockTraining, team_score, thinned
+from .rounds import EncoderTraining, RoundData, Spaces, StoppingRule, log_some_updates
 
-# A trial's result at one of the points where it may be stopped.
+STOPPING = StoppingRule(patience=6, perfect_rounds=1)
+"""The triplet loss often stalls for a few rounds before it finds one more task."""
+
+KeepAlive = Callable[[], None]
+"""Called often while a trial runs. It raises to stop the trial."""
 
 
 @dataclass(frozen=True)
 class Rung:
+    """A trial's best encoder after some number of rounds, with its scores."""
+
     rounds: int
     score: float
     agreement: float
     is_last: bool
-    """The trial has nothing more to gain."""
+    """Whether the trial has ended by itself."""
     encoder: Encoder
     metrics: list[dict[str, float]]
-    """Its training curves so far."""
+    """The rows of the training curves so far."""
 
     @property
     def sort_key(self) -> tuple[float, bool, int]:
-        """Of equal scores, one that cannot drift is better, and then one that learned sooner."""
+        """Higher is better. Ties go to an encoder that cannot drift, and then to fewer rounds."""
         return self.score, all(block.snaps for block in self.encoder.blocks), -self.rounds
-
-
-PATIENCE = 6
-"""Rounds without a gain. The triplet loss often rests for a few before it finds one more task."""
-
-KeepAlive = Callable[[], None]
-"""Called often. It raises to stop the trial."""
-
-
-@dataclass(frozen=True)
-class TrialData:
-    training: list[ExpertCluster]
-    testing: list[ExpertCluster]
-    """Their latest batches are held out of `training`."""
 
 
 @dataclass(frozen=True)
 class EncoderTrial:
-    spaces: tuple[Space[Any], Space[Any]]
+    """All that one trial needs, so that it can be sent to another process."""
+
+    spaces: Spaces
     trainer: TrainerName
-    settings: LearnerOptions
+    options: LearnerOptions
     seed: int
-    kept: Encoder | None
-    lessons: TrialData
-    rate: Callable[[Encoder, KeepAlive], float] | None = None
-    """What scores an encoder, if not its agreement."""
+    reused: Encoder | None
+    data: RoundData
+    scorer: Callable[[Encoder, KeepAlive], float] | None = None
+    """Gives an encoder's score. Without it, the score is the agreement on the test batches."""
 
-    def run(self, rungs: Sequence[int], pulse: KeepAlive) -> Iterator[Rung]:
-        """The best encoder so far, after each of these numbers of rounds, or once it is done."""
+    def run(self, rungs: Sequence[int], keep_alive: KeepAlive) -> Iterator[Rung]:
+        """Yield the result after each of these numbers of rounds, and when training ends."""
         rows: list[dict[str, float]] = []
-        record = thinned(rows.append)
+        log_update = log_some_updates(rows.append)
 
-        def on_update(figures: dict[str, float]) -> None:
-            record(figures)
-            pulse()
+        def on_update(metrics: dict[str, float]) -> None:
+            log_update(metrics)
+            keep_alive()
 
-        rng = np.random.default_rng(self.seed)
-        training = BlockTraining(
-            self.spaces, self.trainer, self.settings, rng, on_update, self.kept
+        training = EncoderTraining(
+            self.spaces, self.trainer, self.options, self.seed, on_update, self.reused
         )
-        best_agreement, gained_at = -1.0, 0
         with repeatable_torch(self.seed):
-            for done in range(1, self.settings.max_rounds + 1):
-                encoder = training.fit(self.lessons.training)
-                agreement = team_score(encoder, self.lessons.testing)
-                rows.append({"round": done, "agreement": agreement})
-                gained_at = done if agreement > best_agreement + LEAST_GAIN else gained_at
-                if agreement >= best_agreement:
-                    best, best_agreement = encoder, agreement
-                is_last = (
-                    agreement > FLAWLESS
-                    or done - gained_at >= PATIENCE
-                    or done == self.settings.max_rounds
-                )
-                if is_last or done in rungs:
-                    score = self.rate(best, pulse) if self.rate else best_agreement
-                    yield Rung(done, score, best_agreement, is_last, best, rows[:])
-                if is_last:
-                    return
+            for result in training.rounds(self.data, STOPPING):
+                rows.append({"round": result.number, "agreement": result.score})
+                if result.is_last or result.number in rungs:
+                    best, agreement = result.best, result.best_score
+                    score = self.scorer(best, keep_alive) if self.scorer else agreement
+                    yield Rung(result.number, score, agreement, result.is_last, best, rows[:])

@@ -1,4 +1,8 @@
-"""Appendix A's schedule for the share of hardest triplets."""
+"""The relaxed batch-hard triplet loss of equations 9, 12 and 13, and its annealing (appendix A).
+
+A triplet is an anchor, a *positive* from the anchor's group and a *negative* from another group.
+The hardest positive is the farthest one, and the hardest negative is the nearest one.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-# The relaxed batch-hard triplet loss of equations 9, 12 and 13.
-
 
 @dataclass(frozen=True)
 class TripletLoss:
+    """The loss of one PK batch, with the distances behind it."""
+
     loss: Tensor
     positive: float
     """The mean distance from an anchor to its positive."""
@@ -25,8 +29,9 @@ class TripletLoss:
 def triplet_loss(
     embeddings: Tensor, *, margin: float, p_hard: float, rng: np.random.Generator
 ) -> TripletLoss:
-    """The mean over a PK batch, (P, K, dimension), of softplus(margin + positive - negative).
+    """Average softplus(margin + distance to positive - distance to negative) over all anchors.
 
+    `embeddings` is a PK batch, (P groups, K prefixes, dimension).
     An anchor takes its hardest pair with probability `p_hard`, and else a random one.
     """
     group_count, per_group, _ = embeddings.shape
@@ -35,7 +40,7 @@ def triplet_loss(
     points = embeddings.flatten(0, 1)
     anchors = np.arange(len(points))
     group_starts = anchors - anchors % per_group
-    # Steps around the anchor's own group, and around the rest of the batch.
+    # Random cyclic offsets, within the anchor's group and then past its end.
     any_positive = group_starts + (anchors + rng.integers(1, per_group, len(points))) % per_group
     any_negative = (group_starts + rng.integers(per_group, len(points), len(points))) % len(points)
     with torch.no_grad():
@@ -74,6 +79,7 @@ class Annealing:
             self._means.clear()
 
     def state(self) -> tuple[float, list[tuple[float, float]]]:
+        """Return what `restore` needs, for a checkpoint."""
         return self.p_hard, [*self._means]
 
     def restore(self, state: tuple[float, list[tuple[float, float]]]) -> None:
