@@ -8,8 +8,9 @@ from ..algorithms.batches import NamedBatches, SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.evaluation import assign_remaining_experts, batches_to_learn
 from ..algorithms.encoder.options import LearnerOptions
+from ..algorithms.encoder.rounds import RoundData
 from ..algorithms.encoder.training import clusters_for_trainer, collect_batches
-from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, RoundData, Rung
+from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, Rung
 from ..core.errors import WayfoldError
 from ..core.progress import report_progress
 from ..distributed.cluster import Cluster

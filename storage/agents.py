@@ -1,4 +1,8 @@
-"""Task machines as JSON, and as DOT for Graphviz. docs/runs.md describes the format."""
+"""The files of a trained agent: its encoder, its policy, and each block's observed switches.
+
+The encoder and the policy are safetensors files. The switches are JSON, and DOT for Graphviz.
+docs/runs.md describes the formats.
+"""
 
 import json
 from collections.abc import Sequence
@@ -23,10 +27,9 @@ from .run_contents import RESULT, read_result
 from .run_folder import stored_config
 from .tensors import reading_tensors, write_tensors
 
-# An agent's encoder and policy on disk. docs/runs.md describes the formats.
-
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1
 POLICY_FORMAT = 1
+MACHINE_JSON, MACHINE_DOT, MACHINE_FORMAT = "machine.json", "machine.dot", 1
 _DEFAULT_CODEC, _DEFAULT_MEMORY = "soft_bins", "gated_cell"
 """An encoder's file lists a part under `kinds` only if it is of another kind than these."""
 
@@ -49,7 +52,7 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
 
 
 def stopped_encoder(run: str | PathLike[str]) -> Path | None:
-    """The folder with the finished encoder of a job that then was stopped, failed or still runs."""
+    """Return the folder that holds the encoder of an unfinished run, if it got that far."""
     if (Path(run) / RESULT).exists():
         return None
     # With `overwrite=True`, the job works in a subfolder.
@@ -59,6 +62,7 @@ def stopped_encoder(run: str | PathLike[str]) -> Path | None:
 
 
 def read_encoder(run: str | PathLike[str]) -> Encoder:
+    """Return the encoder of a run, even of one that was stopped after storing it."""
     stopped = stopped_encoder(run)
     if not stopped and ENCODER not in (result := read_result(run))["files"]:
         raise WayfoldError(
@@ -98,33 +102,24 @@ def read_agent(run: str | PathLike[str]) -> Agent:
         return Agent(encoder, policy_type.from_tensors(description, tensors))
 
 
-def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
-    prefix = f"{group}/"
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-
-
-JSON, DOT, FORMAT = "machine.json", "machine.dot", 1
-
-
 def write_machines(folder: Path, machines: Sequence[ObservedSwitches]) -> None:
-    stored = {"format": FORMAT, "blocks": [asdict(machine) for machine in machines]}
-    write_whole(folder / JSON, json.dumps(stored) + "\n")
-    write_whole(folder / DOT, _dot(machines))
+    """Write the observed switches of each block, as JSON and as DOT."""
+    stored = {"format": MACHINE_FORMAT, "blocks": [asdict(machine) for machine in machines]}
+    write_whole(folder / MACHINE_JSON, json.dumps(stored) + "\n")
+    write_whole(folder / MACHINE_DOT, _dot(machines))
 
 
 def read_machines(run: str | PathLike[str]) -> list[ObservedSwitches]:
-    """Empty for a run that has no such file."""
-    path = Path(stopped_encoder(run) or run) / JSON
+    """Return the observed switches of each block, or nothing if the run has no such file."""
+    path = Path(stopped_encoder(run) or run) / MACHINE_JSON
     if not path.exists():
         return []
     try:
         stored = json.loads(path.read_bytes())
-        check_format(path, stored["format"], FORMAT)
+        check_format(path, stored["format"], MACHINE_FORMAT)
         return [
-            ObservedSwitches(
-                block["experts"], block["tasks"], [Switch(**one) for one in block["switches"]]
-            )
-            for block in stored["blocks"]
+            ObservedSwitches(b["experts"], b["tasks"], [Switch(**s) for s in b["switches"]])
+            for b in stored["blocks"]
         ]
     except WayfoldError:
         raise
@@ -133,6 +128,7 @@ def read_machines(run: str | PathLike[str]) -> list[ObservedSwitches]:
 
 
 def _dot(machines: Sequence[ObservedSwitches]) -> str:
+    """Return a Graphviz graph, with a subgraph for each block."""
     lines = ["digraph tasks {", "  rankdir=LR;", "  node [shape=circle];"]
     for block, machine in enumerate(machines):
         title = _quoted(", ".join(machine.experts) or f"Block {block}")
@@ -148,5 +144,11 @@ def _dot(machines: Sequence[ObservedSwitches]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """JSON escapes quotes and backslashes as DOT does."""
+    """Quote a DOT label. JSON escapes quotes and backslashes in the same way."""
     return json.dumps(text, ensure_ascii=False)
+
+
+def _group(arrays: dict[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    """Return the arrays that are named `GROUP/NAME`, by NAME."""
+    prefix = f"{group}/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

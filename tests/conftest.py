@@ -79,21 +79,21 @@ def snippets(repository):
 
 @pytest.fixture(scope="session")
 def learn():
-    """Learn an encoder without Ray. Gives it with a function that scores it on fresh walks."""
+    """Learn an encoder without Ray. Return it with a function that scores it on new episodes."""
     from wayfold.algorithms.encoder.evaluation import batch_agreement
     from wayfold.algorithms.encoder.options import LearnerOptions
     from wayfold.algorithms.encoder.training import learn_encoder
     from wayfold.envs.experts import numbering
     from wayfold.experts.worker import ExpertWorker
 
-    def run(make_env, expert=numbering, trainer="match", **settings):
+    def run(make_env, expert=numbering, trainer="match", **options):
         env = make_env()
-        desk = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
+        worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
         encoder = learn_encoder(
-            lambda steps: {"expert": desk.judge(desk.collect(steps, explore=True))},
+            lambda steps: {"expert": worker.judge(worker.collect(steps, explore=True))},
             (env.observation_space, env.action_space),
             trainer,
-            LearnerOptions(**settings),
+            LearnerOptions(**options),
             seed=0,
             log_metrics=lambda row: None,
         )

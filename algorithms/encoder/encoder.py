@@ -1,4 +1,4 @@
-"""A trained trajectory encoder: codecs turn each step into features, and memories fold them up."""
+"""A trained trajectory encoder: codecs turn each step into features, and memories embed them."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,33 @@ MEMORIES: list[type[Memory]] = [GatedCellMemory]
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns the history of an episode into an embedding, from which the current task follows.
+
+    `train` learns one, and ``wayfold.load(run).encoder`` opens it. It needs NumPy alone. It holds
+    no episode's state, so one encoder can serve many environments at once.
+
+    Parameters
+    ----------
+    inputs : EncoderInputs
+        The codecs that turn an observation, and perhaps the previous action, into features.
+    blocks : list of Memory
+        One memory for each task machine. The embedding is their states side by side.
+
+    Examples
+    --------
+    On this corridor of three cells, the task changes whenever the agent reaches the far end.
+
+    >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+    >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+    >>> encoder = wayfold.load(run).encoder
+    >>> encoder.task_count, encoder.dimension, encoder.uses_actions
+    (2, 16, False)
+    >>> there_and_back = [(0, 0), (1, 0), (2, 0), (1, 0)]
+    >>> tasks = encoder.tasks(there_and_back)
+    >>> bool(tasks[1] != tasks[3])  # The same cell, under another task.
+    True
+    """
+
     inputs: EncoderInputs
     blocks: list[Memory]
 
@@ -41,23 +68,133 @@ class Encoder:
         return self.inputs.action is not None
 
     def start(self, observation: Any) -> np.ndarray:
+        """Embed the first observation of an episode.
+
+        Parameters
+        ----------
+        observation : object
+            The observation that the environment's `reset` returned.
+
+        Returns
+        -------
+        numpy.ndarray
+            The embedding, (dimension,), to pass to `step`.
+
+        Examples
+        --------
+        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> encoder = wayfold.load(run).encoder
+        >>> encoder.start((0, 0)).shape
+        (16,)
+        """
         return self.step(np.zeros(self.dimension, dtype=np.float32), observation)
 
     def step(self, embedding: np.ndarray, observation: Any, action: Any = None) -> np.ndarray:
+        """Extend a history by one step.
+
+        Parameters
+        ----------
+        embedding : numpy.ndarray
+            The last result of `start` or `step`, (dimension,). It is not changed.
+        observation : object
+            The observation that the environment's `step` returned.
+        action : object, optional
+            The action that led to it. Give it if `uses_actions`, and otherwise it is ignored.
+
+        Returns
+        -------
+        numpy.ndarray
+            The new embedding, (dimension,).
+
+        Examples
+        --------
+        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> encoder = wayfold.load(run).encoder
+        >>> embedding = encoder.step(encoder.start((0, 0)), (1, 0))
+        >>> bool((embedding == encoder.embed([(0, 0), (1, 0)])[-1]).all())
+        True
+        """
         return self.step_row(embedding, self.inputs.row(observation, action))[1]
 
     def embed(
         self, observations: Sequence[Any], actions: Sequence[Any] | None = None
     ) -> np.ndarray:
+        """Embed every prefix of one episode.
+
+        Parameters
+        ----------
+        observations : sequence
+            The episode's T observations, from the reset on.
+        actions : sequence, optional
+            The T - 1 actions between them. They are needed only if `uses_actions`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The embedding after each observation, (T, dimension).
+
+        Examples
+        --------
+        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> encoder = wayfold.load(run).encoder
+        >>> encoder.embed([(0, 0), (1, 0), (2, 0)]).shape
+        (3, 16)
+        """
         rows = self.inputs.episode_rows(observations, actions)
         return self.embed_rows(rows, np.array([len(rows)]))
 
     def tasks(
         self, observations: Sequence[Any], actions: Sequence[Any] | None = None
     ) -> np.ndarray:
+        """Find the task at every step of one episode.
+
+        Parameters
+        ----------
+        observations : sequence
+            The episode's T observations, from the reset on.
+        actions : sequence, optional
+            The T - 1 actions between them. They are needed only if `uses_actions`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The task number after each observation, (T,), as `classify` gives it.
+
+        Examples
+        --------
+        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> encoder = wayfold.load(run).encoder
+        >>> sorted(set(encoder.tasks([(0, 0), (1, 0), (2, 0)]).tolist()))
+        [0, 1]
+        """
         return self.classify(self.embed(observations, actions))
 
     def classify(self, embeddings: np.ndarray) -> np.ndarray:
+        """Find the task of each embedding.
+
+        Parameters
+        ----------
+        embeddings : numpy.ndarray
+            One embedding, (dimension,), or any array of them, (..., dimension).
+
+        Returns
+        -------
+        numpy.ndarray
+            Task numbers, (...), below `task_count`. Each combination of the blocks' own tasks has
+            one. Their order means nothing.
+
+        Examples
+        --------
+        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> encoder = wayfold.load(run).encoder
+        >>> encoder.classify(encoder.embed([(0, 0), (1, 0), (2, 0)])).shape
+        (3,)
+        """
         tasks: Any = 0
         for block, columns in self._blocks_with_columns:
             tasks = tasks * block.task_count + block.classify(embeddings[..., columns])
@@ -66,7 +203,13 @@ class Encoder:
     # The methods below serve wayfold's own code, which works on input rows and on single blocks.
 
     def check_spaces(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        """Raise WayfoldError unless the encoder can read an environment with these spaces."""
+        """Raise WayfoldError unless the encoder can read an environment with these spaces.
+
+        Parameters
+        ----------
+        observation_space, action_space : gymnasium.Space
+            The environment's spaces. The second is checked only if `uses_actions`.
+        """
         pairs = (self.inputs.observation, observation_space), (self.inputs.action, action_space)
         for codec, space in pairs:
             if codec and codec.layout != layout_for(space):
@@ -76,7 +219,15 @@ class Encoder:
                 )
 
     def step_row(self, embedding: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return a policy's inputs after one input row: observation features, and the embedding."""
+        """Take one step. Return a policy's inputs: the observation's features, and the embedding.
+
+        Parameters
+        ----------
+        embedding : numpy.ndarray
+            The embedding before the step, (dimension,).
+        row : numpy.ndarray
+            The step's input row, from `inputs.row`.
+        """
         features = self.inputs.encode(row)
         states = [
             block.step(features, embedding[columns]) for block, columns in self._blocks_with_columns
@@ -84,29 +235,69 @@ class Encoder:
         return features[: self.inputs.observation.size], np.concatenate(states)
 
     def step_unsnapped(self, rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        """Step each `previous` embedding, (n, dimension), by its input row, and do not snap."""
+        """Take n separate steps, and return the embeddings before snapping: (n, dimension).
+
+        Parameters
+        ----------
+        rows : numpy.ndarray
+            The input row of each step, (n, columns).
+        previous : numpy.ndarray
+            The embedding before each step, (n, dimension).
+        """
         features, blocks = self.inputs.encode(rows), self._blocks_with_columns
         return np.hstack([block.update(features, previous[:, cols]) for block, cols in blocks])
 
     def snap(self, embedding: np.ndarray) -> np.ndarray:
-        """Return the embedding, (dimension,), that stands for the task of the given one."""
+        """Return the embedding that stands for the task of the given one.
+
+        Parameters
+        ----------
+        embedding : numpy.ndarray
+            One embedding, (dimension,).
+        """
         return np.hstack([block.snap(embedding[cols]) for block, cols in self._blocks_with_columns])
 
     def embed_rows(self, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """Return the embeddings, (steps, dimension), of concatenated episodes of these lengths."""
+        """Return the embedding after each step of several episodes: (steps, dimension).
+
+        Parameters
+        ----------
+        rows : numpy.ndarray
+            The input rows of the concatenated episodes, (steps, columns).
+        lengths : numpy.ndarray
+            The number of rows in each episode, (episodes,).
+        """
         return np.hstack([block.run(self.inputs.encode, rows, lengths) for block in self.blocks])
 
     def batch_tasks(self, batch: SimilarityBatch) -> np.ndarray:
-        """Return the task number at each step of a batch: (steps,)."""
+        """Return the task number at each step of a batch: (steps,).
+
+        Parameters
+        ----------
+        batch : SimilarityBatch
+            The episodes. Their groups are not read.
+        """
         return self.classify(self.embed_rows(self.inputs.batch_rows(batch), batch.lengths))
 
     def block_of(self, expert: str) -> int | None:
-        """Return the index of the newest block that tracks this expert's tasks, if any does."""
+        """Return the index of the newest block that tracks an expert's tasks, or None.
+
+        Parameters
+        ----------
+        expert : str
+            The expert's name.
+        """
         indices = (index for index, block in enumerate(self.blocks) if expert in block.experts)
         return max(indices, default=None)
 
     def single_block(self, index: int) -> "Encoder":
-        """Return an encoder of one of the blocks alone."""
+        """Return an encoder that has only one of the blocks.
+
+        Parameters
+        ----------
+        index : int
+            The block's position in `blocks`.
+        """
         return Encoder(self.inputs, [self.blocks[index]])
 
     @cached_property

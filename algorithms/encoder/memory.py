@@ -1,4 +1,4 @@
-"""The interface of a memory, which folds an episode's history into an embedding.
+"""The interface of a memory, which turns an episode's history into an embedding.
 
 Each block of an `Encoder` is one memory. To add another kind, subclass `Memory` in a new file and
 add it to `encoder.MEMORIES`. The encoder, the wrapper and the stored files then handle it.

@@ -7,7 +7,6 @@ sweep. All three lead to the loop in `rounds.py`.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.errors import WayfoldError
@@ -21,7 +20,6 @@ from ..batches import NamedBatches, SimilarityBatch
 from ..spaces import Layout
 from .encoder import Encoder
 from .evaluation import assign_remaining_experts, batch_agreement, batches_to_learn
-from .inputs import layout_for
 from .options import LearnerOptions, TrainerName
 from .rounds import TRAINERS, EncoderTraining, RoundData, Spaces, StoppingRule, log_some_updates
 from .trainer import LogMetrics

@@ -1,9 +1,17 @@
+from dataclasses import dataclass
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import wayfold
 from wayfold.algorithms.control.policies import QPolicy
+from wayfold.algorithms.encoder.codec import Codec
+from wayfold.algorithms.encoder.encoder import MEMORIES
+from wayfold.algorithms.encoder.inputs import CODECS, EncoderInputs, codec_for, layout_for
+from wayfold.algorithms.encoder.memory import Memory
+from wayfold.algorithms.spaces import Layout, Part
 from wayfold.storage.agents import write_encoder, write_policy
 from wayfold.storage.options import RunOptions
 from wayfold.storage.run_folder import new_run
@@ -57,3 +65,76 @@ def test_a_cut_file_is_explained(tmp_path, grid_encoder):
 def test_an_unfinished_run_is_explained(tmp_path):
     with pytest.raises(wayfold.WayfoldError, match="not a finished run"):
         wayfold.load(tmp_path)
+
+
+@dataclass(frozen=True)
+class Brightness(Codec):
+    """A codec for images, whose one feature is the mean pixel over a fitted scale."""
+
+    kind = "brightness"
+    scale: np.ndarray
+    bounds = np.zeros(1), np.full(1, np.inf)
+
+    @classmethod
+    def accepts(cls, space):
+        return len(space.shape) == 3
+
+    @classmethod
+    def layout_for(cls, space):
+        zeros = [0] * np.prod(space.shape)
+        return Layout((Part([], zeros, zeros),))
+
+    @classmethod
+    def fit(cls, space, rows):
+        return cls(cls.layout_for(space), np.float32([rows.max()]))
+
+    def encode(self, rows):
+        return rows.mean(axis=-1, keepdims=True) / self.scale
+
+    def to_arrays(self):
+        return {"scale": self.scale}
+
+    @classmethod
+    def from_arrays(cls, layout, arrays):
+        return cls(layout, **arrays)
+
+
+@dataclass(frozen=True)
+class Counter(Memory):
+    """A memory that adds up the first feature. Its task is the sum's parity."""
+
+    kind = "counter"
+    dimension, task_count = 1, 2
+
+    def update(self, features, state):
+        return state + features[..., :1]
+
+    def classify(self, states):
+        return states[..., 0].astype(int) % 2
+
+    def snap(self, states):
+        return np.floor(states) % 2
+
+    def with_extra_features(self, count):
+        return self
+
+    def to_arrays(self):
+        return {}
+
+    @classmethod
+    def from_arrays(cls, arrays, **common):
+        return cls(**common)
+
+
+def test_another_codec_and_memory_need_only_be_registered(tmp_path, request):
+    for registry, kind in (CODECS, Brightness), (MEMORIES, Counter):
+        registry.insert(0, kind)
+        request.addfinalizer(partial(registry.remove, kind))
+    space = gym.spaces.Box(0, 255, (2, 2, 3), np.uint8)
+    images = [np.full(space.shape, value) for value in (0, 200, 0, 200)]
+    codec = codec_for(space).fit(space, layout_for(space).rows(images))
+    before = wayfold.Encoder(EncoderInputs(codec), [Counter(experts=("alice",))])
+    after = wayfold.load(saved(tmp_path, before)).encoder
+    after.check_spaces(space, gym.spaces.Discrete(2))
+    assert after.blocks == before.blocks
+    assert after.tasks(images).tolist() == [0, 1, 1, 0]

@@ -46,7 +46,9 @@ def pooled(experts, name="Grid", steps=16_000, suspect_mistakes=False):
         )
         rollouts = worker.collect(steps, explore=True)
         history.append((str(number), worker.judge(rollouts)))
-        truth[str(number)] = [info["task"] for rollout in rollouts for info in rollout.episode.infos]
+        truth[str(number)] = [
+            info["task"] for rollout in rollouts for info in rollout.episode.infos
+        ]
     accuracies = {}
     for cluster in cluster_experts(history, with_actions=None, suspect_mistakes=suspect_mistakes):
         groups = cluster.batches[0].groups
@@ -72,8 +74,15 @@ def test_imperfect_experts_give_the_true_machine(experts):
 
 def test_only_random_experts_are_left_out():
     rng = np.random.default_rng(0)
-    one_random_label_per_episode = Expert.from_task(lambda episode: [rng.integers(3)] * len(episode.infos))
-    experts = [judging(wrong=0.8), seeing(0, 1, 2, wrong=0.1), one_random_label_per_episode, seeing(2, 3, 4, wrong=0.1)]
+    one_random_label_per_episode = Expert.from_task(
+        lambda episode: [rng.integers(3)] * len(episode.infos)
+    )
+    experts = [
+        judging(wrong=0.8),
+        seeing(0, 1, 2, wrong=0.1),
+        one_random_label_per_episode,
+        seeing(2, 3, 4, wrong=0.1),
+    ]
     assert pooled(experts) == {"13": 1}
 
 

@@ -28,7 +28,7 @@ def test_the_papers_trainers_learn_three_tasks(learn, trainer):
     assert learn(three_tasks, trainer=trainer)[1]() >= 0.99
 
 
-def test_exploring_finds_tasks_that_random_walks_miss(learn):
+def test_exploring_finds_tasks_that_random_episodes_miss(learn):
     targets = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
     encoder, _ = learn(lambda: TimeLimit(ReferenceGrid(size=10, targets=targets), 200))
     tasks = encoder.tasks([(0, 0), *targets]).tolist()

@@ -10,8 +10,8 @@ LINE = spaces.Box(-np.inf, np.inf, (1,))
 def test_categories_are_one_hot_as_in_gymnasium():
     space = spaces.MultiDiscrete([3, 1, 4], seed=0)
     layout, samples = Layout.of(space), [space.sample() for _ in range(20)]
-    found = SoftBinCodec.fit(space, layout.rows(samples[:1])).encode(layout.rows(samples))
-    np.testing.assert_array_equal(found, [spaces.flatten(space, sample) for sample in samples])
+    result = SoftBinCodec.fit(space, layout.rows(samples[:1])).encode(layout.rows(samples))
+    np.testing.assert_array_equal(result, [spaces.flatten(space, sample) for sample in samples])
 
 
 def test_a_real_number_is_shared_between_its_nearest_bins():
@@ -23,8 +23,8 @@ def test_a_real_number_is_shared_between_its_nearest_bins():
 def test_units_do_not_matter():
     metres = np.float32(np.random.default_rng(0).normal(size=(500, 1)))
     shifted = metres * 1_000 + 5_000
-    found = [SoftBinCodec.fit(LINE, rows).encode(rows) for rows in (metres, shifted)]
-    np.testing.assert_allclose(*found, atol=1e-4)
+    result = [SoftBinCodec.fit(LINE, rows).encode(rows) for rows in (metres, shifted)]
+    np.testing.assert_allclose(*result, atol=1e-4)
 
 
 def test_constant_columns_leave_their_bins_to_the_one_with_close_values():

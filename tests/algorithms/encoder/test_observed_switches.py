@@ -8,10 +8,10 @@ from wayfold.experts.worker import ExpertWorker
 
 
 def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
-    desk = ExpertWorker.with_simulator(
+    worker = ExpertWorker.with_simulator(
         numbering, gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
     )
-    machine = observe_switches(grid_encoder, 0, [desk.judge(desk.collect(8_000, explore=True))])
+    machine = observe_switches(grid_encoder, 0, [worker.judge(worker.collect(8_000, explore=True))])
     tasks = grid_encoder.tasks([(0, 0), *REFERENCE_TARGETS]).tolist()
     start, *switches = machine.switches
     assert (start.source, start.target, machine.tasks) == (None, tasks[0], 5)
@@ -20,6 +20,6 @@ def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
     }
 
 
-def test_many_observations_are_told_by_their_ranges():
+def test_many_observations_are_described_by_their_ranges():
     switch = Switch(0, 1, 90, 90, [[0.1, 3, 9]], None, [(0, 0.05, 0.35), (1, 3, 3)])
     assert switch.label == "[0] 0.05 to 0.35, [1] = 3"

@@ -37,10 +37,10 @@ def test_random_triplets_average_to_the_loss_over_all_triplets():
 
 def test_a_value_worked_by_hand():
     embeddings = torch.tensor([[[0.0], [1.0]], [[4.0], [6.0]]])
-    found = triplet_loss(embeddings, margin=1, p_hard=1, rng=np.random.default_rng(0))
+    result = triplet_loss(embeddings, margin=1, p_hard=1, rng=np.random.default_rng(0))
     excess = np.array([1 + 1 - 4, 1 + 1 - 3, 1 + 2 - 3, 1 + 2 - 5])
-    assert found.loss.item() == pytest.approx(np.log1p(np.exp(excess)).mean())
-    assert (found.positive, found.negative) == found.hardest == (1.5, 3.75)
+    assert result.loss.item() == pytest.approx(np.log1p(np.exp(excess)).mean())
+    assert (result.positive, result.negative) == result.hardest == (1.5, 3.75)
 
 
 def test_a_batch_without_a_triplet_is_an_error():

@@ -15,5 +15,5 @@ def test_numpy_equals_torch_on_episodes_of_any_length(seed):
     episodes = [torch.randn(length, 1, 5) * 3 for length in lengths]
     expected = torch.cat([cell.unroll(episode, torch.zeros(1, 3)) for episode in episodes])
     block = GatedCellMemory(cell.weights(), np.zeros((1, 3)), snaps=False)
-    found = block.run(lambda rows: rows, torch.cat(episodes)[:, 0].numpy(), lengths)
-    np.testing.assert_allclose(found, expected.detach()[:, 0], atol=1e-5)
+    result = block.run(lambda rows: rows, torch.cat(episodes)[:, 0].numpy(), lengths)
+    np.testing.assert_allclose(result, expected.detach()[:, 0], atol=1e-5)

@@ -17,10 +17,12 @@ from wayfold.experts.worker import ExpertWorker
         ({"targets": [(0, 0), (4, 4), (0, 4), (4, 0), (2, 0)]}, "unexplained"),
     ],
 )
-def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, targets, verdict):
+def test_a_partial_experts_mistakes_are_distinguished_from_a_wrong_encoder(
+    grid_encoder, targets, verdict
+):
     rng = np.random.default_rng(0)
-    desk = ExpertWorker.with_simulator(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
-    batch = desk.judge(desk.collect(20_000))
+    worker = ExpertWorker.with_simulator(numbering, gym.make("wayfold/Grid-v0", **targets), rng)
+    batch = worker.judge(worker.collect(20_000))
     ranks = np.argsort(np.argsort(np.bincount(batch.groups)))[batch.groups]
     slips = rng.random(len(ranks)) < 0.15
     said = np.where(slips, (ranks + rng.integers(1, 5, len(ranks))) % 5, ranks)
@@ -31,9 +33,9 @@ def test_a_partial_experts_slips_are_told_from_a_wrong_encoder(grid_encoder, tar
 
 
 def test_only_a_live_expert_is_advised_a_larger_batch():
-    findings = [
+    evaluations = [
         ExpertEvaluation(name, 100, 3, 0, 0, "unexplained", 0.7, 0.5) for name in ("live", "folder")
     ]
-    live, stored = evaluation_warnings(findings, "match", stored={"folder"})
+    live, stored = evaluation_warnings(evaluations, "match", stored={"folder"})
     assert ("batch_steps" in live, "wayfold judge" in live) == (True, False)
     assert ("batch_steps" in stored, "wayfold judge" in stored) == (False, True)

@@ -13,6 +13,6 @@ def test_accuracy_is_that_of_the_best_permutation(seed):
     assert agreement(tasks, groups).accuracy == pytest.approx(best)
 
 
-def test_a_missed_rare_group_shows_in_the_balanced_figure():
-    found = agreement(np.zeros(11), np.array([0] * 9 + [1, -1]))
-    assert (found.accuracy, found.balanced) == (0.9, 0.5)
+def test_a_missed_rare_group_shows_in_the_balanced_accuracy():
+    result = agreement(np.zeros(11), np.array([0] * 9 + [1, -1]))
+    assert (result.accuracy, result.balanced) == (0.9, 0.5)
