@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ...core.progress import report_progress
-from ..automata.clustering import infer_machines
+from ..automata.state_merging import infer_machines
 from ..automata.task_machine import TaskMachine
 from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
 from ..encoder.encoder import Encoder

@@ -22,7 +22,7 @@ def saved(folder, encoder, policy=None):
         write_encoder(run.path, encoder)
         if policy:
             write_policy(run.path, policy)
-        return run.finish({}, "")
+        return run.finish(wayfold.RunResult(), "")
 
 
 def test_a_saved_agent_acts_as_before(tmp_path, grid_encoder, random_episode):
