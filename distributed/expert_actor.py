@@ -1,4 +1,9 @@
-"""One expert's process. It alone imports the expert's module, and it needs no torch."""
+"""The Ray actor that runs one expert. It alone imports the expert's module, and needs no torch.
+
+Ray would copy a worker's output to its own logs and to the learner's terminal, and send the whole
+traceback of an exception to the learner. To keep both private, the actor writes them to a log on
+its own machine that only its owner can read.
+"""
 
 import os
 import re
@@ -11,103 +16,105 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from ray.experimental import internal_kv
 
-from ..algorithms.batches import SimilarityBatch
-from ..algorithms.control.agent import Agent
-from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.episodes import Rollout
 from ..core.errors import ExpertCodeError, UserCodeError, WayfoldError, blaming_expert, public_type
 from ..envs.factory import EnvSource
+from ..experts.client import Request
 from ..experts.expert import Expert
-from ..experts.reward import RewardQuery
-from ..experts.worker import ExpertWorker, expert_fingerprint, find_expert
+from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
+from .ray_private import delete_value, get_value, put_value
 from .serialisation import PickledWithModules
 
-# How the learner tells an expert that hangs from one with much to do.
-#
-# The expert's process changes a value in Ray's key-value store whenever the user's code returns.
-
-_NAMESPACE = b"wayfold"
+MAX_LOG_BYTES = 10_000_000
+"""A larger log is renamed when the expert next starts, and replaces the previous old log."""
 
 
 class Heartbeat:
+    """Lets the learner tell an expert that hangs from one that has much to do.
+
+    The actor changes a value in Ray's key-value store whenever the user's code returns.
+    """
+
     def __init__(self, deadline: float) -> None:
-        self._key, self._pause, self._next = uuid4().bytes, min(deadline / 10, 1.0), 0.0
+        self._key, self._interval, self._due = uuid4().bytes, min(deadline / 10, 1.0), 0.0
 
     def beat(self) -> None:
-        if (now := time.monotonic()) >= self._next:
-            self._next = now + self._pause
-            internal_kv._internal_kv_put(self._key, uuid4().bytes, namespace=_NAMESPACE)
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self._interval
+            put_value(self._key, uuid4().bytes)
 
     def after(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def beating(*arguments: Any, **options: Any) -> Any:
-            answer = function(*arguments, **options)
-            self.beat()
-            return answer
+        """Wrap a function so that each of its calls ends with a beat."""
 
-        return beating
+        @wraps(function)
+        def with_beat(*args: Any, **kwargs: Any) -> Any:
+            value = function(*args, **kwargs)
+            self.beat()
+            return value
+
+        return with_beat
 
     def read(self) -> bytes | None:
-        return internal_kv._internal_kv_get(self._key, namespace=_NAMESPACE)
+        return get_value(self._key)
 
-    def forget(self) -> None:
-        internal_kv._internal_kv_del(self._key, namespace=_NAMESPACE)
-
-
-# Keeping what an expert prints or raises in a file on its own machine, for its owner alone.
-#
-# Ray would otherwise copy a worker's output to its own logs and to the learner's terminal, and send
-# the whole traceback of an exception to the learner.
-
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
-
-MAX_BYTES = 10_000_000
-"""A larger log is set aside when the expert next starts, in place of the one before."""
+    def delete(self) -> None:
+        delete_value(self._key)
 
 
-def redirect_output(expert: str) -> Path:
-    """Send all that this process and its children write to the expert's log, and give its path."""
-    stem = re.sub(r"[^\w.]+", "-", expert, flags=re.ASCII).strip("-.")[:100] or "expert"
-    try:
-        descriptor, path = _open_in_cache(stem)
-    except (OSError, RuntimeError):  # The home folder is read-only, or there is none.
-        # A command's own TMPDIR is removed when it ends, and RAY_TMPDIR is not.
-        descriptor, name = tempfile.mkstemp(
-            ".log", f"wayfold-{stem}-", os.environ.get("RAY_TMPDIR")
-        )
-        path = Path(name)
-    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
-        stream.flush()
-        os.dup2(descriptor, number)
-    # Each line is written at once, since the process is killed when its work is done.
-    sys.stdout = sys.stderr = os.fdopen(descriptor, "a", 1, "utf-8", "backslashreplace")
-    print(f"--- {expert} started at {time.strftime('%Y-%m-%d %H:%M:%S %z')}")
-    return path
-
-
-def keeping_errors(method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def _with_private_errors(method: Callable[..., Any]) -> Callable[..., Any]:
     """Print an exception's traceback to the log, and raise only what the learner may know."""
 
     @wraps(method)
-    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            return method(*arguments, **options)
+            return method(*args, **kwargs)
         except BaseException as error:
             traceback.print_exc()
-            public = _public(error)
-        raise public  # Outside the handler, so that it does not carry the first as its context.
+            public = _public_error(error)
+        raise public  # Outside the handler, so that it does not carry the original as its context.
 
     return guarded
 
 
-def _public(error: BaseException) -> WayfoldError:
+class ExpertActor:
+    """An `ExpertWorker` in a process of its own. The learner calls the methods in this order."""
+
+    def open_log(self, name: str) -> str:
+        """Redirect the output before any of the expert's code runs, and return where it goes."""
+        return f"{_redirect_output(name)} on {socket.gethostname()}"
+
+    @_with_private_errors
+    def start(
+        self,
+        log: str,
+        pickled_expert: PickledWithModules[Expert | str],
+        source: PickledWithModules[EnvSource],
+        seed: list[int],
+        heartbeat: Heartbeat,
+    ) -> tuple[str, str]:
+        """Import the expert. Returns the host's name, and the fingerprint of a named expert's code.
+
+        `log` is the reply of `open_log`, so that Ray runs this only once the learner has that.
+        """
+        heartbeat.beat()
+        given = pickled_expert.open(blaming_expert)
+        expert = import_expert(given).wrapped(heartbeat.after)
+        # The learner watches the heartbeat, so the environment needs no deadline of its own.
+        env = replace(source.open(), deadline=None).make()
+        vars(env).update(step=heartbeat.after(env.step), reset=heartbeat.after(env.reset))
+        self._worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(seed))
+        return socket.gethostname(), expert_fingerprint(given) if isinstance(given, str) else ""
+
+    @_with_private_errors
+    def answer(self, request: Request[Any] | PickledWithModules[Request[Any]]) -> Any:
+        return self._worker.answer(request if isinstance(request, Request) else request.open())
+
+
+def _public_error(error: BaseException) -> WayfoldError:
     if isinstance(error, ExpertCodeError):
         return UserCodeError(error.public)
     if isinstance(error, WayfoldError):
@@ -115,67 +122,31 @@ def _public(error: BaseException) -> WayfoldError:
     return UserCodeError(f"Its process raised {public_type(error)}.")
 
 
-def _open_in_cache(stem: str) -> tuple[int, Path]:
+def _redirect_output(expert: str) -> Path:
+    """Send all that this process and its children write to the expert's log. Returns its path."""
+    stem = re.sub(r"[^\w.]+", "-", expert, flags=re.ASCII).strip("-.")[:100] or "expert"
+    try:
+        descriptor, path = _open_log_in_cache(stem)
+    except (OSError, RuntimeError):  # The home folder is read-only, or there is none.
+        # A command's own TMPDIR is removed when it ends, and RAY_TMPDIR is not.
+        folder = os.environ.get("RAY_TMPDIR")
+        descriptor, name = tempfile.mkstemp(".log", f"wayfold-{stem}-", folder)
+        path = Path(name)
+    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+        stream.flush()
+        os.dup2(descriptor, number)
+    # Line-buffered, since the process is killed when its work is done.
+    sys.stdout = sys.stderr = os.fdopen(descriptor, "a", 1, "utf-8", "backslashreplace")
+    print(f"--- {expert} started at {time.strftime('%Y-%m-%d %H:%M:%S %z')}")
+    return path
+
+
+def _open_log_in_cache(stem: str) -> tuple[int, Path]:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     path = cache / "wayfold" / "experts" / f"{stem}.log"
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if path.exists() and path.stat().st_size > MAX_BYTES:
+    if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
         path.replace(path.with_suffix(".old.log"))
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     os.fchmod(descriptor, 0o600)
     return descriptor, path
-
-
-class ExpertActor:
-    """Rewards leave only through `pay`, which is called for the expert of ``reward_of=`` alone."""
-
-    def open_log(self, name: str) -> str:
-        """Comes before any of the expert's code. Says where its output goes from now on."""
-        return f"{redirect_output(name)} on {socket.gethostname()}"
-
-    @keeping_errors
-    def open(
-        self,
-        log: str,
-        expert: PickledWithModules[Expert | str],
-        source: PickledWithModules[EnvSource],
-        seed: list[int],
-        pulse: Heartbeat,
-    ) -> tuple[str, str]:
-        """Gives the name of its host, and the fingerprint of a named expert's code.
-
-        It takes the reply of `open_log`, so that Ray runs it only once the learner has that.
-        """
-        pulse.beat()
-        named = expert.open(blaming_expert)
-        # The learner watches the pulse, so the environment needs no deadline of its own.
-        found, env = find_expert(named), replace(source.open(), deadline=None).make()
-        vars(env).update(step=pulse.after(env.step), reset=pulse.after(env.reset))
-        self._desk = ExpertWorker.with_simulator(
-            found.wrapped(pulse.after), env, np.random.default_rng(seed)
-        )
-        self._walks: list[Rollout] = []
-        return socket.gethostname(), expert_fingerprint(named) if isinstance(named, str) else ""
-
-    @keeping_errors
-    def sample(self, steps: int, explore: bool) -> SimilarityBatch:
-        self._walks = self._desk.collect(steps, explore=explore)
-        return self._desk.judge(self._walks)
-
-    @keeping_errors
-    def judge(self, parcel: PickledWithModules[list[Rollout]], adding: bool) -> SimilarityBatch:
-        """Walks that the learner took, in place of those held or in addition to them."""
-        self._walks = [*(self._walks if adding else []), *parcel.open()]
-        return self._desk.judge(self._walks)
-
-    @keeping_errors
-    def follow(self, guide: Encoder) -> None:
-        self._desk.follow(Agent(guide, None))
-
-    def holds_reward(self) -> bool:
-        return self._desk.expert.reward is not None
-
-    @keeping_errors
-    def pay(self, claims: list[RewardQuery]) -> list[np.ndarray]:
-        assert self._desk.expert.reward is not None
-        return [self._desk.expert.reward.answer(claim) for claim in claims]

@@ -1,9 +1,14 @@
-"""The learner's side of its experts: it asks them for batches, and goes on when one fails."""
+"""The learner's side of its experts.
+
+`ExpertPool` sends each request to all experts at once, and restarts, skips or drops one that fails.
+It knows them only as `ExpertClient`s. `ExpertHandle` is the client for an expert in a Ray actor.
+"""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,65 +16,276 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ..algorithms.batches import SimilarityBatch
-from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.episodes import Rollout
 from ..core.errors import UserCodeError, WayfoldError
 from ..core.progress import log
 from ..envs.factory import EnvSource
+from ..experts.client import (
+    ComputeRewards,
+    Connect,
+    ExpertClient,
+    ExpertFailure,
+    FollowEncoder,
+    JudgeRollouts,
+    Reply,
+    Request,
+    SampleBatch,
+    StoredBatches,
+)
 from ..experts.expert import Expert
 from ..experts.reward import RewardQuery
 from .cluster import Cluster, live_nodes, on_node
 from .expert_actor import ExpertActor, Heartbeat
+from .retries import Attempts
 from .serialisation import PickledWithModules, fetch
 from .versions import VersionError
 
-# One expert's actor, as the learner holds it: started, watched, and started again.
+MAX_FAILURES = 3
+"""An expert is dropped after this many failures in a row."""
+MAX_TIMEOUTS = 2
+"""An expert is dropped once it has missed the deadline this often in all."""
+POLL_SECONDS = 0.5
 
-Send = Callable[[Any], Any]
-"""Calls one method of an actor, and gives the reply's reference."""
+RecordEvent = Callable[[dict[str, str]], None]
+"""Takes a row with an `expert` and an `event`, and either a `host` or a `warning`."""
+
+_OUTCOMES = {
+    "restarted": "was restarted, and lost nothing",
+    "skipped": "was skipped once, so this run may differ from others of its seed",
+    "dropped": "was dropped, and the job went on without it",
+}
 
 
-class ExpertHandle:
-    """A new actor first repeats all that the last one did, and so goes on just as it would have."""
+class ExpertPool:
+    """The experts of a job, by name. The job stops if the `required` one, or the last, is lost."""
 
-    def __init__(
-        self, name: str, expert: Expert | str, source: EnvSource, seed: list[int], cluster: Cluster
-    ) -> None:
-        self.name, self.resource, self._cluster = name, "", cluster
-        if isinstance(expert, str):
-            expert, _, self.resource = expert.partition("@")
-        self._parcels, self._seed = (PickledWithModules(expert), PickledWithModules(source)), seed
-        self.actor: Any = None
-        self._log: Any = None
-        self.fingerprint: str | None = None
-        """Of its code, as its first actor found it."""
-        self.is_pinned = False
-        """To the learner's node, where it finds what the others lack."""
-        self.past: list[Send] = []
-        self.pending: deque[Any] = deque()
-        self.is_opening = False
-        self.failures = self.misses = 0
-        self._pulse = Heartbeat(cluster.options.deadline)
-        self._last_beat: bytes | None = None
-        self.heard_at = 0.0
+    def __init__(self, cluster: Cluster, record: RecordEvent, required: str | None) -> None:
+        self.clients: dict[str, ExpertClient] = {}
+        self.fingerprints: dict[str, str] = {}
+        """The fingerprint of the code of each expert that was given as `module:name`."""
+        self.events: list[dict[str, str]] = []
+        """Rows that wait to be recorded, in the experts' order, once the request is over."""
+        self._cluster, self._record, self._required = cluster, record, required
+        self._timeouts: dict[str, Attempts] = defaultdict(lambda: Attempts(MAX_TIMEOUTS))
 
     @property
-    def has_begun(self) -> bool:
-        return self._last_beat is not None
+    def live(self) -> list[str]:
+        """The names of the experts that can judge new episodes."""
+        return [name for name, client in self.clients.items() if client.is_live]
 
-    def send(self, send: Send | None) -> None:
+    @property
+    def actors(self) -> dict[str, Any]:
+        clients = self.clients.items()
+        return {name: client.actor for name, client in clients if isinstance(client, ExpertHandle)}
+
+    def sample(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
+        """Return a new batch of at least `steps` steps from each expert."""
+        return self.ask(SampleBatch(steps, explore))
+
+    def stored_batches(self) -> list[tuple[str, SimilarityBatch]]:
+        """Return the training batches that were judged in advance, each with its expert's name."""
+        replies = self.ask(StoredBatches())
+        return [(name, batch) for name, batches in replies.items() for batch in batches]
+
+    def rewards(self, name: str, queries: list[RewardQuery]) -> list[np.ndarray]:
+        """Return the rewards that one expert gives for each query."""
+        return self.ask(ComputeRewards(queries), only=name)[name]
+
+    def ask(self, request: Request[Reply], *, only: str | None = None) -> dict[str, Reply]:
+        """Send a request to every expert that accepts it, and wait for the replies.
+
+        They come in the experts' own order, whoever finishes first, so one seed gives one result.
+        """
+        order, replies = [*self.clients], dict[str, Reply]()
+        asked = [name for name in order if only in (None, name)]
+        asked = [name for name in asked if self.clients[name].accepts(request)]
+        try:
+            # If every live expert was skipped or dropped, the skipped ones are asked again.
+            while busy := [name for name in asked if name in self.clients and name not in replies]:
+                self._collect(request, busy, replies)
+                if replies.keys() & self.live:
+                    break
+        finally:
+            for row in sorted(self.events, key=lambda row: order.index(row["expert"])):
+                self._record(row)
+            self.events.clear()
+        return {name: replies[name] for name in asked if name in replies}
+
+    def stop(self, *, keep: str | None = None) -> None:
+        """Stop the experts and remove them from the pool, except for the one to `keep`."""
+        for name in [name for name in self.clients if name != keep]:
+            self.clients.pop(name).stop()
+
+    def _collect(self, request: Request[Reply], busy: list[str], replies: dict[str, Reply]) -> None:
+        """Fill `replies` until each of the `busy` experts has replied, been skipped or dropped."""
+        failures = {name: Attempts(MAX_FAILURES) for name in busy}
+        restarted_for: dict[str, str] = {}
+        deadline = self._cluster.options.deadline
+
+        def restart(name: str, cause: str, may_retry: bool) -> None:
+            self.clients[name].stop()
+            if may_retry:
+                try:
+                    self.clients[name].send(request)
+                    restarted_for[name] = cause
+                    return
+                except WayfoldError as error:  # Its node has gone.
+                    cause = str(error)
+            busy.remove(name)
+            self._drop(name, cause)
+
+        def poll(name: str, client: ExpertClient) -> None:
+            try:
+                # All of them must finish, so it is enough to block on the first.
+                replies[name] = client.receive(POLL_SECONDS if name == busy[0] else 0)
+            except ExpertFailure as failure:
+                restart(name, client.explain(str(failure)), failures[name].record_failure())
+            except TimeoutError:
+                if client.silent_seconds() > deadline:
+                    time_out(name, client)
+            except WayfoldError as error:
+                raise WayfoldError(f"Expert {name}: {error}") from None
+            else:
+                busy.remove(name)
+                if name in restarted_for:
+                    self._warn(name, "restarted", restarted_for[name])
+
+        def time_out(name: str, client: ExpertClient) -> None:
+            cause = client.explain(
+                f"it gave no sign of life for {deadline:g} s. If it is only slow, raise "
+                "cluster.deadline in a `config=` file."
+            )
+            may_retry = self._timeouts[name].record_failure()
+            has_others = len({*replies, *busy} & {*self.live}) > 1
+            if may_retry and has_others and name != self._required and type(request) is not Connect:
+                client.stop()
+                busy.remove(name)
+                self._warn(name, "skipped", cause)
+            else:
+                restart(name, cause, may_retry)
+
+        for name in [*busy]:
+            try:
+                self.clients[name].send(request)
+            except WayfoldError as error:
+                if not self._timeouts[name].failures:
+                    raise WayfoldError(f"Expert {name}: {error}") from None
+                restart(name, str(error), may_retry=False)  # It was skipped, and cannot come back.
+        while busy:
+            for name in [*busy]:
+                poll(name, self.clients[name])
+
+    def _drop(self, name: str, cause: str) -> None:
+        del self.clients[name]
+        if name == self._required or not self.clients:
+            raise WayfoldError(f"Expert {name}: {cause}")
+        self._warn(name, "dropped", cause)
+
+    def _warn(self, name: str, event: str, cause: str) -> None:
+        warning = f"Expert {name} {_OUTCOMES[event]}: {cause}"
+        log.warning("%s", warning)
+        self.events.append({"expert": name, "event": event, "warning": warning})
+
+
+@contextmanager
+def start_expert_pool(
+    experts: Mapping[str, Expert | str | ExpertClient],
+    source: EnvSource,
+    seed: list[int],
+    cluster: Cluster | None = None,
+    record: RecordEvent = lambda _: None,
+    required: str | None = None,
+) -> Iterator[ExpertPool]:
+    """Start a Ray actor for each `Expert` and `module:name[@RESOURCE]`. A client joins as it is."""
+    cluster = cluster or Cluster()
+    pool = ExpertPool(cluster, record, required)
+    try:
+        for index, (name, expert) in enumerate(experts.items()):
+            if not isinstance(expert, ExpertClient):
+                expert = ExpertHandle(name, expert, source, [*seed, index], cluster, pool.events)
+            pool.clients[name] = expert
+        pool.fingerprints = {name: code for name, code in pool.ask(Connect()).items() if code}
+        yield pool
+    finally:
+        pool.stop()
+
+
+# Rollouts may hold objects of the user's own classes. They are pickled once for all experts.
+_pickle_once = lru_cache(maxsize=1)(PickledWithModules)
+
+
+class ExpertHandle(ExpertClient):
+    """The client for an expert that runs in an `ExpertActor`.
+
+    A restarted actor first replays all the requests that shaped the last one's state. So it goes
+    on exactly as that one would have, and a restart changes no result.
+    """
+
+    _latest_start = 0.0
+    """When any actor last gave its first sign of life."""
+
+    def __init__(
+        self,
+        name: str,
+        expert: Expert | str,
+        source: EnvSource,
+        seed: list[int],
+        cluster: Cluster,
+        events: list[dict[str, str]],
+    ) -> None:
+        self._name, self._cluster, self._events, self._resource = name, cluster, events, ""
+        if isinstance(expert, str):
+            expert, _, self._resource = expert.partition("@")
+        self._arguments = PickledWithModules(expert), PickledWithModules(source), seed
+        self.actor: Any = None
+        self._is_on_learners_node = False
+        self._fingerprint: str | None = None
+        self._request: Request[Any] | None = None
+        """The request that has not been answered yet."""
+        self._history: list[Any] = []
+        """The messages that a new actor must replay."""
+        self._pending: deque[Any] = deque()
+        """References to the replies that are still to come, in order."""
+        self._heartbeat = Heartbeat(cluster.options.deadline)
+        self._last_beat: bytes | None = None
+
+    def accepts(self, request: Request[Any]) -> bool:
+        return not isinstance(request, StoredBatches)
+
+    def send(self, request: Request[Any]) -> None:
+        if request is not self._request:
+            if isinstance(self._request, JudgeRollouts | FollowEncoder):
+                self._history.append(self._message)  # It was skipped, but later ones build on it.
+            if isinstance(request, ComputeRewards):
+                self._history.clear()  # Rewards do not depend on it, and no batch follows them.
+            self._message: Any = (
+                _pickle_once(request) if type(request) is JudgeRollouts else request
+            )
+            self._request = request
         if self.actor is None:
-            self._start()
-        if send:
-            self.pending.append(send(self.actor))
-        self.heard_at = time.monotonic()
+            self._start_actor()
+        if not isinstance(request, Connect):
+            self._pending.append(self.actor.answer.remote(self._message))
+        self._heard_at = time.monotonic()
 
-    def listen(self) -> None:
-        if (beat := self._pulse.read()) != self._last_beat:
-            self._last_beat, self.heard_at = beat, time.monotonic()
+    def receive(self, timeout: float) -> Any:
+        while self._pending:
+            if not ray.wait([self._pending[0]], timeout=timeout, fetch_local=False)[0]:
+                raise TimeoutError
+            reply, self._heard_at = self._fetch_next(), time.monotonic()
+        if isinstance(self._request, SampleBatch | JudgeRollouts | FollowEncoder):
+            self._history.append(self._message)
+        self._request = None
+        return reply
 
-    def with_log(self, cause: str) -> str:
-        """The cause of a fault, and where the expert's owner finds out more."""
+    def silent_seconds(self) -> float:
+        now = time.monotonic()
+        if (beat := self._heartbeat.read()) != self._last_beat:
+            ExpertHandle._latest_start = self._latest_start if self._last_beat else now
+            self._last_beat, self._heard_at = beat, now
+        # Many processes on few cores start one after another, so another's start counts too.
+        return now - max(self._heard_at, 0 if beat else self._latest_start)
+
+    def explain(self, cause: str) -> str:
         try:
             return f"{cause} Its output and its errors are in {ray.get(self._log, timeout=0)}."
         except RayError:  # Its process never got as far as opening the log.
@@ -78,258 +294,57 @@ class ExpertHandle:
     def stop(self) -> None:
         if self.actor is not None:
             ray.kill(self.actor)
-            self._pulse.forget()
+            self._heartbeat.delete()
         self.actor, self._last_beat = None, None
-        self.pending.clear()
+        self._pending.clear()
 
-    def _start(self) -> None:
+    def _start_actor(self) -> None:
         # No CPU is reserved, or more experts than cores would wait for ever.
         options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        if self.resource:
-            options["resources"] = {self.resource: 0.001}
+        if resource := self._resource:
+            options["resources"] = {resource: 0.001}
             self._cluster.require(
                 options["resources"],
-                f"no node has the Ray resource {self.resource}. Start its node with "
-                f"""--resources='{{"{self.resource}": 1}}', or leave out @{self.resource}.""",
+                f"no node has the Ray resource {resource}. Start its node with the resources "
+                f"""'{{"{resource}": 1}}', or leave out @{resource}.""",
             )
-        elif self.is_pinned:
+        elif self._is_on_learners_node:
             options["scheduling_strategy"] = on_node(ray.get_runtime_context().get_node_id())
         self.actor = ray.remote(ExpertActor).options(**options).remote()
-        self._log = self.actor.open_log.remote(self.name)
-        opened = self.actor.open.remote(self._log, *self._parcels, self._seed, self._pulse)
-        self.pending.append(opened)
-        self.is_opening = True
-        self.pending.extend(send(self.actor) for send in self.past)
+        self._log = self.actor.open_log.remote(self._name)
+        self._started = self.actor.start.remote(self._log, *self._arguments, self._heartbeat)
+        self._pending.extend([self._started, *map(self.actor.answer.remote, self._history)])
 
-
-MAX_FAILURES = 3
-"""In a row, before an expert is dropped."""
-MAX_MISSES = 2
-"""Of the deadline, in all."""
-SECONDS_BETWEEN_CHECKS = 0.5
-
-_ENDED = (
-    "its process ended. Check that its node is up, and that its module, its judge and the "
-    "environment neither exit nor run out of memory."
-)
-_OUTCOMES = {
-    "restarted": "was restarted, and lost nothing",
-    "skipped": "was skipped once, so this run may differ from others of its seed",
-    "dropped": "was dropped, and the job went on without it",
-}
-
-Record = Callable[[dict[str, str]], None]
-"""Takes an `expert` and an `event`, with its `host` or a `warning`."""
-
-
-class ExpertPool:
-    def __init__(self, cluster: Cluster, record: Record, needed: Sequence[str] | None) -> None:
-        self.seats: dict[str, ExpertHandle] = {}
-        self._cluster, self._record, self._needed = cluster, record, needed
-        self._causes: dict[str, str] = {}
-
-    @property
-    def actors(self) -> dict[str, Any]:
-        return {name: seat.actor for name, seat in self.seats.items()}
-
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        """Of the code of the experts that were given by name."""
-        return {name: seat.fingerprint for name, seat in self.seats.items() if seat.fingerprint}
-
-    def sample(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
-        """A fresh batch of at least `steps` steps from each expert."""
-        return self.call(lambda actor: actor.sample.remote(steps, explore))
-
-    def judge(self, walks: Sequence[Rollout], *, adding: bool) -> dict[str, SimilarityBatch]:
-        """Each expert's batch of these walks, and with `adding` also of those sent before."""
-        parcel = PickledWithModules([*walks])
-        return self.call(lambda actor: actor.judge.remote(parcel, adding), made_up=True)
-
-    def guide(self, encoder: Encoder) -> None:
-        self.call(lambda actor: actor.follow.remote(encoder), made_up=True)
-
-    def holds_reward(self) -> dict[str, bool]:
-        return self._gather([*self.seats], lambda actor: actor.holds_reward.remote())
-
-    def pay(self, name: str, claims: list[RewardQuery]) -> list[np.ndarray]:
-        return self._gather([name], lambda actor: actor.pay.remote(claims))[name]
-
-    def dismiss(self, *, but: str | None = None) -> None:
-        for name in [name for name in self.seats if name != but]:
-            self.seats.pop(name).stop()
-        for seat in self.seats.values():
-            seat.past.clear()  # Paying does not depend on it.
-
-    def call(self, send: Send, *, made_up: bool = False) -> dict[str, Any]:
-        """The experts work at once. Their replies keep one order, so one seed gives one result.
-
-        With `made_up`, a skipped expert still does it later, since later calls build on it.
-        """
-        replies = self._gather([*self.seats], send)
-        for name, seat in self.seats.items():
-            if made_up or name in replies:
-                seat.past.append(send)
-        return replies
-
-    def open(self) -> None:
-        """They start in any order, and are recorded in their own."""
-        names, record = [*self.seats], self._record
-        rows: list[dict[str, Any]] = []
-        self._record = rows.append
+    def _fetch_next(self) -> Any:
+        """Return the next reply, or raise the kind of error that says whether to restart."""
+        is_starting = (reference := self._pending.popleft()) is self._started
         try:
-            self._gather(names, None)
-        finally:
-            self._record = record
-        for row in sorted(rows, key=lambda row: names.index(row["expert"])):
-            record(row)
-
-    def _gather(self, names: list[str], send: Send | None) -> dict[str, Any]:
-        replies: dict[str, Any] = {}
-        busy = {name: self.seats[name] for name in names}
-        for seat in [*busy.values()]:
-            self._send(seat, send, busy)
-        check_at = time.monotonic() + SECONDS_BETWEEN_CHECKS
-        while busy:
-            heads = {seat.pending[0]: seat for seat in busy.values()}
-            for reference in ray.wait([*heads], timeout=SECONDS_BETWEEN_CHECKS)[0]:
-                self._take(heads[reference], send, busy, replies)
-            if time.monotonic() >= check_at:
-                for seat in self._silent(busy):
-                    self._miss(seat, send, busy, replies)
-                check_at = time.monotonic() + SECONDS_BETWEEN_CHECKS
-        if not replies and (left := [name for name in names if name in self.seats]):
-            return self._gather(left, send)
-        return {name: replies[name] for name in names if name in replies}
-
-    def _send(self, seat: ExpertHandle, send: Send | None, busy: dict[str, ExpertHandle]) -> None:
-        try:
-            seat.send(send)
+            reply = fetch(reference)
         except WayfoldError as error:
-            if not (seat.failures or seat.misses):
-                raise WayfoldError(f"Expert {seat.name}: {error}") from None
-            self._drop(seat, str(error), busy)
-
-    def _take(
-        self,
-        seat: ExpertHandle,
-        send: Send | None,
-        busy: dict[str, ExpertHandle],
-        replies: dict[str, Any],
-    ) -> None:
-        was_opening, seat.is_opening = seat.is_opening, False
-        try:
-            reply = fetch(seat.pending.popleft())
-        except WayfoldError as error:
-            may_be_the_node = was_opening and not isinstance(error, VersionError)
-            if may_be_the_node and not (seat.resource or seat.is_pinned) and len(live_nodes()) > 1:
-                seat.stop()
-                seat.is_pinned = True
-                self._send(seat, send, busy)
-            # What breaks the rules, or cannot be imported, would do so again.
-            elif isinstance(error, UserCodeError) and not (was_opening and send is None):
-                self._fail(seat, str(error), send, busy)
-            else:
-                raise WayfoldError(f"Expert {seat.name}: {seat.with_log(str(error))}") from None
+            may_move = not (self._resource or self._is_on_learners_node) and len(live_nodes()) > 1
+            if is_starting and may_move and self._request and not isinstance(error, VersionError):
+                self._is_on_learners_node = True  # That node may have what the other one lacks.
+                self.stop()
+                return self.send(self._request)
+            # What breaks the rules, or cannot be imported at first, would do so again.
+            if isinstance(error, UserCodeError) and not isinstance(self._request, Connect):
+                raise ExpertFailure(str(error)) from None
+            raise WayfoldError(self.explain(str(error))) from None
         except RayTaskError:
             raise
         except RayError:
-            self._fail(seat, _ENDED, send, busy)
-        else:
-            seat.heard_at = time.monotonic()
-            if was_opening:
-                self._note_start(seat, *reply)
-            if not seat.pending:
-                replies[seat.name], seat.failures = reply, 0
-                del busy[seat.name]
-                if cause := self._causes.pop(seat.name, None):
-                    self._warn(seat, "restarted", cause)
+            raise ExpertFailure(
+                "its process ended. Check that its node is up, and that its module, its judge and "
+                "the environment neither exit nor run out of memory."
+            ) from None
+        return self._note_start(*reply) if is_starting else reply
 
-    def _note_start(self, seat: ExpertHandle, host: str, fingerprint: str) -> None:
-        if seat.fingerprint not in (None, fingerprint):
+    def _note_start(self, host: str, fingerprint: str) -> str:
+        if self._fingerprint not in (None, fingerprint):
             raise WayfoldError(
-                f"Expert {seat.name} was restarted, and its code has changed since the job began. "
-                "Undo the change and add `resume=True`, or start afresh with `overwrite=True`."
+                "it was restarted, and its code has changed since the job began. Undo the change "
+                "and add `resume=True`, or start afresh with `overwrite=True`."
             )
-        seat.fingerprint = fingerprint
-        self._record({"expert": seat.name, "event": "started", "host": host})
-
-    def _silent(self, busy: dict[str, ExpertHandle]) -> list[ExpertHandle]:
-        for seat in busy.values():
-            was_begun = seat.has_begun
-            seat.listen()
-            # Many processes on few cores start one after another.
-            for other in busy.values() if seat.has_begun and not was_begun else ():
-                other.heard_at = other.heard_at if other.has_begun else seat.heard_at
-        since = time.monotonic() - self._cluster.options.deadline
-        late = [seat for seat in busy.values() if seat.heard_at < since]
-        return [seat for seat in late if not ray.wait([seat.pending[0]], timeout=0)[0]]
-
-    def _fail(
-        self, seat: ExpertHandle, cause: str, send: Send | None, busy: dict[str, ExpertHandle]
-    ) -> None:
-        cause = seat.with_log(cause)
-        seat.stop()
-        seat.failures += 1
-        if seat.failures >= MAX_FAILURES:
-            self._drop(seat, cause, busy)
-        else:
-            self._causes[seat.name] = cause
-            self._send(seat, send, busy)
-
-    def _miss(
-        self,
-        seat: ExpertHandle,
-        send: Send | None,
-        busy: dict[str, ExpertHandle],
-        replies: dict[str, Any],
-    ) -> None:
-        cause = seat.with_log(
-            f"it gave no sign of life for {self._cluster.options.deadline:g} s. If it is only "
-            "slow, raise cluster.deadline in a `config=` file."
-        )
-        seat.stop()
-        seat.misses += 1
-        if seat.misses >= MAX_MISSES:
-            self._drop(seat, cause, busy)
-        elif send and (replies or len(busy) > 1) and seat.name not in (self._needed or ()):
-            del busy[seat.name]
-            self._warn(seat, "skipped", cause)
-        else:
-            self._causes[seat.name] = cause
-            self._send(seat, send, busy)
-
-    def _drop(self, seat: ExpertHandle, cause: str, busy: dict[str, ExpertHandle]) -> None:
-        del busy[seat.name], self.seats[seat.name]
-        if seat.name in self._needed if self._needed is not None else not self.seats:
-            raise WayfoldError(f"Expert {seat.name}: {cause}")
-        self._warn(seat, "dropped", cause)
-
-    def _warn(self, seat: ExpertHandle, event: str, cause: str) -> None:
-        warning = f"Expert {seat.name} {_OUTCOMES[event]}: {cause}"
-        log.warning("%s", warning)
-        self._record({"expert": seat.name, "event": event, "warning": warning})
-
-
-@contextmanager
-def start_expert_pool(
-    experts: Mapping[str, Expert | str],
-    source: EnvSource,
-    seed: list[int],
-    cluster: Cluster | None = None,
-    record: Record = lambda _: None,
-    needed: Sequence[str] | None = None,
-) -> Iterator[ExpertPool]:
-    """An actor for each expert, given as an object or as `module:name[@RESOURCE]`.
-
-    The job cannot go on without those that are `needed`. Unset, it needs any one.
-    """
-    cluster = cluster or Cluster()
-    panel = ExpertPool(cluster, record, needed)
-    try:
-        for number, (name, expert) in enumerate(experts.items()):
-            panel.seats[name] = ExpertHandle(name, expert, source, [*seed, number], cluster)
-        panel.open()
-        yield panel
-    finally:
-        panel.dismiss()
+        self._fingerprint, ExpertHandle._latest_start = fingerprint, time.monotonic()
+        self._events.append({"expert": self._name, "event": "started", "host": host})
+        return fingerprint

@@ -1,4 +1,4 @@
-"""An expert's private judgement of episodes."""
+"""`Expert`: a user's private judge or reward function, and the checks on what a judge returns."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
@@ -10,24 +10,55 @@ import numpy as np
 from ..algorithms.batches import MAX_TASKS, UNJUDGED
 from ..algorithms.episodes import Episode, Rollout
 from ..core.errors import WayfoldError, blaming_expert, public_type
-from .reward import MAX_CALLS, RewardFunction, RewardMachineLearner, asks_for_actions
+from .reward import MAX_CALLS, Reward, RewardMachineLearner, asks_for_actions
 
 Judge = Callable[[Episode], Iterable[Hashable]]
 
 
 class Expert:
-    """Someone who can tell when two moments share a task. Use `from_task` or `from_reward`."""
+    """A private function that can tell when two steps belong to the same task.
 
-    def __init__(self, judge: Judge, *, name: str, reward: RewardFunction | None = None) -> None:
+    Make one with `Expert.from_task` or `Expert.from_reward`, and pass it to `train` as an object
+    or as `module:name`. The learner receives only episodes whose steps are grouped by task, and
+    never the tasks' names or the code.
+
+    Attributes
+    ----------
+    name
+        What messages and reports call the expert, when it is passed as an object.
+
+    Examples
+    --------
+    >>> expert = wayfold.Expert.from_task(lambda episode: episode.observations, name="alice")
+    >>> expert.name
+    'alice'
+    """
+
+    # Stored fingerprints depend on the names of this class, `Reward`, their attributes and
+    # `judge_alone`. Renaming one would make an unchanged expert count as changed code.
+    def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
         self._judge = judge
         self.name, self.reward = name, reward
 
     @classmethod
     def from_task(cls, judge: Judge, *, name: str | None = None) -> "Expert":
-        """`judge(episode)` gives one hashable task per observation, or None where it cannot tell.
+        """Make an expert from a function that labels each step with its task.
 
-        NaN, NaT and pandas' NA count as None, also inside a tuple. `name` stands for the expert in
-        messages and reports when it is passed as an object.
+        Parameters
+        ----------
+        judge
+            A function of an `Episode` that returns one hashable task per observation, or None
+            where it cannot tell. NaN, NaT and pandas' NA count as None, also inside a tuple.
+        name
+            What messages and reports call the expert. Default: the function's name.
+
+        Examples
+        --------
+        >>> def judge(episode):
+        ...     return [info["stage"] for info in episode.infos]
+        >>> episode = wayfold.Episode([0, 1], [1], [{"stage": "key"}, {"stage": "door"}])
+        >>> wayfold.Expert.from_task(judge).tasks(episode)
+        ['key', 'door']
         """
         if not callable(judge):
             raise WayfoldError(f"Expert.from_task takes a function of an episode, not {judge!r}.")
@@ -42,48 +73,82 @@ class Expert:
         actions: bool | None = None,
         max_calls: int = MAX_CALLS,
     ) -> "Expert":
-        """`reward(observations)` pays for the last of them. The first is the one from the reset.
+        """Make an expert from a reward function alone.
 
-        The expert works out the tasks by calling it on made-up sequences of what it has seen, at
-        most `max_calls` times. So it must be deterministic and accept any sequence, and the
-        observations must be discrete. With `actions`, the call is `reward(observations, actions)`.
-        Unset, that is so if the function has such a second argument.
+        Two steps share a task if every continuation earns the same rewards. The expert works that
+        out by calling the function on made-up sequences of observations that it has seen. So the
+        function must be deterministic and accept any sequence, and observations must be discrete.
+
+        Parameters
+        ----------
+        reward
+            A function of the observations so far, from the reset on, that returns the reward for
+            the last of them.
+        name
+            What messages and reports call the expert. Default: the function's name.
+        actions
+            Whether to call `reward(observations, actions)`, with one action fewer than there are
+            observations. Default: if its second argument is required, or is called `actions`.
+        max_calls
+            The most calls that working out the tasks may take.
+
+        Examples
+        --------
+        The door, 2, is rewarded only after the key, 1. So the task changes at the key.
+
+        >>> expert = wayfold.Expert.from_reward(lambda seen: float(seen[-1] == 2 and 1 in seen))
+        >>> expert.tasks(wayfold.Episode([0, 2, 1, 0, 2], [0] * 4, [{}] * 5))
+        [0, 0, 1, 1, 1]
         """
         if not callable(reward):
             raise WayfoldError(
                 f"Expert.from_reward takes a function of the observations, not {reward!r}."
             )
-        checked = RewardFunction(
-            reward, asks_for_actions(reward) if actions is None else actions, max_calls
-        )
+        takes_actions = asks_for_actions(reward) if actions is None else actions
+        checked = Reward(reward, takes_actions, max_calls)
 
         def judge_alone(episode: Episode) -> list[Hashable]:
-            prober = RewardMachineLearner(checked, np.random.default_rng(0))
-            prober.study([Rollout(0, episode)])
-            return prober.tasks(episode)
+            machine = RewardMachineLearner(checked, np.random.default_rng(0))
+            machine.update([Rollout(0, episode)])
+            return machine.tasks(episode)
 
         name = name or str(getattr(reward, "__name__", "expert"))
         return cls(judge_alone, name=name, reward=checked)
 
     @property
     def function(self) -> Callable[..., Any]:
-        """The user's own: the reward function, or else the judge."""
+        """The user's reward function, or else the user's judge."""
         return self.reward.function if self.reward else self._judge
 
     def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> "Expert":
-        """A copy that calls the user's judge and reward function through `wrap`."""
+        """Return a copy whose judge and reward function are decorated with `wrap`."""
         other = copy(self)
         other._judge = wrap(self._judge)
         other.reward = self.reward and replace(self.reward, function=wrap(self.reward.function))
         return other
 
     def tasks(self, episode: Episode) -> list[Hashable]:
-        """The judge's own labels, checked, with None for missing ones. They stay on its side."""
+        """Label each step of an episode with its task. This is how to try out an expert.
+
+        Parameters
+        ----------
+        episode
+            The episode to judge, with T + 1 observations.
+
+        Returns
+        -------
+        list
+            T + 1 of the judge's own labels, with None for missing ones. They never reach a learner.
+
+        Examples
+        --------
+        >>> expert = wayfold.Expert.from_task(lambda episode: ["a", float("nan")])
+        >>> expert.tasks(wayfold.Episode([0, 1], [1], [{}, {}]))
+        ['a', None]
+        """
         expected = len(episode.observations)
         remedy = "Return one hashable task per observation, counting the one from the reset."
-        with blaming_expert(
-            "Its judge", "Mend the judge, or return None for steps it cannot judge."
-        ):
+        with blaming_expert("Its judge", "Fix it, or return None for steps it cannot judge."):
             answer = self._judge(episode)
             is_sequence = isinstance(answer, Iterable) and not isinstance(answer, Mapping | set)
             tasks = [None if _is_missing(task) else task for task in answer] if is_sequence else []
@@ -102,7 +167,7 @@ class Expert:
 
 
 def _is_missing(task: Any) -> bool:
-    """Whether a label is or holds NaN, NaT, pandas' NA or a masked value: none equals itself."""
+    """Whether a label is or holds NaN, NaT, NA or a masked value. None of them equals itself."""
     if type(task) in (int, str):
         return False
     if isinstance(task, tuple | frozenset):
@@ -124,7 +189,7 @@ def _is_hashable(task: Any) -> bool:
 
 
 def shuffled_groups(tasks: Sequence[Hashable], rng: np.random.Generator) -> np.ndarray:
-    """Number the tasks in an order drawn for this batch alone."""
+    """Replace the labels with group numbers, shape (steps,), in a fresh random order."""
     order: dict[Hashable, int] = {}
     indices = [UNJUDGED if task is None else order.setdefault(task, len(order)) for task in tasks]
     if len(order) > MAX_TASKS:

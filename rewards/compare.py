@@ -1,6 +1,9 @@
-"""`wayfold compare`: the paper's figure 2, on any environment."""
+"""`compare`: what the embedding is worth to a policy, as in the paper's figure 2.
 
-from collections.abc import Mapping
+It learns one encoder, and then trains DQN several times on each arm. The arms differ only in what
+the policy sees beside the observation, and all get the same budget of steps.
+"""
+
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,26 +12,32 @@ from typing import Any, Literal, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from ..algorithms.batches import MAX_TASKS
 from ..algorithms.control.evaluation import TrainingOutcome
 from ..algorithms.encoder.codes import extend_codes
 from ..algorithms.encoder.encoder import Encoder
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log, report_progress, report_result
+from ..core.progress import log, report_progress
 from ..distributed.cluster import Cluster
 from ..distributed.runtime import ray_for_job
 from ..envs.factory import EnvSource
 from ..envs.wrappers import TaskAwareObservation
-from ..experts.expert import MAX_TASKS
 from ..storage.agents import write_policy
-from ..storage.run import RunFolder, RunResult
+from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from .encoding import ENCODING, encode, finish, start_experts
+from .encoding import (
+    ENCODER,
+    TrainedEncoder,
+    agent_result,
+    sample_held_out,
+    store_and_evaluate,
+    train_in_rounds,
+)
 from .options import CompareOptions
-from .problem import Problem, refuse_changed_code, resolve_problem
-from .results import encoder_summary, policy_figures, policy_summary
-
-# What each arm of the paper's figure 2 lets a policy see.
+from .problem import Problem, resolve_problem
+from .results import ArmScore, CompareResult, PolicyScore
+from .startup import refuse_changed_code, start_experts
 
 ArmName = Literal["state", "embedding", "true_task", "recurrent"]
 ARM_LABELS: dict[ArmName, str] = {
@@ -39,8 +48,136 @@ ARM_LABELS: dict[ArmName, str] = {
 }
 
 
+@command(CompareOptions)
+def compare(options: CompareOptions) -> CompareResult:
+    """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
+
+    The arguments are those of `train`, but `reward_of` is refused.
+
+    Returns
+    -------
+    CompareResult
+        The encoder's metrics, and each arm's returns in `arms`. The run loads as the first seed of
+        the embedding arm.
+
+    Examples
+    --------
+    A real comparison takes minutes, so this one is not run with the tests.
+
+    >>> result = wayfold.compare("wayfold/SparseGrid-v0", out="run")  # doctest: +SKIP
+    >>> result.arms["embedding"].mean_return > result.arms["state"].mean_return  # doctest: +SKIP
+    True
+    """
+    problem = resolve_problem(options)
+    if problem.reward_expert:
+        raise WayfoldError(
+            "The recurrent arm reads each reward as it acts, and an expert gives rewards only "
+            "afterwards. Leave out `reward_of=`, and compare on the environment's own reward."
+        )
+    problem.require_discrete_actions()
+    names, notes = list(ARM_LABELS), []
+    with problem.source.make() as env:
+        if "task" not in env.reset(seed=0)[1]:
+            names.remove("true_task")
+            notes.append('The true-task arm is skipped: the environment gives no info["task"].')
+            log.info("%s", notes[-1])
+
+    with new_run("compare", options) as run:
+        with ray_for_job(options) as cluster:
+            refuse_changed_code(problem, run, cluster)
+            if finished := run.begin(problem.data, CompareResult):
+                return finished.announce()
+            learn_encoder = partial(_learn_encoder, problem, run, cluster)
+            trained = run.checkpointer.load_or_compute(ENCODER, learn_encoder)
+            arms = _train_arms(problem, trained.encoder, names, run, cluster)
+
+        from .report import agent_page
+
+        first = arms["embedding"][0]
+        assert first.policy is not None
+        write_policy(run.path, first.policy)
+        result = CompareResult(
+            **dict(agent_result(problem, run, trained)),
+            policy_steps=first.steps,
+            test_episodes=len(first.test.returns),
+            arms={name: _arm_score(name, arms[name], problem.optimum) for name in names},
+            notes=notes,
+        )
+        return run.finish(result, agent_page(result, trained, run)).announce()
+
+
+def _learn_encoder(
+    problem: Problem[CompareOptions], run: RunFolder, cluster: Cluster
+) -> TrainedEncoder:
+    """Reuse the encoder, or train it on sampled batches as the paper does."""
+    with start_experts(problem, run, cluster, until=ENCODER) as pool:
+        if problem.reused and not problem.learns_encoder:
+            held_out = sample_held_out(problem, pool)
+            return store_and_evaluate(problem, run, problem.reused, [], held_out)
+        return train_in_rounds(problem, run, pool)
+
+
+def _train_arms(
+    problem: Problem[CompareOptions],
+    encoder: Encoder,
+    names: list[ArmName],
+    run: RunFolder,
+    cluster: Cluster,
+) -> dict[ArmName, list[TrainingOutcome]]:
+    """Find the budget with a pilot training, then train each arm on each seed as a Ray task."""
+    from ..distributed.policy_training import PolicyTraining, train_in_parallel
+
+    options = problem.options
+
+    def training(name: ArmName, seed: int) -> PolicyTraining:
+        arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
+        return PolicyTraining(
+            partial(arm, evaluating=False),
+            options.dqn,
+            seed,
+            recurrent=name == "recurrent",
+            make_evaluation_env=partial(arm, evaluating=True),
+        )
+
+    def on_pilot_evaluation(steps: int, mean: float) -> None:
+        report_progress("Finding the budget", steps, options.dqn.max_steps, f"return {mean:.4g}")
+
+    # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
+    *seeds, pilot = range(options.seed, options.seed + options.compare.seeds + 1)
+    budget = options.compare.steps or run.checkpointer.load_or_compute(
+        "budget",
+        lambda: training("embedding", pilot).run(on_pilot_evaluation, run.checkpointer).steps,
+    )
+    pairs = list(product(seeds, names))
+    arms: dict[ArmName, list[TrainingOutcome]] = {name: [] for name in names}
+    logged = {(row["seed"], row["arm"]) for row in run.logged("policy")}
+
+    def on_outcome(number: int, outcome: TrainingOutcome) -> None:
+        seed, name = pairs[number]
+        arms[name].append(outcome)
+        for steps, mean in outcome.curve if (seed, name) not in logged else ():
+            run.log({"stage": "policy", "arm": name, "seed": seed, "steps": steps, "return": mean})
+        detail = f"{ARM_LABELS[name]}: return {outcome.test.mean:.4g}"
+        report_progress("Trainings", number + 1, len(pairs), detail)
+
+    trainings = [replace(training(name, seed), budget=budget) for seed, name in pairs]
+    train_in_parallel(trainings, on_outcome, cluster, run.checkpointer)
+    return arms
+
+
+def _arm_score(name: ArmName, outcomes: list[TrainingOutcome], optimum: float | None) -> ArmScore:
+    returns = [outcome.test.mean for outcome in outcomes]
+    switches = np.median([outcome.test.switches.mean() for outcome in outcomes])
+    return ArmScore(
+        **dict(PolicyScore.of(float(np.median(returns)), float(switches), optimum)),
+        label=ARM_LABELS[name],
+        returns=returns,
+        untrained_return=float(np.median([outcome.curve[0][1] for outcome in outcomes])),
+    )
+
+
 class TrueTasks:
-    """Numbers and codes for the values of `info["task"]`, in the order that they turn up.
+    """Gives each value of `info["task"]` a number and a code, in the order that they turn up.
 
     The codes have the embedding's size and form, so the two arms differ only in what they know.
     """
@@ -51,27 +188,27 @@ class TrueTasks:
         self._rng = np.random.default_rng(0)
 
     def number(self, info: dict[str, Any]) -> int:
+        """Return the task's row in `codes`."""
         if "task" not in info or len(self._numbers) > MAX_TASKS:
             raise WayfoldError(
                 f'info["task"] must be there at every step, with at most {MAX_TASKS:,} values. '
-                "Mend the environment, or leave it out to skip the true-task arm."
+                "Fix the environment, or leave it out to skip the true-task arm."
             )
         task = info["task"]
-        key = (
-            task
-            if isinstance(task, int | float | np.generic | str | tuple | frozenset)
-            else repr(task)
+        is_hashable = isinstance(task, int | float | np.generic | str | tuple | frozenset)
+        number = self._numbers.setdefault(
+            task if is_hashable else repr(task), len(self._numbers) + 1
         )
-        number = self._numbers.setdefault(key, len(self._numbers) + 1)
         self.codes = extend_codes(self.codes, number + 1, self._rng)
         return number
 
 
 class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
-    """The binned observation, then the arm's own extra in the embedding's place.
+    """The environment as one arm sees it: the binned observation, then the arm's own input.
 
-    `task` guides exploration and replay, so it tells no more than the arm sees. A `scored` arm
-    only counts switches with it, and there it is the encoder's task.
+    That input takes the embedding's columns. The attribute `task` guides exploration and replay,
+    so in training it reveals no more than the arm sees. When `evaluating`, it serves only to count
+    task switches, and is the encoder's task for every arm.
     """
 
     def __init__(
@@ -80,11 +217,11 @@ class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
         encoder: Encoder,
         name: ArmName,
         true_tasks: TrueTasks,
-        scored: bool,
+        evaluating: bool,
     ) -> None:
-        self._aware = TaskAwareObservation(source.make(), encoder, binned=True)
-        super().__init__(self._aware)
-        self._name, self._true_tasks, self._scored = name, true_tasks, scored
+        self._embedded = TaskAwareObservation(source.make(), encoder, binned=True)
+        super().__init__(self._embedded)
+        self._name, self._true_tasks, self._evaluating = name, true_tasks, evaluating
         self._dimension = encoder.dimension
         self.task = 0
 
@@ -92,13 +229,13 @@ class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         row, info = self.env.reset(seed=seed, options=options)
-        return self._show(row, 0.0, info), info
+        return self._observation(row, 0.0, info), info
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         row, reward, terminated, truncated, info = self.env.step(action)
-        return self._show(row, float(reward), info), reward, terminated, truncated, info
+        return self._observation(row, float(reward), info), reward, terminated, truncated, info
 
-    def _show(self, row: np.ndarray, reward: float, info: dict[str, Any]) -> np.ndarray:
+    def _observation(self, row: np.ndarray, reward: float, info: dict[str, Any]) -> np.ndarray:
         extra = row[-self._dimension :]
         if self._name == "true_task":
             self.task = self._true_tasks.number(info)
@@ -107,127 +244,6 @@ class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
             extra[:] = np.sign(reward) * np.log1p(abs(reward))
         elif self._name == "state":
             extra[:] = 0
-        if self._name == "embedding" or self._scored:
-            self.task = self._aware.task
+        if self._name == "embedding" or self._evaluating:
+            self.task = self._embedded.task
         return row
-
-
-def reports_true_task(source: EnvSource) -> bool:
-    with source.make() as env:
-        return "task" in env.reset(seed=0)[1]
-
-
-@command(CompareOptions)
-def compare(options: CompareOptions) -> RunResult:
-    """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
-
-    The arguments are those of `train`, but `reward_of` is refused. The run loads as the
-    embedding arm's first seed.
-    """
-    problem = resolve_problem(options)
-    if problem.payer:
-        raise WayfoldError(
-            "The recurrent arm reads each reward as it acts, and an expert pays only afterwards. "
-            "Leave out `reward_of=`, and compare on the environment's own reward."
-        )
-    problem.require_discrete_actions()
-    optimum = problem.optimum()
-    names, notes = list(ARM_LABELS), []
-    if not reports_true_task(problem.source):
-        names.remove("true_task")
-        notes.append('The true-task arm is skipped: the environment gives no info["task"].')
-        log.info("%s", notes[-1])
-    with new_run("compare", options) as run:
-        with ray_for_job(options) as cluster:
-            refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, RunResult):
-                return _reported(finished)
-            with start_experts(problem, run, cluster) as panel:
-                encoding = run.checkpointer.load_or_compute(
-                    ENCODING, lambda: encode(problem, run, panel)
-                )
-            arms = _train_arms(problem, encoding.encoder, names, run, cluster)
-        first = arms["embedding"][0]
-        assert first.policy is not None
-        write_policy(run.path, first.policy)
-        figures = encoding.figures | {
-            "optimum": optimum,
-            "policy_steps": first.steps,
-            "test_episodes": len(first.test.returns),
-            "arms": {name: _arm_figures(name, runs, optimum) for name, runs in arms.items()},
-            "notes": notes,
-        }
-        return _reported(finish(run, encoding, figures))
-
-
-def summary(figures: Mapping[str, Any]) -> list[str]:
-    arms = figures["arms"].values()
-    played = [policy_summary(arm["label"], arm, figures["optimum"]) for arm in arms]
-    return [encoder_summary(figures), *played]
-
-
-def _train_arms(
-    problem: Problem[CompareOptions],
-    encoder: Encoder,
-    names: list[ArmName],
-    run: RunFolder,
-    cluster: Cluster,
-) -> dict[ArmName, list[TrainingOutcome]]:
-    from ..distributed.policy_training import PolicyTraining, train_in_parallel
-
-    settings = problem.settings
-
-    def learning(name: ArmName, seed: int) -> PolicyTraining:
-        arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
-        return PolicyTraining(
-            partial(arm, scored=False),
-            settings.dqn,
-            seed,
-            recurrent=name == "recurrent",
-            make_evaluation_env=partial(arm, scored=True),
-        )
-
-    def on_pilot_evaluation(steps: int, mean: float) -> None:
-        report_progress("Finding the budget", steps, settings.dqn.max_steps, f"return {mean:.4g}")
-
-    # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
-    *seeds, pilot = range(settings.seed, settings.seed + settings.compare.seeds + 1)
-    budget = settings.compare.steps or run.checkpointer.load_or_compute(
-        "budget",
-        lambda: learning("embedding", pilot).run(on_pilot_evaluation, run.checkpointer).steps,
-    )
-    trainings = list(product(seeds, names))
-    arms: dict[ArmName, list[TrainingOutcome]] = {name: [] for name in names}
-    logged = {(row["seed"], row["arm"]) for row in run.logged("policy")}
-
-    def on_result(number: int, learned: TrainingOutcome) -> None:
-        seed, name = trainings[number]
-        arms[name].append(learned)
-        for steps, mean in learned.curve if (seed, name) not in logged else ():
-            run.log({"stage": "policy", "arm": name, "seed": seed, "steps": steps, "return": mean})
-        detail = f"{ARM_LABELS[name]}: return {learned.test.mean:.4g}"
-        report_progress("Trainings", number + 1, len(trainings), detail)
-
-    learnings = [replace(learning(name, seed), budget=budget) for seed, name in trainings]
-    train_in_parallel(learnings, on_result, cluster, run.checkpointer)
-    return arms
-
-
-def _arm_figures(
-    name: ArmName, runs: list[TrainingOutcome], optimum: float | None
-) -> dict[str, Any]:
-    """Medians over the seeds."""
-    returns = [learned.test.mean for learned in runs]
-    switches = np.median([learned.test.switches.mean() for learned in runs])
-    return {
-        "label": ARM_LABELS[name],
-        **policy_figures(float(np.median(returns)), float(switches), optimum),
-        "returns": returns,
-        "untrained_return": float(np.median([learned.curve[0][1] for learned in runs])),
-    }
-
-
-def _reported(result: RunResult) -> RunResult:
-    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
-        report_result(line)
-    return result

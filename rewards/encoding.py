@@ -1,12 +1,17 @@
-"""Learning the encoder from one survey of the environment, which all live experts judge."""
+"""The two ways of learning an encoder from the experts, and its test on held-out episodes.
+
+`infer_exactly` explores the environment systematically, has every expert judge those same
+episodes, and infers each expert's task machine. It takes few steps, but needs discrete
+observations and experts that make no mistakes. `train_in_rounds` lets each expert sample batches
+of its own until the encoder predicts them. It always applies. `train.py` chooses between the two.
+"""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -15,245 +20,226 @@ from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.observed_switches import ObservedSwitches, observe_switches
-from ..core.errors import WayfoldError
 from ..core.progress import log
-from ..distributed.cluster import Cluster
-from ..distributed.expert_pool import ExpertPool, start_expert_pool
-from ..distributed.runtime import warn_of_uploads
+from ..distributed.expert_pool import ExpertPool
+from ..experts.client import FollowEncoder, HasReward, JudgeRollouts
 from ..storage.agents import read_machines, write_encoder, write_machines
 from ..storage.rollouts import read_rollouts
-from ..storage.run import RunFolder, RunResult
-from .problem import Problem, record_code
+from ..storage.run import RunFolder
+from .problem import Problem
+from .results import AgentResult, BlockSize, ExpertFault, ExpertScore
 
-# Steps of `train`, `compare` and `sweep`: learn or reuse the encoder, test it, and report.
-#
-# These jobs import torch, RLlib and Matplotlib where they first need them. That takes seconds,
-# and a mistake in the input should be reported before.
+if TYPE_CHECKING:
+    from ..algorithms.encoder.evaluation import ExpertEvaluation
 
-SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
-"""torch's optimisers import the latter."""
+ENCODER = "encoder"
+"""Checkpoint key of the `TrainedEncoder`. Once it is saved, experts are needed only for rewards,
+and a job that fails keeps its folder."""
+MIN_PURITY = 0.995
+"""The share of each held-out batch that an exactly inferred encoder must predict."""
 EXPERTS_AT_FULL_SIZE = 4
-ENCODING = "encoding"
-"""The checkpoint of all that the experts are needed for, but paying."""
-ENCODER_ALONE = "encoder"
-"""An earlier checkpoint, as soon as the encoder is stored. With it, a failed job's run is kept."""
+"""More experts than this share the steps that this many would collect."""
+
+HeldOut = Mapping[str, SimilarityBatch]
+"""A batch from each expert that the encoder was not trained on, by the expert's name."""
 
 
 @dataclass(frozen=True)
-class Encoding:
+class TrainedEncoder:
+    """An encoder, with what the held-out batches say about it."""
+
     encoder: Encoder
-    figures: dict[str, Any]
-    """Its part of `result.json`."""
-    held_out: SimilarityBatch | None
-    """The batch with the most groups, for figure 1."""
+    evaluations: list["ExpertEvaluation"]
     machines: list[ObservedSwitches]
-
-    def warn(self, warning: str) -> None:
-        self.figures["warnings"].append(warning)
-        log.warning("%s", warning)
-
-
-@contextmanager
-def start_experts(
-    problem: Problem[Any], run: RunFolder, cluster: Cluster, until: str = ENCODING
-) -> Iterator[ExpertPool]:
-    """Past the checkpoint `until`, a resumed job needs only the expert that pays."""
-    experts, payer = problem.roster.live, problem.payer
-    if run.checkpointer.load(until):
-        experts = {name: expert for name, expert in experts.items() if name == payer}
-    warn_of_uploads(experts.values())
-    # A reused encoder must not be tested on the very walks that trained it under this seed.
-    seed = [problem.settings.seed, int(problem.reused is not None)]
-    needed = [payer] if payer else [] if problem.roster.stored else None
-
-    def record(row: dict[str, str]) -> None:
-        run.log({"stage": "experts", **row})
-
-    with start_expert_pool(experts, problem.source, seed, cluster, record, needed) as panel:
-        if payer and not panel.holds_reward()[payer]:
-            raise WayfoldError(
-                f"The expert {payer} judges tasks and holds no reward. Give `reward_of=` "
-                "one that was made with Expert.from_reward, or leave it out."
-            )
-        record_code(problem, run, panel.fingerprints)
-        yield panel
+    """For each block, its tasks and what switches them."""
+    plotted_batch: SimilarityBatch | None
+    """The held-out batch with the most groups, whose embeddings the report shows."""
+    warnings: list[str]
 
 
-def encode(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding:
-    """Learn from walks that the experts take themselves, and test on more of those."""
-    from ..algorithms.encoder.training import learn_encoder
-
-    settings, encoder = problem.settings, problem.reused
-    seen = [batch for _, batch in problem.roster.stored]
-
-    def ask(steps: int) -> dict[str, SimilarityBatch]:
-        seen.extend((found := share_out(panel, steps)).values())
-        return found
-
-    if encoder is None or problem.learns:
-        updates = [row["update"] for row in run.logged("encoder") if "update" in row]
-        encoder = learn_encoder(
-            ask,
-            problem.spaces,
-            settings.trainer,
-            settings.learner,
-            seed=settings.seed,
-            log_metrics=lambda row: run.log({"stage": "encoder", **row}),
-            stored=problem.roster.stored,
-            reused=encoder,
-            send_guide=panel.guide,
-            checkpointer=run.checkpointer,
-            first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
-        )
-    return assess(problem, run, encoder, seen, hold_out(problem, panel))
-
-
-def share_out(panel: ExpertPool, steps: int) -> dict[str, SimilarityBatch]:
-    """A batch from each. Many experts share the work of a few."""
-    return panel.sample(steps * EXPERTS_AT_FULL_SIZE // max(len(panel.seats), EXPERTS_AT_FULL_SIZE))
-
-
-def hold_out(problem: Problem[Any], panel: ExpertPool) -> dict[str, SimilarityBatch]:
-    settings = problem.settings
-    held_out = panel.sample(settings.learner.held_out_steps, explore=False)
-    # Where random walks never leave an expert's first task, exploring ones test it instead.
-    if stuck := [name for name, batch in held_out.items() if batch.group_count < 2]:
-        explored = panel.sample(settings.learner.batch_steps)
-        held_out |= {name: explored[name] for name in stuck if name in explored}
-    return held_out | problem.roster.held_out
-
-
-def assess(
-    problem: Problem[Any],
-    run: RunFolder,
-    encoder: Encoder,
-    seen: Sequence[SimilarityBatch],
-    held_out: Mapping[str, SimilarityBatch],
-) -> Encoding:
-    """Store the encoder, and say what the held-out batches show. It was trained on `seen`."""
-    from ..algorithms.encoder.evaluation import ExpertEvaluation, evaluation_warnings
-
-    settings = problem.settings
-    write_encoder(run.path, encoder)
-    findings = [
-        ExpertEvaluation.of(name, encoder, batch, learned=problem.learns)
-        for name, batch in held_out.items()
-    ]
-    tested = [one for one in findings if one.accuracy is not None and one.verdict != "discounted"]
-    kept = len(problem.reused.blocks) if problem.reused else 0
-    figures = {
-        "env": problem.source.name,
-        "seed": settings.seed,
-        "max_episode_steps": problem.source.max_episode_steps,
-        "trainer": settings.trainer if len(encoder.blocks) > kept else None,
-        "tasks": encoder.task_count,
-        "blocks": [{"experts": one.experts, "tasks": one.task_count} for one in encoder.blocks],
-        "uses_actions": encoder.uses_actions,
-        "task_accuracy": min((finding.accuracy or 0 for finding in tested), default=None),
-        "separated": all(finding.separated for finding in tested) if tested else None,
-        "experts": [asdict(finding) for finding in findings],
-        "discounted": [finding.name for finding in findings if finding.verdict == "discounted"],
-        "warnings": evaluation_warnings(findings, settings.trainer, problem.roster.held_out),
-    }
-    for warning in figures["warnings"]:
-        log.warning("%s", warning)
-
-    earlier = read_machines(settings.encoder) if problem.reused else []
-    machines = [
-        replace(earlier[at], experts=[*block.experts])
-        if at < len(earlier)
-        else observe_switches(encoder, at, [*seen, *held_out.values()])
-        for at, block in enumerate(encoder.blocks)
-    ]
-    richest = max(
-        (held_out[one.name] for one in tested), key=lambda one: one.group_count, default=None
-    )
-    write_machines(run.path, machines)
-    return Encoding(encoder, figures, richest, machines)
-
-
-def finish(run: RunFolder, encoding: Encoding, figures: dict[str, Any]) -> RunResult:
-    from .report import agent_page
-
-    faults = [row for row in run.logged("experts") if "warning" in row]
-    figures = figures | {
-        "faults": [{"expert": row["expert"], "event": row["event"]} for row in faults],
-        "warnings": [*dict.fromkeys([*figures["warnings"], *(row["warning"] for row in faults)])],
-    }
-    write_machines(run.path, encoding.machines)  # Version 0.1 stored none before this point.
-    curves = run.logged("encoder"), run.logged("policy")
-    page = agent_page(figures, encoding.encoder, encoding.held_out, *curves, encoding.machines)
-    return run.finish(RunResult.model_validate(figures), page)
-
-
-LEAST_PREDICTED = 0.995
+class NoExactEncoder(Exception):
+    """Exact inference does not work on this problem. The message says why."""
 
 
 @contextmanager
-def surveying(
-    problem: Problem[Any], panel: ExpertPool, *, brief: bool
-) -> Iterator[SystematicExplorer]:
-    """A survey that goes on from that of the reused run, where that is sound."""
-    settings = problem.settings
-    rng = np.random.default_rng([settings.seed, int(problem.reused is not None)])
-    with problem.source.make() as env:
-        survey = SystematicExplorer(
-            env, problem.source.max_episode_steps, settings.plan, rng, may_give_up=brief
-        )
-        # Stored walks have no `info` and no pay, so they serve only experts that hold a reward.
-        if problem.reused and problem.payer and all(panel.holds_reward().values()):
-            world = world_name(problem), problem.source.fingerprint
-            survey.reuse(read_rollouts(settings.encoder, *world, *problem.spaces))
-        survey.explore_until_repeats()
-        yield survey
+def start_explorer(
+    problem: Problem[Any], pool: ExpertPool, *, may_give_up: bool
+) -> Iterator[SystematicExplorer | None]:
+    """Begin a systematic exploration of the environment. Yields None unless actions are discrete.
 
-
-def encode_alone(problem: Problem[Any], run: RunFolder, panel: ExpertPool) -> Encoding:
-    """For ``policy='none'``."""
+    It goes on from the episodes that the run of `encoder=` stored, where those are still valid.
+    """
     if not isinstance(problem.spaces[1], Discrete):
-        return encode(problem, run, panel)
-    with surveying(problem, panel, brief=True) as survey:
-        return encode_by_survey(problem, run, panel, survey, partial(hold_out, problem, panel))
+        yield None
+        return
+    options, rng = problem.options, np.random.default_rng(problem.seed)
+    with problem.source.make() as env:
+        horizon = problem.source.max_episode_steps
+        explorer = SystematicExplorer(env, horizon, options.plan, rng, may_give_up=may_give_up)
+        # Stored episodes have no `info` and no rewards, so they serve only experts with a reward.
+        if problem.reused and problem.reward_expert and all(pool.ask(HasReward()).values()):
+            explorer.reuse(read_rollouts(options.encoder, *env_identity(problem), *problem.spaces))
+        explorer.explore_until_repeats()
+        yield explorer
 
 
-def world_name(problem: Problem[Any]) -> str:
-    described = problem.source.name, problem.settings.env_options, problem.source.max_episode_steps
-    return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
+def env_identity(problem: Problem[Any]) -> tuple[str, str]:
+    """Return a hash of the environment's name and options, and the fingerprint of its code."""
+    described = problem.source.name, problem.options.env_options, problem.source.max_episode_steps
+    text = json.dumps(described, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest(), problem.source.fingerprint
 
 
-def encode_by_survey(
+def infer_exactly(
     problem: Problem[Any],
     run: RunFolder,
-    panel: ExpertPool,
-    survey: SystematicExplorer,
-    held_back: Callable[[], Mapping[str, SimilarityBatch]],
-) -> Encoding:
-    """Where one look at each step is too few, the experts take walks of their own instead."""
+    pool: ExpertPool,
+    explorer: SystematicExplorer,
+    get_held_out: Callable[[], HeldOut],
+) -> TrainedEncoder:
+    """Explore until each observation has been judged under each task, and fit the encoder to that.
+
+    Raises `NoExactEncoder` where one look at each step turns out to be too little.
+    """
     from ..algorithms.control.task_exploration import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement
     from ..algorithms.encoder.training import learn_encoder_exactly
 
-    settings = problem.settings
-    if problem.reused and not problem.learns:
-        return assess(problem, run, problem.reused, [], held_back())
-    is_live = settings.trainer == "match" and not problem.roster.stored
-    if is_live and (found := explore_tasks(survey, partial(panel.judge, adding=True))):
-        history, by_action = found
-        if by_action and settings.learner.previous_action is False:
-            return encode(problem, run, panel)
-        acts = by_action or bool(settings.learner.previous_action)
-        encoder = learn_encoder_exactly(
-            history,
-            problem.spaces,
-            settings.learner.model_copy(update={"previous_action": acts}),
-            seed=settings.seed,
-            log_metrics=lambda row: run.log({"stage": "encoder", **row}),
-            reused=problem.reused,
+    learner = problem.options.learner
+    explored = explore_tasks(explorer, lambda new: pool.ask(JudgeRollouts(new, append=True)))
+    if not explored:
+        raise NoExactEncoder(
+            "the environment is too large or too random to explore fully, or an expert skips "
+            "steps or contradicts itself"
         )
-        held_out = held_back() if encoder else {}
-        telling = [batch for batch in held_out.values() if batch.group_count > 1]
-        if encoder and all(
-            batch_agreement(encoder, one).purity >= LEAST_PREDICTED for one in telling
-        ):
-            return assess(problem, run, encoder, [history[0][1]], held_out)
-    return encode(problem, run, panel)
+    batches, needs_actions = explored
+    if needs_actions and learner.previous_action is False:
+        raise NoExactEncoder("the tasks depend on the action, and learner.previous_action is false")
+    reads_actions = needs_actions or bool(learner.previous_action)
+    encoder = learn_encoder_exactly(
+        batches,
+        problem.spaces,
+        learner.model_copy(update={"previous_action": reads_actions}),
+        seed=problem.options.seed,
+        log_metrics=lambda row: run.log({"stage": "encoder", **row}),
+        reused=problem.reused,
+    )
+    if not encoder:
+        raise NoExactEncoder("the exploration found only one task")
+    held_out = get_held_out()
+    for name, batch in held_out.items():
+        if batch.group_count > 1 and batch_agreement(encoder, batch).purity < MIN_PURITY:
+            raise NoExactEncoder(f"the inferred tasks do not predict the held-out batch of {name}")
+    # All experts judged the same episodes, so one batch holds all that was seen.
+    return store_and_evaluate(problem, run, encoder, [batches[0][1]], held_out)
+
+
+def train_in_rounds(problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> TrainedEncoder:
+    """Ask each expert for a batch, train on all batches so far, and repeat while that helps."""
+    from ..algorithms.encoder.training import learn_encoder
+
+    stored = pool.stored_batches()
+    seen = [batch for _, batch in stored]
+
+    def sample(steps: int) -> dict[str, SimilarityBatch]:
+        batches = sample_training(pool, steps)
+        seen.extend(batches.values())
+        return batches
+
+    def send_guide(encoder: Encoder) -> None:
+        pool.ask(FollowEncoder(encoder))
+
+    # A resumed job goes on numbering its updates.
+    updates = [row["update"] for row in run.logged("encoder") if "update" in row]
+    encoder = learn_encoder(
+        sample,
+        problem.spaces,
+        problem.options.trainer,
+        problem.options.learner,
+        seed=problem.options.seed,
+        log_metrics=lambda row: run.log({"stage": "encoder", **row}),
+        stored=stored,
+        reused=problem.reused,
+        send_guide=send_guide,
+        checkpointer=run.checkpointer,
+        first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
+    )
+    return store_and_evaluate(problem, run, encoder, seen, sample_held_out(problem, pool))
+
+
+def sample_training(pool: ExpertPool, steps: int) -> dict[str, SimilarityBatch]:
+    """Return a batch from each live expert, in which it seeks out its rare tasks."""
+    return pool.sample(steps * EXPERTS_AT_FULL_SIZE // max(len(pool.live), EXPERTS_AT_FULL_SIZE))
+
+
+def sample_held_out(problem: Problem[Any], pool: ExpertPool) -> HeldOut:
+    """Return a batch of random episodes from each expert, to test the encoder on."""
+    batches = pool.sample(problem.options.learner.held_out_steps, explore=False)
+    # Where random episodes never leave an expert's first task, exploring ones test it instead.
+    if stuck := [name for name in pool.live if name in batches and batches[name].group_count < 2]:
+        explored = pool.sample(problem.options.learner.batch_steps)
+        batches |= {name: explored[name] for name in stuck if name in explored}
+    return batches
+
+
+def store_and_evaluate(
+    problem: Problem[Any],
+    run: RunFolder,
+    encoder: Encoder,
+    seen: Sequence[SimilarityBatch],
+    held_out: HeldOut,
+) -> TrainedEncoder:
+    """Write the encoder, trained on `seen`, and its task machines. Test it on `held_out`."""
+    from ..algorithms.encoder.evaluation import ExpertEvaluation, evaluation_warnings
+
+    write_encoder(run.path, encoder)
+    evaluations = [
+        ExpertEvaluation.of(name, encoder, batch, learned=problem.learns_encoder)
+        for name, batch in held_out.items()
+    ]
+    warnings = evaluation_warnings(evaluations, problem.options.trainer, problem.experts.stored)
+    for warning in warnings:
+        log.warning("%s", warning)
+
+    reused = read_machines(problem.options.encoder) if problem.reused else []
+    machines = [
+        replace(reused[index], experts=[*block.experts])
+        if index < len(reused)
+        else observe_switches(encoder, index, [*seen, *held_out.values()])
+        for index, block in enumerate(encoder.blocks)
+    ]
+    write_machines(run.path, machines)
+    tested = [held_out[expert.name] for expert in _tested(evaluations)]
+    plotted = max(tested, key=lambda batch: batch.group_count, default=None)
+    return TrainedEncoder(encoder, evaluations, machines, plotted, warnings)
+
+
+def agent_result(
+    problem: Problem[Any], run: RunFolder, trained: TrainedEncoder, warnings: Sequence[str] = ()
+) -> AgentResult:
+    """Return the part of a result about the encoder and the experts, with further `warnings`."""
+    encoder, tested = trained.encoder, _tested(trained.evaluations)
+    reused_blocks = len(problem.reused.blocks) if problem.reused else 0
+    faults = [row for row in run.logged("experts") if "warning" in row]
+    all_warnings = [*trained.warnings, *warnings, *(row["warning"] for row in faults)]
+    return AgentResult(
+        env=problem.source.name,
+        seed=problem.options.seed,
+        max_episode_steps=problem.source.max_episode_steps,
+        trainer=problem.options.trainer if len(encoder.blocks) > reused_blocks else None,
+        tasks=encoder.task_count,
+        blocks=[BlockSize(experts=[*b.experts], tasks=b.task_count) for b in encoder.blocks],
+        uses_actions=encoder.uses_actions,
+        task_accuracy=min((expert.accuracy or 0 for expert in tested), default=None),
+        separated=all(expert.separated for expert in tested) if tested else None,
+        experts=[ExpertScore(**asdict(expert)) for expert in trained.evaluations],
+        discounted=[each.name for each in trained.evaluations if each.verdict == "discounted"],
+        faults=[ExpertFault(expert=row["expert"], event=row["event"]) for row in faults],
+        optimum=problem.optimum,
+        warnings=[*dict.fromkeys(all_warnings)],
+    )
+
+
+def _tested(evaluations: list["ExpertEvaluation"]) -> list["ExpertEvaluation"]:
+    """Leave out the experts whose held-out batch says nothing about the encoder."""
+    return [each for each in evaluations if each.verdict not in ("untested", "discounted")]

@@ -1,4 +1,4 @@
-"""`wayfold export`: one expert's block as a run of its own, without the others' machines."""
+"""`export`: copy one expert's block of an encoder into a run of its own."""
 
 from dataclasses import replace
 
@@ -7,30 +7,44 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import report_result
 from ..storage.agents import read_encoder, read_machines, write_encoder, write_machines
-from ..storage.run import RunResult
 from ..storage.run_folder import new_run
 from .options import ExportOptions
+from .results import ExportResult
 
 
 @command(ExportOptions)
-def export(options: ExportOptions) -> RunResult:
-    """`expert` is a name from the run's report. The result serves `load` and ``encoder=``."""
-    run, expert = options.run, options.expert
+def export(options: ExportOptions) -> ExportResult:
+    """Copy one expert's block of an encoder into the folder `out`, without the others' tasks.
+
+    Returns
+    -------
+    ExportResult
+        The new run, which serves `wayfold.load` and `encoder=`.
+
+    Examples
+    --------
+    >>> small = {"env_options": {"size": 3, "targets": [[0, 0], [2, 2]]}, "max_episode_steps": 20}
+    >>> expert = "wayfold.envs.experts:numbering"
+    >>> run = wayfold.train(expert=expert, policy="plan", config=small, out="run")
+    >>> wayfold.export(run, expert, out="exported").tasks
+    2
+    """
     from .report import export_page
 
-    encoder = read_encoder(run)
-    if (at := encoder.block_of(expert)) is None:
+    encoder, expert = read_encoder(options.run), options.expert
+    if (index := encoder.block_of(expert)) is None:
         known = ", ".join(name for block in encoder.blocks for name in block.experts)
         remedy = (
             f"Choose from: {known}." if known else "Train it again with `encoder=` and `expert=`."
         )
-        raise WayfoldError(f"No block of {run} holds the tasks of {expert}. {remedy}")
-    block = replace(encoder.blocks[at], experts=(expert,))
-    machines = [replace(machine, experts=[expert]) for machine in read_machines(run)[at : at + 1]]
-    with new_run("export", options) as folder:
-        write_encoder(folder.path, Encoder(encoder.inputs, [block]))
-        write_machines(folder.path, machines)
-        figures = {"expert": expert, "tasks": block.task_count}
-        result = folder.finish(RunResult.model_validate(figures), export_page(figures, machines))
+        raise WayfoldError(f"No block of {options.run} holds the tasks of {expert}. {remedy}")
+    block = replace(encoder.blocks[index], experts=(expert,))
+    stored = read_machines(options.run)[index : index + 1]  # The oldest runs have none.
+    machines = [replace(machine, experts=[expert]) for machine in stored]
+    with new_run("export", options) as run:
+        write_encoder(run.path, Encoder(encoder.inputs, [block]))
+        write_machines(run.path, machines)
+        result = ExportResult(expert=expert, tasks=block.task_count)
+        result = run.finish(result, export_page(result, machines))
     report_result(f"Report: {result.report.resolve()}")
     return result

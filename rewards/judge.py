@@ -1,4 +1,8 @@
-"""`wayfold judge`: one expert's batches into a folder, on its own machine and without Ray."""
+"""`judge`: an expert writes its batches to a folder, on its own machine and without Ray.
+
+The learner cannot ask a folder for more, so one batch must show all that it can. It mixes a
+systematic exploration, where the environment allows one, with episodes that seek out rare tasks.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +10,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..algorithms.batches import UNJUDGED
+from ..algorithms.batches import UNJUDGED, SimilarityBatch
+from ..algorithms.control.agent import Agent
 from ..algorithms.control.options import PlanOptions
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.control.task_exploration import explore_tasks
@@ -14,20 +19,34 @@ from ..algorithms.episodes import Rollout
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log, report_progress, report_result
-from ..experts.worker import ExpertWorker, expert_fingerprint, find_expert
+from ..experts.client import HELD_OUT_EVERY
+from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from ..storage.agents import read_agent
 from ..storage.batches import MAX_STEPS, add_batch, changed_code, read_batches
 from .options import JudgeOptions, name_of
-from .problem import HELD_OUT_EVERY, check_module_name
+from .problem import check_module_name
 
 STEPS_PER_REPORT = 5_000
 
 
 @command(JudgeOptions)
 def judge(options: JudgeOptions) -> Path:
-    """Add one batch to the folder `out`, and give that folder. `train` takes it as an expert.
+    """Have one expert judge new episodes, and add them as a batch to the folder `out`.
 
-    Each call walks anew, also under the same seed, so that rounds add up.
+    Each call plays other episodes, also under the same seed, so that the batches add up. The
+    folder holds no task names and no rewards.
+
+    Returns
+    -------
+    Path
+        The folder, which `train` takes as an expert.
+
+    Examples
+    --------
+    >>> expert = wayfold.Expert.from_task(lambda episode: [info["task"] for info in episode.infos])
+    >>> folder = wayfold.judge("wayfold/Grid-v0", expert, steps=1_000, out="alice")
+    >>> len(list(folder.glob("*.parquet")))
+    1
     """
     source, expert = options.env_source(), options.expert
     folder, name = Path(options.out), name_of(expert)
@@ -37,39 +56,33 @@ def judge(options: JudgeOptions) -> Path:
         raise WayfoldError(f"{folder} is a file. Give `out=` a folder.")
     guide = read_agent(options.explore_from) if options.explore_from else None
 
-    with source.make() as world:
-        spaces = world.observation_space, world.action_space
-        earlier = (
-            [len(one.groups) for _, one in read_batches(folder, spaces)] if folder.exists() else []
-        )
-        if sum(earlier) + options.steps > MAX_STEPS:
+    with source.make() as env:
+        spaces = env.observation_space, env.action_space
+        earlier = read_batches(folder, spaces) if folder.exists() else ()
+        earlier_steps = [len(batch.groups) for _, batch in earlier]
+        if sum(earlier_steps) + options.steps > MAX_STEPS:
             raise WayfoldError(
                 f"{folder} would hold over {MAX_STEPS:,} steps. Choose another `out=`."
             )
         if guide:
             guide.encoder.check_spaces(*spaces)
-        rng = np.random.default_rng([options.seed, len(earlier), *name.encode()])
+        rng = np.random.default_rng([options.seed, len(earlier_steps), *name.encode()])
         try:
-            desk = ExpertWorker.with_simulator(find_expert(expert), world, rng)
+            worker = ExpertWorker.with_simulator(import_expert(expert), env, rng)
             code = {"its code": expert_fingerprint(expert)}
             code[f"the code of {source.name}"] = source.fingerprint
-            if earlier and (changed := changed_code(folder, name, code)):
+            if earlier_steps and (changed := changed_code(folder, name, code)):
                 raise WayfoldError(
                     f"{changed[0]} has changed since it wrote to {folder}, and old and new batches "
                     "would be mixed. Choose another `out=`, or move the old batches out."
                 )
-            walks = desk.follow(guide) if guide else []
-            surveyed = _survey(desk, world, source.max_episode_steps, options.steps // 2, rng)
-            while (done := sum(walk.steps + 1 for walk in walks + surveyed)) < options.steps:
-                report_progress("Steps judged", done, options.steps)
-                walks += desk.collect(min(STEPS_PER_REPORT, options.steps - done), explore=True)
-            batch = desk.judge(_never_held_out(surveyed, among=walks))
+            batch = _make_batch(worker, guide, env, source.max_episode_steps, options.steps, rng)
         except WayfoldError as error:
             raise WayfoldError(f"Expert {name}: {error}") from None
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path = add_batch(folder, batch, name, desk.layouts, code)
+        path = add_batch(folder, batch, name, worker.source.layouts, code)
     except OSError as error:
         raise WayfoldError(f"Cannot write to {folder}: {error.strerror}. Change `out=`.") from None
     judged = int((batch.groups != UNJUDGED).sum())
@@ -79,23 +92,36 @@ def judge(options: JudgeOptions) -> Path:
     return folder
 
 
-def _survey(
-    desk: ExpertWorker, world: gym.Env[Any, Any], horizon: int, steps: int, rng: np.random.Generator
-) -> list[Rollout]:
-    """Walks to every place under every task, where the world is small and sure enough."""
-    if not (steps and isinstance(world.action_space, gym.spaces.Discrete)):
-        return []
-    survey = SystematicExplorer(world, horizon, PlanOptions(max_steps=steps), rng, may_give_up=True)
-    survey.explore_until_repeats()
-    explore_tasks(survey, lambda _: {desk.expert.name: desk.judge(survey.rollouts)})
-    return survey.rollouts
+def _make_batch(
+    worker: ExpertWorker,
+    guide: Agent | None,
+    env: gym.Env[Any, Any],
+    horizon: int,
+    steps: int,
+    rng: np.random.Generator,
+) -> SimilarityBatch:
+    """Judge the guide's episodes, up to `steps / 2` of systematic exploration, and sampled ones."""
+    sampled, systematic = worker.follow(guide) if guide else [], []
+    if steps > 1 and isinstance(env.action_space, gym.spaces.Discrete):
+        budget = PlanOptions(max_steps=steps // 2)
+        explorer = SystematicExplorer(env, horizon, budget, rng, may_give_up=True)
+        explorer.explore_until_repeats()
+        explore_tasks(explorer, lambda _: {worker.expert.name: worker.judge(explorer.rollouts)})
+        systematic = explorer.rollouts
+    while (done := sum(rollout.steps + 1 for rollout in sampled + systematic)) < steps:
+        report_progress("Steps judged", done, steps)
+        sampled += worker.collect(min(STEPS_PER_REPORT, steps - done), explore=True)
+    return worker.judge(_interleave(systematic, sampled))
 
 
-def _never_held_out(needed: list[Rollout], *, among: list[Rollout]) -> list[Rollout]:
-    """A survey takes most steps just once, so its walks go where `train` learns from them."""
-    walks, waiting = [], needed[::-1]
-    for other in among:
-        walks.append(other)
-        while waiting and (len(walks) + 1) % HELD_OUT_EVERY:
-            walks.append(waiting.pop())
-    return walks + waiting
+def _interleave(systematic: list[Rollout], sampled: list[Rollout]) -> list[Rollout]:
+    """Order the episodes so that `train` holds out only sampled ones, while there are any.
+
+    A systematic exploration takes most steps just once, so the encoder needs all of its episodes.
+    """
+    ordered, waiting = [], systematic[::-1]
+    for rollout in sampled:
+        ordered.append(rollout)
+        while waiting and (len(ordered) + 1) % HELD_OUT_EVERY:
+            ordered.append(waiting.pop())
+    return ordered + waiting

@@ -26,6 +26,10 @@ DEFAULT_SPACE: dict[str, list[Any]] = {
     "learner.dimension": [4, 8, 16, 32],
 }
 _SHARED = ("learner.batch_steps", "learner.held_out_steps", "learner.max_rounds")
+"""These decide the batches, which all trials of a sweep share."""
+
+PolicyName = Literal["dqn", "plan", "none"]
+"""The keys of `policies.POLICY_LEARNERS`, which is too slow to import here."""
 
 
 def name_of(expert: Expert | str) -> str:
@@ -55,6 +59,8 @@ GivenEnv: TypeAlias = Annotated[
 
 
 class EnvOptions(Options):
+    """The options that say how to make the environment."""
+
     env: Annotated[GivenEnv, Flag("ENV", positional=True)] = REFERENCE_GRID
     """A Gymnasium id, module:id or module:factory or, in Python, a function that makes one."""
     seed: Seed = 0
@@ -101,6 +107,8 @@ class ExportOptions(RunOptions):
 
 
 class ProblemOptions(JobOptions, EnvOptions):
+    """The options that `train`, `compare` and `sweep` share."""
+
     expert: Annotated[list[GivenExpert], Flag("EXPERT", positional=True)] = Field(
         default=[], max_length=MAX_EXPERTS
     )
@@ -126,7 +134,7 @@ class ProblemOptions(JobOptions, EnvOptions):
 class TrainOptions(ProblemOptions):
     """Learn an encoder from private experts, then a policy on it."""
 
-    policy: Annotated[Literal["dqn", "plan", "none"], Flag()] = "dqn"
+    policy: Annotated[PolicyName, Flag()] = "dqn"
     """How the policy is learned. A plan needs discrete observations, and none learns no policy."""
     plan: PlanOptions = PlanOptions()
 
@@ -156,11 +164,11 @@ class SearchOptions(Options):
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
     """How many points of the space to draw at random. Unset, all of them."""
     score: Literal["agreement", "return"] = "agreement"
-    """With the experts on held-out batches, or the return of a DQN on the trial's encoder."""
+    """What ranks the trials: held-out agreement with the experts, or the return of a DQN."""
     first_rung: int = Field(default=2, ge=1, le=1_000)
     """Rounds before a trial can be stopped. Each later rung is three times as far."""
     cpus: float = Field(default=1, gt=0)
-    """Reserved for each trial. More of them mean fewer trials at once on a node."""
+    """The CPUs to reserve for each trial. More mean fewer trials at once on a node."""
 
     @field_validator("space", mode="before")
     @classmethod
@@ -173,14 +181,14 @@ class SweepOptions(TrainOptions):
 
     trainer: Annotated[TrainerName, Flag()] = "triplet"
     """How the encoder learns. The margin does not matter to `match`."""
-    policy: Annotated[Literal["dqn", "plan", "none"], Flag()] = "none"
+    policy: Annotated[PolicyName, Flag()] = "none"
     """What is then learned on the best encoder. Scoring by return makes it `dqn`."""
     sweep: SearchOptions = SearchOptions()
 
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The default space leaves alone what is set elsewhere, or would change nothing."""
+        """Fill in the default space, without options that are fixed or would change nothing."""
         search, learner = given.get("sweep", {}), given.get("learner", {})
         if not (isinstance(search, Mapping) and isinstance(learner, Mapping)):
             return given
@@ -191,7 +199,7 @@ class SweepOptions(TrainOptions):
         return {**policy, **given, "sweep": {"space": space, **search}}
 
     def points(self) -> list[dict[str, Any]]:
-        """Each trial's values. The order is shuffled, since ASHA is kindest to the first trials."""
+        """Return each trial's values, shuffled, since ASHA stops the first trials least often."""
         space = self.sweep.space
         if not space or not all(space.values()):
             raise WayfoldError(
@@ -210,13 +218,18 @@ class SweepOptions(TrainOptions):
                 "fewer values, or set sweep.trials."
             )
         drawn = np.random.default_rng(self.seed).choice(size, count, replace=False)
-        places = np.unravel_index(drawn, [*map(len, space.values())])
+        indices = np.unravel_index(drawn, [*map(len, space.values())])
         return [
-            {name: values[at] for (name, values), at in zip(space.items(), place, strict=True)}
-            for place in zip(*places, strict=True)
+            {name: space[name][index] for name, index in zip(space, point, strict=True)}
+            for point in zip(*indices, strict=True)
         ]
 
     def at(self, point: Mapping[str, Any]) -> "SweepOptions":
+        """Return these options with a point's values in place, checked.
+
+        The copy holds only the names of `Expert` objects and of an environment's factory, as
+        `config.toml` does. The objects themselves are in the job's `Problem`.
+        """
         values = self.model_dump()
         for name, value in point.items():
             table, _, leaf = name.rpartition(".")
@@ -237,6 +250,7 @@ class SweepOptions(TrainOptions):
 
 
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Yield the dotted name and the values of each option in nested tables."""
     for name, value in table.items():
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{name}.")
@@ -246,7 +260,7 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, l
 
 def _distinct(name: str, given: Any) -> list[Any]:
     listed = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
-    if len(listed) > MAX_TRIALS or any(one is None for one in listed):
+    if len(listed) > MAX_TRIALS or any(value is None for value in listed):
         raise WayfoldError(f"List at most {MAX_TRIALS:,} values for {name}, and None not at all.")
-    values = [one.item() if isinstance(one, np.generic) else one for one in listed]
-    return [one for at, one in enumerate(values) if values.index(one) == at]
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    return [value for index, value in enumerate(values) if values.index(value) == index]

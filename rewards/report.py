@@ -1,9 +1,9 @@
-"""The reports of `train`, `compare` and `sweep`."""
+"""The HTML reports of `train`, `compare`, `sweep` and `export`, and the plots in them."""
 
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -19,26 +19,67 @@ from ..algorithms.batches import SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.observed_switches import ObservedSwitches
 from ..core.pages import new_figure, render
+from ..storage.run import RunFolder
+from .results import AgentResult, CompareResult, ExportResult, SweepResult, TrialScore
 
-# The paper's figure 1: held-out embeddings, coloured by an expert's groups.
+if TYPE_CHECKING:
+    from .encoding import TrainedEncoder
 
-POINTS = 3_000
+PLOTTED_STEPS = 3_000
+MAX_DRAWN_TASKS, MAX_DRAWN_LABELS = 16, 10
+PREFERRED_AXES = ["learner.margin", "learner.dimension"]
+"""The heat map's rows and columns, if these options were swept."""
+MAX_ANNOTATED_COLUMNS = 12
+
+MetricRows = Sequence[Mapping[str, Any]]
+"""Rows of `metrics.jsonl`."""
+
+
+def agent_page(result: AgentResult, trained: "TrainedEncoder", run: RunFolder) -> str:
+    """Return the report of `train`, `compare` or `sweep`, by the type of the result."""
+    is_comparison = isinstance(result, CompareResult)
+    curves: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in run.logged("policy"):
+        label = result.arms[row["arm"]].label if isinstance(result, CompareResult) else "DQN"
+        curves[label][row.get("seed", 0)].append(row)
+    arms = {label: list(by_seed.values()) for label, by_seed in curves.items()}
+    scores = isinstance(result, SweepResult) and heat_map(result)
+    encoder, batch, encoder_rows = trained.encoder, trained.plotted_batch, run.logged("encoder")
+    return render(
+        __package__,
+        "compare.html" if is_comparison else "sweep.html" if scores else "train.html",
+        {
+            "heat_map": scores,
+            "run": result,
+            "snaps": any(block.snaps for block in encoder.blocks),
+            "embeddings": batch and embedding_plot(encoder, batch),
+            "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
+            "machines": [(machine, machine_plot(machine)) for machine in trained.machines],
+            "returns": arms and return_plot(arms, result.optimum),
+        },
+    )
+
+
+def export_page(result: ExportResult, machines: Sequence[ObservedSwitches]) -> str:
+    drawn = [(machine, machine_plot(machine)) for machine in machines]
+    return render(__package__, "export.html", {"run": result, "machines": drawn})
 
 
 def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
+    """Plot held-out embeddings in the colours of an expert's groups, as in the paper's figure 1."""
     rng = np.random.default_rng(0)
     members = [np.flatnonzero(batch.groups == group) for group in range(batch.group_count)]
-    drawn = [rng.choice(rows, max(POINTS // len(members), 3)) for rows in members]
+    drawn = [rng.choice(rows, max(PLOTTED_STEPS // len(members), 3)) for rows in members]
     chosen = rng.permutation(np.concatenate(drawn))
     rows, groups = encoder.inputs.batch_rows(batch), batch.groups[chosen]
     previous = batch.previous(encoder.embed_rows(rows, batch.lengths), 0)
     points = encoder.step_unsnapped(rows[chosen], previous[chosen]).astype(np.float64)
-    # Both projections divide by a spread, which a perfect or a collapsed encoder lacks.
-    spread = points + rng.normal(0, 1e-4, points.shape)
+    # Both projections divide by the variance, which a perfect or a collapsed encoder lacks.
+    jittered = points + rng.normal(0, 1e-4, points.shape)
     views = {
         "First two dimensions": points,
-        "PCA": PCA(svd_solver="full").fit_transform(spread),
-        "LDA": LinearDiscriminantAnalysis().fit_transform(spread, groups),
+        "PCA": PCA(svd_solver="full").fit_transform(jittered),
+        "LDA": LinearDiscriminantAnalysis().fit_transform(jittered, groups),
     }
     palette = colormaps["tab10" if batch.group_count <= 10 else "tab20"]
     figure = new_figure()
@@ -49,19 +90,17 @@ def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
     return figure
 
 
-# A task machine as a drawing: tasks on a ring, and switches as arrows between them.
-
-MAX_TASKS, MAX_LABELS = 16, 10
-
-
 def machine_plot(machine: ObservedSwitches) -> Figure | None:
-    """An arrow's colour says what triggers it. None if the drawing would be too crowded."""
-    openings = sum(switch.source is None for switch in machine.switches)
-    named = [one for one in machine.switches if one.source is not None or openings > 1]
-    labels = [*dict.fromkeys(switch.label for switch in named)]
-    if machine.tasks > MAX_TASKS or not 0 < len(labels) <= MAX_LABELS:
+    """Draw the tasks on a ring, and the switches as arrows in the colour of their trigger.
+
+    Returns None if the drawing would be too crowded.
+    """
+    reset_switches = sum(switch.source is None for switch in machine.switches)
+    labelled = [each for each in machine.switches if each.source is not None or reset_switches > 1]
+    labels = [*dict.fromkeys(switch.label for switch in labelled)]
+    if machine.tasks > MAX_DRAWN_TASKS or not 0 < len(labels) <= MAX_DRAWN_LABELS:
         return None
-    colours = dict(zip(labels, map(colormaps["tab10"], range(MAX_LABELS)), strict=False))
+    colours = dict(zip(labels, map(colormaps["tab10"], range(MAX_DRAWN_LABELS)), strict=False))
     points = _ring(machine)
 
     figure = new_figure(7.5, 2.4 if machine.tasks < 6 else 4.2)
@@ -76,13 +115,13 @@ def machine_plot(machine: ObservedSwitches) -> Figure | None:
         arrow = FancyArrowPatch(
             points[switch.source],
             points[switch.target],
-            connectionstyle=f"arc3,rad={-0.12 * (switch in named)}",
+            connectionstyle=f"arc3,rad={-0.12 * (switch in labelled)}",
             arrowstyle="-|>",
             mutation_scale=14,
             linewidth=1.5,
             shrinkA=18,
             shrinkB=15,
-            color=colours[switch.label] if switch in named else "#566173",
+            color=colours[switch.label] if switch in labelled else "#566173",
         )
         axes.add_patch(arrow)
     keys = [Line2D([], [], color=colour) for colour in colours.values()]
@@ -92,7 +131,7 @@ def machine_plot(machine: ObservedSwitches) -> Figure | None:
 
 
 def _ring(machine: ObservedSwitches) -> dict[int | None, tuple[float, float]]:
-    """In the order in which walks meet them, so that a chain or a cycle has no crossing."""
+    """Place the tasks in breadth-first order, so that a chain or a cycle has no crossing."""
     order: list[int | None] = [None]
     for task in order:
         targets = [switch.target for switch in machine.switches if switch.source == task]
@@ -105,13 +144,8 @@ def _ring(machine: ObservedSwitches) -> dict[int | None, tuple[float, float]]:
     }
 
 
-# Training curves, from the rows of `metrics.jsonl`.
-
-Rows = Sequence[Mapping[str, Any]]
-
-
-def encoder_plot(rows: Rows) -> Figure:
-    """The loss and the agreement. For `em` and `triplet`, also the paper's figure 5."""
+def encoder_plot(rows: MetricRows) -> Figure:
+    """Plot the loss and the agreement and, for `em` and `triplet`, the paper's figure 5."""
     updates = [row for row in rows if "loss" in row]
     rounds = [row for row in rows if "round" in row]
     is_contrastive = any("p_hard" in row for row in updates)
@@ -138,8 +172,8 @@ def encoder_plot(rows: Rows) -> Figure:
     return figure
 
 
-def return_plot(arms: Mapping[str, Sequence[Rows]], optimum: float | None) -> Figure:
-    """Each label's median over its trainings, in a band from the worst to the best."""
+def return_plot(arms: Mapping[str, Sequence[MetricRows]], optimum: float | None) -> Figure:
+    """Plot each arm's median return over its trainings, in a band from the worst to the best."""
     figure = new_figure(height=3.6)
     axes = figure.subplots()
     for number, (label, trainings) in enumerate(arms.items()):
@@ -160,84 +194,41 @@ def return_plot(arms: Mapping[str, Sequence[Rows]], optimum: float | None) -> Fi
     return figure
 
 
-def _column(rows: Rows, name: str) -> np.ndarray:
+def _column(rows: MetricRows, name: str) -> np.ndarray:
     return np.array([row[name] for row in rows])
 
 
-# A sweep's scores over two of its settings.
-
-PREFERRED = ["learner.margin", "learner.dimension"]
-MOST_LABELLED_COLUMNS = 12
-
-
-def heat_map(figures: Mapping[str, Any]) -> Figure:
-    """Each cell shows the best trial with its two values, whatever the other settings were."""
-    space, trials = figures["space"], figures["trials"]
-    names = sorted(space, key=lambda name: (len(space[name]) < 2, name not in PREFERRED))[:2]
-    down, across = [None, *sorted(names, key=lambda name: name != PREFERRED[0])][-2:]
-    rows, columns = space.get(down, [None]), space[across]
-    cells: dict[tuple[int, int], Any] = {}
+def heat_map(result: SweepResult) -> Figure:
+    """Plot the scores over two swept options. Each cell shows the best trial with its values."""
+    space, trials = result.space, result.trials
+    names = sorted(space, key=lambda name: (len(space[name]) < 2, name not in PREFERRED_AXES))[:2]
+    names.sort(key=lambda name: name != PREFERRED_AXES[0])
+    down, across = names[0] if len(names) > 1 else "", names[-1]
+    rows, columns = space[down] if down else [None], space[across]
+    cells: dict[tuple[int, int], TrialScore] = {}
     for trial in trials:  # The best comes first.
-        values = trial["settings"]
+        values = trial.settings
         cells.setdefault((rows.index(values.get(down)), columns.index(values[across])), trial)
     scores = np.full((len(rows), len(columns)), np.nan)
-    for place, trial in cells.items():
-        scores[place] = trial["score"]
+    for cell, trial in cells.items():
+        scores[cell] = trial.score
 
-    is_share = figures["scored_by"] == "agreement"
+    is_share = result.scored_by == "agreement"
     figure = new_figure(height=min(1.4 + 0.7 * len(rows), 9))
     axes = figure.subplots()
     image = axes.imshow(scores, aspect="auto", origin="lower")
-    bar = figure.colorbar(image, label=figures["scored_by"].capitalize())
+    bar = figure.colorbar(image, label=result.scored_by.capitalize())
     if is_share:
         bar.formatter = PercentFormatter(1)
     axes.set(xlabel=across, ylabel=down)
     axes.set_xticks(range(len(columns)), map(str, columns))
     axes.set_yticks(range(len(rows) if down else 0), map(str, rows if down else []))
-    for (row, column), trial in cells.items() if max(scores.shape) <= MOST_LABELLED_COLUMNS else ():
-        text = format(trial["score"], ".1%" if is_share else ".4g") + "*" * trial["stopped"]
-        colour = "black" if trial["score"] > np.mean(image.get_clim()) else "white"
+    for (row, column), trial in cells.items() if max(scores.shape) <= MAX_ANNOTATED_COLUMNS else ():
+        text = format(trial.score, ".1%" if is_share else ".4g") + "*" * trial.stopped
+        colour = "black" if trial.score > np.mean(image.get_clim()) else "white"
         axes.text(column, row, text, ha="center", va="center", color=colour)
     row, column = next(iter(cells))
     axes.add_patch(
         Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, color="red", lw=2, clip_on=False)
     )
     return figure
-
-
-def agent_page(
-    figures: Mapping[str, Any],
-    encoder: Encoder,
-    held_out: SimilarityBatch | None,
-    encoder_rows: Rows,
-    policy_rows: Rows,
-    machines: Sequence[ObservedSwitches] = (),
-) -> str:
-    """`figures` are those of `result.json`. `arms` mark a comparison, and `trials` a sweep."""
-    trainings: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in policy_rows:
-        label = figures["arms"][row["arm"]]["label"] if "arm" in row else "DQN"
-        trainings[label][row.get("seed", 0)].append(row)
-    arms = {label: list(by_seed.values()) for label, by_seed in trainings.items()}
-    is_sweep = "trials" in figures
-    return render(
-        __package__,
-        "compare.html" if "arms" in figures else "sweep.html" if is_sweep else "train.html",
-        {
-            "heat_map": is_sweep and heat_map(figures),
-            "run": figures,
-            "snaps": any(block.snaps for block in encoder.blocks),
-            "embeddings": held_out and embedding_plot(encoder, held_out),
-            "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
-            "machines": _drawn(machines),
-            "returns": arms and return_plot(arms, figures["optimum"]),
-        },
-    )
-
-
-def export_page(figures: Mapping[str, Any], machines: Sequence[ObservedSwitches]) -> str:
-    return render(__package__, "export.html", {"run": figures, "machines": _drawn(machines)})
-
-
-def _drawn(machines: Sequence[ObservedSwitches]) -> list[tuple[ObservedSwitches, Figure | None]]:
-    return [(machine, machine_plot(machine)) for machine in machines]

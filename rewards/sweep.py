@@ -1,102 +1,261 @@
-"""`wayfold sweep`: many encoders from the same batches, of which the run keeps the best."""
+"""`sweep`: train many encoders on the same batches with Ray Tune, and keep the best.
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+The experts are asked for all batches first, so that no trial needs one. Trials that lag behind are
+stopped early by successive halving (ASHA). The best trial's encoder then gets a policy, as in
+`train`.
+"""
 
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from ..algorithms.batches import NamedBatches
+from ..algorithms.control.options import DqnOptions
+from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.options import LearnerOptions
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import report_result
+from ..core.progress import report_progress
 from ..distributed.cluster import Cluster
+from ..distributed.expert_pool import ExpertPool
 from ..distributed.runtime import ray_for_job
-from ..storage.run import RunFolder, RunResult
+from ..envs.factory import EnvSource
+from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from .encoding import ENCODING, Encoding, assess, finish, start_experts
+from .encoding import (
+    ENCODER,
+    HeldOut,
+    TrainedEncoder,
+    sample_held_out,
+    sample_training,
+    start_explorer,
+    store_and_evaluate,
+)
 from .options import SweepOptions
-from .policies.dqn import encode_and_learn, learn_policy
-from .policies.plan import encode_and_plan
-from .problem import Problem, refuse_changed_code, resolve_problem
-from .train import summary as train_summary
+from .policies import POLICY_LEARNERS
+from .policies.dqn import dqn_training
+from .policies.learner import PolicyOutcome
+from .problem import Problem, resolve_problem
+from .results import SweepResult, TrialScore
+from .startup import refuse_changed_code, start_experts
+from .train import train_result
+
+if TYPE_CHECKING:
+    from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, Rung
 
 BATCHES = "batches"
+"""Checkpoint key of the `SweepBatches`. Once it is saved, experts are needed only for rewards."""
+
+
+@dataclass(frozen=True)
+class SweepBatches:
+    training: NamedBatches
+    validation: NamedBatches
+    """These score the trials."""
+    held_out: HeldOut
+    """These test the best trial, so that choosing it does not inflate its metrics."""
 
 
 @command(SweepOptions)
-def sweep(options: SweepOptions) -> RunResult:
-    """Try each point of `config["sweep"]["space"]` with Tune, stopping the laggards early.
+def sweep(options: SweepOptions) -> SweepResult:
+    """Train an encoder for each point of `config["sweep"]["space"]`, and keep the best in `out`.
 
-    The arguments are those of `train`, but `trainer` defaults to `triplet` and `policy` to `none`.
-    The run loads as its best trial, and `run["trials"]` lists them all.
+    The arguments are those of `train`, but `trainer` defaults to "triplet" and `policy` to "none".
+
+    Returns
+    -------
+    SweepResult
+        The best trial's metrics, its values in `best`, and all `trials`. The run loads as the best.
+
+    Examples
+    --------
+    >>> config = {
+    ...     "env_options": {"size": 3, "targets": [[0, 0], [2, 2]]},
+    ...     "max_episode_steps": 16,
+    ...     "learner": {"batch_steps": 200, "held_out_steps": 300, "max_rounds": 1},
+    ...     "sweep": {"space": {"learner.dimension": [4, 8]}},
+    ... }
+    >>> expert = "wayfold.envs.experts:numbering"
+    >>> result = wayfold.sweep(expert=expert, trainer="match", config=config, out="run")
+    >>> sorted(trial.settings["learner.dimension"] for trial in result.trials)
+    [4, 8]
     """
     problem = resolve_problem(options)
-    points = problem.settings.points()
+    points = options.points()
     _check(problem)
-    optimum = problem.optimum()
+
     with new_run("sweep", options) as run:
         with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, RunResult):
-                return _reported(finished)
-            encoding, figures = _sweep(problem, points, run, cluster, optimum)
-        chosen = {"policy": problem.settings.policy, "reward_of": problem.payer, "optimum": optimum}
-        return _reported(finish(run, encoding, encoding.figures | chosen | figures))
+            if finished := run.begin(problem.data, SweepResult):
+                return finished.announce()
+            from ..distributed.tune import require_room
 
+            require_room(options.sweep.cpus, cluster)
+            with start_experts(problem, run, cluster, until=BATCHES) as pool:
+                batches = run.checkpointer.load_or_compute(BATCHES, lambda: _collect(problem, pool))
+                pool.stop(keep=problem.reward_expert)
+                best, trials = _search(problem, points, batches, run, cluster)
+                problem = replace(problem, options=options.at(trials[0].settings))
+                keep_best = partial(_keep_best, problem, run, best, batches)
+                trained = run.checkpointer.load_or_compute(ENCODER, keep_best)
+                outcome = _learn_policy(problem, run, pool, trained.encoder)
 
-def summary(figures: Mapping[str, Any]) -> list[str]:
-    best = ", ".join(f"{name} = {value}" for name, value in figures["best"].items())
-    return [f"Best of {len(figures['trials'])} trials: {best}", *train_summary(figures)]
+        from .report import agent_page
+
+        result = SweepResult(
+            **train_result(problem, run, trained, outcome).model_dump(exclude_unset=True),
+            scored_by=options.sweep.score,
+            space=options.sweep.space,
+            best=trials[0].settings,
+            trials=trials,
+        )
+        return run.finish(result, agent_page(result, trained, run)).announce()
 
 
 def _check(problem: Problem[SweepOptions]) -> None:
-    settings = problem.settings
-    if not problem.learns:
+    options = problem.options
+    if not problem.learns_encoder:
         raise WayfoldError("With `encoder=` and no `expert=`, there is nothing to learn. Name one.")
-    if settings.sweep.score == "return" and (problem.payer or settings.policy != "dqn"):
+    if options.sweep.score == "return" and (problem.reward_expert or options.policy != "dqn"):
         raise WayfoldError(
             "Scoring by return trains DQN on the environment's own reward. Leave out `reward_of=` "
             "and `policy=`, or score by agreement."
         )
-    if settings.policy != "none":
+    if POLICY_LEARNERS[options.policy].needs_discrete_actions:
         problem.require_discrete_actions()
 
 
-def _sweep(
+def _collect(problem: Problem[SweepOptions], pool: ExpertPool) -> SweepBatches:
+    """Ask the experts for all the batches that the sweep needs."""
+    from ..algorithms.encoder.evaluation import batches_to_learn
+    from ..algorithms.encoder.training import collect_batches
+
+    training, validation = collect_batches(
+        partial(sample_training, pool),
+        problem.layouts[0],
+        problem.options.learner,
+        pool.stored_batches(),
+        needed=problem.reused is None,
+    )
+    if not batches_to_learn(training, problem.reused):
+        raise WayfoldError(
+            "The reused encoder predicts every expert, so there is nothing to sweep."
+        )
+    held_out = sample_held_out(problem, pool)
+    # A folder has only one batch to spare, which must serve twice.
+    spared = [(name, batch) for name, batch in held_out.items() if name in problem.experts.stored]
+    return SweepBatches(training, [*validation, *spared], held_out)
+
+
+def _search(
     problem: Problem[SweepOptions],
     points: list[dict[str, Any]],
+    batches: SweepBatches,
     run: RunFolder,
     cluster: Cluster,
-    optimum: float | None,
-) -> tuple[Encoding, dict[str, Any]]:
-    from ..distributed.tune import require_room
-    from .sweep_steps import gather_batches, search
+) -> tuple["Rung", list[TrialScore]]:
+    """Run a trial for each point. Returns the best one's last rung, and all scores, best first."""
+    from ..distributed.tune import OrderedAsha, run_trials
 
-    settings = problem.settings
-    require_room(settings.sweep.cpus, cluster)
-    with start_experts(problem, run, cluster, until=BATCHES) as panel:
-        batches = run.checkpointer.load_or_compute(BATCHES, lambda: gather_batches(problem, panel))
-        panel.dismiss(but=problem.payer)
-        best, figures = search(problem, points, batches, run, cluster)
-        problem = replace(problem, settings=settings.at(figures["best"]))
+    search = problem.options.sweep
+    asha = OrderedAsha(len(points), search.first_rung, problem.options.learner.max_rounds)
+    logged = {row["trial"] for row in run.logged("sweep")}
 
-        def assess_best() -> Encoding:
-            for row in best.metrics:
-                run.log({"stage": "encoder", **row})
-            seen = [batch for _, batch in batches.training]
-            return assess(problem, run, best.encoder, seen, batches.held_out)
+    def score_of(number: int) -> TrialScore:
+        rung = asha.trials[number].reached
+        return TrialScore(
+            trial=number,
+            settings=points[number],
+            score=rung.score,
+            agreement=rung.agreement,
+            rounds=rung.rounds,
+            stopped=not rung.is_last,
+        )
 
-        found, played = run.checkpointer.load_or_compute("best", assess_best), dict[str, Any]()
-        if settings.sweep.score == "return":  # The trial's own training, once more.
-            played = learn_policy(problem, run, panel, found, (), optimum)
-        elif settings.policy == "dqn":
-            found, played = encode_and_learn(problem, run, panel, optimum, found)
-        elif settings.policy == "plan":
-            found, played = run.checkpointer.load_or_compute(
-                ENCODING, lambda: encode_and_plan(problem, run, panel, optimum, found)
-            )
-    return found, figures | played
+    def log_progress() -> None:
+        for number, trial in enumerate(asha.trials):
+            if trial.is_over and number not in logged:
+                logged.add(number)
+                run.log({"stage": "sweep", **dict(score_of(number)), "host": trial.host})
+        scores = [trial.reached.score for trial in asha.trials if trial.decided]
+        ended = sum(not trial.is_running for trial in asha.trials)
+        best = f"best {search.score} {max(scores):.4g}" if scores else ""
+        report_progress("Trials", ended, len(points), best)
+
+    trials = make_trials(problem, points, batches)
+    run_trials(trials, asha, search.cpus, cluster, run.checkpointer, log_progress)
+    rungs = [trial.reached for trial in asha.trials]
+    ranking = sorted(range(len(points)), key=lambda number: rungs[number].sort_key, reverse=True)
+    return rungs[ranking[0]], [*map(score_of, ranking)]
 
 
-def _reported(result: RunResult) -> RunResult:
-    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
-        report_result(line)
-    return result
+def make_trials(
+    problem: Problem[SweepOptions], points: list[dict[str, Any]], batches: SweepBatches
+) -> list["EncoderTrial"]:
+    """Describe each point's trial. Trials are sent to other nodes, so they hold no expert."""
+    from ..algorithms.encoder.evaluation import batches_to_learn
+    from ..algorithms.encoder.rounds import RoundData
+    from ..algorithms.encoder.training import clusters_for_trainer
+    from ..algorithms.encoder.trial import EncoderTrial
+
+    @cache  # Clustering the experts is slow, and depends on only these two options.
+    def trial_data(is_match: bool, previous_action: bool | None) -> RoundData:
+        cluster_experts = partial(
+            clusters_for_trainer,
+            trainer_name="match" if is_match else "triplet",
+            options=LearnerOptions(previous_action=previous_action),
+            doubted=False,
+        )
+        training = batches_to_learn(batches.training, problem.reused)
+        names = {name for name, _ in training}
+        validation = [(name, batch) for name, batch in batches.validation if name in names]
+        return RoundData(cluster_experts(training), cluster_experts([*training, *validation]))
+
+    def make_trial(options: SweepOptions) -> EncoderTrial:
+        dqn_return = partial(_dqn_return, problem.source, options.dqn, options.seed)
+        return EncoderTrial(
+            problem.spaces,
+            options.trainer,
+            options.learner,
+            options.seed,
+            problem.reused,
+            trial_data(options.trainer == "match", options.learner.previous_action),
+            dqn_return if options.sweep.score == "return" else None,
+        )
+
+    return [make_trial(problem.options.at(point)) for point in points]
+
+
+def _dqn_return(
+    source: EnvSource, options: DqnOptions, seed: int, encoder: Encoder, keep_alive: "KeepAlive"
+) -> float:
+    """Score an encoder by DQN's best evaluation. The test episodes stay unused for the result."""
+    outcome = dqn_training(source, encoder, options, seed).run(lambda *_: keep_alive())
+    return max(mean_return for _, mean_return in outcome.curve)
+
+
+def _keep_best(
+    problem: Problem[SweepOptions], run: RunFolder, best: "Rung", batches: SweepBatches
+) -> TrainedEncoder:
+    """Make the best trial's encoder and training curves those of the run."""
+    from ..algorithms.encoder.evaluation import assign_remaining_experts
+
+    for row in best.metrics:
+        run.log({"stage": "encoder", **row})
+    encoder = assign_remaining_experts(best.encoder, batches.training)
+    seen = [batch for _, batch in batches.training]
+    return store_and_evaluate(problem, run, encoder, seen, batches.held_out)
+
+
+def _learn_policy(
+    problem: Problem[SweepOptions], run: RunFolder, pool: ExpertPool, encoder: Encoder
+) -> PolicyOutcome | None:
+    learner_class, explorer = POLICY_LEARNERS[problem.options.policy], None
+    with ExitStack() as stack:
+        # A trial that was scored by return had no exploration, and its training is repeated as is.
+        if problem.options.policy != "none" and problem.options.sweep.score != "return":
+            may_give_up = not learner_class.needs_full_exploration
+            explorer = stack.enter_context(start_explorer(problem, pool, may_give_up=may_give_up))
+        return learner_class(problem, run, pool, explorer).learn(encoder)

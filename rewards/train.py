@@ -1,70 +1,140 @@
-"""`wayfold train`: an encoder from the experts, then a policy on it."""
+"""`train`: learn an encoder from the experts, then a policy on the observation and its embedding.
 
-from collections.abc import Mapping
+The steps are:
+
+1. Check the input, claim the run folder, and start Ray and one actor for each expert.
+2. Learn the encoder, by the method that `_learn_encoder` chooses among those in `encoding.py`.
+3. Learn the policy, with the learner that `policy=` names in `policies/`.
+4. Write the report and the result.
+"""
+
 from typing import Any
 
 from ..core.options import command
-from ..core.progress import report_result
-from ..distributed.cluster import Cluster
+from ..core.progress import log
 from ..distributed.runtime import ray_for_job
-from ..storage.run import RunFolder, RunResult
+from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from .encoding import ENCODING, SLOW_IMPORTS, Encoding, encode_alone, finish, start_experts
+from .encoding import (
+    ENCODER,
+    NoExactEncoder,
+    TrainedEncoder,
+    agent_result,
+    infer_exactly,
+    start_explorer,
+    store_and_evaluate,
+    train_in_rounds,
+)
 from .options import TrainOptions
-from .policies.dqn import encode_and_learn
-from .policies.plan import encode_and_plan
-from .problem import Problem, refuse_changed_code, resolve_problem
-from .results import encoder_summary, policy_summary
+from .policies import POLICY_LEARNERS
+from .policies.learner import PolicyLearner, PolicyOutcome
+from .problem import Problem, resolve_problem
+from .results import PolicyScore, TrainResult
+from .startup import refuse_changed_code, start_experts
+
+SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
+"""These load while Ray starts. torch's optimisers import the second."""
 
 
 @command(TrainOptions)
-def train(options: TrainOptions) -> RunResult:
-    """Learn an encoder (or reuse that of the run `encoder`), then a policy, into the folder `out`.
+def train(options: TrainOptions) -> TrainResult:
+    """Learn an encoder from private experts, then a policy on it, into the folder `out`.
 
-    `env` is a Gymnasium id, a `module:factory` or a function that makes an environment. `expert`
-    is one or several of `Expert`, `module:name` and a folder that `judge` wrote. With `reward_of`,
-    the policy earns that expert's reward. `config` is a TOML file or a dict, and the other
-    arguments win over it. `resume` goes on with an unfinished job in `out`. `wayfold.load` opens
-    the result. Bad input raises `WayfoldError`.
+    The encoder turns an episode so far into an embedding that tells the current task, which makes
+    a reward that depends on history Markov again. `wayfold.load` opens the run as an `Agent`. Bad
+    input raises `WayfoldError`.
+
+    Returns
+    -------
+    TrainResult
+        The run's metrics, such as `task_accuracy` and `mean_return`. It also stands for the run's
+        folder, wherever a path is taken.
+
+    Examples
+    --------
+    >>> small = {"env_options": {"size": 3, "targets": [[0, 0], [2, 2]]}, "max_episode_steps": 20}
+    >>> expert = wayfold.Expert.from_task(lambda episode: [info["task"] for info in episode.infos])
+    >>> result = wayfold.train("wayfold/Grid-v0", expert, policy="plan", config=small, out="run")
+    >>> result.tasks, result.task_accuracy
+    (2, 1.0)
+    >>> agent = wayfold.load(result)
     """
     problem = resolve_problem(options)
-    kind = problem.settings.policy
-    if kind != "none":
+    learner_class = POLICY_LEARNERS[options.policy]
+    if learner_class.needs_discrete_actions:
         problem.require_discrete_actions()
-    optimum = problem.optimum()
+
     with new_run("train", options) as run:
         with ray_for_job(options, SLOW_IMPORTS) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, RunResult):
-                return _reported(finished)
-            encoding, played = _train(problem, run, cluster, optimum)
-        chosen = {"policy": kind, "reward_of": problem.payer, "optimum": optimum}
-        return _reported(finish(run, encoding, encoding.figures | chosen | played))
+            if finished := run.begin(problem.data, TrainResult):
+                return finished.announce()
+            may_give_up = not learner_class.needs_full_exploration
+            with (
+                start_experts(problem, run, cluster, until=ENCODER) as pool,
+                start_explorer(problem, pool, may_give_up=may_give_up) as explorer,
+            ):
+                learner = learner_class(problem, run, pool, explorer)
+                trained = run.checkpointer.load_or_compute(ENCODER, lambda: _learn_encoder(learner))
+                pool.stop(keep=problem.reward_expert)
+                outcome = learner.learn(trained.encoder)
+
+        from .report import agent_page
+
+        result = train_result(problem, run, trained, outcome)
+        return run.finish(result, agent_page(result, trained, run)).announce()
 
 
-def _train(
-    problem: Problem[TrainOptions], run: RunFolder, cluster: Cluster, optimum: float | None
-) -> tuple[Encoding, dict[str, Any]]:
-    with start_experts(problem, run, cluster) as panel:
-        match problem.settings.policy:
-            case "dqn":
-                return encode_and_learn(problem, run, panel, optimum)
-            case "plan":
-                return run.checkpointer.load_or_compute(
-                    ENCODING, lambda: encode_and_plan(problem, run, panel, optimum)
-                )
-        return run.checkpointer.load_or_compute(
-            ENCODING, lambda: encode_alone(problem, run, panel)
-        ), {}
+def _learn_encoder(learner: PolicyLearner) -> TrainedEncoder:
+    """Choose how to get the encoder, log the choice with its reason, and carry it out.
+
+    1. Reuse: with `encoder=` and no expert, there is nothing to learn.
+    2. Exact inference from a systematic exploration takes by far the fewest steps, so it is tried
+       wherever it might work.
+    3. Rounds of sampled batches work everywhere else, and where exact inference fails.
+    """
+    problem, run, pool, explorer = learner.problem, learner.run, learner.pool, learner.explorer
+    if problem.reused and not problem.learns_encoder:
+        log.info("Reusing the encoder as it is, because no expert was named.")
+        return store_and_evaluate(problem, run, problem.reused, [], learner.held_out_batches())
+
+    if explorer is None:
+        reason = "only discrete actions can be explored systematically"
+    elif problem.options.trainer != "match":
+        reason = f"the trainer {problem.options.trainer} learns only from sampled batches"
+    elif problem.experts.stored:
+        reason = "a folder of batches cannot judge new episodes"
+    else:
+        log.info(
+            "Inferring the encoder exactly from a systematic exploration, because the actions are "
+            "discrete and every expert can judge new episodes."
+        )
+        try:
+            return infer_exactly(problem, run, pool, explorer, learner.held_out_batches)
+        except NoExactEncoder as failure:
+            reason = str(failure)
+    log.info("Training the encoder on rounds of sampled batches, because %s.", reason)
+    return train_in_rounds(problem, run, pool)
 
 
-def summary(figures: Mapping[str, Any]) -> list[str]:
-    label = "Plan" if figures["policy"] == "plan" else "DQN"
-    played = [policy_summary(label, figures, figures["optimum"])] if "return" in figures else []
-    return [encoder_summary(figures), *played]
-
-
-def _reported(result: RunResult) -> RunResult:
-    for line in [*summary(result.to_dict()), f"Report: {result.report.resolve()}"]:
-        report_result(line)
-    return result
+def train_result(
+    problem: Problem[Any],
+    run: RunFolder,
+    trained: TrainedEncoder,
+    outcome: PolicyOutcome | None,
+) -> TrainResult:
+    """Join the metrics of the encoder and those of the policy, and log the policy's warnings."""
+    warnings = outcome.warnings if outcome else []
+    for warning in warnings:
+        log.warning("%s", warning)
+    fields: dict[str, Any] = dict(agent_result(problem, run, trained, warnings))
+    if outcome:
+        test = outcome.test
+        fields.update(
+            PolicyScore.of(test.mean, float(test.switches.mean()), problem.optimum),
+            return_standard_error=test.standard_error,
+            test_episodes=len(test.returns),
+            policy_steps=outcome.steps,
+            **outcome.details,
+        )
+    return TrainResult(policy=problem.options.policy, reward_of=problem.reward_expert, **fields)

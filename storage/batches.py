@@ -24,17 +24,18 @@ from .files import check_format, write_whole
 
 FORMAT = 1
 MAX_FILES, MAX_STEPS, MAX_NUMBERS = 1_000, 5_000_000, 200_000_000
-"""For one folder."""
+"""The limits for one folder."""
 _KEY = b"wayfold"
 _REQUIRED = "episode", "step", "observation", "group"
 
 Spaces = tuple[Space[Any], Space[Any]]
-"""Of the observations and the actions."""
+"""The spaces of the observations and of the actions."""
 
 
 def batch_files(folder: Path) -> list[Path]:
-    found = (file for file in folder.iterdir() if file.suffix.lower() == ".parquet")
-    return sorted(file for file in found if not file.name.startswith("."))
+    """Return the folder's batch files, the oldest first."""
+    files = (file for file in folder.iterdir() if file.suffix.lower() == ".parquet")
+    return sorted(file for file in files if not file.name.startswith("."))
 
 
 def add_batch(
@@ -44,12 +45,13 @@ def add_batch(
     layouts: tuple[Layout, Layout],
     code: Mapping[str, str] | None = None,
 ) -> Path:
-    """Names sort from the oldest, and two writers at once cannot take the same one.
+    """Write the batch to a new file in the folder, and return its path.
 
-    `code` has the fingerprints of the expert and the environment, by what a message calls each.
+    Names sort from the oldest, and two writers at once cannot take the same one. `code` holds the
+    fingerprints of the expert and the environment, each under what a message calls it.
     """
 
-    def lists(rows: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> pa.Array:
+    def list_column(rows: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> pa.Array:
         offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
         mask = None if absent is None else pa.array(absent)
         return pa.ListArray.from_arrays(offsets, (rows + layout.starts).ravel(), mask=mask)
@@ -58,51 +60,49 @@ def add_batch(
         {
             "episode": np.repeat(np.arange(len(batch.lengths)), batch.lengths),
             "step": batch.times,
-            "observation": lists(batch.observations, layouts[0]),
-            "action": lists(batch.actions, layouts[1], batch.times == 0),
+            "observation": list_column(batch.observations, layouts[0]),
+            "action": list_column(batch.actions, layouts[1], batch.times == 0),
             "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
         },
         metadata={_KEY: json.dumps({"format": FORMAT, "expert": expert, "code": code})},
     )
     pq.write_table(table, sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
-    path = (
-        folder
-        / f"batch-{len(batch_files(folder)):04}-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
-    )
+    number, checksum = len(batch_files(folder)), hashlib.sha256(content).hexdigest()[:8]
+    path = folder / f"batch-{number:04}-{checksum}.parquet"
     write_whole(path, content)
     return path
 
 
 def changed_code(folder: Path, expert: str, code: Mapping[str, str]) -> list[str]:
-    """The keys of `code` that had another fingerprint in an earlier batch of this expert.
+    """Return the keys of `code` that had another fingerprint in an earlier batch of this expert.
 
     The batches must have passed `read_batches`.
     """
     headers = (_header(pq.read_schema(path)) for path in batch_files(folder))
     earlier = [header.get("code") for header in headers if header.get("expert") == expert]
-    earlier = [one for one in earlier if isinstance(one, dict)]
-    return [key for key, now in code.items() if any(one.get(key, now) != now for one in earlier)]
+    earlier = [old for old in earlier if isinstance(old, dict)]
+    return [key for key, now in code.items() if any(old.get(key, now) != now for old in earlier)]
 
 
-def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, SimilarityBatch]]:
-    """Each batch, from the oldest, after the name of the expert that wrote it, if it has one."""
+def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None, SimilarityBatch]]:
+    """Yield each file's expert, if it names one, and its checked batch, the oldest first.
+
+    The sizes in a file's metadata are checked before any of its rows are read.
+    """
     paths = batch_files(folder)
     steps = numbers = 0
     for path in paths:
         try:
             with pq.ParquetFile(path) as file:
-                about = file.metadata
-                groups = map(about.row_group, range(about.num_row_groups))
-                chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
-                steps += about.num_rows
+                metadata = file.metadata
+                groups = map(metadata.row_group, range(metadata.num_row_groups))
+                chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
+                steps += metadata.num_rows
                 numbers += sum(chunk.num_values for chunk in chunks)
                 size = sum(chunk.total_uncompressed_size for chunk in chunks)
-                if (
-                    len(paths) > MAX_FILES
-                    or steps > MAX_STEPS
-                    or max(numbers, size // 8) > MAX_NUMBERS
-                ):
+                too_many_numbers = max(numbers, size // 8) > MAX_NUMBERS
+                if len(paths) > MAX_FILES or steps > MAX_STEPS or too_many_numbers:
                     raise WayfoldError(
                         f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
                         f"{MAX_NUMBERS:,} numbers. Keep fewer batches in it."
@@ -110,10 +110,8 @@ def read_batches(folder: Path, both: Spaces) -> Iterator[tuple[str | None, Simil
                 header = _header(file.schema_arrow)
                 check_format(Path("It"), header.get("format", FORMAT), FORMAT)
                 name = header.get("expert")
-                yield (
-                    None if name is None else str(name)[:200],
-                    _batch(_table(path, file.schema_arrow), both),
-                )
+                batch = _to_batch(_read_table(path, file.schema_arrow), env_spaces)
+                yield None if name is None else str(name)[:200], batch
         except WayfoldError as error:
             raise WayfoldError(f"{path}: {error}") from None
         except (OSError, ValueError, AttributeError, pa.ArrowException) as error:
@@ -127,7 +125,7 @@ def _header(schema: pa.Schema) -> Any:
     return json.loads((schema.metadata or {}).get(_KEY, "{}"))
 
 
-def _table(path: Path, schema: pa.Schema) -> pa.Table:
+def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
     if missing := [name for name in _REQUIRED if name not in schema.names]:
         raise WayfoldError(
             f"It has no column {missing[0]}. A batch has {', '.join(_REQUIRED)} and perhaps action."
@@ -140,7 +138,8 @@ def _table(path: Path, schema: pa.Schema) -> pa.Table:
     return table.unify_dictionaries()
 
 
-def _batch(table: pa.Table, both: Spaces) -> SimilarityBatch:
+def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
+    """Sort the rows by episode and step, and check every value against the spaces."""
     episodes, steps = _labels(table, "episode"), _numbers(table["step"].combine_chunks(), "step")
     order = np.lexsort([steps, episodes])
     lengths = np.bincount(episodes + 1)[1:]
@@ -157,20 +156,20 @@ def _batch(table: pa.Table, both: Spaces) -> SimilarityBatch:
         raise WayfoldError(
             f"It has over {MAX_TASKS:,} groups. Give one to each task, not each step."
         )
-    actions = np.zeros((len(table), len(layout_for(both[1]).sizes)), np.float32)
+    actions = np.zeros((len(table), len(layout_for(env_spaces[1]).sizes)), np.float32)
     if "action" in table.column_names:
-        actions[times > 0] = _rows(table["action"].take(order[times > 0]), "action", both[1])
-    observations = _rows(table["observation"].take(order), "observation", both[0])
+        actions[times > 0] = _rows(table["action"].take(order[times > 0]), "action", env_spaces[1])
+    observations = _rows(table["observation"].take(order), "observation", env_spaces[0])
     return SimilarityBatch(observations, actions, groups, lengths)
 
 
 def _labels(table: pa.Table, name: str) -> np.ndarray:
-    """Equal values get equal numbers, in their own order. Null and NaN get UNJUDGED."""
+    """Number a column's distinct values from 0, in sorted order. Null and NaN get UNJUDGED."""
     column = pc.dictionary_encode(table[name].combine_chunks())
-    used = pc.if_else(
+    value_ranks = pc.if_else(
         pc.is_null(column.dictionary, nan_is_null=True), None, pc.rank(column.dictionary)
     )
-    ranks = pc.fill_null(used.take(column.indices), 0).to_numpy()
+    ranks = pc.fill_null(value_ranks.take(column.indices), 0).to_numpy()
     return (np.unique(np.append(ranks, 0), return_inverse=True)[1][:-1] - 1).astype(np.int32)
 
 
@@ -185,11 +184,10 @@ def _numbers(values: pa.Array, name: str) -> np.ndarray:
 
 
 def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
+    """Return a column of observations or actions as rows of the space's layout, (steps, width)."""
     layout, values = layout_for(space), column.combine_chunks()
-    width, is_list = (
-        len(layout.sizes),
-        hasattr(values, "flatten") and hasattr(values.type, "value_type"),
-    )
+    width = len(layout.sizes)
+    is_list = hasattr(values, "flatten") and hasattr(values.type, "value_type")
     widths = pc.fill_null(pc.list_value_length(values), 0).to_numpy() if is_list else np.ones(1)
     if (widths != width).any():
         raise WayfoldError(
@@ -209,7 +207,7 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
 
 
 def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
-    """Each column's lowest and highest value."""
+    """Yield each column's lowest and highest value."""
     match space:
         case spaces.Dict() | spaces.Tuple():
             for inner in space.values() if isinstance(space, spaces.Dict) else space:

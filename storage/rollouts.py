@@ -13,7 +13,7 @@ from gymnasium import Space, spaces
 
 from ..algorithms.episodes import Episode, Rollout
 from ..algorithms.spaces import Layout
-from ..experts.worker import rollouts_to_batch
+from ..experts.episode_sources import rollouts_to_batch
 from .tensors import reading_tensors, write_tensors
 
 ROLLOUTS, FORMAT = "walks.safetensors", 1

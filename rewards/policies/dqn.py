@@ -1,9 +1,12 @@
-"""`train `policy='dqn'``: the encoder, then RLlib's DQN on it."""
+"""`policy='dqn'`: train RLlib's DQN on the observation and the embedding.
 
-from collections.abc import Sequence
+Where the environment is small, the replay buffer is first filled with episodes from the systematic
+exploration, which reach every observation under every task.
+"""
+
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,91 +14,77 @@ from ...algorithms.control.archive import ActionSequence
 from ...algorithms.control.options import DqnOptions
 from ...algorithms.encoder.encoder import Encoder
 from ...core.progress import report_progress
-from ...distributed.expert_pool import ExpertPool
+from ...envs.factory import EnvSource
+from ...envs.wrappers import DeferredReward, TaskAwareObservation, fetch_rewards
 from ...storage.agents import write_policy
-from ...storage.run import RunFolder
-from ..encoding import ENCODER_ALONE, ENCODING, Encoding, encode_by_survey, hold_out, surveying
-from ..problem import Problem
-from ..results import played_figures
+from .learner import PolicyLearner, PolicyOutcome
 
 if TYPE_CHECKING:
     from ...distributed.policy_training import PolicyTraining
 
+WARM_START = "warm_start"
+"""Checkpoint key of the episodes that DQN plays first, and of the steps that finding them took."""
+NO_GAIN = (
+    "DQN did no better than before its training. It may have found no reward: "
+    "check the rewards, or raise dqn.max_steps."
+)
 
-def encode_and_learn(
-    problem: Problem[Any],
-    run: RunFolder,
-    panel: ExpertPool,
-    optimum: float | None,
-    found: Encoding | None = None,
-) -> tuple[Encoding, dict[str, Any]]:
-    """With an encoding that was `found` in another way, only the policy is learned."""
-    from ...algorithms.control.task_exploration import covering_sequences
 
-    def encode_and_tour() -> tuple[Encoding, list[ActionSequence], int]:
-        with surveying(problem, panel, brief=True) as survey:
-            held_back = partial(hold_out, problem, panel)
-            encoding = found or run.checkpointer.load_or_compute(
-                ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, held_back)
+class DqnLearner(PolicyLearner):
+    """Trains until the return stops rising, and stores the best evaluated Q network."""
+
+    def learn(self, encoder: Encoder) -> PolicyOutcome:
+        problem, run, options = self.problem, self.run, self.problem.options
+        # Other experts' tasks do not bear on the reward expert's, and only multiply the states.
+        block = problem.reward_block(encoder)
+        relevant = encoder if block is None else encoder.single_block(block)
+
+        expert, details = problem.reward_expert, {}
+        training = dqn_training(problem.source, relevant, options.dqn, options.seed, bool(expert))
+        if expert:
+            from_expert = partial(fetch_rewards, partial(self.pool.rewards, expert))
+            training = replace(training, fetch_rewards=from_expert)
+        if self.explorer:
+            explore = partial(self._finish_exploring, relevant)
+            episodes, details["survey_steps"] = run.checkpointer.load_or_compute(
+                WARM_START, explore
             )
-            return (
-                encoding,
-                covering_sequences(survey, problem.paid_part(encoding.encoder)),
-                survey.steps,
-            )
+            training = replace(training, warm_start=episodes)
 
-    encoding, routes, surveyed = run.checkpointer.load_or_compute(ENCODING, encode_and_tour)
-    panel.dismiss(but=problem.payer)
-    figures = learn_policy(problem, run, panel, encoding, routes, optimum)
-    return encoding, figures | {"survey_steps": surveyed}
+        outcome = training.run(self._log_evaluation, run.checkpointer)
+        policy = outcome.policy
+        assert policy is not None
+        if block is not None:  # The stored policy takes the whole embedding, and reads one block.
+            width = encoder.inputs.observation.size
+            columns = np.r_[:width, width + np.r_[encoder.block_columns[block]]]
+            policy = policy.widened(columns, width + encoder.dimension)
+        write_policy(run.path, policy)
+        details |= {"improved": outcome.improved, "counterfactuals": outcome.used_counterfactuals}
+        warnings = [] if outcome.improved else [NO_GAIN]
+        return PolicyOutcome(outcome.test, outcome.steps, details, warnings)
 
+    def _finish_exploring(self, encoder: Encoder) -> tuple[list[ActionSequence], int]:
+        from ...algorithms.control.task_exploration import covering_sequences
 
-def learn_policy(
-    problem: Problem[Any],
-    run: RunFolder,
-    panel: ExpertPool,
-    encoding: Encoding,
-    routes: Sequence[ActionSequence],
-    optimum: float | None,
-) -> dict[str, Any]:
-    settings, whole = problem.settings, encoding.encoder
-    block = problem.paying_block(whole)
+        assert self.explorer is not None
+        return covering_sequences(self.explorer, encoder), self.explorer.steps
 
-    def on_evaluation(steps: int, mean: float) -> None:
-        run.log({"stage": "policy", "steps": steps, "return": mean})
-        report_progress("DQN steps", steps, settings.dqn.max_steps, f"return {mean:.4g}")
-
-    learning = replace(
-        policy_learning(problem, problem.paid_part(whole), settings.dqn),
-        fetch_rewards=problem.settling(panel.pay),
-        warm_start=routes,
-    )
-    learned = learning.run(on_evaluation, run.checkpointer)
-    policy = learned.policy
-    assert policy is not None
-    if block is not None:
-        seen = whole.inputs.observation.size
-        columns = np.r_[:seen, seen + np.r_[whole.block_columns[block]]]
-        policy = policy.widened(columns, seen + whole.dimension)
-    write_policy(run.path, policy)
-    if not learned.improved:
-        encoding.warn(
-            "DQN did no better than before its training. It may have found no reward: "
-            "check the rewards, or raise dqn.max_steps."
-        )
-    return played_figures(learned.test, optimum) | {
-        "policy_steps": learned.steps,
-        "improved": learned.improved,
-        "counterfactuals": learned.used_counterfactuals,
-    }
+    def _log_evaluation(self, steps: int, mean_return: float) -> None:
+        self.run.log({"stage": "policy", "steps": steps, "return": mean_return})
+        budget = self.problem.options.dqn.max_steps
+        report_progress("DQN steps", steps, budget, f"return {mean_return:.4g}")
 
 
-def policy_learning(
-    problem: Problem[Any], encoder: Encoder, settings: DqnOptions
+def dqn_training(
+    source: EnvSource, encoder: Encoder, options: DqnOptions, seed: int, defers_reward: bool = False
 ) -> "PolicyTraining":
+    """Describe a training. With `defers_reward`, an expert must supply the rewards afterwards."""
     from ...distributed.policy_training import PolicyTraining
 
-    has_codes = settings.counterfactuals and all(one.snaps for one in encoder.blocks)
-    columns = encoder.dimension if has_codes else 0
-    view = partial(problem.view, encoder)
-    return PolicyTraining(view, settings, problem.settings.seed, task_columns=columns)
+    def make_env() -> TaskAwareObservation:
+        env = DeferredReward(source.make()) if defers_reward else source.make()
+        return TaskAwareObservation(env, encoder, binned=True)
+
+    # Replaying a step under another task needs one fixed code for each task.
+    has_codes = options.counterfactuals and all(block.snaps for block in encoder.blocks)
+    return PolicyTraining(make_env, options, seed, task_columns=encoder.dimension * has_codes)

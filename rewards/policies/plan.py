@@ -1,89 +1,100 @@
-"""`train `policy='plan'``: the encoder and a plan, both from one survey of the environment."""
+"""`policy='plan'`: value iteration on a model that the systematic exploration has recorded.
+
+The encoder and the plan come from the same episodes, so a small environment takes only a few
+thousand steps. The run stores those episodes, and a later run on its encoder starts from them.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from ...algorithms.batches import SimilarityBatch
 from ...algorithms.control.archive import new_seed
 from ...algorithms.control.evaluation import Evaluation, evaluate
 from ...algorithms.control.exploration import NUM_ENVS
 from ...algorithms.control.policies import TablePolicy
+from ...algorithms.control.systematic_exploration import SystematicExplorer
+from ...algorithms.encoder.encoder import Encoder
 from ...algorithms.episodes import Rollout
-from ...distributed.expert_pool import ExpertPool
 from ...envs.wrappers import RolloutRecorder, TaskAwareObservation
+from ...experts.client import JudgeRollouts
 from ...experts.reward import RewardQuery
 from ...storage.agents import write_policy
 from ...storage.rollouts import write_rollouts
-from ...storage.run import RunFolder
-from ..encoding import ENCODER_ALONE, Encoding, encode_by_survey, surveying, world_name
-from ..problem import Problem
-from ..results import played_figures
+from ..encoding import HeldOut, env_identity
+from .learner import PolicyLearner, PolicyOutcome
+
+PLAN = "plan"
+"""Checkpoint key of the `PolicyOutcome`."""
+OUT_OF_STEPS = (
+    "The exploration ran out of steps with moves left to try, so the plan may miss a better way. "
+    "Raise plan.max_steps, or use `policy='dqn'`."
+)
 
 
-def encode_and_plan(
-    problem: Problem[Any],
-    run: RunFolder,
-    panel: ExpertPool,
-    optimum: float | None,
-    found: Encoding | None = None,
-) -> tuple[Encoding, dict[str, Any]]:
-    """With an encoding that was `found` in another way, only the plan is made."""
-    from ...algorithms.control.planning import make_plan
+@dataclass
+class PlanLearner(PolicyLearner):
+    """Explores until the rewards are known, solves the model, and checks the plan by playing."""
 
-    settings = problem.settings
+    needs_full_exploration = True
 
-    def pay(walks: Sequence[Rollout]) -> list[np.ndarray]:
-        if problem.payer is None:
-            return [np.array(walk.rewards) for walk in walks]
-        claims = [RewardQuery(walk.episode.observations, walk.episode.actions, 0) for walk in walks]
-        return panel.pay(problem.payer, claims)
+    explorer: SystematicExplorer
+    _held_out: list[Rollout] = field(default_factory=list)
+    """Episodes from outside the exploration, which help to check the model."""
+    _tests: list[Evaluation] = field(default_factory=list)
+    """One for each plan that was played."""
 
-    def hold_out() -> dict[str, SimilarityBatch]:
-        walks = survey.random_rollouts(settings.plan.held_out_steps) if panel.seats else []
-        # A walk on a surveyed seed would repeat that walk's luck, and so mislead the plan's check.
-        surveyed = {walk.seed for walk in survey.rollouts}
-        others.extend(walk for walk in walks if walk.seed not in surveyed)
-        return panel.judge(walks, adding=False)
+    def held_out_batches(self) -> HeldOut:
+        """Have all experts judge the same few random episodes, since steps may be costly."""
+        steps = self.problem.options.plan.held_out_steps
+        rollouts = self.explorer.random_rollouts(steps) if self.pool.live else []
+        # An episode on an explored seed would repeat that one's luck, and so mislead the check.
+        explored_seeds = {rollout.seed for rollout in self.explorer.rollouts}
+        self._held_out += [rollout for rollout in rollouts if rollout.seed not in explored_seeds]
+        return self.pool.ask(JudgeRollouts(rollouts, append=False))
 
-    def play(policy: TablePolicy) -> list[Rollout]:
-        episodes = 1 if survey.is_deterministic else settings.plan.test_episodes
-        rng = np.random.default_rng([settings.seed, survey.steps, len(tests)])
-        seeds = [new_seed(rng) for _ in range(episodes)]
-        walks: list[Rollout] = []
+    def learn(self, encoder: Encoder) -> PolicyOutcome:
+        return self.run.checkpointer.load_or_compute(PLAN, partial(self._plan, encoder))
+
+    def _plan(self, encoder: Encoder) -> PolicyOutcome:
+        from ...algorithms.control.planning import make_plan
+
+        problem, explorer, folder = self.problem, self.explorer, self.run.path
+        block, gamma = problem.reward_block(encoder), problem.options.plan.gamma
+        play = partial(self._play, encoder)
+        policy, rewards = make_plan(
+            explorer, encoder, block, self._rewards, gamma, play, self._held_out
+        )
+        write_policy(folder, policy)
+        write_rollouts(folder, explorer.rollouts, problem.layouts, *env_identity(problem))
+
+        # The test counted the environment's own rewards, which an expert's may replace.
+        test = replace(self._tests[-1], returns=np.array([episode.sum() for episode in rewards]))
+        self.run.log({"stage": "plan", "steps": explorer.steps, "return": test.mean})
+        details = {"recalled_steps": explorer.reused_steps}
+        warnings = [OUT_OF_STEPS] if explorer.is_out_of_steps else []
+        return PolicyOutcome(test, explorer.steps, details, warnings)
+
+    def _rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+        """Return each rollout's rewards, shape (steps,), from the reward expert if there is one."""
+        if self.problem.reward_expert is None:
+            return [np.array(rollout.rewards) for rollout in rollouts]
+        episodes = [rollout.episode for rollout in rollouts]
+        queries = [RewardQuery(episode.observations, episode.actions, 0) for episode in episodes]
+        return self.pool.rewards(self.problem.reward_expert, queries)
+
+    def _play(self, encoder: Encoder, policy: TablePolicy) -> list[Rollout]:
+        """Play the policy on fresh seeds, and return those episodes."""
+        options = self.problem.options
+        count = 1 if self.explorer.is_deterministic else options.plan.test_episodes
+        rng = np.random.default_rng([options.seed, self.explorer.steps, len(self._tests)])
+        seeds = [new_seed(rng) for _ in range(count)]
+        rollouts: list[Rollout] = []
         with ExitStack() as stack:
-            envs = [stack.enter_context(problem.source.make()) for _ in seeds[:NUM_ENVS]]
-            views = [
-                TaskAwareObservation(RolloutRecorder(env, walks), encoder, binned=True)
-                for env in envs
-            ]
-            tests.append(evaluate(views, policy.greedy, 0, seeds))
-        return walks
-
-    others: list[Rollout] = []
-    tests: list[Evaluation] = []
-    with surveying(problem, panel, brief=False) as survey:
-        encoding = found or run.checkpointer.load_or_compute(
-            ENCODER_ALONE, lambda: encode_by_survey(problem, run, panel, survey, hold_out)
-        )
-        encoder = encoding.encoder
-        block = problem.paying_block(encoder)
-        policy, earned = make_plan(survey, encoder, block, pay, settings.plan.gamma, play, others)
-    write_policy(run.path, policy)
-    world = world_name(problem), problem.source.fingerprint
-    write_rollouts(run.path, survey.rollouts, problem.layouts, *world)
-    if survey.is_out_of_steps:
-        encoding.warn(
-            "The survey ran out of steps with moves left to try, so the plan may miss a better "
-            "way. Raise plan.max_steps, or use `policy='dqn'`."
-        )
-
-    test = replace(tests[-1], returns=np.array([rewards.sum() for rewards in earned]))
-    run.log({"stage": "plan", "steps": survey.steps, "return": test.mean})
-    return encoding, played_figures(test, optimum) | {
-        "policy_steps": survey.steps,
-        "recalled_steps": survey.reused_steps,
-    }
+            envs = [stack.enter_context(self.problem.source.make()) for _ in seeds[:NUM_ENVS]]
+            recorded = [RolloutRecorder(env, rollouts) for env in envs]
+            wrapped = [TaskAwareObservation(env, encoder, binned=True) for env in recorded]
+            self._tests.append(evaluate(wrapped, policy.greedy, 0, seeds))
+        return rollouts

@@ -32,10 +32,10 @@ misfit = wayfold.Expert.from_task(lambda _: SECRETError())
 """
 LEARNER = """
 import pathlib, ray, traceback, wayfold
-from wayfold.distributed import panel
+from wayfold.distributed import expert_pool
 from wayfold.distributed.runtime import ray_running
 
-panel.MAX_FAILURES = 1
+expert_pool.MAX_FAILURES = 1
 with ray_running("local"):
     for expert in ("team:judge", "team:exiting", "team:misfit", "broken:expert"):
         try:

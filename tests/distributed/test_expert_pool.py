@@ -10,10 +10,12 @@ import ray
 from gymnasium.wrappers import TransformReward
 
 from wayfold import Expert, WayfoldError
+from wayfold.algorithms.episodes import Rollout
 from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.envs.experts import numbering
 from wayfold.envs.factory import EnvSource
 from wayfold.envs.grid import ReferenceGrid
+from wayfold.experts.client import HasReward, JudgeRollouts, StoredExpert
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -47,9 +49,9 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
     def conversation(expert, reward):
         source = EnvSource.of(lambda: TransformReward(ReferenceGrid(), reward), {}, 100)
         messages.clear()
-        with start_expert_pool({"alice": expert}, source, [0]) as panel:
+        with start_expert_pool({"alice": expert}, source, [0]) as pool:
             for explore in (True, True, False):
-                panel.sample(2_000, explore=explore)
+                pool.sample(2_000, explore=explore)
         return list(messages)
 
     secret = conversation("secret_expert:expert", lambda reward: reward * 1234.5)
@@ -66,8 +68,8 @@ def test_no_message_holds_a_reward_or_a_label(messages, tmp_path, monkeypatch):
 
 
 def test_group_numbers_mean_nothing_across_batches():
-    with start_expert_pool({"alice": numbering}, GRID, [0]) as panel:
-        batches = [panel.sample(1, explore=False)["alice"] for _ in range(60)]
+    with start_expert_pool({"alice": numbering}, GRID, [0]) as pool:
+        batches = [pool.sample(1, explore=False)["alice"] for _ in range(60)]
     first_task = np.array([batch.groups[0] for batch in batches if batch.group_count == 5])
     assert set(first_task) == set(range(5))
     assert np.mean(first_task[1:] == first_task[:-1]) < 0.4
@@ -75,23 +77,23 @@ def test_group_numbers_mean_nothing_across_batches():
 
 def test_more_experts_than_cores_walk_on_their_own():
     experts = dict.fromkeys(map(str, range(int(ray.cluster_resources()["CPU"]) + 1)), numbering)
-    with start_expert_pool(experts, GRID, [0]) as panel:
-        walks = {batch.observations.tobytes() for batch in panel.sample(1).values()}
-        actor = panel.actors["0"]
-    assert len(walks) == len(experts)
+    with start_expert_pool(experts, GRID, [0]) as pool:
+        episodes = {batch.observations.tobytes() for batch in pool.sample(1).values()}
+        actor = pool.actors["0"]
+    assert len(episodes) == len(experts)
     with pytest.raises(ray.exceptions.RayActorError):
-        ray.get(actor.holds_reward.remote())
+        ray.get(actor.answer.remote(HasReward()))
 
 
 def test_an_expert_is_placed_by_a_resource():
     node = "node:__internal_head__"
-    with start_expert_pool({"alice": f"wayfold.envs.experts:naming@{node}"}, GRID, [0]) as panel:
-        held = panel.call(
-            lambda actor: actor.__ray_call__.remote(
+    with start_expert_pool({"alice": f"wayfold.envs.experts:naming@{node}"}, GRID, [0]) as pool:
+        held = ray.get(
+            pool.actors["alice"].__ray_call__.remote(
                 lambda _: ray.get_runtime_context().get_assigned_resources()
             )
         )
-    assert list(held["alice"]) == [node]
+    assert list(held) == [node]
 
 
 @pytest.mark.parametrize(
@@ -107,16 +109,37 @@ def test_an_expert_is_placed_by_a_resource():
 def test_a_failing_expert_is_named(expert, cause):
     with (
         pytest.raises(WayfoldError, match=f"^Expert bob: {cause}"),
-        start_expert_pool({"bob": expert}, GRID, [0]) as panel,
+        start_expert_pool({"bob": expert}, GRID, [0]) as pool,
     ):
-        panel.sample(1)
+        pool.sample(1)
 
 
 def test_an_expert_is_not_restarted_on_changed_code(tmp_path, monkeypatch):
     (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT)
     monkeypatch.syspath_prepend(tmp_path)
-    with start_expert_pool({"alice": "edited_expert:expert"}, GRID, [0]) as panel:
+    with start_expert_pool({"alice": "edited_expert:expert"}, GRID, [0]) as pool:
         (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT.replace("4 -", "40 *"))
-        ray.kill(panel.actors["alice"])
+        ray.kill(pool.actors["alice"])
         with pytest.raises(WayfoldError, match="its code has changed"):
-            [panel.sample(1) for _ in range(20)]
+            [pool.sample(1) for _ in range(20)]
+
+
+def test_a_restarted_expert_still_holds_the_rollouts_that_it_was_sent():
+    with GRID.make() as env:
+        first, second = Rollout.begin(env, 0), Rollout.begin(env, 1)
+        first.step(env, 0)
+        second.step(env, 0)
+    with start_expert_pool({"alice": numbering}, GRID, [0]) as pool:
+        pool.ask(JudgeRollouts([first], append=True))
+        ray.kill(pool.actors["alice"])
+        assert pool.ask(JudgeRollouts([second], append=True))["alice"].lengths.tolist() == [2, 2]
+
+
+def test_a_stored_expert_answers_only_what_it_can():
+    with start_expert_pool({"alice": numbering}, GRID, [0]) as pool:
+        batch = pool.sample(1)["alice"]
+    with start_expert_pool({"folder": StoredExpert([batch])}, GRID, [0]) as pool:
+        assert (pool.live, pool.sample(1), pool.ask(HasReward())) == ([], {}, {})
+        ((_, training),) = pool.stored_batches()
+        held_out = pool.sample(1, explore=False)["folder"]
+    assert (len(training.lengths), len(held_out.lengths)) == (14, 2)

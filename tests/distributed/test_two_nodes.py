@@ -18,7 +18,7 @@ from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.distributed.ray_private import loopback_only
 from wayfold.envs.experts import numbering
 from wayfold.envs.factory import EnvSource
-from wayfold.experts.worker import MIN_EPISODES
+from wayfold.experts.episode_sources import MIN_EPISODES
 from wayfold.storage.checkpoints import digest
 
 GRID = EnvSource.of("wayfold/Grid-v0", {})

@@ -14,44 +14,46 @@ from wayfold.experts.worker import ExpertWorker
 
 
 def probed(reward, letters, **options):
-    """A prober that has seen one walk through all the letters."""
-    prober = RewardMachineLearner(
+    """A learner that has seen one episode through all the letters."""
+    machine = RewardMachineLearner(
         Expert.from_reward(reward, **options).reward, np.random.default_rng(0)
     )
-    walk = Rollout(0, episode([0, *range(letters)]), [0.0] * letters)
+    rollout = Rollout(0, episode([0, *range(letters)]), [0.0] * letters)
     for _ in range(60):
-        prober.study([walk])
-    return prober
+        machine.update([rollout])
+    return machine
 
 
 def episode(observations):
     return Episode(observations, [0] * (len(observations) - 1), [{}] * len(observations))
 
 
-def equivalent_states(leads, pay):
+def equivalent_states(transitions, rewards):
     """Moore's partition refinement, on the machine itself."""
-    classes = np.unique(pay, axis=0, return_inverse=True)[1]
-    for _ in leads:
-        classes = np.unique(np.c_[classes, classes[leads]], axis=0, return_inverse=True)[1]
+    classes = np.unique(rewards, axis=0, return_inverse=True)[1]
+    for _ in transitions:
+        classes = np.unique(np.c_[classes, classes[transitions]], axis=0, return_inverse=True)[1]
     return classes
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_classes_are_those_of_the_minimal_machine(seed):
     rng = np.random.default_rng(seed)
-    leads = np.where(rng.random((7, 9)) < 0.25, rng.integers(7, size=(7, 9)), np.c_[:7])
-    pay = rng.random((7, 9)) < 0.06
+    transitions = np.where(rng.random((7, 9)) < 0.25, rng.integers(7, size=(7, 9)), np.c_[:7])
+    rewards = rng.random((7, 9)) < 0.06
 
     def states(seen):
         found = [0]
         for letter in seen[1:]:
-            found.append(leads[found[-1], letter])
+            found.append(transitions[found[-1], letter])
         return found
 
-    prober = probed(lambda seen: pay[states(seen)[-2], seen[-1]], 9)
-    walks = [[0, *walk] for walk in rng.integers(9, size=(200, 30)).tolist()]
-    true = equivalent_states(leads, pay)[np.concatenate([states(walk) for walk in walks])]
-    found = np.concatenate([prober.tasks(episode(walk)) for walk in walks])
+    machine = probed(lambda seen: rewards[states(seen)[-2], seen[-1]], 9)
+    rollouts = [[0, *rollout] for rollout in rng.integers(9, size=(200, 30)).tolist()]
+    true = equivalent_states(transitions, rewards)[
+        np.concatenate([states(rollout) for rollout in rollouts])
+    ]
+    found = np.concatenate([machine.tasks(episode(rollout)) for rollout in rollouts])
     assert agreement(found, true).accuracy == 1
 
 
@@ -67,8 +69,8 @@ def test_a_reward_at_the_end_of_a_long_chain_is_found(goals, trap):
             stage += letter == goals[stage]
         return stage == len(goals)
 
-    prober = probed(reward, 40)
-    assert len(set(prober.tasks(episode([0, *goals])))) == len(goals) + 1 == prober.task_count
+    machine = probed(reward, 40)
+    assert len(set(machine.tasks(episode([0, *goals])))) == len(goals) + 1 == machine.task_count
 
 
 @pytest.mark.parametrize(
@@ -76,14 +78,14 @@ def test_a_reward_at_the_end_of_a_long_chain_is_found(goals, trap):
     [("Grid", experts.dense), ("SparseGrid", experts.sparse), ("Office4", experts.office4)],
 )
 def test_walks_are_grouped_by_their_true_tasks(name, expert):
-    desk = ExpertWorker.with_simulator(
+    worker = ExpertWorker.with_simulator(
         expert, gym.make(f"wayfold/{name}-v0"), np.random.default_rng(0)
     )
-    walks = desk.collect(20_000 if "Office" in name else 2_000, explore=True)
-    true = np.array([info["task"] for walk in walks for info in walk.episode.infos])
+    rollouts = worker.collect(20_000 if "Office" in name else 2_000, explore=True)
+    true = np.array([info["task"] for rollout in rollouts for info in rollout.episode.infos])
     assert true.max() >= 3
-    assert agreement(desk.judge(walks).groups, true).accuracy == 1
-    assert desk.prober.calls <= 30_000
+    assert agreement(worker.judge(rollouts).groups, true).accuracy == 1
+    assert worker.machine.calls <= 30_000
 
 
 def test_a_second_argument_gets_the_actions():
@@ -91,12 +93,12 @@ def test_a_second_argument_gets_the_actions():
         assert len(observations) == len(actions) + 1
         return actions[-1] == 4 and actions.count(4) % 2
 
-    desk = ExpertWorker.with_simulator(
+    worker = ExpertWorker.with_simulator(
         Expert.from_reward(every_other_stay), gym.make("wayfold/Grid-v0"), np.random.default_rng(0)
     )
-    batch = desk.judge(walks := desk.collect(500))
+    batch = worker.judge(rollouts := worker.collect(500))
     true = np.concatenate(
-        [np.cumsum(np.equal([0, *walk.episode.actions], 4)) % 2 for walk in walks]
+        [np.cumsum(np.equal([0, *rollout.episode.actions], 4)) % 2 for rollout in rollouts]
     )
     assert agreement(batch.groups, true).accuracy == 1
     assert not Expert.from_reward(lambda seen, scale=2: scale).reward.takes_actions
@@ -137,27 +139,27 @@ def test_the_budget_of_calls_holds():
 
 
 def test_continuous_observations_name_the_remedy():
-    desk = ExpertWorker.with_simulator(
+    worker = ExpertWorker.with_simulator(
         Expert.from_reward(lambda seen: 0), gym.make("wayfold/Arena-v0"), np.random.default_rng(0)
     )
     with pytest.raises(WayfoldError, match=r"Expert\.from_task"):
-        desk.collect(4_000, explore=True)
+        worker.collect(4_000, explore=True)
 
 
-def test_settling_finds_what_one_short_study_missed():
+def test_finishing_finds_what_one_short_update_missed():
     def reward(seen):
         return seen[-1] == 7 and {30, 52} <= set(seen) and seen.count(7) == 1
 
     found = []
     for seed in range(8):
-        prober = RewardMachineLearner(
+        machine = RewardMachineLearner(
             Expert.from_reward(reward).reward, np.random.default_rng(seed)
         )
-        walks = [Rollout(0, episode([0, *range(60)]), [0.0] * 60)]
-        prober.study(walks)
-        before = prober.task_count
-        prober.settle(walks)
-        found.append((before, prober.task_count))
+        rollouts = [Rollout(0, episode([0, *range(60)]), [0.0] * 60)]
+        machine.update(rollouts)
+        before = machine.task_count
+        machine.finish(rollouts)
+        found.append((before, machine.task_count))
     before, after = zip(*found, strict=True)
     assert min(before) < 5
     assert set(after) == {5}

@@ -5,10 +5,13 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+from ray import cloudpickle
 
 import wayfold
 from wayfold import WayfoldError
 from wayfold.rewards.options import SweepOptions
+from wayfold.rewards.problem import resolve_problem
+from wayfold.rewards.sweep import SweepBatches, make_trials
 
 THREE_TARGETS = {"size": 3, "targets": [[0, 0], [2, 2], [0, 2]]}
 SMALL = {
@@ -77,6 +80,15 @@ def test_a_trial_larger_than_the_cluster_is_refused(local_ray, tmp_path):
     with pytest.raises(WayfoldError, match="Each trial takes 999 CPUs"):
         wayfold.sweep(out=tmp_path / "run", config={"sweep": {"cpus": 999}})
     assert not (tmp_path / "run").exists()
+
+
+def test_no_expert_travels_with_a_trial():
+    secret = wayfold.Expert.from_task(lambda episode: ["SECRET"] * len(episode.observations))
+    config = SMALL | {"sweep": {"score": "return"}}
+    options = SweepOptions.resolve(config, {"expert": secret, "out": "run"})
+    trials = make_trials(resolve_problem(options), options.points(), SweepBatches([], [], {}))
+    assert b"SECRET" in cloudpickle.dumps(options)
+    assert b"SECRET" not in cloudpickle.dumps([trials, options.at({"learner.margin": 2.0})])
 
 
 def test_the_default_space_leaves_out_what_is_fixed_or_idle():

@@ -89,7 +89,9 @@ def test_a_resumed_job_goes_on_where_it_stopped(on_a_full_disk, tmp_path):
     assert (run["task_accuracy"], run["share_of_optimum"] > 0.95) == (1, True)
 
 
-def test_an_encoder_is_reused_without_experts(sparse_run, tmp_path):
+def test_an_encoder_is_reused_without_experts(sparse_run, tmp_path, caplog):
+    caplog.set_level("INFO", "wayfold")
+
     class Mine(ReferenceGrid):
         pass
 
@@ -98,10 +100,12 @@ def test_an_encoder_is_reused_without_experts(sparse_run, tmp_path):
     )
     before, after = ((one.path / "encoder.safetensors").read_bytes() for one in (sparse_run, run))
     assert after == before
+    assert "Reusing the encoder as it is, because" in caplog.text
     assert (run["experts"], run["trainer"], run["policy_steps"]) == ([], None, 2_048)
 
 
-def test_the_report_says_when_the_task_depends_on_something_unseen(tmp_path):
+def test_the_report_says_when_the_task_depends_on_something_unseen(tmp_path, caplog):
+    caplog.set_level("INFO", "wayfold")
     rng = np.random.default_rng(0)
     moody = wayfold.Expert.from_task(
         lambda episode: [rng.integers(2)] * len(episode.observations), name="<b>moody</b>"
@@ -109,6 +113,7 @@ def test_the_report_says_when_the_task_depends_on_something_unseen(tmp_path):
     config = {"learner": {"max_rounds": 1, "held_out_steps": 8_000}}
     run = wayfold.train(expert=moody, policy="none", config=config, out=tmp_path)
     page = run.report.read_text()
+    assert "on rounds of sampled batches, because" in caplog.text
     assert run["separated"] is False
     assert "failed to separate the tasks of &lt;b&gt;moody" in page
     assert "Equal histories got different groups" in page

@@ -22,10 +22,10 @@ LOGGED = {
 }
 
 
-def read(folder, both=GRID, **changes):
+def read(folder, env_spaces=GRID, **changes):
     columns = {name: values for name, values in (LOGGED | changes).items() if values is not None}
     pq.write_table(pa.table(columns), folder / "mine.parquet")
-    return next(read_batches(folder, both))[1]
+    return next(read_batches(folder, env_spaces))[1]
 
 
 def check_logged(batch):
@@ -54,13 +54,13 @@ def test_pandas_may_write_it(tmp_path):
 
 def test_what_is_written_is_read_back(tmp_path):
     space = spaces.Dict(at=spaces.Box(-0.1, 0.7, (2,)), card=spaces.Discrete(3, start=-5))
-    both = space, spaces.Discrete(2, start=7)
+    env_spaces = space, spaces.Discrete(2, start=7)
     rows = np.float32([[-0.1, 0.7, 2], [0.3, 0.1, 0], [0, 0, 1]])
     batch = SimilarityBatch(
         rows, np.float32([[0], [1], [0]]), np.int32([1, -1, 0]), np.array([2, 1])
     )
-    path = add_batch(tmp_path, batch, "alice", (Layout.of(both[0]), Layout.of(both[1])))
-    ((name, found),) = read_batches(tmp_path, both)
+    path = add_batch(tmp_path, batch, "alice", (Layout.of(env_spaces[0]), Layout.of(env_spaces[1])))
+    ((name, found),) = read_batches(tmp_path, env_spaces)
     assert name == "alice"
     np.testing.assert_equal(vars(found), vars(batch))
     assert pq.read_table(path)["action"].to_pylist() == [None, [8], None]

@@ -14,10 +14,10 @@ from wayfold.envs.experts import numbering
 WORLD = """
 import os, time
 from gymnasium.wrappers import TimeLimit
-from wayfold.envs.grid import Grid
+from wayfold.envs.grid import ReferenceGrid
 import {name}_floor as floor
 
-class World(Grid):
+class World(ReferenceGrid):
     def step(self, action):
         if os.path.exists("{folder}/run/encoder.safetensors"):
             exec(open("{folder}/trouble").read())

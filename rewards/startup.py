@@ -1,0 +1,99 @@
+"""Starting a job's experts, and refusing to resume a job whose code has changed.
+
+A job logs a fingerprint of the code of its environment and of each expert in `metrics.jsonl`.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ..core.errors import WayfoldError
+from ..core.progress import log
+from ..distributed.cluster import Cluster
+from ..distributed.expert_pool import ExpertPool, start_expert_pool
+from ..distributed.runtime import warn_of_uploads
+from ..experts.client import HasReward
+from ..experts.expert import Expert
+from ..experts.worker import expert_fingerprint
+from ..storage.run import RunFolder
+from ..storage.run_contents import METRICS, result_of
+from .problem import Problem
+
+_CODE_STAGE = "code"
+
+
+@contextmanager
+def start_experts(
+    problem: Problem[Any], run: RunFolder, cluster: Cluster, *, until: str
+) -> Iterator[ExpertPool]:
+    """Start the experts. Past the checkpoint `until`, only the reward expert is needed."""
+    experts = {**problem.experts.live, **problem.experts.stored}
+    required = problem.reward_expert
+    if run.checkpointer.load(until):
+        experts = {required: experts[required]} if required else {}
+    warn_of_uploads(experts.values())
+
+    def record(row: dict[str, str]) -> None:
+        run.log({"stage": "experts", **row})
+
+    with start_expert_pool(
+        experts, problem.source, problem.seed, cluster, record, required
+    ) as pool:
+        if required and not pool.ask(HasReward(), only=required)[required]:
+            raise WayfoldError(
+                f"The expert {required} judges tasks and holds no reward. Give `reward_of=` "
+                "one that was made with Expert.from_reward, or leave it out."
+            )
+        fingerprints = _fingerprints(problem, pool.fingerprints)
+        if recorded := _recorded_fingerprints(run):
+            _require_same(recorded, fingerprints)
+        else:
+            run.log({"stage": _CODE_STAGE, "fingerprints": fingerprints})
+        yield pool
+
+
+def refuse_changed_code(problem: Problem[Any], run: RunFolder, cluster: Cluster) -> None:
+    """Check a resumed job. Call it before `run.begin`, so that a refusal changes no file."""
+    is_resumed = run.checkpointer.files() or result_of(run.path)
+    if not (is_resumed and (recorded := _recorded_fingerprints(run))):
+        return
+    _require_same(recorded, _fingerprints(problem, {}))
+    # Only its own process may import an expert that was given by name.
+    live = problem.experts.live.items()
+    named = {name: expert for name, expert in live if isinstance(expert, str)}
+    try:
+        with start_expert_pool(named, problem.source, [0], cluster) as pool:
+            reported = pool.fingerprints
+    except WayfoldError as error:
+        # If the job still needs that expert, it will stop when it starts it.
+        log.warning("The experts' code could not be checked for changes. %s", error)
+    else:
+        _require_same(recorded, _fingerprints(problem, reported))
+
+
+def _fingerprints(problem: Problem[Any], reported: Mapping[str, str]) -> dict[str, str]:
+    """Add the environment and the `Expert` objects to what the actors have `reported`.
+
+    Each key is what a message calls that code.
+    """
+    live = problem.experts.live.items()
+    objects = {name: expert_fingerprint(each) for name, each in live if isinstance(each, Expert)}
+    experts = {f"the expert {name}": code for name, code in {**reported, **objects}.items()}
+    return {"the environment": problem.source.fingerprint, **experts}
+
+
+def _recorded_fingerprints(run: RunFolder) -> dict[str, str]:
+    # `run.logged` would fail on the partial row that a power cut can leave after a checkpoint.
+    prefix = json.dumps({"stage": _CODE_STAGE}).removesuffix("}").encode()
+    rows = (run.path / METRICS).read_bytes().splitlines()
+    return next((json.loads(row)["fingerprints"] for row in rows if row.startswith(prefix)), {})
+
+
+def _require_same(recorded: Mapping[str, str], current: Mapping[str, str]) -> None:
+    if changed := [name for name, code in current.items() if recorded.get(name, code) != code]:
+        raise WayfoldError(
+            f"Cannot resume: the code of {' and of '.join(changed)} has changed since the job "
+            "began. Undo the change, or start afresh with `overwrite=True` in place of "
+            "`resume=True`."
+        )
