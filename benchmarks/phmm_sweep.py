@@ -10,7 +10,7 @@ from phmm_speed import VISITS, clustered_visits, time_hmmlearn
 from sklearn.cluster import KMeans
 
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.sampler import Hyperparameters, advance, new_chain
+from wayfold.algorithms.phmm.sampler import Hyperparameters, run_sweeps, new_chain
 from wayfold.algorithms.phmm.sequences import Scaling, Sequences
 from wayfold.tracks.visits import Visits
 
@@ -28,9 +28,9 @@ def started_chain(size, seed=0):
 
 def time_sweep(size, sweeps):
     corpus, chain, hyper = started_chain(size)
-    chain = advance(corpus.visits, chain, hyper, sweeps).chain
+    chain = run_sweeps(corpus.visits, chain, hyper, sweeps).chain
     began = time.process_time()
-    trace = advance(corpus.visits, chain, hyper, sweeps).trace
+    trace = run_sweeps(corpus.visits, chain, hyper, sweeps).trace
     return (time.process_time() - began) / sweeps, int(trace[-1, 1])
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import wayfold
 from wayfold.algorithms.phmm.evaluation import NO_BLUR, fit_markov
 from wayfold.algorithms.phmm.forecasts import forecast_all
-from wayfold.algorithms.phmm.sampler import IN_USE
+from wayfold.algorithms.phmm.sampler import IN_USE_SHARE
 from wayfold.algorithms.phmm.sequences import Sequences
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.artificial import N_CELLS, ArtificialModel
@@ -43,7 +43,11 @@ def one_draw(order, n_states, seed):
             guesses.append(wayfold.predict(run, tables[1])["next_cell"].to_numpy())
     guesses.append(model.forecast(test[0], test[2]).argmax(axis=1))
     accuracies = [100 * np.mean(guess.ravel()[:-1] == test[0][1:]) for guess in guesses]
-    return accuracies, np.count_nonzero(np.bincount(train[1]) >= IN_USE * LENGTH), run["states"]
+    return (
+        accuracies,
+        np.count_nonzero(np.bincount(train[1]) >= IN_USE_SHARE * LENGTH),
+        run["states"],
+    )
 
 
 if __name__ == "__main__":

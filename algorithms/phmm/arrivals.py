@@ -1,4 +1,9 @@
-"""How many of some independent tracks arrive."""
+"""The probability that a track enters a goal within some seconds, and how many tracks do.
+
+The PHMM gives a track's state and its next cell. From there, some particles follow the PHMM's
+states and others follow the track's habit. The forecast is a weighted mean of the two kinds' shares
+that arrive in time.
+"""
 
 from copy import deepcopy
 from typing import NamedTuple
@@ -10,229 +15,104 @@ from scipy.special import logsumexp, softmax
 
 from ...core.errors import WayfoldError
 from ..kernels import bare, inlined, kernel
-from .filtering import (
-    ABSENT,
-    Tracker,
-    extend_history,
-    forecast,
-    observe,
-    options_of,
-    outcome_chances,
-    pick,
-    pick_state,
-    shift,
-)
-from .habits import (
-    ARRIVAL,
-    CELL,
-    DOUBLINGS,
-    LEAST_DEVIATION,
-    Dwell,
-    Follower,
-    Habits,
-    find_arrival,
-    find_event,
-    follow,
-)
+from .filtering import ForwardState, forecast, observe
+from .habits import CELL, CONTEXT, HabitState, Habits, find_context, find_event, observe_habit
 from .posterior import Posterior
+from .predictive import ABSENT
+from .simulation import (
+    MIN_DEVIATION,
+    N_PARTICLES,
+    DwellModel,
+    ArrivalQuery,
+    event_ends,
+    longest_history,
+    simulate_by_habit,
+    simulate_by_state,
+)
 
-# Simulated walkers, which draw dwells and next cells until they arrive, leave or are too late.
-#
-# A walker's random numbers depend on where it starts and on nothing else, so a forecast is the same
-# whichever others are asked for.
-
-WALKERS = 16  # from each start
-MOST_STEPS = 5_000  # of one walker
-
-
-class Question(NamedTuple):
-    goal: NDArray[np.bool_]  # (S + 1,) the cells that count as arriving
-    within: float  # seconds
-
-
-@bare
-def walk_by_state(
-    model: Posterior,
-    dwells: NDArray,
-    tracker: Tracker,
-    question: Question,
-    draw: int,
-    start: int,
-    out: NDArray,
-) -> None:
-    """Fill `out` with the seconds from the latest visit's end to the goal, or infinity.
-
-    `dwells` is (M, K, quantiles), and `start` that visit's state.
-    """
-    recent, history = tracker.particle_recent, tracker.particle_history
-    origin = (longest_history(tracker) * len(dwells) + draw) * dwells.shape[1] + start
-    for walker in range(len(out)):
-        stream = origin * len(out) + walker
-        for index in range(len(recent)):
-            recent[index] = tracker.recent[index]
-        extend_history(model, history, recent)
-        state, seconds, out[walker] = start, 0.0, np.inf
-        for step in range(MOST_STEPS):
-            uniform = _uniform(stream, 3 * step)
-            if step == 0:  # the first moves are spread evenly
-                uniform = (walker + uniform) / len(out)
-            left = outcome_chances(model, draw, history, state, tracker.chances)
-            first, n_options = options_of(model, recent[0])
-            if uniform < left:
-                cell = pick(model.popularity, uniform / left)
-            else:
-                option = pick(tracker.chances[:n_options], uniform - left)
-                cell = model.option_outcome[first + option]
-            if question.goal[cell]:
-                out[walker] = seconds
-            if question.goal[cell] or cell == len(question.goal) - 1:
-                break
-            shift(recent, cell)
-            extend_history(model, history, recent)
-            state = pick_state(model, draw, history, state, _uniform(stream, 3 * step + 1))
-            seconds += dwells[draw, state, int(dwells.shape[2] * _uniform(stream, 3 * step + 2))]
-            if seconds > question.within:
-                break
+MIN_BELIEF = 0.01  # No particles start from a less likely state.
+MIN_MOVE_PROB = 1e-4  # A less likely next cell is skipped.
+ROUNDED_DEVIATION = 0.35  # of an unfinished visit's log dwell, where the model has only one value
 
 
-@inlined
-def longest_history(tracker: Tracker) -> int:
-    """The number of the longest known one, which is all that the model remembers of the route."""
-    longest = 0
-    for number in tracker.history:
-        longest = max(longest, number)
-    return longest
+class ArrivalCache(NamedTuple):
+    """The simulated results for one query, which every track that asks it shares."""
 
-
-@kernel
-def walk_by_habit(
-    habits: Habits, outcomes: NDArray, onward: NDArray, question: Question
-) -> NDArray:
-    """(R, A, G, WALKERS) seconds from each arrival to the goal, or infinity."""
-    n_fits, _, n_habits = habits.chances.shape
-    shape = n_fits, len(habits.arrival_keys), n_habits, WALKERS
-    times = np.full(shape, np.inf, np.float32)
-    stream = -1
-    for fit, start, start_habit, walker in np.ndindex(shape):
-        arrival, habit, seconds, stream = start, start_habit, 0.0, stream + 1
-        for step in range(MOST_STEPS):
-            afresh = _uniform(stream, 3 * step) / habits.switching[fit]
-            if afresh < 1:
-                habit = int(afresh * n_habits)
-            uniform = _uniform(stream, 3 * step + 1)
-            if step == 0:
-                uniform = (walker + uniform) / WALKERS
-            first, end = habits.event_starts[arrival], habits.event_starts[arrival + 1]
-            event = first + pick(habits.chances[fit, first:end, habit], uniform)
-            score = np.sqrt(12) * (_uniform(stream, 3 * step + 2) - 0.5)
-            seconds += np.exp(habits.log_dwell[event, 0] + habits.log_dwell[event, 1] * score)
-            if seconds > question.within:
-                break
-            if question.goal[outcomes[event]]:
-                times[fit, start, start_habit, walker] = seconds
-                break
-            arrival = onward[event]
-            if arrival == ABSENT:
-                break
-    return times
-
-
-@kernel
-def event_ends(habits: Habits, width: int) -> tuple[NDArray, NDArray]:
-    """(E,) each event's outcome, and the arrival that follows it or ABSENT."""
-    outcomes, onward = np.empty_like(habits.event_keys), np.empty_like(habits.event_keys)
-    for event, key in enumerate(habits.event_keys):
-        arrival, outcomes[event] = divmod(key // DOUBLINGS, width)
-        cell = habits.arrival_keys[arrival] // width % width
-        onward[event] = find_arrival(habits, width, outcomes[event], cell)
-    return outcomes, onward
-
-
-@inlined
-def _uniform(stream: int, position: int) -> float:
-    """SplitMix64's number at that position of a stream."""
-    bits = np.uint64(stream * 3 * MOST_STEPS + position + 1) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-# The chance of entering a goal within some seconds.
-#
-# The PHMM gives a track's state and its next cell. From there, some walkers follow the PHMM's
-# states and others the track's habit, and the forecast is a weighted mean of the two.
-
-LEAST_BELIEF = 0.01  # a less likely state sends no walkers
-LEAST_MOVE = 1e-4  # a less likely next cell is passed over
-ROUNDED_SPREAD = 0.35  # of a running visit's log dwell, where the model knows but one value
-
-
-class Walks(NamedTuple):
-    """What the walkers have found for one question."""
-
-    question: Question
+    query: ArrivalQuery
     dwells: NDArray[np.float64]  # (M, K, quantiles)
-    by_state: NDArray[np.uint8]  # (H, M, K) one more than those who arrive. 0: none sent yet.
+    by_state: NDArray[np.uint8]  # (H, M, K) 1 + the particles that arrive. 0: not simulated yet.
     event_outcome: NDArray[np.int64]  # (E,)
-    event_onward: NDArray[np.int64]  # (E,) the arrival that follows, or ABSENT
-    habit_seconds: NDArray[np.float32]  # (R, A, G, walkers)
-    by_habit: NDArray[np.float64]  # (R, A, G) the share who arrive
+    event_next_context: NDArray[np.int64]  # (E,) the context that follows, or ABSENT
+    habit_seconds: NDArray[np.float32]  # (R, A, G, particles) until arriving, or infinity
+    by_habit: NDArray[np.float64]  # (R, A, G) the share of the particles that arrive
 
 
-def new_walks(model: Posterior, habits: Habits, dwell: Dwell, question: Question) -> Walks:
+def new_arrival_cache(
+    model: Posterior, habits: Habits, dwell: DwellModel, query: ArrivalQuery
+) -> ArrivalCache:
+    """Simulate from every context and habit. States are simulated later, as tracks reach them."""
     by_state = np.zeros((len(model.history_keys), *model.overall.shape), dtype=np.uint8)
-    outcomes, onward = event_ends(habits, len(question.goal))
-    seconds = walk_by_habit(habits, outcomes, onward, question)
+    outcomes, next_context = event_ends(habits, len(query.goal))
+    seconds = simulate_by_habit(habits, outcomes, next_context, query)
     by_habit = np.isfinite(seconds).mean(axis=3)
-    return Walks(question, dwell.quantiles(), by_state, outcomes, onward, seconds, by_habit)
+    return ArrivalCache(
+        query, dwell.quantiles(), by_state, outcomes, next_context, seconds, by_habit
+    )
 
 
 @kernel
-def follow_visits(
+def arrival_probabilities(
     model: Posterior,
     habits: Habits,
-    walks: Walks,
-    tracker: Tracker,
-    follower: Follower,
+    cache: ArrivalCache,
+    forward: ForwardState,
+    habit_state: HabitState,
     visits: tuple[NDArray, NDArray, NDArray, NDArray],
 ) -> NDArray:
-    """The chance from the end of each of `visits`: steps, cells, statistics and doublings."""
-    steps, cells, statistics, doublings = visits
-    chances = np.empty(len(cells))
-    for at in range(len(cells)):
-        first, cell = steps[at] == 0, cells[at]
-        observe(model, tracker, first, cell, statistics[at])
-        follow(habits, follower, len(model.popularity), first, cell, doublings[at])
-        chances[at] = chance_after(model, habits, walks, tracker, follower)
-    return chances
+    """Filter through N visits, and return the (N,) probability of arriving after each.
+
+    `visits` holds their steps, cells, sufficient statistics and dwell bins.
+    """
+    steps, cells, statistics, bins = visits
+    probs = np.empty(len(cells))
+    for i in range(len(cells)):
+        first, cell = steps[i] == 0, cells[i]
+        observe(model, forward, first, cell, statistics[i])
+        observe_habit(habits, habit_state, len(model.popularity), first, cell, bins[i])
+        probs[i] = arrival_after(model, habits, cache, forward, habit_state)
+    return probs
 
 
 @kernel
-def chance_after(
-    model: Posterior, habits: Habits, walks: Walks, tracker: Tracker, follower: Follower
+def arrival_after(
+    model: Posterior,
+    habits: Habits,
+    cache: ArrivalCache,
+    forward: ForwardState,
+    habit_state: HabitState,
 ) -> float:
-    """From the end of the latest visit."""
-    by_state = _chance_by_state(model, walks, tracker)
-    if not len(habits.switching):
+    """Return the probability of arriving in time, counted from the end of the latest visit."""
+    by_state = _probability_by_state(model, cache, forward)
+    if not len(habits.switch_prob):
         return by_state
-    goal, (n_fits, n_habits) = walks.question.goal, follower.belief.shape
+    goal, (n_fits, n_habits) = cache.query.goal, habit_state.belief.shape
     moves, arriving, total = np.empty((1, len(goal))), np.zeros(n_fits), np.zeros(n_fits)
-    forecast(model, tracker, np.zeros((1, 1, 2)), moves)
+    forecast(model, forward, np.zeros((1, 1, 2)), moves)
     for outcome, move in enumerate(moves[0]):
-        if move < LEAST_MOVE:
+        if move < MIN_MOVE_PROB:
             continue
-        event = find_event(habits, follower, len(goal), outcome)
-        onward = find_arrival(habits, len(goal), outcome, follower.latest[CELL])
+        event = find_event(habits, habit_state, len(goal), outcome)
+        next_context = find_context(habits, len(goal), outcome, habit_state.latest[CELL])
         for fit in range(n_fits):
             for habit in range(n_habits):
-                weight = move * follower.belief[fit, habit]
+                weight = move * habit_state.belief[fit, habit]
                 if event != ABSENT:
-                    weight *= habits.chances[fit, event, habit] / habits.shared[event]
+                    weight *= habits.event_probs[fit, event, habit] / habits.pooled_probs[event]
                 total[fit] += weight
                 if goal[outcome]:
                     arriving[fit] += weight
-                elif onward != ABSENT:
-                    arriving[fit] += weight * walks.by_habit[fit, onward, habit]
+                elif next_context != ABSENT:
+                    arriving[fit] += weight * cache.by_habit[fit, next_context, habit]
                 elif outcome < len(goal) - 1:
                     arriving[fit] += weight * by_state
     by_habit = 0.0
@@ -242,92 +122,122 @@ def chance_after(
 
 
 @kernel
-def _chance_by_state(model: Posterior, walks: Walks, tracker: Tracker) -> float:
-    known, seconds, chance = walks.by_state[longest_history(tracker)], np.empty(WALKERS), 0.0
-    for draw, belief in enumerate(tracker.belief):
+def _probability_by_state(model: Posterior, cache: ArrivalCache, forward: ForwardState) -> float:
+    """Return that probability by the PHMM's states alone, simulating those not yet cached."""
+    cached, seconds, prob = cache.by_state[longest_history(forward)], np.empty(N_PARTICLES), 0.0
+    for draw, belief in enumerate(forward.belief):
         arriving = total = 0.0
         for state in range(len(belief)):
-            if belief[state] < min(LEAST_BELIEF, 1 / (len(belief) + 1)):
+            if belief[state] < min(MIN_BELIEF, 1 / (len(belief) + 1)):
                 continue
-            if not known[draw, state]:
-                walk_by_state(model, walks.dwells, tracker, walks.question, draw, state, seconds)
-                known[draw, state] = 1
-                for taken in seconds:
-                    known[draw, state] += np.isfinite(taken)
-            arriving += belief[state] * (known[draw, state] - 1) / WALKERS
+            if not cached[draw, state]:
+                simulate_by_state(model, cache.dwells, forward, cache.query, draw, state, seconds)
+                cached[draw, state] = 1
+                for arrival_time in seconds:
+                    cached[draw, state] += np.isfinite(arrival_time)
+            arriving += belief[state] * (cached[draw, state] - 1) / N_PARTICLES
             total += belief[state]
-        chance += arriving / total
-    return chance / len(known)
+        prob += arriving / total
+    return prob / len(cached)
 
 
-def chance_during(
+def arrival_during(
     model: Posterior,
     habits: Habits,
-    dwell: Dwell,
-    walks: Walks,
-    followed: tuple[Tracker, Follower],
+    dwell: DwellModel,
+    cache: ArrivalCache,
+    filtered: tuple[ForwardState, HabitState],
     visit: tuple[bool, int, float],
 ) -> float:
-    """From now, in a `visit` that goes on: whether it is the first, its cell and its seconds."""
-    (tracker, follower), (first, cell, elapsed) = deepcopy(followed), visit
-    question, width = walks.question, len(model.popularity)
-    observe(model, tracker, first, cell, np.zeros(model.coefficients.shape[1]))
-    follow(habits, follower, width, first, cell, 0)
+    """Return the probability of arriving in time, counted from now, during an unfinished visit.
 
-    lasting = dwell.log_outlasts(np.array(elapsed))[..., 0]
-    belief = softmax(np.log(tracker.belief.clip(min=1e-300)) + lasting, axis=1)
-    belief[belief < min(LEAST_BELIEF, 1 / (belief.shape[1] + 1))] = 0
-    seconds = np.full((*belief.shape, WALKERS), np.inf)
+    `visit` holds whether it is the track's first, its cell, and its seconds so far. `filtered` is
+    the track before that visit, and is not changed.
+    """
+    (forward, habit_state), (first, cell, elapsed) = deepcopy(filtered), visit
+    query, width = cache.query, len(model.popularity)
+    observe(model, forward, first, cell, np.zeros(model.coefficients.shape[1]))
+    observe_habit(habits, habit_state, width, first, cell, 0)
+
+    # By state: each is weighted by its probability of lasting this long.
+    log_survival = dwell.log_survival(np.array(elapsed))[..., 0]
+    belief = softmax(np.log(forward.belief.clip(min=1e-300)) + log_survival, axis=1)
+    belief[belief < min(MIN_BELIEF, 1 / (belief.shape[1] + 1))] = 0
+    seconds = np.full((*belief.shape, N_PARTICLES), np.inf)
     for draw, state in np.argwhere(belief):
-        walk_by_state(model, walks.dwells, tracker, question, draw, state, seconds[draw, state])
-    in_time = _in_time(dwell, elapsed, question.within - seconds)
+        simulate_by_state(model, cache.dwells, forward, query, draw, state, seconds[draw, state])
+    in_time = _ends_in_time(dwell, elapsed, query.within - seconds)
     by_state = float(np.mean((belief * in_time).sum(axis=1) / belief.sum(axis=1)))
-    if (arrival := follower.latest[ARRIVAL]) == ABSENT:
+    if (context := habit_state.latest[CONTEXT]) == ABSENT:
         return by_state
 
-    events = slice(*habits.event_starts[arrival : arrival + 2])
-    outcomes, onward = walks.event_outcome[events], walks.event_onward[events]
+    # By habit: the same for each habit and each event that can follow this context.
+    events = slice(*habits.event_starts[context : context + 2])
+    outcomes, next_context = cache.event_outcome[events], cache.event_next_context[events]
     mean, deviation = habits.log_dwell[events, :, None].swapaxes(0, 1)
-    own = Dwell(mean, np.where(deviation > LEAST_DEVIATION, deviation, ROUNDED_SPREAD), 0.0)
-    seconds = np.where(onward[:, None, None] == ABSENT, np.inf, walks.habit_seconds[:, onward])
-    seconds[:, question.goal[outcomes]] = 0
-    weights = np.log(follower.belief[:, None] * habits.chances[:, events].astype(float))
-    weights += own.log_outlasts(np.array(elapsed))[..., 0]
+    event_dwell = DwellModel(
+        mean, np.where(deviation > MIN_DEVIATION, deviation, ROUNDED_DEVIATION), 0.0
+    )
+    seconds = np.where(
+        next_context[:, None, None] == ABSENT, np.inf, cache.habit_seconds[:, next_context]
+    )
+    seconds[:, query.goal[outcomes]] = 0
+    weights = np.log(habit_state.belief[:, None] * habits.event_probs[:, events].astype(float))
+    weights += event_dwell.log_survival(np.array(elapsed))[..., 0]
     weights = np.exp(weights - logsumexp(weights, axis=(1, 2), keepdims=True))
-    in_time = _in_time(own, elapsed, question.within - seconds)
+    in_time = _ends_in_time(event_dwell, elapsed, query.within - seconds)
     by_habit = float((weights * in_time).sum(axis=(1, 2)).mean())
     return min(by_state + float(habits.weight[0]) * (by_habit - by_state), 1.0)
 
 
-def _in_time(dwell: Dwell, elapsed: float, spare: NDArray) -> NDArray:
-    """The chance that the visit ends within a walker's `spare` seconds, over the last axis."""
+def _ends_in_time(dwell: DwellModel, elapsed: float, spare: NDArray) -> NDArray:
+    """Return the probability that the visit ends within `spare` seconds, averaged over particles."""
     now, then = np.array(elapsed), elapsed + spare.clip(min=0).astype(float)
-    goes_on = (dwell.log_outlasts(then) - dwell.log_outlasts(now)).clip(max=0)
-    return -np.expm1(goes_on).mean(axis=-1)
+    log_survival = (dwell.log_survival(then) - dwell.log_survival(now)).clip(max=0)
+    return -np.expm1(log_survival).mean(axis=-1)
 
 
-class Arrivals(NamedTuple):
-    """A number of tracks, and the interval that holds it."""
+class ArrivalCount(NamedTuple):
+    """The expected number of tracks that arrive, and an interval that holds the true number."""
 
     expected: float
     low: int
     high: int
 
 
-def expected_arrivals(probabilities: ArrayLike, *, confidence: float = 0.9) -> Arrivals:
-    """From one probability for each track. The interval is exact if they are."""
-    chances = np.asarray(probabilities, dtype=float)
-    if chances.ndim != 1 or not ((chances >= 0) & (chances <= 1)).all():
+def expected_arrivals(probabilities: ArrayLike, *, confidence: float = 0.9) -> ArrivalCount:
+    """Count how many of some tracks will arrive, from each one's probability.
+
+    Parameters
+    ----------
+    probabilities
+        For each track, the probability that it arrives, as a filter's `arrival` gives it.
+    confidence
+        The probability that the interval holds the true number.
+
+    Returns
+    -------
+    ArrivalCount
+        A named tuple of `expected`, `low` and `high`. The interval is exact if the tracks are
+        independent and the probabilities are right.
+
+    Examples
+    --------
+    >>> wayfold.expected_arrivals([0.5, 0.5, 1.0, 0.0])
+    ArrivalCount(expected=2.0, low=1, high=3)
+    """
+    probs = np.asarray(probabilities, dtype=float)
+    if probs.ndim != 1 or not ((probs >= 0) & (probs <= 1)).all():
         raise WayfoldError("Give one probability, from 0 to 1, for each track.")
     if not 0 < confidence < 1:
         raise WayfoldError(f"The confidence cannot be {confidence!r}. Give a share, such as 0.9.")
     tail = (1 - confidence) / 2
-    low, high = np.searchsorted(np.cumsum(_distribution(chances)), [tail, 1 - tail])
-    return Arrivals(float(chances.sum()), int(low), min(int(high), len(chances)))
+    low, high = np.searchsorted(np.cumsum(_poisson_binomial(probs)), [tail, 1 - tail])
+    return ArrivalCount(float(probs.sum()), int(low), min(int(high), len(probs)))
 
 
-def _distribution(chances: np.ndarray) -> np.ndarray:
-    """The Poisson binomial, by halves."""
-    if len(chances) <= 1:
-        return np.append(1 - chances.sum(), chances)
-    return convolve(*map(_distribution, np.array_split(chances, 2)))
+def _poisson_binomial(probs: NDArray) -> NDArray:
+    """Return the distribution of the number of successes, by convolving those of two halves."""
+    if len(probs) <= 1:
+        return np.append(1 - probs.sum(), probs)
+    return convolve(*map(_poisson_binomial, np.array_split(probs, 2)))

@@ -1,9 +1,10 @@
-"""The beam sampler: redraw every track's states, looking only at the plausible ones.
+"""Beam sampling (Van Gael et al., 2008): resample each track's states among the plausible ones.
 
-The paper draws u ~ Uniform(0, p) under each transition's probability p, and keeps the transitions
-above u. Here u ~ Uniform(0, min(p, cap)). A transition above the cap is then always kept, with its
-own weight, which mixes faster. One below is kept at random, with the weight of the cap. A second
-slice of that kind thins the states by their fit to the features. Both leave the posterior exact.
+The original draws a slice variable u ~ Uniform(0, p) under each transition's probability p, and
+keeps the transitions above u. Here u ~ Uniform(0, min(p, cap)). A transition above the cap is then
+always kept, with its own weight, which mixes faster. One below it is kept at random, with the
+weight of the cap. A second slice variable of that kind thins the states by their emission score.
+Both leave the posterior exact.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ..kernels import bare, inlined, kernel, vectorised
-from .histories import ARRIVAL, VisitArrays
+from .histories import PAIR, VisitArrays
 from .weights import (
     AFTER_STATE,
     LENGTH,
@@ -25,25 +26,28 @@ from .weights import (
     state_weight,
 )
 
-BLOCK = 128  # visits scored at once, so that their scores stay in the processor's cache
+BLOCK_VISITS = 128  # visits scored at once, so that their scores stay in the processor's cache
 
 
-class Caps(NamedTuple):
-    transition: float = 0.1  # 1 is the paper's sampler
-    fit: float = 0.2  # as a share of the best state's fit
+class SliceCaps(NamedTuple):
+    """The upper limits of the two slice variables."""
+
+    transition: float = 0.1  # 1 gives the original beam sampler
+    emission: float = 0.2  # as a share of the best state's emission score
 
 
 class Beam(NamedTuple):
     """The states that survive at each visit of one track, packed end to end."""
 
-    state: NDArray[np.uint8]
-    belief: NDArray[np.float32]
-    end: NDArray[np.int64]  # (longest + 1,) visit i owns end[i] up to end[i + 1]
-    threshold: NDArray[np.float64]  # (longest,) the slice u
+    state: NDArray[np.uint8]  # (longest * K,), where `longest` is the longest track's visits
+    belief: NDArray[np.float32]  # (longest * K,) the forward probability of each entry
+    end: NDArray[np.int64]  # (longest + 1,) step i has the entries from end[i] to end[i + 1]
+    slice_variable: NDArray[np.float64]  # (longest,) u of the transition into each step
     scratch: NDArray[np.float64]  # (K,)
 
 
 def allocate_beam(visits: VisitArrays, n_states: int) -> Beam:
+    """Allocate a beam with room for the longest track."""
     longest = int(visits.step.max()) + 1
     return Beam(
         np.empty(longest * n_states, dtype=np.uint8),
@@ -55,33 +59,36 @@ def allocate_beam(visits: VisitArrays, n_states: int) -> Beam:
 
 
 @kernel
-def redraw_states(
+def resample_states(
     visits: VisitArrays,
     path: NDArray,
     states: StateWeights,
     outcomes: OutcomeWeights,
     coefficients: NDArray,
     beam: Beam,
-    caps: Caps,
+    caps: SliceCaps,
     rng: np.random.Generator,
 ) -> float:
-    """Replace `path` (N,). Returns the log fit of the old path's states to the features."""
+    """Resample the (N,) states in `path`, in place, given the Gaussians' (P, K) `coefficients`.
+
+    Returns the sum of the log emission scores of the old states.
+    """
     n_states = coefficients.shape[1]
-    # Fit is density times overall weight, or every unused state would fit a little.
+    # The emission score is density x overall weight, or every unused state would score a little.
     scoring = coefficients.astype(np.float32)
     for state in range(n_states):
         scoring[0, state] += np.log(state_weight(visits, states, 0, 0, 0, state, rng))
-    buffer = np.empty((BLOCK, n_states), dtype=np.float32)
+    buffer = np.empty((BLOCK_VISITS, n_states), dtype=np.float32)
     log_fit = 0.0
-    for offset in range(0, len(path), BLOCK):
-        block = visits.statistics[offset : offset + BLOCK]
+    for offset in range(0, len(path), BLOCK_VISITS):
+        block = visits.statistics[offset : offset + BLOCK_VISITS]
         scores = np.dot(block, scoring, buffer[: len(block)])
-        log_fit += _filter(visits, path, states, outcomes, scores, offset, beam, caps, rng)
+        log_fit += _sample_block(visits, path, states, outcomes, scores, offset, beam, caps, rng)
     return log_fit
 
 
 @bare
-def _filter(
+def _sample_block(
     visits: VisitArrays,
     path: NDArray,
     states: StateWeights,
@@ -89,34 +96,39 @@ def _filter(
     scores: NDArray,
     offset: int,
     beam: Beam,
-    caps: Caps,
+    caps: SliceCaps,
     rng: np.random.Generator,
 ) -> float:
-    """Filter forward through one block, and sample backward wherever a track ends."""
+    """Filter forward through one block of visits, and sample backward wherever a track ends.
+
+    `scores` (block, K) holds the log emission scores of the visits from `offset` on.
+    """
     overall, belief = states.weight[0], beam.scratch
-    log_cap, log_fit = np.log(caps.fit), 0.0
-    for line in range(len(scores)):
-        visit = offset + line
-        step, old, best = visits.step[visit], path[visit], _largest(scores[line])
-        log_fit += scores[line, old]
-        floor = np.float32(min(scores[line, old], best + log_cap) - rng.standard_exponential())
+    log_cap, log_fit = np.log(caps.emission), 0.0
+    for i in range(len(scores)):
+        visit = offset + i
+        step, old_state, best = visits.step[visit], path[visit], _largest(scores[i])
+        log_fit += scores[i, old_state]
+        emission_slice = np.float32(
+            min(scores[i, old_state], best + log_cap) - rng.standard_exponential()
+        )
         begin = beam.end[step]
-        end = _list_above(scores[line], floor, beam.state, begin)
+        end = _list_above(scores[i], emission_slice, beam.state, begin)
 
         if end == begin + 1 and (step == 0 or begin == beam.end[step - 1] + 1):
-            beam.belief[begin], kept = 1.0, end  # no choice here or before, so no weight matters
+            beam.belief[begin], kept = 1.0, end  # One state here and before: no weight matters.
         else:
-            row = _row(visits, states, path, visit)
-            taken = state_weight(visits, states, visit, AFTER_STATE, row, old, rng)
-            threshold = beam.threshold[step] = rng.random() * min(taken, caps.transition)
+            row = _transition_row(visits, states, path, visit)
+            old_weight = state_weight(visits, states, visit, AFTER_STATE, row, old_state, rng)
+            u = beam.slice_variable[step] = rng.random() * min(old_weight, caps.transition)
             total, kept = 0.0, begin
             for slot in range(begin, end):
                 state = beam.state[slot]
-                weight = _reach(visits, states, beam, visit, step, state, threshold, caps, rng)
+                weight = _incoming_mass(visits, states, beam, visit, step, state, u, caps, rng)
                 if weight == 0:
                     continue
                 if end > begin + 1:
-                    weight *= np.exp(max(scores[line, state] - best, log_cap)) / overall[state]
+                    weight *= np.exp(max(scores[i, state] - best, log_cap)) / overall[state]
                     weight *= outcome_weight(visits, outcomes, visit, state, rng)
                 beam.state[kept], belief[kept - begin] = state, weight
                 total += weight
@@ -131,29 +143,29 @@ def _filter(
 
 
 @inlined
-def _reach(
+def _incoming_mass(
     visits: VisitArrays,
     states: StateWeights,
     beam: Beam,
     visit: int,
     step: int,
     state: int,
-    threshold: float,
-    caps: Caps,
+    u: float,
+    caps: SliceCaps,
     rng: np.random.Generator,
 ) -> float:
-    """The belief that flows into `state` through the transitions above the slice."""
-    reach = 0.0
+    """Return the forward probability that enters `state` by transitions above the slice `u`."""
+    mass = 0.0
     begin, end = (beam.end[step - 1], beam.end[step]) if step else (0, 1)
     for slot in range(begin, end):
-        row = row_after(states, visits.history[visit, ARRIVAL], beam.state[slot] if step else 0)
+        row = row_after(states, visits.history[visit, PAIR], beam.state[slot] if step else 0)
         weight = states.weight[row, state]
-        # A weight cannot exceed what is left of its stick, so it often need not be drawn.
-        if weight < 0 and states.stick[row, LENGTH] >= threshold:
+        # A weight cannot exceed the rest of its stick, so it often need not be drawn.
+        if weight < 0 and states.stick[row, LENGTH] >= u:
             weight = np.float32(state_weight(visits, states, visit, AFTER_STATE, row, state, rng))
-        if weight >= threshold:
-            reach += max(weight, caps.transition) * (beam.belief[slot] if step else 1.0)
-    return reach
+        if weight >= u:
+            mass += max(weight, caps.transition) * (beam.belief[slot] if step else 1.0)
+    return mass
 
 
 @inlined
@@ -164,23 +176,25 @@ def _sample_backward(
     beam: Beam,
     first: int,
     last: int,
-    caps: Caps,
+    caps: SliceCaps,
     cumulative: NDArray,
     rng: np.random.Generator,
 ) -> None:
+    """Sample the states of the track from visit `first` to `last`, backward through its beam."""
     for visit in range(last, first - 1, -1):
         step = visit - first
         begin, choices, total = beam.end[step], beam.end[step + 1] - beam.end[step], 0.0
         chosen = 0
         if choices > 1:
             for choice in range(choices):
-                onward = 1.0
+                transition = 1.0
                 if visit < last:
-                    arrival = visits.history[visit + 1, ARRIVAL]
-                    row = states.row_after[arrival, beam.state[begin + choice]]
+                    pair = visits.history[visit + 1, PAIR]
+                    row = states.row_after[pair, beam.state[begin + choice]]
                     weight = states.weight[row, path[visit + 1]]
-                    onward = max(weight, caps.transition) * (weight >= beam.threshold[step + 1])
-                total += beam.belief[begin + choice] * onward
+                    is_in_slice = weight >= beam.slice_variable[step + 1]
+                    transition = max(weight, caps.transition) * is_in_slice
+                total += beam.belief[begin + choice] * transition
                 cumulative[choice] = total
             target = rng.random() * total
             while chosen < choices - 1 and cumulative[chosen] <= target:
@@ -189,18 +203,19 @@ def _sample_backward(
 
 
 @inlined
-def _row(visits: VisitArrays, states: StateWeights, path: NDArray, visit: int) -> int:
-    before = path[visit - 1] if visits.step[visit] else 0
-    return states.row_after[visits.history[visit, ARRIVAL], before]
+def _transition_row(visits: VisitArrays, states: StateWeights, path: NDArray, visit: int) -> int:
+    """Return the row of weights from which the visit's current state was drawn."""
+    previous = path[visit - 1] if visits.step[visit] else 0
+    return states.row_after[visits.history[visit, PAIR], previous]
 
 
 @inlined
-def _list_above(scores: NDArray, floor: np.float32, found: NDArray, end: int) -> int:
-    """Write the states that reach `floor` into `found`, from `end` on. Returns the new end."""
+def _list_above(scores: NDArray, floor: np.float32, out: NDArray, end: int) -> int:
+    """Write the states that score at least `floor` into `out`, from `end` on. Return the new end."""
     for word in range(0, len(scores), 64):
         bits = _bits_above(scores[word : word + 64], floor)
         while bits:
-            found[end] = word + trailing_zeros(bits)  # type: ignore[call-arg]
+            out[end] = word + trailing_zeros(bits)  # type: ignore[call-arg]
             bits &= bits - 1
             end += 1
     return end
@@ -216,6 +231,7 @@ def _largest(scores: NDArray) -> float:
 
 @vectorised
 def _bits_above(scores: NDArray, floor: np.float32) -> int:
+    """Return a bit mask of which of up to 64 scores are at least `floor`."""
     bits = 0
     for state in range(len(scores)):
         bits |= int(scores[state] >= floor) << state

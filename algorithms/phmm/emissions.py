@@ -1,8 +1,11 @@
-"""Gaussian features with a full covariance and a normal-inverse-Wishart prior.
+"""Gaussian emissions with a full covariance and a normal-inverse-Wishart (NIW) prior.
 
-A visit's log density is `statistics @ coefficients`, so one matrix product scores every state.
-The statistics are those of the features *blurred* by a little noise. That bounds each state's
-variance from below, so none collapses onto a value that repeats, and it stays conjugate.
+A Gaussian is kept in exponential-family form. A visit's log density is `statistics @ coefficients`,
+so one matrix product scores every state.
+
+The statistics are the expected ones of the features *blurred* by a little noise. That bounds each
+state's variance from below, so that none collapses onto a repeated value, and it keeps the prior
+conjugate.
 """
 
 from typing import NamedTuple
@@ -13,32 +16,37 @@ from numpy.typing import NDArray
 from ..kernels import kernel
 
 
-class Prior(NamedTuple):
-    """For scaled features. Each covariance has the prior mean `variance` times the identity."""
+class NiwPrior(NamedTuple):
+    """The NIW prior for scaled features. A covariance's prior mean is `variance` x the identity."""
 
     variance: float = 0.2
-    covariance_visits: float = 1.0  # how many visits that belief is worth
-    mean_visits: float = 0.2  # and how many the belief that the mean is 0
+    covariance_weight: float = 1.0  # how many visits the prior on the covariance is worth
+    mean_weight: float = 0.2  # how many visits the prior mean of 0 is worth (kappa)
 
 
 def statistics(features: NDArray, blur: NDArray, dtype: type = np.float64) -> NDArray:
-    """(N, D) features and (D,) variances to (N, P): 1, each feature, each product of two."""
-    size = features.shape[1]
-    found: NDArray = np.ones((len(features), n_statistics(size)), dtype=dtype)
-    found[:, 1 : 1 + size], at = features, 1 + size
-    for row in range(size):
-        found[:, at : at + size - row] = features[:, row, None] * features[:, row:]
-        found[:, at] += blur[row]
-        at += size - row
-    return found
+    """Return the (N, P) sufficient statistics: 1, each feature, and each product of two features.
+
+    `features` is (N, D), and `blur` (D,) holds the variances that are added to the squares.
+    """
+    n_features = features.shape[1]
+    result: NDArray = np.ones((len(features), n_statistics(n_features)), dtype=dtype)
+    result[:, 1 : 1 + n_features], column = features, 1 + n_features
+    for row in range(n_features):
+        result[:, column : column + n_features - row] = features[:, row, None] * features[:, row:]
+        result[:, column] += blur[row]
+        column += n_features - row
+    return result
 
 
 def n_statistics(n_features: int) -> int:
+    """Return P, the number of sufficient statistics."""
     return (n_features + 1) * (n_features + 2) // 2
 
 
 @kernel
 def totals_by_state(statistics: NDArray, states: NDArray, n_states: int) -> NDArray:
+    """Sum the (N, P) statistics over the visits of each state, into (K, P) totals."""
     totals = np.zeros((n_states, statistics.shape[1]))
     for visit in range(len(states)):
         state = states[visit]
@@ -47,28 +55,28 @@ def totals_by_state(statistics: NDArray, states: NDArray, n_states: int) -> NDAr
     return totals
 
 
-def draw_coefficients(totals: NDArray, prior: Prior, rng: np.random.Generator) -> NDArray:
-    """(K, P) totals to the (P, K) coefficients of one draw from the posterior."""
-    mean, scatter, mean_visits, freedom = _posterior(totals, prior)
+def draw_coefficients(totals: NDArray, prior: NiwPrior, rng: np.random.Generator) -> NDArray:
+    """Draw each state's Gaussian from its posterior. (K, P) totals give (P, K) coefficients."""
+    mean, scatter, mean_weight, dof = _niw_posterior(totals, prior)
     n_states, size = mean.shape
     # Bartlett's decomposition of a Wishart draw.
     bartlett = np.tril(rng.standard_normal((n_states, size, size)), -1)
     diagonal = np.arange(size)
-    bartlett[:, diagonal, diagonal] = np.sqrt(rng.chisquare(freedom[:, None] - diagonal))
+    bartlett[:, diagonal, diagonal] = np.sqrt(rng.chisquare(dof[:, None] - diagonal))
     root = np.linalg.cholesky(np.linalg.inv(scatter)) @ bartlett
     noise = np.linalg.solve(root.mT, rng.standard_normal((n_states, size, 1)))[..., 0]
-    return _coefficients(mean + noise / np.sqrt(mean_visits)[:, None], root)
+    return _coefficients(mean + noise / np.sqrt(mean_weight)[:, None], root)
 
 
-def expected_coefficients(totals: NDArray, prior: Prior) -> NDArray:
-    """(P, K) coefficients of the Gaussians with the posterior predictive mean and covariance."""
-    mean, scatter, mean_visits, freedom = _posterior(totals, prior)
-    widening = (1 + 1 / mean_visits) / (freedom - mean.shape[1] - 1)
+def expected_coefficients(totals: NDArray, prior: NiwPrior) -> NDArray:
+    """Return (P, K) coefficients of Gaussians with the posterior predictive mean and covariance."""
+    mean, scatter, mean_weight, dof = _niw_posterior(totals, prior)
+    widening = (1 + 1 / mean_weight) / (dof - mean.shape[1] - 1)
     return _coefficients(mean, np.linalg.cholesky(np.linalg.inv(scatter * widening[:, None, None])))
 
 
 def gaussians(coefficients: NDArray) -> tuple[NDArray, NDArray]:
-    """(..., P, K) coefficients back to (..., K, D) means and (..., K, D, D) covariances."""
+    """Convert (..., P, K) coefficients to (..., K, D) means and (..., K, D, D) covariances."""
     by_state, size = coefficients.mT, _n_features(coefficients.shape[-2])
     precision = np.zeros((*by_state.shape[:-1], size, size))
     precision[..., *np.triu_indices(size)] = -by_state[..., 1 + size :]
@@ -80,21 +88,22 @@ def _n_features(n_statistics: int) -> int:
     return (round(np.sqrt(8 * n_statistics + 1)) - 3) // 2
 
 
-def _posterior(totals: NDArray, prior: Prior) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+def _niw_posterior(totals: NDArray, prior: NiwPrior) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return each state's NIW mean, scatter matrix, weight of the mean and degrees of freedom."""
     size = _n_features(totals.shape[1])
     count, first = totals[:, 0], totals[:, 1 : 1 + size]
     second = np.empty((len(totals), size, size))
     rows, columns = np.triu_indices(size)
     second[:, rows, columns] = second[:, columns, rows] = totals[:, 1 + size :]
-    mean_visits = prior.mean_visits + count
-    mean = first / mean_visits[:, None]
+    mean_weight = prior.mean_weight + count
+    mean = first / mean_weight[:, None]
     scatter = second - first[:, :, None] * mean[:, None, :]
-    scatter += prior.variance * prior.covariance_visits * np.eye(size)
-    return mean, scatter, mean_visits, size + 1 + prior.covariance_visits + count
+    scatter += prior.variance * prior.covariance_weight * np.eye(size)
+    return mean, scatter, mean_weight, size + 1 + prior.covariance_weight + count
 
 
 def _coefficients(mean: NDArray, root: NDArray) -> NDArray:
-    """From (K, D) means and the (K, D, D) lower Cholesky factors of the precisions."""
+    """Return (P, K) coefficients from (K, D) means and (K, D, D) Cholesky factors of precisions."""
     size = mean.shape[1]
     precision = root @ root.mT
     linear = (precision @ mean[..., None])[..., 0]

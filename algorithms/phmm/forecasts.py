@@ -1,4 +1,4 @@
-"""Forecasts for many visits at once, and their scores."""
+"""Forecasts from many visits at once, and their scores against what happened."""
 
 from functools import cache
 from typing import NamedTuple
@@ -9,37 +9,37 @@ from scipy.stats import qmc
 
 from ..kernels import kernel
 from .emissions import statistics
-from .filtering import Tracker, forecast, new_tracker, observe
+from .filtering import ForwardState, forecast, new_forward_state, observe
 from .posterior import Posterior
 from .sequences import HIDDEN, UNSEEN, Sequences
 
 MAX_HORIZON = 50
 PARTICLES = 512
-PAPER_PARTICLES = 100
-CHUNK = 20_000  # visits whose statistics are held at once
+PAPER_PARTICLES = 100  # in the particle share, which is Jitta and Klami's score
+CHUNK_VISITS = 20_000  # visits whose statistics are held at once
 
 
 class Forecasts(NamedTuple):
-    """Each array is (visits, horizons)."""
+    """The forecasts from some visits. Each array is (visits, horizons)."""
 
-    likeliest: NDArray[np.int32]
+    likeliest: NDArray[np.int32]  # the likeliest outcome
     probability: NDArray[np.float64]  # of the likeliest
     probability_of_truth: NDArray[np.float64]
 
 
-class Scores(NamedTuple):
-    """Each array is (horizons,)."""
+class ForecastScores(NamedTuple):
+    """How good some forecasts were. Each array is (horizons,)."""
 
-    top1: NDArray[np.float64]
-    log_loss: NDArray[np.float64]
-    particle_share: NDArray[np.float64]
+    top1: NDArray[np.float64]  # how often the likeliest outcome is right
+    log_loss: NDArray[np.float64]  # in nats
+    particle_share: NDArray[np.float64]  # the share of samples from the forecast that are right
 
 
 @cache
 def particle_uniforms(horizons: int) -> NDArray:
-    """(horizons, particles, 2) evenly spread numbers. Asking for more changes none before them."""
+    """Return (horizons, particles, 2) Sobol points. More horizons leave the earlier ones alike."""
     points = qmc.Sobol(2 * MAX_HORIZON, seed=0).random(PARTICLES)
-    # Particles take turns at the draws, and in Sobol's order every other point is alike.
+    # Particles cycle through the draws, and in Sobol's order every other point is alike.
     points = np.random.default_rng(0).permutation(points)
     return np.ascontiguousarray(points.reshape(PARTICLES, -1, 2).swapaxes(0, 1)[:horizons])
 
@@ -51,59 +51,62 @@ def forecast_all(
     horizons: int,
     wanted: NDArray[np.bool_] | None = None,
 ) -> Forecasts:
-    """Forecast from each `wanted` visit, using it and the visits before it alone."""
+    """Forecast from each visit in the mask `wanted`, using it and its track's earlier visits."""
     wanted = np.ones(len(sequences), dtype=bool) if wanted is None else wanted
     truth = truths(sequences, horizons)
-    tracker, uniforms = new_tracker(model), particle_uniforms(horizons)
+    forward, uniforms = new_forward_state(model), particle_uniforms(horizons)
     parts = []
-    for start in range(0, len(sequences), CHUNK):
-        at = slice(start, start + CHUNK)
-        visits = sequences.steps[at], sequences.cells[at], statistics(sequences.features[at], blur)
-        parts.append(_run(model, tracker, uniforms, *visits, wanted[at], truth[at]))
+    for start in range(0, len(sequences), CHUNK_VISITS):
+        rows = slice(start, start + CHUNK_VISITS)
+        stats = statistics(sequences.features[rows], blur)
+        visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows], truth[rows]
+        parts.append(_forecast_chunk(model, forward, uniforms, *visits))
     return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def log_densities(model: Posterior, sequences: Sequences, blur: NDArray) -> NDArray:
-    """(N,) of each visit's cell and features, given the earlier visits of its track."""
-    moments = statistics(sequences.features, blur)
-    return _filter(model, new_tracker(model), sequences.steps, sequences.cells, moments)
+    """Return the (N,) log density of each visit's cell and features, given its track so far."""
+    stats = statistics(sequences.features, blur)
+    return _log_densities(model, new_forward_state(model), sequences.steps, sequences.cells, stats)
 
 
 def truths(sequences: Sequences, horizons: int) -> NDArray[np.int32]:
+    """Return the (N, horizons) outcomes that really followed each visit."""
     return np.column_stack([sequences.ahead(horizon + 1) for horizon in range(horizons)])
 
 
 def score(
     forecasts: Forecasts, truth: NDArray, is_named: NDArray, rng: np.random.Generator
-) -> Scores:
-    """Average over the visits whose future is known.
+) -> ForecastScores:
+    """Score the forecasts whose `truth` is known. Both it and `is_named` are (visits, horizons).
 
-    The log loss covers only the truths that the model names, since it gives others no probability.
+    The log loss covers only the outcomes that the model names, since it gives others no
+    probability.
     """
-    known, chance = truth != UNSEEN, forecasts.probability_of_truth
-    hits = rng.binomial(PAPER_PARTICLES, chance.clip(max=1) * (truth != HIDDEN)) / PAPER_PARTICLES
+    known, prob = truth != UNSEEN, forecasts.probability_of_truth
+    hits = rng.binomial(PAPER_PARTICLES, prob.clip(max=1) * (truth != HIDDEN)) / PAPER_PARTICLES
     named = known & is_named
-    return Scores(
+    return ForecastScores(
         np.mean(forecasts.likeliest == truth, axis=0, where=known),
-        np.sum(-np.log(chance), axis=0, where=named) / named.sum(axis=0).clip(min=1),
+        np.sum(-np.log(prob), axis=0, where=named) / named.sum(axis=0).clip(min=1),
         np.mean(hits, axis=0, where=known),
     )
 
 
 @kernel
-def _filter(
-    model: Posterior, tracker: Tracker, steps: NDArray, cells: NDArray, statistics: NDArray
+def _log_densities(
+    model: Posterior, forward: ForwardState, steps: NDArray, cells: NDArray, statistics: NDArray
 ) -> NDArray:
     densities = np.empty(len(cells))
-    for at in range(len(cells)):
-        densities[at] = observe(model, tracker, steps[at] == 0, np.int64(cells[at]), statistics[at])
+    for i in range(len(cells)):
+        densities[i] = observe(model, forward, steps[i] == 0, np.int64(cells[i]), statistics[i])
     return densities
 
 
 @kernel
-def _run(
+def _forecast_chunk(
     model: Posterior,
-    tracker: Tracker,
+    forward: ForwardState,
     uniforms: NDArray,
     steps: NDArray,
     cells: NDArray,
@@ -111,18 +114,19 @@ def _run(
     wanted: NDArray,
     truth: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray]:
+    """Filter through the visits, and return the fields of `Forecasts` for the `wanted` ones."""
     shape = np.count_nonzero(wanted), len(uniforms)
     likeliest, probability, of_truth = np.empty(shape, np.int32), np.empty(shape), np.ones(shape)
-    chances, row = np.empty((len(uniforms), len(model.popularity))), 0
+    probs, row = np.empty((len(uniforms), len(model.popularity))), 0
     for visit in range(len(cells)):
-        observe(model, tracker, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
+        observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
         if not wanted[visit]:
             continue
-        forecast(model, tracker, uniforms, chances)
+        forecast(model, forward, uniforms, probs)
         for horizon in range(len(uniforms)):
-            likeliest[row, horizon] = chances[horizon].argmax()
-            probability[row, horizon] = min(chances[horizon, likeliest[row, horizon]], 1.0)
+            likeliest[row, horizon] = probs[horizon].argmax()
+            probability[row, horizon] = min(probs[horizon, likeliest[row, horizon]], 1.0)
             if truth[visit, horizon] >= 0:
-                of_truth[row, horizon] = chances[horizon, truth[visit, horizon]]
+                of_truth[row, horizon] = probs[horizon, truth[visit, horizon]]
         row += 1
     return likeliest, probability, of_truth

@@ -1,9 +1,12 @@
-"""Habits: a second hidden state that rarely changes, and so remembers where a track has been.
+"""Habits: a second, sticky hidden Markov model that remembers where a track has been.
 
-The PHMM looks a few cells back, which serves the next cell and not the next minutes. Each habit
-has its own chances for the *events* that can follow an *arrival*. An arrival is a cell with the
-one before it, and an event adds the doubling that the dwell falls in and the next cell. Several
-independent fits are kept, since each divides the tracks in its own way.
+The PHMM looks a few cells back, which is enough for the next cell but not for the next minutes. A
+*habit* is a hidden state that rarely changes, so it can stand for a shopping list. Each habit has
+its own distribution over the *events* that can follow a *context*. A context is a cell with the one
+before it. An event adds the next cell and the visit's dwell, rounded to a power of two.
+
+The model is fitted by collapsed variational Bayes (CVB0). Several independent fits are kept, since
+each divides the tracks in its own way.
 """
 
 from collections.abc import Sequence
@@ -16,111 +19,82 @@ from scipy.special import log_ndtr, ndtri
 from ..kernels import inlined, kernel
 from ..privacy.gate import Gate
 from .emissions import gaussians
-from .filtering import ABSENT, bisect
+from .predictive import ABSENT, find_key
 from .posterior import Posterior
 from .sequences import HIDDEN, UNSEEN, Scaling, Sequences, sample_tracks
 from .sharing import ModelCells
 
-# How long a visit lasts in each state: the `log_dwell` margin of the state's Gaussian.
-
 DWELL = "log_dwell"
-QUANTILES = 64
-LEAST_DEVIATION = 1e-3  # of log seconds
-_LOG_RANGE = 25.0
+"""The name of the feature that holds the natural logarithm of a visit's seconds."""
 
-
-class Dwell(NamedTuple):
-    """Normal in log seconds, once bent at `knee` as `Scaling` bends a feature."""
-
-    mean: NDArray[np.float64]  # (M, K)
-    deviation: NDArray[np.float64]  # (M, K)
-    knee: float
-
-    @classmethod
-    def of(cls, model: Posterior, scaling: Scaling, feature: int) -> Self:
-        means, covariances = gaussians(model.coefficients)
-        unit = scaling.deviation[feature] if np.isfinite(scaling.deviation[feature]) else 0.0
-        # The blur kept the sampler's states from collapsing, and is no part of a visit.
-        variance = (covariances[..., feature, feature] - scaling.blur[feature]).clip(min=0)
-        return cls(
-            scaling.mean[feature] + unit * means[..., feature],
-            (unit * np.sqrt(variance)).clip(min=LEAST_DEVIATION),
-            float(scaling.knee[feature]),
-        )
-
-    def quantiles(self) -> NDArray:
-        """(M, K, QUANTILES) equally likely seconds."""
-        scores = ndtri((np.arange(QUANTILES) + 0.5) / QUANTILES)
-        return self._seconds(self.mean[..., None] + self.deviation[..., None] * scores)
-
-    def medians(self) -> NDArray:
-        return self._seconds(self.mean)
-
-    def _seconds(self, bent: NDArray) -> NDArray:
-        logs = self.knee * np.sinh(bent.clip(-_LOG_RANGE, _LOG_RANGE)) if self.knee else bent
-        return np.exp(logs.clip(-_LOG_RANGE, _LOG_RANGE))
-
-    def log_outlasts(self, seconds: NDArray) -> NDArray:
-        """Log p(dwell > seconds). `seconds` has a last axis of its own, or none at all."""
-        logs = np.log(seconds.clip(min=np.exp(-2 * _LOG_RANGE)))
-        bent = np.arcsinh(logs / self.knee) if self.knee else logs
-        return log_ndtr((self.mean[..., None] - bent) / self.deviation[..., None])
-
-
-FITS, HABITS, PASSES = 8, 12, 25
-PRIOR_VISITS = 1.0  # that draw a habit's chances toward everyone's
-DOUBT_VISITS = 10_000  # with far fewer, habits weigh as much as states. With far more, all.
-MOST_VISITS = 100_000
-LONGEST_STRETCH = 200  # visits that are left out and put back together
-DOUBLINGS = 64
-ARRIVAL, DOUBLING, CELL = range(3)  # of a follower's latest visit
+N_FITS, N_HABITS, N_PASSES = 8, 12, 25
+PRIOR_VISITS = 1.0  # the concentration of a habit's distribution around the pooled one
+HALFWAY_VISITS = 10_000  # With this many, the habits' weight is halfway from 1/2 to 1.
+MAX_VISITS = 100_000
+MAX_SEGMENT = 200  # the most visits of one track that CVB0 updates together
+N_DWELL_BINS = 64
+CONTEXT, DWELL_BIN, CELL = range(3)  # the entries of `HabitState.latest`
 
 
 class Habits(NamedTuple):
-    """R fits of G habits, over A arrivals and E events. `width` is the cells and leaving."""
+    """R fits of G habits, over A contexts and E events. `width` is S + 1, the cells and leaving."""
 
     # (A,) ascending: cell * width + the cell before, or (width + cell) * width if from anywhere
-    arrival_keys: NDArray[np.int64]
-    event_keys: NDArray[np.int64]  # (E,) ascending: (arrival * width + next) * DOUBLINGS + doubling
-    event_starts: NDArray[np.int64]  # (A + 1,)
+    context_keys: NDArray[np.int64]
+    # (E,) ascending: (context * width + outcome) * N_DWELL_BINS + dwell bin
+    event_keys: NDArray[np.int64]
+    event_starts: NDArray[np.int64]  # (A + 1,) where each context's events begin
     log_dwell: NDArray[np.float64]  # (E, 2) mean and standard deviation
-    shared: NDArray[np.float64]  # (E,) p(event | arrival)
-    chances: NDArray[np.float32]  # (R, E, G) p(event | arrival, habit)
-    switching: NDArray[np.float64]  # (R,) the chance that a visit draws its habit afresh
+    pooled_probs: NDArray[np.float64]  # (E,) p(event | context)
+    event_probs: NDArray[np.float32]  # (R, E, G) p(event | context, habit)
+    switch_prob: NDArray[np.float64]  # (R,) the probability that a visit redraws its habit
     weight: NDArray[np.float64]  # (1,) of the habits' forecast, against that of the states
 
 
-class Follower(NamedTuple):
-    """What is known of one track's habit."""
+class HabitState(NamedTuple):
+    """The state of the habits' forward algorithm for one track."""
 
-    belief: NDArray[np.float64]  # (R, G) as the latest visit began
-    latest: NDArray[np.int64]  # (3,)
+    belief: NDArray[np.float64]  # (R, G) p(habit) at the start of the latest visit
+    latest: NDArray[np.int64]  # (3,) that visit's context, dwell bin and cell
 
 
 def no_habits() -> Habits:
+    """Return the habits of a model that has none: zero fits."""
     keys, starts = np.zeros(0, np.int64), np.zeros(1, np.int64)
-    chances = np.zeros((0, 0, HABITS), np.float32)
+    probs = np.zeros((0, 0, N_HABITS), np.float32)
     none = np.zeros(0)
-    return Habits(keys, keys, starts, np.zeros((0, 2)), none, chances, none, np.zeros(1))
+    return Habits(keys, keys, starts, np.zeros((0, 2)), none, probs, none, np.zeros(1))
 
 
-def doublings(log_dwell: NDArray) -> NDArray[np.int64]:
-    return (np.round(log_dwell / np.log(2)) + DOUBLINGS // 2).clip(0, DOUBLINGS - 1).astype(int)
+def dwell_bins(log_dwell: NDArray) -> NDArray[np.int64]:
+    """Return each dwell's bin: the nearest power of two, with one second in the middle bin."""
+    return (
+        (np.round(log_dwell / np.log(2)) + N_DWELL_BINS // 2).clip(0, N_DWELL_BINS - 1).astype(int)
+    )
 
 
-def habits_of(
+def fit_habits(
     sequences: Sequences,
     features: Sequence[str],
     gate: Gate,
     cells: ModelCells,
     rng: np.random.Generator,
 ) -> Habits:
-    """Learn them from unscaled features, if one is the dwell, and from what `gate` allows."""
+    """Fit the habits to what `gate` allows of `sequences`, whose features are unscaled.
+
+    There are none unless one of the `features` is the dwell.
+    """
     if DWELL not in features:
         return no_habits()
-    sampled, own = sample_tracks(sequences.tracks, MOST_VISITS, rng), cells.renumber(sequences)
-    keys, enters = (it[sampled] for it in _allowed_arrivals(own, len(cells.named), gate))
-    sample, gate, width = own.select(sampled), gate.select(sampled), own.n_cells + 1
+    # Sample the visits, and find the context that each may count under.
+    sampled, renumbered = (
+        sample_tracks(sequences.tracks, MAX_VISITS, rng),
+        cells.renumber(sequences),
+    )
+    keys, enters = (
+        column[sampled] for column in _allowed_contexts(renumbered, len(cells.named), gate)
+    )
+    sample, gate, width = renumbered.select(sampled), gate.select(sampled), renumbered.n_cells + 1
     firsts = np.flatnonzero(sample.steps == 0)
     counted = (sample.outcomes != UNSEEN) & (keys != ABSENT)
     seen = np.insert(counted, firsts, enters[firsts])
@@ -128,183 +102,186 @@ def habits_of(
         return no_habits()
 
     def with_entries(column: NDArray, entering: NDArray | int) -> NDArray:
-        """A track's first event is to come in from outside, since where it does tells its habit."""
+        """Put an event for coming in before each track, since where it enters shows its habit."""
         return np.insert(column, firsts, entering)[seen]
 
+    # Number the contexts and the events.
     keys = with_entries(keys, width * width - 1)
     outcomes = with_entries(sample.outcomes, sample.cells[firsts])
     log_dwell = with_entries(sample.features[:, features.index(DWELL)], 0)
     tracks = with_entries(sample.tracks, sample.tracks[firsts])
     steps = np.arange(len(tracks)) - np.searchsorted(tracks, tracks)
     is_visit, gate = with_entries(counted, False), gate.select(counted)
-    arrival_keys, arrivals = np.unique(keys, return_inverse=True)
-    keys = (arrivals * width + outcomes) * DOUBLINGS + doublings(log_dwell)
+    context_keys, contexts = np.unique(keys, return_inverse=True)
+    keys = (contexts * width + outcomes) * N_DWELL_BINS + dwell_bins(log_dwell)
     event_keys, events, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    arrival_of = event_keys // (width * DOUBLINGS)
-    shared = counts / np.bincount(arrivals)[arrival_of]
+    context_of = event_keys // (width * N_DWELL_BINS)
+    pooled_probs = counts / np.bincount(contexts)[context_of]
     mean = np.bincount(events, log_dwell) / counts
     deviation = np.sqrt(np.bincount(events, (log_dwell - mean[events]) ** 2) / counts)
-    if gate.hides:  # or the mean could be one visit's exact dwell
-        is_thin = ~gate.allowed_items(events[is_visit], len(event_keys))
-        mean[is_thin] = (event_keys[is_thin] % DOUBLINGS - DOUBLINGS // 2) * np.log(2)
-        deviation[is_thin] = 0
+    if gate.hides:  # Otherwise the mean could be one visit's exact dwell.
+        is_rounded = ~gate.allowed_items(events[is_visit], len(event_keys))
+        mean[is_rounded] = (event_keys[is_rounded] % N_DWELL_BINS - N_DWELL_BINS // 2) * np.log(2)
+        deviation[is_rounded] = 0
 
-    edges = np.append(np.flatnonzero(steps % LONGEST_STRETCH == 0), len(events))
+    # Fit several times, each from a random habit for every segment of a track.
+    edges = np.append(np.flatnonzero(steps % MAX_SEGMENT == 0), len(events))
     fits = []
-    for _ in range(FITS):
-        shares = np.eye(HABITS)[rng.integers(HABITS, size=len(edges) - 1).repeat(np.diff(edges))]
-        chances, switching = _fit(events, arrival_of, shared, edges, shares)
-        if gate.hides:  # a habit may have become one person's own
-            chances[:, ~gate.allowed_items(shares[is_visit].argmax(axis=1), HABITS)] = shared[
-                :, None
-            ]
-        fits.append((chances, switching))
+    for _ in range(N_FITS):
+        beliefs = np.eye(N_HABITS)[
+            rng.integers(N_HABITS, size=len(edges) - 1).repeat(np.diff(edges))
+        ]
+        probs, switch_prob = _fit_cvb0(events, context_of, pooled_probs, edges, beliefs)
+        if gate.hides:  # A habit may have become one person's own.
+            is_rare = ~gate.allowed_items(beliefs[is_visit].argmax(axis=1), N_HABITS)
+            probs[:, is_rare] = pooled_probs[:, None]
+        fits.append((probs, switch_prob))
     return Habits(
-        arrival_keys,
+        context_keys,
         event_keys,
-        np.searchsorted(arrival_of, np.arange(len(arrival_keys) + 1)),
+        np.searchsorted(context_of, np.arange(len(context_keys) + 1)),
         np.column_stack([mean, deviation]),
-        shared,
-        np.array([chances for chances, _ in fits], np.float32),
-        np.array([switching for _, switching in fits]),
-        np.array([1 - DOUBT_VISITS / (len(sample) + DOUBT_VISITS) / 2]),
+        pooled_probs,
+        np.array([probs for probs, _ in fits], np.float32),
+        np.array([switch_prob for _, switch_prob in fits]),
+        np.array([1 - HALFWAY_VISITS / (len(sample) + HALFWAY_VISITS) / 2]),
     )
 
 
-def _allowed_arrivals(sequences: Sequences, n_named: int, gate: Gate) -> tuple[NDArray, NDArray]:
-    """The arrival that each visit counts under, or ABSENT, and whether its way in is allowed.
+def _allowed_contexts(sequences: Sequences, n_named: int, gate: Gate) -> tuple[NDArray, NDArray]:
+    """Return the key of each visit's context, or ABSENT, and whether its way in is allowed.
 
-    A visit whose way in and out together have too few people counts under its cell alone.
+    A visit whose ways in and out together have too few people counts under its cell alone.
     """
-    cells, outcomes, width = (
-        sequences.cells.astype(np.int64),
-        sequences.outcomes,
-        sequences.n_cells + 1,
-    )
+    cells, outcomes = sequences.cells.astype(np.int64), sequences.outcomes
+    width = sequences.n_cells + 1
     before = np.where(sequences.steps > 0, np.roll(cells, 1), width - 1)
     route = np.array([before, cells, outcomes])
     is_named = (route >= 0) & (route < n_named) | (route == width - 1)
 
     def allows(part: NDArray) -> NDArray:
-        return gate.allowed_rows(
-            np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part))
-        )
+        return gate.allowed_rows(np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part)))
 
     enters = is_named[:2].all(axis=0) & allows(route[:2])
     leaves = is_named[1:].all(axis=0) & allows(route[1:])
     passes = enters & leaves & allows(route)
-    return np.select(
-        [passes, leaves], [cells * width + before, (width + cells) * width], ABSENT
-    ), enters
+    keys = np.select([passes, leaves], [cells * width + before, (width + cells) * width], ABSENT)
+    return keys, enters
 
 
-def new_follower(habits: Habits) -> Follower:
-    return Follower(np.zeros_like(habits.chances.sum(axis=1), float), np.zeros(3, np.int64))
+def new_habit_state(habits: Habits) -> HabitState:
+    """Allocate a state. It may be used for one track after another."""
+    return HabitState(np.zeros_like(habits.event_probs.sum(axis=1), float), np.zeros(3, np.int64))
 
 
 @kernel
-def follow(
-    habits: Habits, follower: Follower, width: int, first: bool, cell: int, doubling: int
+def observe_habit(
+    habits: Habits, habit_state: HabitState, width: int, first: bool, cell: int, dwell_bin: int
 ) -> None:
-    """Take in one visit. The cell that it entered completes the event before it."""
+    """Update `habit_state` with one visit, whose cell completes the previous visit's event."""
     if first:
-        follower.belief[:] = 1.0
-        follower.latest[ARRIVAL] = find_arrival(habits, width, width - 1, width - 1)
-        follower.latest[DOUBLING], follower.latest[CELL] = DOUBLINGS // 2, width - 1
-    event = find_event(habits, follower, width, cell)
-    for fit in range(len(follower.belief)):
-        belief, total = follower.belief[fit], 0.0
+        habit_state.belief[:] = 1.0
+        habit_state.latest[CONTEXT] = find_context(habits, width, width - 1, width - 1)
+        habit_state.latest[DWELL_BIN], habit_state.latest[CELL] = N_DWELL_BINS // 2, width - 1
+    event = find_event(habits, habit_state, width, cell)
+    for fit in range(len(habit_state.belief)):
+        belief, total = habit_state.belief[fit], 0.0
         for habit in range(len(belief)):
             if event != ABSENT:
-                belief[habit] *= habits.chances[fit, event, habit]
+                belief[habit] *= habits.event_probs[fit, event, habit]
             total += belief[habit]
         for habit in range(len(belief)):
-            belief[habit] *= (1 - habits.switching[fit]) / total
-            belief[habit] += habits.switching[fit] / len(belief)
-    follower.latest[ARRIVAL] = find_arrival(habits, width, cell, follower.latest[CELL])
-    follower.latest[DOUBLING], follower.latest[CELL] = doubling, cell
+            belief[habit] *= (1 - habits.switch_prob[fit]) / total
+            belief[habit] += habits.switch_prob[fit] / len(belief)
+    habit_state.latest[CONTEXT] = find_context(habits, width, cell, habit_state.latest[CELL])
+    habit_state.latest[DWELL_BIN], habit_state.latest[CELL] = dwell_bin, cell
 
 
 @inlined
-def find_arrival(habits: Habits, width: int, cell: int, before: int) -> int:
-    """That from the cell `before` or, failing that, the cell's arrival from anywhere."""
-    at = ABSENT if min(cell, before) < 0 else _find(habits.arrival_keys, cell * width + before)
-    return at if at != ABSENT or cell < 0 else _find(habits.arrival_keys, (width + cell) * width)
-
-
-@inlined
-def find_event(habits: Habits, follower: Follower, width: int, outcome: int) -> int:
-    """That of the latest visit, if it ends so."""
-    arrival, doubling = follower.latest[ARRIVAL], follower.latest[DOUBLING]
-    if min(arrival, outcome) < 0:
+def find_context(habits: Habits, width: int, cell: int, before: int) -> int:
+    """Return the context of `cell` after `before`, or else of `cell` from anywhere, or ABSENT."""
+    if cell < 0:
         return ABSENT
-    return _find(habits.event_keys, (arrival * width + outcome) * DOUBLINGS + doubling)
+    context = ABSENT if before < 0 else find_key(habits.context_keys, cell * width + before)
+    return context if context != ABSENT else find_key(habits.context_keys, (width + cell) * width)
 
 
 @inlined
-def _find(keys: NDArray, key: int) -> int:
-    at = bisect(keys, key, 0, len(keys))
-    return at if at < len(keys) and keys[at] == key else ABSENT
+def find_event(habits: Habits, habit_state: HabitState, width: int, outcome: int) -> int:
+    """Return the event that the latest visit would be if it ended in `outcome`, or ABSENT."""
+    context, dwell_bin = habit_state.latest[CONTEXT], habit_state.latest[DWELL_BIN]
+    if min(context, outcome) < 0:
+        return ABSENT
+    return find_key(habits.event_keys, (context * width + outcome) * N_DWELL_BINS + dwell_bin)
 
 
 @kernel
-def _fit(
-    events: NDArray, arrival_of: NDArray, shared: NDArray, edges: NDArray, shares: NDArray
+def _fit_cvb0(
+    events: NDArray, context_of: NDArray, pooled_probs: NDArray, edges: NDArray, beliefs: NDArray
 ) -> tuple[NDArray, float]:
-    """Forward-backward on each stretch, under the counts of all the others (CVB0).
+    """Run forward-backward on each segment between `edges`, under the counts of all the others.
 
-    `shares` is (N, G): each visit's habits, from which the passes start.
+    `beliefs` (N, G) is p(habit) at each visit, and is updated in place. Returns the (E, G)
+    probabilities of the events, and the probability of a switch.
     """
-    n_habits, switching = shares.shape[1], 0.02
-    counts, totals = np.zeros((len(shared), n_habits)), np.zeros((arrival_of[-1] + 1, n_habits))
-    fits, later = np.empty((LONGEST_STRETCH, n_habits)), np.empty(n_habits)
-    _count(events, arrival_of, shares, 1.0, counts, totals)
-    for _ in range(PASSES):
+    n_habits, switch_prob = beliefs.shape[1], 0.02
+    counts, totals = (
+        np.zeros((len(pooled_probs), n_habits)),
+        np.zeros((context_of[-1] + 1, n_habits)),
+    )
+    likelihood, backward = np.empty((MAX_SEGMENT, n_habits)), np.empty(n_habits)
+    _add_counts(events, context_of, beliefs, 1.0, counts, totals)
+    for _ in range(N_PASSES):
         switches = 0.1
-        for stretch in range(len(edges) - 1):
-            own = slice(edges[stretch], edges[stretch + 1])
-            seen, share = events[own], shares[own]
-            _count(seen, arrival_of, share, -1.0, counts, totals)
-            for at, event in enumerate(seen):
+        for segment in range(len(edges) - 1):
+            rows = slice(edges[segment], edges[segment + 1])
+            observed, belief = events[rows], beliefs[rows]
+            _add_counts(observed, context_of, belief, -1.0, counts, totals)
+            for t, event in enumerate(observed):  # forward
                 evidence = 0.0
                 for habit in range(n_habits):
-                    fits[at, habit] = max(counts[event, habit], 0) + PRIOR_VISITS * shared[event]
-                    fits[at, habit] /= totals[arrival_of[event], habit] + PRIOR_VISITS
-                    held = share[at - 1, habit] if at else 1 / n_habits
-                    share[at, habit] = (held + switching * (1 / n_habits - held)) * fits[at, habit]
-                    evidence += share[at, habit]
+                    likelihood[t, habit] = (
+                        max(counts[event, habit], 0) + PRIOR_VISITS * pooled_probs[event]
+                    )
+                    likelihood[t, habit] /= totals[context_of[event], habit] + PRIOR_VISITS
+                    previous = belief[t - 1, habit] if t else 1 / n_habits
+                    belief[t, habit] = (
+                        previous + switch_prob * (1 / n_habits - previous)
+                    ) * likelihood[t, habit]
+                    evidence += belief[t, habit]
                 for habit in range(n_habits):
-                    share[at, habit] /= evidence
-                    fits[at, habit] /= evidence
-            later[:] = 1.0
-            for at in range(len(seen) - 1, -1, -1):
-                afresh = 0.0
+                    belief[t, habit] /= evidence
+                    likelihood[t, habit] /= evidence
+            backward[:] = 1.0
+            for t in range(len(observed) - 1, -1, -1):  # backward
+                redrawn = 0.0
                 for habit in range(n_habits):
-                    share[at, habit] *= later[habit]
-                    later[habit] *= fits[at, habit]
-                    afresh += switching * later[habit] / n_habits
+                    belief[t, habit] *= backward[habit]
+                    backward[habit] *= likelihood[t, habit]
+                    redrawn += switch_prob * backward[habit] / n_habits
                 for habit in range(n_habits):
-                    later[habit] = (1 - switching) * later[habit] + afresh
-                switches += afresh if at else 0.0
-            _count(seen, arrival_of, share, 1.0, counts, totals)
-        switching = switches / (len(events) + 1)
-    for event in range(len(shared)):
+                    backward[habit] = (1 - switch_prob) * backward[habit] + redrawn
+                switches += redrawn if t else 0.0
+            _add_counts(observed, context_of, belief, 1.0, counts, totals)
+        switch_prob = switches / (len(events) + 1)
+    for event in range(len(pooled_probs)):
         for habit in range(n_habits):
-            counts[event, habit] = max(counts[event, habit], 0) + PRIOR_VISITS * shared[event]
-            counts[event, habit] /= totals[arrival_of[event], habit] + PRIOR_VISITS
-    return counts, switching
+            counts[event, habit] = max(counts[event, habit], 0) + PRIOR_VISITS * pooled_probs[event]
+            counts[event, habit] /= totals[context_of[event], habit] + PRIOR_VISITS
+    return counts, switch_prob
 
 
 @inlined
-def _count(
+def _add_counts(
     events: NDArray,
-    arrival_of: NDArray,
-    shares: NDArray,
+    context_of: NDArray,
+    beliefs: NDArray,
     sign: float,
     counts: NDArray,
     totals: NDArray,
 ) -> None:
-    for at in range(len(events)):
-        for habit in range(shares.shape[1]):
-            counts[events[at], habit] += sign * shares[at, habit]
-            totals[arrival_of[events[at]], habit] += sign * shares[at, habit]
+    """Add the expected counts of these visits or, with a `sign` of -1, remove them."""
+    for t in range(len(events)):
+        for habit in range(beliefs.shape[1]):
+            counts[events[t], habit] += sign * beliefs[t, habit]
+            totals[context_of[events[t]], habit] += sign * beliefs[t, habit]

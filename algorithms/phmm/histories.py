@@ -1,7 +1,12 @@
-"""Numbers for the cell histories that occur, and for nothing else.
+"""Numbers for the cell histories, events and moves that occur in the data, and for no others.
 
-Histories form a tree. History 0 is empty, history 1 + s is "in cell s", and a child adds the cell
-before. The cell before a track's first is `n_cells`. An *event* is a history with an outcome.
+A *history* is a visit's cell with the cells before it. Histories form a suffix tree: history 0 is
+empty, history 1 + s is "in cell s", and a child adds the cell before. The cell before a track's
+first is `n_cells`.
+
+An *event* is a history with an outcome. The events of the empty history are *moves*. On a grid a
+move is an offset, such as "one cell east", so that a pattern learnt in one cell says where people
+go from another. Without a grid, a move is simply the cell that is entered.
 """
 
 from dataclasses import dataclass
@@ -13,58 +18,34 @@ from numpy.typing import NDArray
 from .emissions import statistics
 from .sequences import UNSEEN, Sequences
 
-# Moves: what the steps from different cells have in common.
-#
-# On a grid a move is an offset, such as "one cell east", so that a pattern learnt in one cell
-# says where people go from another. Without a grid a move is simply the cell that is entered.
-
 LEAVE = np.iinfo(np.int64).max
-
-
-def move_codes(addresses: NDArray | None, cells: NDArray, outcomes: NDArray, leave: int) -> NDArray:
-    """The code of each step. `addresses` (cells,) differ by the same number for the same offset."""
-    if addresses is None:
-        return np.where(outcomes == leave, LEAVE, outcomes.astype(np.int64))
-    entered = addresses[np.minimum(outcomes, leave - 1)]
-    return np.where(outcomes == leave, LEAVE, entered - addresses[cells])
-
-
-def destinations(addresses: NDArray | None, codes: NDArray, n_cells: int) -> NDArray:
-    """(cells, moves) the outcome of each move from each cell, or -1 where it meets no cell."""
-    if addresses is None or not n_cells:
-        return np.tile(np.where(codes == LEAVE, n_cells, codes), (n_cells, 1))
-    wanted = addresses[:, None] + np.where(codes == LEAVE, 0, codes)
-    order = np.argsort(addresses)
-    nearest = order[np.searchsorted(addresses, wanted, sorter=order).clip(max=n_cells - 1)]
-    return np.where(codes == LEAVE, n_cells, np.where(addresses[nearest] == wanted, nearest, -1))
-
-
-ARRIVAL = 2
+"""The code of the move that ends a track."""
+PAIR = 2
 """The length of the history that a state depends on: this cell and the one before."""
 
 
 class VisitArrays(NamedTuple):
-    """What the kernels read, for N visits and order O."""
+    """The part of a corpus that the sampler's kernels read."""
 
     history: NDArray[np.int32]  # (N, max(O, 2) + 1) the history of each length
-    event: NDArray[np.int32]  # (N, O + 1) that history with the outcome, or UNSEEN
+    event: NDArray[np.int32]  # (N, O + 1) the event of each length, or UNSEEN
     step: NDArray[np.int32]  # (N,) from 0 in each track
-    statistics: NDArray[np.float32]  # (N, P) of the features
-    history_starts: NDArray[np.int64]  # where the numbers of each length begin, and the total
+    statistics: NDArray[np.float32]  # (N, P) the sufficient statistics of the features
+    history_starts: NDArray[np.int64]  # the first history of each length, then the total
     n_events: int
     n_moves: int
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The training data, with the keys that give its numbers a meaning."""
+    """The indexed training data, with the keys that say which history and move each number is."""
 
     visits: VisitArrays
     sequences: Sequences
-    history_keys: NDArray[np.int64]  # ascending: parent * (n_cells + 1) + the cell before
-    moves: NDArray[np.int64]  # the code of each event of the empty history
-    addresses: NDArray[np.int64] | None
-    blur: NDArray[np.float64]
+    history_keys: NDArray[np.int64]  # (H,) ascending: parent * (n_cells + 1) + the cell before
+    moves: NDArray[np.int64]  # (moves,) the code of each move, ascending
+    addresses: NDArray[np.int64] | None  # (S,) see `move_codes`. None if the cells form no grid.
+    blur: NDArray[np.float64]  # (D,) as in `Scaling`
 
     @property
     def order(self) -> int:
@@ -76,15 +57,15 @@ def index_corpus(
 ) -> Corpus:
     """Number the histories and events of `sequences`, whose features are already scaled."""
     cells, n_cells = sequences.cells, sequences.n_cells
-    history = np.zeros((len(cells), max(order, ARRIVAL) + 1), dtype=np.int32)
+    history = np.zeros((len(cells), max(order, PAIR) + 1), dtype=np.int32)
     history[:, 1] = 1 + cells
     keys = [np.array([-1]), np.arange(n_cells)]
     for length in range(2, history.shape[1]):
         before = np.where(sequences.steps >= length - 1, np.roll(cells, length - 1), n_cells)
-        wanted = history[:, length - 1].astype(np.int64) * (n_cells + 1) + before
-        found, number = np.unique(wanted, return_inverse=True)
+        visit_keys = history[:, length - 1].astype(np.int64) * (n_cells + 1) + before
+        distinct, number = np.unique(visit_keys, return_inverse=True)
         history[:, length] = sum(map(len, keys)) + number
-        keys.append(found)
+        keys.append(distinct)
 
     seen = sequences.outcomes != UNSEEN
     outcomes = sequences.outcomes[seen]
@@ -94,10 +75,10 @@ def index_corpus(
     event[seen, 0] = np.searchsorted(moves, codes)
     n_events = len(moves)
     for length in range(1, order + 1):
-        wanted = history[seen, length].astype(np.int64) * (n_cells + 1) + outcomes
-        found, number = np.unique(wanted, return_inverse=True)
+        visit_keys = history[seen, length].astype(np.int64) * (n_cells + 1) + outcomes
+        distinct, number = np.unique(visit_keys, return_inverse=True)
         event[seen, length] = n_events + number
-        n_events += len(found)
+        n_events += len(distinct)
 
     visits = VisitArrays(
         history=history,
@@ -109,12 +90,29 @@ def index_corpus(
         n_moves=len(moves),
     )
     # Ray's shared arrays are read-only, and numba would compile everything again for those.
-    for array in (
-        visits.history,
-        visits.event,
-        visits.step,
-        visits.statistics,
-        visits.history_starts,
-    ):
-        array.flags.writeable = False
+    for array in visits:
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
     return Corpus(visits, sequences, np.concatenate(keys), moves, addresses, blur)
+
+
+def move_codes(addresses: NDArray | None, cells: NDArray, outcomes: NDArray, leave: int) -> NDArray:
+    """Return the (N,) code of the move from each of `cells` to its outcome.
+
+    `addresses` (S,) are numbers whose difference is the same for the same offset on the grid.
+    `leave` is the outcome that ends a track.
+    """
+    if addresses is None:
+        return np.where(outcomes == leave, LEAVE, outcomes.astype(np.int64))
+    entered = addresses[np.minimum(outcomes, leave - 1)]
+    return np.where(outcomes == leave, LEAVE, entered - addresses[cells])
+
+
+def move_targets(addresses: NDArray | None, codes: NDArray, n_cells: int) -> NDArray:
+    """Return the (S, moves) outcome of each move from each cell, or -1 where there is no cell."""
+    if addresses is None or not n_cells:
+        return np.tile(np.where(codes == LEAVE, n_cells, codes), (n_cells, 1))
+    targets = addresses[:, None] + np.where(codes == LEAVE, 0, codes)
+    order = np.argsort(addresses)
+    nearest = order[np.searchsorted(addresses, targets, sorter=order).clip(max=n_cells - 1)]
+    return np.where(codes == LEAVE, n_cells, np.where(addresses[nearest] == targets, nearest, -1))

@@ -6,11 +6,13 @@ from pydantic import Field
 
 from ...core.options import Flag, Options, Seed
 
-MAX_ORDER = 4  # The sampler packs an outcome's seating into 16 bits,
-MAX_STATES = 255  # and a state into 8.
+MAX_ORDER = 4  # The sampler packs a visit's back-off choices into 16 bits.
+MAX_STATES = 255  # It stores a state in 8 bits.
 
 
 class PhmmOptions(Options):
+    """The order and size of the model, and how long it is sampled."""
+
     order: Annotated[int, Flag("N")] = Field(2, ge=1, le=MAX_ORDER)
     """How many earlier cells the next one depends on."""
     chains: Annotated[int, Flag("N")] = Field(4, ge=1, le=256)

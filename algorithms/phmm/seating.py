@@ -1,8 +1,9 @@
-"""The Chinese restaurant franchise: which levels of each hierarchy a visit counts toward.
+"""Table counts of the Chinese restaurant franchise (Teh et al., 2006).
 
-A visit always counts at the deepest level. It also counts at a parent if it opens a new table,
-which it does with probability prior / (prior + earlier visits). The sum of those Bernoulli draws is
-the table count, with no Stirling numbers. Each visit's levels are kept as the bits of a number.
+A visit is a customer at the deepest back-off level of each hierarchy. It also counts at the parent
+level if it opens a new table, which it does with probability prior / (prior + earlier customers).
+The sum of those Bernoulli draws is the table count, so no Stirling numbers are needed. The levels
+at which a visit opened a table are stored as the bits of one number.
 """
 
 from typing import NamedTuple
@@ -11,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import bare, inlined
-from .histories import ARRIVAL, VisitArrays
+from .histories import PAIR, VisitArrays
 from .sequences import UNSEEN
 from .weights import (
     AFTER_STATE,
-    ANY_SHORTER,
+    POOLED_SHORTER,
     LENGTH,
     POOLED,
     SHAPE,
@@ -31,15 +32,16 @@ from .weights import (
 
 
 class Seating(NamedTuple):
-    """Every discrete unknown of the model, in four bytes a visit."""
+    """Every discrete latent variable of the model, in four bytes a visit."""
 
     states: NDArray[np.uint8]  # (N,)
-    state_route: NDArray[np.uint8]  # (N,) bit L: opened a table at level L
-    outcome_route: NDArray[np.uint16]  # (N,) bit `outcome_bit`: opened a table toward that parent
+    state_backoff: NDArray[np.uint8]  # (N,) bit L: opened a table at level L
+    outcome_backoff: NDArray[np.uint16]  # (N,) bit `outcome_bit`: a table toward that parent
 
 
 @inlined
 def outcome_bit(length: int, parent: int) -> int:
+    """Return the bit for backing off from a history of this `length` toward this `parent`."""
     return 1 << (3 * length + parent)
 
 
@@ -47,20 +49,23 @@ def outcome_bit(length: int, parent: int) -> int:
 def count_states(
     visits: VisitArrays, seating: Seating, states: StateWeights, tables: NDArray
 ) -> None:
-    """Forget the weights and put the counts in their place. Add up each level's `tables`."""
-    shared = len(states.row_after)
-    states.weight[:shared] = UNDRAWN
-    states.stick[:shared, LENGTH], states.stick[:shared, SHAPE] = 1.0, 0.0
+    """Reset the state weights to undrawn, and put each one's count in its place.
+
+    Each level's table count is added to `tables` (4,).
+    """
+    n_shared_rows = len(states.row_after)
+    states.weight[:n_shared_rows] = UNDRAWN
+    states.stick[:n_shared_rows, LENGTH], states.stick[:n_shared_rows, SHAPE] = 1.0, 0.0
     states.row_after[:] = 0
-    states.rows_used[0] = shared
+    states.rows_used[0] = n_shared_rows
     for visit in range(len(visits.step)):
-        before = seating.states[visit - 1] if visits.step[visit] else 0
-        row = row_after(states, visits.history[visit, ARRIVAL], before)
+        previous = seating.states[visit - 1] if visits.step[visit] else 0
+        row = row_after(states, visits.history[visit, PAIR], previous)
         for level in range(AFTER_STATE, -1, -1):
-            at = row if level == AFTER_STATE else visits.history[visit, level]
-            states.weight[at, seating.states[visit]] -= 1
-            states.stick[at, SHAPE] += 1
-            if not seating.state_route[visit] & (1 << level):
+            level_row = row if level == AFTER_STATE else visits.history[visit, level]
+            states.weight[level_row, seating.states[visit]] -= 1
+            states.stick[level_row, SHAPE] += 1
+            if not seating.state_backoff[visit] & (1 << level):
                 break
             tables[level] += 1
 
@@ -69,7 +74,7 @@ def count_states(
 def count_outcomes(
     visits: VisitArrays, seating: Seating, outcomes: OutcomeWeights, tables: NDArray
 ) -> None:
-    """As `count_states`. The tables have the shape of the concentrations."""
+    """Do the same for the outcome weights. `tables` is (O + 1, 3), like their concentrations."""
     outcomes.weight[:] = UNDRAWN
     outcomes.stick[:, :, LENGTH], outcomes.stick[:, :, SHAPE] = 1.0, 0.0
     any_state = outcomes.weight.shape[1] - 1
@@ -77,15 +82,15 @@ def count_outcomes(
         if visits.event[visit, 0] == UNSEEN:
             continue
         length, column = visits.event.shape[1] - 1, int(seating.states[visit])
-        route = seating.outcome_route[visit]
+        bits = seating.outcome_backoff[visit]
         while length >= 0:
             outcomes.weight[visits.event[visit, length], column] -= 1
             outcomes.stick[visits.history[visit, length], column, SHAPE] += 1
-            parent = ANY_SHORTER if column == any_state else SHORTER
-            if route & outcome_bit(length, parent):
+            parent = POOLED_SHORTER if column == any_state else SHORTER
+            if bits & outcome_bit(length, parent):
                 tables[length, parent] += 1
                 length -= 1
-            elif column != any_state and route & outcome_bit(length, POOLED):
+            elif column != any_state and bits & outcome_bit(length, POOLED):
                 tables[length, POOLED] += 1
                 column = any_state
             else:
@@ -100,27 +105,27 @@ def seat_states(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
-    """Draw the routes, given the states. `seated` is room for a count per weight."""
+    """Resample the tables that each visit's state opens. `seated` is scratch, a count per weight."""
     seated[: states.rows_used[0]] = 0
     n_states = states.weight.shape[1]
     for visit in range(len(visits.step)):
-        state, route = seating.states[visit], 0
-        before = seating.states[visit - 1] if visits.step[visit] else 0
-        at = states.row_after[visits.history[visit, ARRIVAL], before]
+        state, bits = seating.states[visit], 0
+        previous = seating.states[visit - 1] if visits.step[visit] else 0
+        row = states.row_after[visits.history[visit, PAIR], previous]
         for level in range(AFTER_STATE, -1, -1):
-            above = visits.history[visit, max(level - 1, 0)]
-            earlier = seated[at, state]
-            seated[at, state] += 1
+            parent_row = visits.history[visit, max(level - 1, 0)]
+            earlier = seated[row, state]
+            seated[row, state] += 1
             if earlier:
                 parent = 1.0 / n_states
                 if level:
-                    parent = state_weight(visits, states, visit, level - 1, above, state, rng)
+                    parent = state_weight(visits, states, visit, level - 1, parent_row, state, rng)
                 prior = states.concentration[level] * parent
                 if rng.random() * (prior + earlier) > prior:
                     break
-            route |= 1 << level
-            at = above
-        seating.state_route[visit] = route
+            bits |= 1 << level
+            row = parent_row
+        seating.state_backoff[visit] = bits
 
 
 @bare
@@ -131,12 +136,13 @@ def seat_outcomes(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
+    """Resample the tables that each visit's outcome opens, and the parent that each backs off to."""
     seated[:] = 0
     any_state = outcomes.weight.shape[1] - 1
     for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:
             continue
-        length, column, route = visits.event.shape[1] - 1, int(seating.states[visit]), 0
+        length, column, bits = visits.event.shape[1] - 1, int(seating.states[visit]), 0
         draw_outcome_parents(visits, outcomes, visit, column, rng)
         while length >= 0:
             event = visits.event[visit, length]
@@ -144,11 +150,11 @@ def seat_outcomes(
             choice = rng.random() * (shorter + pooled + seated[event, column])
             seated[event, column] += 1
             if choice <= shorter:
-                route |= outcome_bit(length, ANY_SHORTER if column == any_state else SHORTER)
+                bits |= outcome_bit(length, POOLED_SHORTER if column == any_state else SHORTER)
                 length -= 1
             elif choice <= shorter + pooled:
-                route |= outcome_bit(length, POOLED)
+                bits |= outcome_bit(length, POOLED)
                 column = any_state
             else:
                 break
-        seating.outcome_route[visit] = route
+        seating.outcome_backoff[visit] = bits

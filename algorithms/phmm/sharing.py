@@ -1,4 +1,4 @@
-"""A PHMM that may be shared: it holds no cell, route or pattern that too few people support.
+"""Cutting a model down to the cells, histories and states that enough people support.
 
 The chains run on all the visits. Afterwards, a count that the gate does not allow is removed, and
 its visits count toward the next shorter history instead, so the model backs off there.
@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 from ..cells import Cell, border_of, grid_addresses
 from ..privacy.gate import Gate
 from .filtering import UNKNOWN
-from .histories import ARRIVAL, Corpus
-from .posterior import Kept, Posterior, summarise_draws
+from .histories import PAIR, Corpus
+from .posterior import Retained, Posterior, build_posterior
 from .sampler import Draw, Hyperparameters
 from .seating import outcome_bit
 from .sequences import HIDDEN, UNSEEN, Sequences
-from .weights import AFTER_STATE, ANY_SHORTER, POOLED, SHORTER
+from .weights import AFTER_STATE, POOLED_SHORTER, POOLED, SHORTER
 
 LONG_STAY = 8
-"""A visit that lasts so many times the median visit tells where somebody lives or works."""
+"""A visit that lasts this many times the median visit may reveal where somebody lives or works."""
 BORDER_SHARE, BORDER_PEOPLE = 0.01, 10
-"""A model gets a border where a crowd thins out: hidden cells have this share of the visits, and
-there are this many times the people that the gate asks for."""
+"""A model gets a border if hidden cells have at least this share of the visits, and there are at
+least this many times the people that the gate asks for."""
 BORDER_WEIGHT = 0.5  # of a move into the border or within it, since many of its cells are empty
 
 
@@ -41,34 +41,36 @@ class ModelCells:
 
     named: tuple[Cell, ...]
     border: tuple[Cell, ...]
-    number: NDArray[np.int32]  # in the model, of each cell of the data, or UNKNOWN. Then leaving.
-    data_addresses: NDArray[np.int64] | None
+    number: NDArray[np.int32]  # the model's number, or UNKNOWN, of each data cell and of leaving
+    data_addresses: NDArray[np.int64] | None  # the grid addresses of the data's cells
     addresses: NDArray[np.int64] | None  # of the model's cells, on the same scale as the data's
 
     @classmethod
     def of(cls, cells: Sequence[Cell], visited: NDArray, gate: Gate) -> Self:
-        """`visited` has the number of each visit's cell."""
+        """Choose the model's cells among the data's. `visited` (N,) numbers each visit's cell."""
         shown = gate.allowed_items(visited, len(cells)) | (not gate.hides)
         named, is_hidden = list(compress(cells, shown)), ~shown[visited]
-        of_data = grid_addresses(cells)
+        data_addresses = grid_addresses(cells)
         has_border = (
-            of_data is not None
+            data_addresses is not None
             and is_hidden.mean() >= BORDER_SHARE
             and gate.is_enough(gate.people // BORDER_PEOPLE)
         )
         border = border_of(named) if has_border else []
         number_of = {cell: number for number, cell in enumerate([*named, *border])}
-        number = np.array([*(number_of.get(it, UNKNOWN) for it in cells), len(number_of)], np.int32)
+        numbers = [number_of.get(cell, UNKNOWN) for cell in cells]
+        number = np.array([*numbers, len(number_of)], np.int32)
         return cls(
-            tuple(named), tuple(border), number, of_data, grid_addresses(cells, [*number_of])
+            tuple(named), tuple(border), number, data_addresses, grid_addresses(cells, [*number_of])
         )
 
     @property
     def is_named(self) -> NDArray[np.bool_]:
-        """For each cell of the data."""
+        """The mask of the data's cells that the model names."""
         return (self.number[:-1] != UNKNOWN) & (self.number[:-1] < len(self.named))
 
     def renumber(self, sequences: Sequences) -> Sequences:
+        """Convert sequences from the data's cell numbers to the model's."""
         outcomes = np.where(self.number == UNKNOWN, HIDDEN, self.number)[sequences.outcomes]
         return replace(
             sequences,
@@ -79,18 +81,17 @@ class ModelCells:
 
 
 def without_rare_stays(sequences: Sequences, log_dwell: NDArray, gate: Gate) -> Sequences:
-    """Where too few people stay long in a cell, give those visits the features of a usual one.
+    """Where too few people stay long in a cell, give those visits its median visit's features.
 
     A home may lie in a cell that many pass through, and the cell is then not hidden.
     """
     cells, size = sequences.cells, sequences.n_cells
     is_long = log_dwell >= np.median(log_dwell) + np.log(LONG_STAY)
-    is_rare = gate.allowed_items(cells, size) & ~gate.select(is_long).allowed_items(
-        cells[is_long], size
-    )
+    is_rare = gate.allowed_items(cells, size) & ~gate.select(is_long).allowed_items(cells[is_long], size)
     replaced, usual = is_long & is_rare[cells], np.flatnonzero(~is_long)
     usual = usual[np.lexsort((log_dwell[usual], cells[usual]))]
-    first, end = (np.searchsorted(cells[usual], cells[replaced], it) for it in ("left", "right"))
+    first = np.searchsorted(cells[usual], cells[replaced], "left")
+    end = np.searchsorted(cells[usual], cells[replaced], "right")
     features = sequences.features.copy()
     features[replaced] = features[usual[(first + end) // 2]]
     return replace(sequences, features=features)
@@ -99,14 +100,14 @@ def without_rare_stays(sequences: Sequences, log_dwell: NDArray, gate: Gate) -> 
 def shared_posterior(
     corpus: Corpus, draws: Sequence[Draw], hyper: Hyperparameters, gate: Gate, cells: ModelCells
 ) -> Posterior:
-    """As `summarise_draws`, with only what `gate` allows, and with the numbers of `cells`."""
+    """Build a posterior that holds only what `gate` allows, numbered as in `cells`."""
     if not gate.hides:
-        return summarise_draws(corpus, draws, hyper)
+        return build_posterior(corpus, draws, hyper)
     visits, seen = corpus.visits, corpus.sequences.outcomes != UNSEEN
     is_named = np.append(cells.is_named, True)
     starts, enters_named = visits.step == 0, is_named[corpus.sequences.outcomes]
-    # For each visit and length. A bound on the people need not fall as a route grows, so a route
-    # is also checked against its parts.
+    # Whether each visit's history and event of each length are allowed. The gate's lower bound on
+    # the people need not fall as a history grows, so a history's parts must be allowed too.
     histories = np.ones(visits.history.shape, bool)
     histories[:, 1] = is_named[corpus.sequences.cells]
     for length in range(2, visits.history.shape[1]):
@@ -117,42 +118,42 @@ def shared_posterior(
     events[:, 0 if cells.addresses is None else 1] &= enters_named
     events = np.logical_and.accumulate(events, axis=1)
     # A history's other events are kept as one sum, if enough people support that.
-    pooled = np.zeros(visits.n_events, bool)
+    summed = np.zeros(visits.n_events, bool)
     for length in range(1, corpus.order + 1):
         others = seen & histories[:, length] & ~events[:, length]
         allowed = gate.select(others).allowed_rows(visits.history[others, length])
-        pooled[visits.event[others, length]] = allowed
+        summed[visits.event[others, length]] = allowed
 
-    kept = Kept(
+    kept = Retained(
         cells.number,
         cells.addresses,
         np.bincount(visits.history[histories], minlength=len(corpus.history_keys)) > 0,
         np.bincount(visits.event[events], minlength=visits.n_events) > 0,
-        pooled,
+        summed,
         np.array([gate.allowed_items(draw.seating.states, hyper.n_states) for draw in draws]),
     )
-    kept.events[visits.n_moves - 1] = True  # leaving is open from every cell
+    kept.events[visits.n_moves - 1] = True  # Leaving is possible from every cell.
     draws = [_backed_off(draw, histories, events) for draw in draws]
-    model = summarise_draws(corpus, draws, hyper, kept)
+    model = build_posterior(corpus, draws, hyper, kept)
     if not cells.border:
         return model
-    in_border = (model.option_outcome >= len(cells.named)) & (
-        model.option_outcome < cells.number[-1]
-    )
+    # A move into the border uses a second, down-weighted copy of the move weights.
+    outcome = model.candidate_outcome
+    in_border = (outcome >= len(cells.named)) & (outcome < cells.number[-1])
     return model._replace(
         move_weights=np.dstack([model.move_weights, BORDER_WEIGHT * model.move_weights]),
-        option_move=model.option_move + in_border * model.move_weights.shape[2],
+        candidate_move=model.candidate_move + in_border * model.move_weights.shape[2],
     )
 
 
 def _backed_off(draw: Draw, histories: NDArray, events: NDArray) -> Draw:
-    """Let each visit count toward the shorter history, wherever its own count will be removed."""
+    """Make each visit count toward the shorter history, wherever its own count will be removed."""
     seating = deepcopy(draw.seating)
     for level in range(1, AFTER_STATE + 1):
-        seating.state_route[~histories[:, min(level, ARRIVAL)]] |= 1 << level
+        seating.state_backoff[~histories[:, min(level, PAIR)]] |= 1 << level
     for length, allowed in enumerate(events.T):
-        routes = seating.outcome_route
-        routes[~allowed] |= outcome_bit(length, ANY_SHORTER)
-        is_pooled = routes & outcome_bit(length, POOLED) != 0
-        routes[~allowed & ~is_pooled] |= outcome_bit(length, SHORTER)
+        bits = seating.outcome_backoff
+        bits[~allowed] |= outcome_bit(length, POOLED_SHORTER)
+        is_pooled = bits & outcome_bit(length, POOLED) != 0
+        bits[~allowed & ~is_pooled] |= outcome_bit(length, SHORTER)
     return draw._replace(seating=seating)

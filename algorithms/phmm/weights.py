@@ -1,4 +1,17 @@
-"""Each level's concentration, given its tables, with the weights integrated out."""
+"""The model's two hierarchies of Dirichlet distributions, drawn lazily by stick-breaking.
+
+**States** have four back-off levels, each the prior of the next: everywhere, in this cell, in this
+cell entered from that one, and the same after a given state.
+
+**Outcomes** have, for each length of history, a distribution per state and a *pooled* one for any
+state, in the last column. A state's distribution has two parents: the shorter history with that
+state, and the pooled distribution of the same history. A pooled distribution has one parent: the
+pooled distribution of the shorter history.
+
+A sweep looks at few of the weights. By the Dirichlet's neutrality, each can be broken off its row's
+stick when it is first needed, in any order. So the cost is proportional to the visits, and not to
+histories x states x states. Until a weight is drawn, its slot holds `UNDRAWN` minus its count.
+"""
 
 from math import lgamma
 from typing import NamedTuple
@@ -7,77 +20,72 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import inlined, kernel
-from .histories import ARRIVAL, VisitArrays
+from .histories import PAIR, VisitArrays
 from .sequences import UNSEEN
-
-# The two hierarchies of Dirichlet distributions, drawn one weight at a time and only on demand.
-#
-# **States.** Four levels, each the prior of the next: everywhere, this cell, this cell entered from
-# that one, and the same after a given state.
-#
-# **Outcomes.** For each length of history there is a distribution per state, and one for any state
-# (the last column). The first has two parents: the shorter history with that state, and the same
-# history with any state. The second has one: the shorter history.
-#
-# A sweep looks at few of the weights. By the Dirichlet's neutrality each can be broken off the
-# row's stick when it is first asked for, in any order, so the cost follows the visits and not
-# histories x states x states. Until it is drawn, a weight's slot holds -1 - its count.
 
 UNDRAWN = -1.0
 SMALLEST = 1e-30  # keeps a weight positive in single precision
 
-AFTER_STATE = ARRIVAL + 1
-"""The deepest of the states' levels. The others are numbered by the length of their history."""
+AFTER_STATE = PAIR + 1
+"""The states' deepest back-off level. The others are numbered by the length of their history."""
 
-SHORTER, POOLED, ANY_SHORTER = range(3)
-"""The columns of the outcomes' concentrations: toward the two parents, and toward the one."""
+SHORTER, POOLED, POOLED_SHORTER = range(3)
+"""The columns of the outcome concentrations: from a state's distribution toward its two parents,
+and from a pooled distribution toward its one."""
 
-# A row's stick: the length that is left, and its count less the shapes broken off so far.
 LENGTH, SHAPE = range(2)
+"""The columns of a stick: its remaining length, and its row's count less the shapes broken off."""
 
 
 class StateWeights(NamedTuple):
-    """R rows: one per history up to ARRIVAL, then one per (arrival, state before) in use."""
+    """The state hierarchy, as R rows of weights.
+
+    There is one row for each history of up to two cells, and then one for each pair of cells and
+    previous state that is in use.
+    """
 
     weight: NDArray[np.float32]  # (R, K)
     stick: NDArray[np.float64]  # (R, 2)
-    row_after: NDArray[np.int32]  # (histories, K), or 0 while it has none
+    row_after: NDArray[np.int32]  # (histories, K) the row after each state, or 0 if none yet
     rows_used: NDArray[np.int64]  # (1,)
     concentration: NDArray[np.float64]  # (4,)
 
 
 class OutcomeWeights(NamedTuple):
+    """The outcome hierarchy: a weight for each event and state. Column K is the pooled one."""
+
     weight: NDArray[np.float32]  # (events, K + 1)
     stick: NDArray[np.float64]  # (histories, K + 1, 2)
     concentration: NDArray[np.float64]  # (O + 1, 3)
 
 
-def allocate(visits: VisitArrays, n_states: int) -> tuple[StateWeights, OutcomeWeights]:
+def allocate_weights(visits: VisitArrays, n_states: int) -> tuple[StateWeights, OutcomeWeights]:
+    """Allocate both hierarchies. `count_states` and `count_outcomes` initialise them."""
     order = visits.event.shape[1] - 1
-    arrivals, histories = visits.history_starts[[ARRIVAL + 1, order + 1]]
-    # Rows are handed out from the top, so the pages of those never used are never touched.
-    rows = arrivals + (arrivals - visits.history_starts[ARRIVAL]) * n_states
+    n_short, n_histories = visits.history_starts[[PAIR + 1, order + 1]]
+    # Rows are used in order, so the memory pages of the unused ones are never touched.
+    n_rows = n_short + (n_short - visits.history_starts[PAIR]) * n_states
     states = StateWeights(
-        np.empty((rows, n_states), dtype=np.float32),
-        np.empty((rows, 2)),
-        np.empty((arrivals, n_states), dtype=np.int32),
+        np.empty((n_rows, n_states), dtype=np.float32),
+        np.empty((n_rows, 2)),
+        np.empty((n_short, n_states), dtype=np.int32),
         np.empty(1, dtype=np.int64),
         np.empty(AFTER_STATE + 1),
     )
     outcomes = OutcomeWeights(
         np.empty((visits.n_events, n_states + 1), dtype=np.float32),
-        np.empty((histories, n_states + 1, 2)),
+        np.empty((n_histories, n_states + 1, 2)),
         np.empty((order + 1, 3)),
     )
     return states, outcomes
 
 
 @inlined
-def row_after(states: StateWeights, arrival: int, before: int) -> int:
-    """The row for an arrival after state `before`, which is 0 at a track's first visit."""
-    row = states.row_after[arrival, before]
+def row_after(states: StateWeights, pair: int, previous: int) -> int:
+    """Return the row for a pair of cells after state `previous`, which is 0 at a track's start."""
+    row = states.row_after[pair, previous]
     if row == 0:
-        row = states.row_after[arrival, before] = states.rows_used[0]
+        row = states.row_after[pair, previous] = states.rows_used[0]
         states.rows_used[0] += 1
         for state in range(states.weight.shape[1]):
             states.weight[row, state] = UNDRAWN
@@ -95,17 +103,19 @@ def state_weight(
     state: int,
     rng: np.random.Generator,
 ) -> float:
-    """p(state | row), drawing it and its ancestors if need be. The row is one of the visit's."""
+    """Return p(state | row), drawing it and its ancestors if need be. `row` is the visit's own."""
     if states.weight[row, state] > 0:
         return states.weight[row, state]
     parent = 1.0 / states.weight.shape[1]
     for depth in range(level + 1):
-        at = row if depth == level else visits.history[visit, depth]
-        if states.weight[at, state] < 0:
+        depth_row = row if depth == level else visits.history[visit, depth]
+        if states.weight[depth_row, state] < 0:
             concentration = states.concentration[depth]
-            shape = UNDRAWN - states.weight[at, state] + concentration * parent
-            states.weight[at, state] = _break_off(states.stick[at], shape, concentration, rng)
-        parent = states.weight[at, state]
+            shape = UNDRAWN - states.weight[depth_row, state] + concentration * parent
+            states.weight[depth_row, state] = _break_stick(
+                states.stick[depth_row], shape, concentration, rng
+            )
+        parent = states.weight[depth_row, state]
     return parent
 
 
@@ -113,7 +123,7 @@ def state_weight(
 def outcome_weight(
     visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> float:
-    """p(the visit's outcome | its history, state), likewise."""
+    """Return p(the visit's outcome | its history, state), drawing it if need be."""
     order = visits.event.shape[1] - 1
     if visits.event[visit, order] == UNSEEN:
         return 1.0
@@ -127,6 +137,7 @@ def outcome_weight(
 def draw_outcome_parents(
     visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
 ) -> None:
+    """Draw the weights that the visit's outcome backs off to: the pooled ones, then the state's."""
     order, any_state = visits.event.shape[1] - 1, outcomes.weight.shape[1] - 1
     for pooled in (1, 0):
         column, lengths = any_state if pooled else state, order + pooled
@@ -145,6 +156,7 @@ def _draw_outcome(
     column: int,
     rng: np.random.Generator,
 ) -> None:
+    """Draw one weight, whose parents have been drawn."""
     event, stick = (
         visits.event[visit, length],
         outcomes.stick[visits.history[visit, length], column],
@@ -153,21 +165,21 @@ def _draw_outcome(
     shape = UNDRAWN - outcomes.weight[event, column] + shorter + pooled
     prior = outcomes.concentration[length, SHORTER] + outcomes.concentration[length, POOLED]
     if column == outcomes.weight.shape[1] - 1:
-        prior = outcomes.concentration[length, ANY_SHORTER]
-    outcomes.weight[event, column] = _break_off(stick, shape, prior, rng)
+        prior = outcomes.concentration[length, POOLED_SHORTER]
+    outcomes.weight[event, column] = _break_stick(stick, shape, prior, rng)
 
 
 @inlined
 def outcome_priors(
     visits: VisitArrays, outcomes: OutcomeWeights, visit: int, length: int, column: int
 ) -> tuple[float, float]:
-    """The pseudo-counts that the visit's outcome gets from each parent."""
+    """Return the pseudo-counts that the visit's outcome gets from the shorter and pooled parents."""
     any_state = outcomes.weight.shape[1] - 1
     shorter = 1.0 / visits.n_moves
     if length > 0:
         shorter = outcomes.weight[visits.event[visit, length - 1], column]
     if column == any_state:
-        return outcomes.concentration[length, ANY_SHORTER] * shorter, 0.0
+        return outcomes.concentration[length, POOLED_SHORTER] * shorter, 0.0
     pooled = outcomes.weight[visits.event[visit, length], any_state]
     return (
         outcomes.concentration[length, SHORTER] * shorter,
@@ -176,7 +188,8 @@ def outcome_priors(
 
 
 @inlined
-def _break_off(stick: NDArray, shape: float, prior: float, rng: np.random.Generator) -> float:
+def _break_stick(stick: NDArray, shape: float, prior: float, rng: np.random.Generator) -> float:
+    """Break off the next weight of a Dirichlet draw whose concentration is `prior`."""
     stick[SHAPE] -= shape
     piece = stick[LENGTH] * beta_draw(shape, stick[SHAPE] + prior, rng)
     stick[LENGTH] -= piece
@@ -185,94 +198,18 @@ def _break_off(stick: NDArray, shape: float, prior: float, rng: np.random.Genera
 
 @inlined
 def beta_draw(shape: float, rest: float, rng: np.random.Generator) -> float:
-    """Beta(shape, rest). numba's own never returns when both are tiny."""
+    """Draw from Beta(shape, rest). numba's own sampler never returns when both are tiny."""
     if rest <= 0:  # rounding, at the last weight of a row
         return 1.0
     # Gamma(a) is Gamma(a + 1) exp(-Exponential / a), and the exponents never underflow.
-    handicap = 0.0
+    log_ratio = 0.0
     if shape < 1:
-        handicap += rng.standard_exponential() / shape
+        log_ratio += rng.standard_exponential() / shape
         shape += 1
     if rest < 1:
-        handicap -= rng.standard_exponential() / rest
+        log_ratio -= rng.standard_exponential() / rest
         rest += 1
-    if abs(handicap) > 100:
-        return 1.0 if handicap < 0 else 0.0
+    if abs(log_ratio) > 100:
+        return 1.0 if log_ratio < 0 else 0.0
     own, others = rng.standard_gamma(shape), rng.standard_gamma(rest)
-    return own / (own + (others * np.exp(handicap) if handicap else others))
-
-
-STEP_SIZES = (1.0, 0.3, 0.1, 0.03)  # the posterior's width falls as the tables grow
-
-
-class LogNormal(NamedTuple):
-    """A prior. By default a concentration lies between 0.04 and 100, 19 times in 20."""
-
-    median: float = 2.0
-    log_deviation: float = 2.0
-
-
-@kernel
-def redraw_concentrations(
-    visits: VisitArrays,
-    states: StateWeights,
-    outcomes: OutcomeWeights,
-    state_tables: NDArray,
-    outcome_tables: NDArray,
-    prior: LogNormal,
-    rng: np.random.Generator,
-) -> None:
-    """Call it between counting and the first draw of a weight, while sticks hold the counts."""
-    starts = visits.history_starts
-    for level in range(AFTER_STATE + 1):
-        end = states.rows_used[0] if level == AFTER_STATE else starts[level + 1]
-        counts, one = states.stick[starts[level] : end, SHAPE:], slice(level, level + 1)
-        _metropolis(states.concentration[one], state_tables[one], counts, prior, rng)
-    for length in range(len(outcome_tables)):
-        counts = outcomes.stick[starts[length] : starts[length + 1], :, SHAPE]
-        values, tables = outcomes.concentration[length], outcome_tables[length]
-        _metropolis(values[:ANY_SHORTER], tables[:ANY_SHORTER], counts[:, :-1], prior, rng)
-        _metropolis(values[ANY_SHORTER:], tables[ANY_SHORTER:], counts[:, -1:], prior, rng)
-
-
-@kernel
-def _metropolis(
-    values: NDArray, tables: NDArray, counts: NDArray, prior: LogNormal, rng: np.random.Generator
-) -> None:
-    """Update in place the concentrations toward each parent of rows with these counts."""
-    sizes, rows = _tally(counts)
-    current = _log_density(values, tables, sizes, rows, prior)
-    for step in STEP_SIZES:
-        for parent in range(len(values)):
-            before = values[parent]
-            values[parent] *= np.exp(step * rng.standard_normal())
-            proposed = _log_density(values, tables, sizes, rows, prior)
-            if proposed > current - rng.standard_exponential():
-                current = proposed
-            else:
-                values[parent] = before
-
-
-@kernel
-def _tally(counts: NDArray) -> tuple[NDArray, NDArray]:
-    """The distinct counts, and how many rows have each."""
-    rows = np.zeros(int(counts.max()) + 1, dtype=np.int32)
-    for count in counts.flat:
-        rows[int(count)] += 1
-    sizes = np.flatnonzero(rows)
-    return sizes, rows[sizes]
-
-
-@kernel
-def _log_density(
-    values: NDArray, tables: NDArray, sizes: NDArray, rows: NDArray, prior: LogNormal
-) -> float:
-    """Of the logarithms of `values`, up to a constant."""
-    total, density = values.sum(), 0.0
-    for parent in range(len(values)):
-        density += tables[parent] * np.log(values[parent])
-        density -= (np.log(values[parent] / prior.median) / prior.log_deviation) ** 2 / 2
-    empty = lgamma(total)
-    for index in range(len(sizes)):
-        density += rows[index] * (empty - lgamma(total + sizes[index]))
-    return density
+    return own / (own + (others * np.exp(log_ratio) if log_ratio else others))

@@ -44,9 +44,9 @@ class PlainModel:
         for at, step in enumerate(sequences.steps):
             cells, state = sequences.cells[at - step : at + 1].tolist(), int(seating.states[at])
             before = int(seating.states[at - 1]) if step else 0
-            self._follow(self.state_node(cells, before), state, int(seating.state_route[at]))
+            self._follow(self.state_node(cells, before), state, int(seating.state_backoff[at]))
             if (outcome := int(sequences.outcomes[at])) >= 0:
-                route = int(seating.outcome_route[at])
+                route = int(seating.outcome_backoff[at])
                 self._follow(self.outcome_node(cells, state), outcome, route)
 
     def weights(self, from_shapes):

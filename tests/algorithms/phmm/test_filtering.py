@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.phmm.emissions import statistics
-from wayfold.algorithms.phmm.filtering import UNKNOWN, forecast, new_tracker, observe
+from wayfold.algorithms.phmm.filtering import UNKNOWN, forecast, new_forward_state, observe
 from wayfold.algorithms.phmm.forecasts import particle_uniforms
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.posterior import summarise_draws
-from wayfold.algorithms.phmm.sampler import Hyperparameters, advance, new_chain
+from wayfold.algorithms.phmm.posterior import build_posterior
+from wayfold.algorithms.phmm.sampler import Hyperparameters, run_sweeps, new_chain
 from wayfold.algorithms.phmm.sequences import Sequences
 
 CELLS, STATES, BLUR = 3, 3, np.zeros(2)
@@ -23,8 +23,8 @@ def small_fit(order, rng):
     )
     corpus, hyper = index_corpus(data, order, BLUR), Hyperparameters(n_states=STATES)
     chain = new_chain(corpus.visits, rng.integers(STATES, size=30), hyper, rng)
-    draw = advance(corpus.visits, chain, hyper, 2).chain.draw
-    return data, draw, summarise_draws(corpus, [draw], hyper)
+    draw = run_sweeps(corpus.visits, chain, hyper, 2).chain.draw
+    return data, draw, build_posterior(corpus, [draw], hyper)
 
 
 def joint(model, weights, cells, densities):
@@ -54,11 +54,11 @@ def test_beliefs_and_forecasts_equal_the_sum_over_all_paths(plain_model, order, 
     moments = statistics(rng.normal(size=(4, 2)), BLUR)
     densities = np.exp(moments @ posterior.coefficients[0])
 
-    tracker, log_density = new_tracker(posterior), 0.0
+    forward, log_density = new_forward_state(posterior), 0.0
     for step, cell in enumerate(cells):
-        log_density += observe(posterior, tracker, step == 0, cell, moments[step])
+        log_density += observe(posterior, forward, step == 0, cell, moments[step])
         exact = joint(model, weights, cells[: step + 1], densities)
-        np.testing.assert_allclose(tracker.belief[0], exact / exact.sum(), atol=1e-9)
+        np.testing.assert_allclose(forward.belief[0], exact / exact.sum(), atol=1e-9)
         assert log_density == pytest.approx(np.log(exact.sum()), abs=1e-9)
 
     expected = np.zeros((3, CELLS + 1))
@@ -69,19 +69,19 @@ def test_beliefs_and_forecasts_equal_the_sum_over_all_paths(plain_model, order, 
             for state, chance in enumerate(joint(model, weights, route, densities) / exact.sum()):
                 expected[ahead] += chance * weights(model.outcome_node(route, state))
     found = np.empty_like(expected)
-    forecast(posterior, tracker, particle_uniforms(3), found)
+    forecast(posterior, forward, particle_uniforms(3), found)
     np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
     np.testing.assert_allclose(found, expected, atol=0.03)
-    forecast(posterior, tracker, rng.random((3, 200_000, 2)), found)
+    forecast(posterior, forward, rng.random((3, 200_000, 2)), found)
     np.testing.assert_allclose(found, expected, atol=0.005)
 
 
 def test_unknown_cells_and_wild_features_leave_a_distribution():
     rng = np.random.default_rng(0)
     _, _, posterior = small_fit(3, rng)
-    tracker, found = new_tracker(posterior), np.empty((4, CELLS + 1))
+    forward, found = new_forward_state(posterior), np.empty((4, CELLS + 1))
     for step, cell in enumerate([UNKNOWN, 0, UNKNOWN, UNKNOWN, 2, 2]):
-        observe(posterior, tracker, step == 0, cell, statistics(np.full((1, 2), 1e3), BLUR)[0])
-        forecast(posterior, tracker, particle_uniforms(4), found)
+        observe(posterior, forward, step == 0, cell, statistics(np.full((1, 2), 1e3), BLUR)[0])
+        forecast(posterior, forward, particle_uniforms(4), found)
         assert (found > 0).all()
         np.testing.assert_allclose(found.sum(axis=1), 1)

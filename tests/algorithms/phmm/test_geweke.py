@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.phmm import emissions, sampler
-from wayfold.algorithms.phmm.beam import Caps
+from wayfold.algorithms.phmm.beam import SliceCaps
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.sampler import Chain, Draw, Hyperparameters, advance
+from wayfold.algorithms.phmm.sampler import Chain, Draw, Hyperparameters, run_sweeps
 from wayfold.algorithms.phmm.seating import Seating
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
-from wayfold.algorithms.phmm.weights import LogNormal
+from wayfold.algorithms.phmm.weights import LogNormalPrior
 
 CELLS, STATES, ORDER, TRACKS, LONGEST = 2, 3, 2, 16, 5
 HYPER = Hyperparameters(
     n_states=STATES,
-    emission=emissions.Prior(variance=1.0, covariance_visits=5.0, mean_visits=3.0),
-    concentration=LogNormal(1.5, 0.6),
-    caps=Caps(transition=0.3, fit=0.3),  # so that both sides of each cap are common
+    emission=emissions.NiwPrior(variance=1.0, covariance_weight=5.0, mean_weight=3.0),
+    concentration=LogNormalPrior(1.5, 0.6),
+    caps=SliceCaps(transition=0.3, emission=0.3),  # so that both sides of each cap are common
 )
 BATCHES = 40
 LIMIT = 4.0  # standard errors. A sound sampler passes all 68 comparisons 98 times in 100.
@@ -53,20 +53,20 @@ def redraw_data(model, rng):
     for _ in range(TRACKS):
         cells, state = [int(rng.integers(CELLS))], 0
         while cells[-1] not in (CELLS, UNSEEN):
-            state, state_route = visit(model.state_node(cells, state))
+            state, state_backoff = visit(model.state_node(cells, state))
             is_cut = len(cells) == LONGEST
             outcome, route = (UNSEEN, 0) if is_cut else visit(model.outcome_node(cells, state))
-            rows.append((cells[-1], outcome, len(cells) - 1, state, state_route, route))
+            rows.append((cells[-1], outcome, len(cells) - 1, state, state_backoff, route))
             cells.append(outcome)
-    cells, outcomes, steps, states, state_route, route = np.array(rows, np.int32).T.copy()
+    cells, outcomes, steps, states, state_backoff, route = np.array(rows, np.int32).T.copy()
 
     # A Wishart matrix is a sum of outer products, one for each degree of freedom.
-    variance, belief, mean_visits = HYPER.emission
+    variance, belief, mean_weight = HYPER.emission
     vectors = rng.standard_normal((STATES, 2, 2 + 1 + int(belief))) / np.sqrt(variance * belief)
     roots = np.linalg.cholesky(np.linalg.inv(vectors @ vectors.mT))
-    means = roots @ rng.standard_normal((STATES, 2, 1)) / np.sqrt(mean_visits)
+    means = roots @ rng.standard_normal((STATES, 2, 1)) / np.sqrt(mean_weight)
     features = (means[states] + roots[states] @ rng.standard_normal((len(rows), 2, 1)))[..., 0]
-    seating = Seating(*(states.astype("u1"), state_route.astype("u1"), route.astype("u2")))
+    seating = Seating(*(states.astype("u1"), state_backoff.astype("u1"), route.astype("u2")))
     draw = Draw(seating, model.state_concentration, model.outcome_concentration)
     return Sequences(cells, outcomes, steps, features, CELLS), draw
 
@@ -82,7 +82,7 @@ def covariance(one, other, pairs):
 
 
 def measure(data, draw):
-    states, state_route, outcome_route = draw.seating
+    states, state_backoff, outcome_backoff = draw.seating
     same, went_alike, same_cell = (
         np.equal.outer(it, it) for it in (states, data.outcomes, data.cells)
     )
@@ -99,8 +99,8 @@ def measure(data, draw):
         covariance(same, went_alike, moved),
         covariance(same, went_alike, moved & same_cell & np.equal.outer(came_from, came_from)),
         covariance(same, apart, pairs),
-        *np.mean(state_route[:, None] >> np.arange(4) & 1, axis=0),
-        *np.mean(outcome_route[:, None] >> np.arange(3 * (ORDER + 1)) & 1, axis=0),
+        *np.mean(state_backoff[:, None] >> np.arange(4) & 1, axis=0),
+        *np.mean(outcome_backoff[:, None] >> np.arange(3 * (ORDER + 1)) & 1, axis=0),
         *logs,
         np.var(logs),
     ]
@@ -119,7 +119,7 @@ def largest_z(plain_model, prior_measures, rounds):
     for _ in range(rounds):
         before.append(measure(data, draw))
         visits = index_corpus(data, ORDER, np.zeros(2)).visits
-        draw, rng, _ = advance(visits, Chain(draw, rng, sweeps=1), HYPER, 6).chain
+        draw, rng, _ = run_sweeps(visits, Chain(draw, rng, sweeps=1), HYPER, 6).chain
         after.append(measure(data, draw))
         model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
         model.count(data, draw.seating)
@@ -144,12 +144,12 @@ def test_the_sampler_keeps_the_joint_distribution(plain_model, prior_measures):
 
 
 def ignore_the_next_cell(real):
-    def redraw_states(visits, *rest):
+    def resample_states(visits, *rest):
         blind = np.full_like(visits.event, UNSEEN)
         blind.flags.writeable = False
         return real(visits._replace(event=blind), *rest)
 
-    return redraw_states
+    return resample_states
 
 
 def forget_the_half_in_the_exponent(real):
@@ -166,7 +166,9 @@ def seat_one_table_for_each_dish(real):
 @pytest.mark.parametrize(
     ("module", "name", "plant", "rounds"),
     [
-        pytest.param(sampler, "redraw_states", ignore_the_next_cell, 1200, marks=pytest.mark.slow),
+        pytest.param(
+            sampler, "resample_states", ignore_the_next_cell, 1200, marks=pytest.mark.slow
+        ),
         (sampler, "seat_states", seat_one_table_for_each_dish, 120),
         (emissions, "draw_coefficients", forget_the_half_in_the_exponent, 280),
     ],

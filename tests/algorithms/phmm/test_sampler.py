@@ -9,12 +9,12 @@ from wayfold.algorithms.phmm import emissions
 from wayfold.algorithms.phmm.evaluation import NO_BLUR, diagnose, disagreeing, fit_markov
 from wayfold.algorithms.phmm.forecasts import Forecasts, forecast_all, score
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.initialisation import start_chain, widen_chain
+from wayfold.algorithms.phmm.initialisation import start_chain, extend_chain
 from wayfold.algorithms.phmm.patterns import find_patterns
-from wayfold.algorithms.phmm.posterior import summarise_draws
-from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, advance, new_chain
+from wayfold.algorithms.phmm.posterior import build_posterior
+from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, run_sweeps, new_chain
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
-from wayfold.algorithms.phmm.weights import allocate, beta_draw
+from wayfold.algorithms.phmm.weights import allocate_weights, beta_draw
 from wayfold.envs.artificial import ArtificialModel
 
 BLUR = np.array([0.01])
@@ -30,11 +30,11 @@ def test_it_finds_the_generating_model(n_states):
     rng, hyper = np.random.default_rng(0), Hyperparameters()
     model = ArtificialModel.draw(rng, order=2, n_states=n_states)
     corpus, test = index_corpus(artificial(model, rng), 2, BLUR), artificial(model, rng)
-    stretch = advance(corpus.visits, start_chain(corpus, hyper, rng), hyper, 100, (60, 80, 100))
-    found = forecast_all(summarise_draws(corpus, stretch.kept, hyper), test, BLUR, 1)
+    block = run_sweeps(corpus.visits, start_chain(corpus, hyper, rng), hyper, 100, (60, 80, 100))
+    found = forecast_all(build_posterior(corpus, block.draws, hyper), test, BLUR, 1)
     best = model.forecast(test.cells, 3.5 * test.features[:, 0]).argmax(axis=1)
     assert np.mean(found.likeliest[:, 0] == test.outcomes) > np.mean(best == test.outcomes) - 0.02
-    assert abs(stretch.trace[-1, TRACED.index("states")] - n_states) <= 1
+    assert abs(block.trace[-1, TRACED.index("states")] - n_states) <= 1
 
 
 def test_a_chain_resumes_exactly_from_its_state():
@@ -42,8 +42,8 @@ def test_a_chain_resumes_exactly_from_its_state():
     data = artificial(ArtificialModel.draw(rng, order=1, n_states=5), rng, 300)
     visits = index_corpus(data, 3, BLUR).visits
     chain = new_chain(visits, rng.integers(70, size=300), hyper, rng)
-    whole, first = advance(visits, chain, hyper, 9), advance(visits, chain, hyper, 4)
-    rest = advance(visits, pickle.loads(pickle.dumps(first.chain)), hyper, 5)
+    whole, first = run_sweeps(visits, chain, hyper, 9), run_sweeps(visits, chain, hyper, 4)
+    rest = run_sweeps(visits, pickle.loads(pickle.dumps(first.chain)), hyper, 5)
     np.testing.assert_array_equal(whole.trace, np.vstack([first.trace, rest.trace]))
     np.testing.assert_array_equal(whole.chain.draw.seating, rest.chain.draw.seating)
 
@@ -53,7 +53,9 @@ def test_visits_that_join_a_chain_get_the_states_that_fit_them():
     data = Sequences.of_tracks(np.zeros(100), np.sign(true - 5.0)[:, None], np.full(10, 10), 1)
     added = data.tracks > 6
     part, whole = index_corpus(data.select(~added), 2, BLUR), index_corpus(data, 2, BLUR)
-    chain = widen_chain(new_chain(part.visits, true[~added], hyper, rng), part, whole, added, hyper)
+    chain = extend_chain(
+        new_chain(part.visits, true[~added], hyper, rng), part, whole, added, hyper
+    )
     np.testing.assert_array_equal(chain.draw.seating.states, true)
 
 
@@ -62,7 +64,7 @@ def test_thousands_of_cells_at_order_3_cost_only_the_histories_that_occur():
     data = Sequences.of_tracks(
         steps.cumsum() % 4900, np.zeros((20_000, 0)), np.full(200, 100), 4900
     )
-    _, outcomes = allocate(index_corpus(data, 3, NO_BLUR).visits, 64)
+    _, outcomes = allocate_weights(index_corpus(data, 3, NO_BLUR).visits, 64)
     assert outcomes.weight.nbytes + outcomes.stick.nbytes < 100e6  # a full table would take 1e17
 
 
@@ -90,7 +92,7 @@ def test_a_states_density_is_hmmlearns_gaussian():
     points = np.random.default_rng(0).multivariate_normal([1, 2], [[2, 1], [1, 3]], 50_000)
     moments = emissions.statistics(points, np.zeros(2))
     ours = moments[:5] @ emissions.expected_coefficients(
-        moments.sum(axis=0)[None], emissions.Prior()
+        moments.sum(axis=0)[None], emissions.NiwPrior()
     )
     peer = GaussianHMM(1, "full", n_iter=2).fit(points)
     np.testing.assert_allclose(ours[:, 0], [peer.score([point]) for point in points[:5]], atol=1e-3)
@@ -98,7 +100,7 @@ def test_a_states_density_is_hmmlearns_gaussian():
 
 def test_blur_keeps_a_repeated_value_from_collapsing_a_state():
     moments = emissions.statistics(np.zeros((10**6, 1)), BLUR)
-    coefficients = emissions.expected_coefficients(moments.sum(axis=0)[None], emissions.Prior())
+    coefficients = emissions.expected_coefficients(moments.sum(axis=0)[None], emissions.NiwPrior())
     assert coefficients[0, 0] == pytest.approx(stats.norm(0, 0.1).logpdf(0), abs=1e-3)
 
 

@@ -5,8 +5,8 @@ from wayfold.algorithms.cells import grid_addresses
 from wayfold.algorithms.phmm import initialisation
 from wayfold.algorithms.phmm.forecasts import forecast_all
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.posterior import summarise_draws
-from wayfold.algorithms.phmm.sampler import Hyperparameters, advance
+from wayfold.algorithms.phmm.posterior import build_posterior
+from wayfold.algorithms.phmm.sampler import Hyperparameters, run_sweeps
 from wayfold.algorithms.phmm.sequences import Sequences
 
 TRACKS, LENGTH, BLUR = 30, 100, np.full(3, 0.0025)
@@ -29,8 +29,8 @@ def test_a_start_that_keeps_moves_apart_forecasts_better(monkeypatch):
         rng, hyper = np.random.default_rng(seed), Hyperparameters()
         corpus, fresh = index_corpus(walks(rng), 1, BLUR, grid_addresses(CELLS)), walks(rng)
         chain = initialisation.start_chain(corpus, hyper, rng)
-        draws = advance(corpus.visits, chain, hyper, 30, (20, 25, 30)).kept
-        found = forecast_all(summarise_draws(corpus, draws, hyper), fresh, BLUR, 1)
+        draws = run_sweeps(corpus.visits, chain, hyper, 30, (20, 25, 30)).draws
+        found = forecast_all(build_posterior(corpus, draws, hyper), fresh, BLUR, 1)
         return np.mean(found.likeliest[:, 0] == fresh.outcomes)
 
     apart = [accuracy(seed) for seed in range(3)]
