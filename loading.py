@@ -19,11 +19,9 @@ def load(run: str | PathLike[str]) -> Any:
     if command in ("train", "compare", "sweep", "export"):
         return read_agent(run)
     if command == "fit":
-        from .movement.model_file import (
-            read_fit,  # loads numba and DuckDB, which an agent does without
-        )
+        from .movement.model import MovementModel  # An agent does without numba and DuckDB.
 
-        return read_fit(run).model
+        return MovementModel.load(run)
     if command == "embed":
         from .movement.destination_model import read_destinations
 

@@ -10,7 +10,7 @@ from phmm_speed import VISITS, clustered_visits, time_hmmlearn
 from sklearn.cluster import KMeans
 
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.sampler import Hyperparameters, run_sweeps, new_chain
+from wayfold.algorithms.phmm.sampler import Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import Scaling, Sequences
 from wayfold.tracks.visits import Visits
 

@@ -18,7 +18,9 @@ import wayfold
 from rewards import task_accuracy
 from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.algorithms.encoder.training import learn_encoder
-from wayfold.distributed.chains import Chains
+from wayfold.algorithms.phmm.chains import Chains
+from wayfold.distributed.chains import RayChainRunner
+from wayfold.distributed.cluster import Cluster
 from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.envs.experts import numbering
 from wayfold.envs.factory import EnvSource
@@ -36,8 +38,8 @@ def sweep(env, seed, folder):
 def chains(seed, folder):
     """Copies of one chain, so that each does the same work."""
     corpus, chain, hyper = started_chain(VISITS, seed)
-    runner = Chains(corpus, hyper)
-    sample = partial(runner.run, keep=(), on_stretch=lambda *_: None)
+    stage = Chains(corpus, hyper, RayChainRunner(Cluster()))
+    sample = partial(stage.sample, keep=(), on_task=lambda *_: None)
     sample([chain] * 2, 20)  # Both workers load their kernels.
     one, two = (count * SWEEPS / timed(sample, [chain] * count, SWEEPS)[0] for count in (1, 2))
     return {"sweeps/s of one": one, "of two": two, "ratio": two / one}

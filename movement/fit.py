@@ -1,166 +1,252 @@
-"""`wayfold fit`: movement patterns and a next-cell model, from visits or raw tracks."""
+"""`wayfold fit`: movement patterns and a next-cell model, from visits or raw tracks.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+A fit has three steps. `prepare_fit` turns visits into arrays and decides what may be shared,
+`fit_phmm` (in `algorithms/phmm/training.py`) samples the model, and `write_run` stores it.
+`MovementModel` takes the same steps, with the chains in its own process instead of on Ray.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..algorithms.cells import Cell
 from ..algorithms.phmm.emissions import n_statistics
-from ..algorithms.phmm.evaluation import (
-    MARKOV_ORDERS,
-    FitEvaluation,
-    HeldOutScorer,
-    diagnose,
-    disagreeing,
-)
-from ..algorithms.phmm.forecasts import Scores
-from ..algorithms.phmm.habits import DWELL, habits_of
-from ..algorithms.phmm.histories import index_corpus
-from ..algorithms.phmm.initialisation import widen_chain
-from ..algorithms.phmm.patterns import find_patterns
-from ..algorithms.phmm.posterior import Posterior
-from ..algorithms.phmm.sampler import TRACED, Chain, Draw, Hyperparameters, Stretch
-from ..algorithms.phmm.sequences import Scaling, Sequences
-from ..algorithms.phmm.sharing import ModelCells, shared_posterior, without_rare_stays
-from ..algorithms.privacy.gate import Gate
+from ..algorithms.phmm.evaluation import disagreeing
+from ..algorithms.phmm.habits import DWELL
+from ..algorithms.phmm.sequences import Sequences
+from ..algorithms.phmm.sharing import ModelCells, without_rare_stays
+from ..algorithms.phmm.training import PhmmData, PhmmFit, fit_phmm
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log, report_progress
-from ..distributed.chains import ChainRun, Chains
-from ..distributed.executor import TaskOutcome
-from ..distributed.runtime import ray_for_job
-from ..storage.run import RunFolder, RunResult, report_finished_run
+from ..core.progress import log, report_result
+from ..storage.run import Record, RunFolder, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
+from ..tracks.stages.tally import Tally
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
-from .model import MovementModel
-from .model_file import SavedFit, write_fit
+from .model_file import FittedPhmm, write_fit
 from .options import FitOptions
 from .reports.fit import movement_report
-from .reports.maps import read_floor_plans
+from .reports.maps import FloorPlans, read_floor_plans
 from .reports.pattern_words import describe_patterns
-from .sharing import apply_gate, nothing_to_share, shared_spec
+from .sharing import GatedResult, apply_gate, nothing_to_share, shared_spec
 from .summarise import summarise_inputs
 
-# The sampling of a fit: warm up on the training tracks, score, then learn from every track.
-
-DRAWS = 32  # kept from all the chains together, so a model's size does not follow the sweeps
-SCORING_SWEEPS = 0.4  # the share that runs without the held-out visits
-FEWEST_VISITS = 10
+PATTERNS_FILE = "patterns.parquet"
+MIN_VISITS = 10
 MAX_FEATURES = 32
-MAX_STATISTICS = 10**9  # 4 GB: 22 million visits of 8 features
-MAX_HISTORIES = 10**6
+MAX_STATISTICS = 10**9  # 4 GB of sufficient statistics: 22 million visits of 8 features
 
 
-def sample_posterior(
-    raw: Sequences,
-    names: Sequence[Cell],
-    gate: Gate,
-    cells: ModelCells,
-    settings: FitOptions,
-    address: str | None,
-    run: RunFolder,
-) -> tuple[Posterior, Scaling, FitEvaluation]:
-    addresses = cells.data_addresses
-    own_seed, *seeds = np.random.SeedSequence(settings.seed).spawn(1 + settings.chains)
-    rng = np.random.default_rng(own_seed)
-    held = raw.held_out(settings.held_out, rng)
-    scaling = Scaling.of(raw.features[~held])
-    sequences = replace(raw, features=scaling.apply(raw.features))
-    whole = index_corpus(sequences, settings.order, scaling.blur, addresses)
-    if len(whole.history_keys) > MAX_HISTORIES:
-        raise WayfoldError(
-            f"The visits have {len(whole.history_keys):,} distinct histories, and a fit takes "
-            f"{MAX_HISTORIES:,}. Lower `order=`, or use larger cells."
-        )
-    part = index_corpus(sequences.select(~held), settings.order, scaling.blur, addresses)
-    hyper = Hyperparameters(n_states=settings.max_states if raw.features.size else 1)
-    early = max(1, int(SCORING_SWEEPS * settings.sweeps)) if held.any() else 0
-    warm_up = settings.sweeps // 2
-    scores: dict[str, Scores] = {}
-    traces = []
+class HorizonScores(Record):
+    """One model's scores on the held-out visits, for horizons 1 to 5."""
 
-    def scored(name: str, score: Callable[[], Scores]) -> dict[str, Scores]:
-        found, rng.bit_generator.state = run.checkpointer.load_or_compute(
-            name, lambda: (score(), rng.bit_generator.state)
-        )
-        return {name: found}
+    top1: list[float]
+    """How often the likeliest cell is right."""
+    log_loss: list[float]
+    """In nats. It leaves out moves into hidden cells."""
+    particle_share: list[float]
+    """The share of 100 samples from the forecast that are right."""
 
-    # The baselines share the chains' kernels, which are so compiled once and not in every worker.
-    log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
-    exam, of_part = None, gate.select(~held)
-    if early:
-        part_cells = ModelCells.of(names, part.sequences.cells, of_part)
-        exam = HeldOutScorer(part, sequences, held, of_part, part_cells, rng)
-        for order in MARKOV_ORDERS:
-            scores |= scored(f"MM-{order}", partial(exam.score_markov, order))
 
-    with ray_for_job(settings) as cluster:
-        log.info("Choosing where the chains start.")
-        runner = Chains(part, hyper, settings.at_once, cluster, run.checkpointer, "early")
-        chains = runner.start(seeds)
-        if exam:
-            runs = _run(runner, chains, range(early), early // 2, settings, run)
-            traces.append([np.concatenate(done.traces) for done in runs])
-            report_progress("Scoring", 0, 1, "on held-out visits")
-            own = scored(f"PHMM-{settings.order}", lambda: exam.score(_draws(runs), hyper))
-            scores = own | scores
-            chains = [widen_chain(done.chain, part, whole, held, hyper) for done in runs]
-            runner = Chains(whole, hyper, settings.at_once, cluster, run.checkpointer, "late")
-        runs = _run(runner, chains, range(early, settings.sweeps), warm_up, settings, run)
+class PatternSummary(Record):
+    """One movement pattern."""
 
-    trace = np.concatenate([*traces, [np.concatenate(done.traces) for done in runs]], axis=1)
-    paths = np.array([draw.seating.states for done in runs for draw in done.kept])
-    patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
-    is_shown = gate.allowed_items(patterns.typical + 1, len(patterns.shares) + 1)[1:]
-    patterns = patterns.select(cells.is_named, is_shown)
-    diagnostics = diagnose(trace[:, warm_up:])
-    findings = FitEvaluation(
-        patterns, scores, len(exam) if exam else 0, trace, warm_up, diagnostics
+    pattern: int
+    """Its number, from 1 for the commonest."""
+    description: str
+    """The pattern in plain words."""
+    share: float
+    """Its share of the visits."""
+    stability: float
+    """How often a posterior draw agrees on its visits."""
+    means: dict[str, float]
+    """The mean of each feature."""
+
+
+class ChainDiagnostics(Record):
+    """Whether the chains agree on one quantity. Both are None if it never changed."""
+
+    r_hat: float | None
+    """The rank-normalised R-hat. Above 1.1, the chains disagree."""
+    ess: float | None
+    """The effective sample size."""
+
+
+class FitResult(GatedResult):
+    """What `fit` found, as `result.json` holds it."""
+
+    states: int
+    """The number of patterns in use."""
+    order: int
+    """How many cells the next one depends on."""
+    tracks: int
+    """How many tracks were fitted."""
+    visits: int
+    """How many visits were fitted."""
+    cells: int
+    """How many distinct cells those have."""
+    hidden_cells: int = 0
+    """How many of the cells have too few people, and are in no file of the run."""
+    features: list[str]
+    """The names of the features."""
+    scored_visits: int
+    """How many held-out visits were scored."""
+    scores: dict[str, HorizonScores]
+    """The scores of the PHMM, such as `PHMM-2`, and of the Markov baselines `MM-1` to `MM-3`."""
+    diagnostics: dict[str, ChainDiagnostics]
+    """The convergence of each traced quantity."""
+    patterns: list[PatternSummary]
+    """The patterns, the commonest first."""
+    fixes: Tally | None
+    """How many fixes were read and dropped in making the visits, if they record that."""
+
+
+@command(FitOptions)
+def fit(options: FitOptions) -> FitResult:
+    """Fit the partially hidden Markov model on Ray, and write a run folder with a report.
+
+    Each of `inputs` is a file, an Arrow table or a data frame. `MovementModel` fits the same model
+    in memory, without Ray.
+
+    Returns
+    -------
+    FitResult
+        The patterns and scores. It also stands for the folder, as in `wayfold.load(result)`.
+
+    Examples
+    --------
+    >>> from wayfold.envs.store import simulate_store
+    >>> run = wayfold.fit(simulate_store(12), cell=20, chains=1, sweeps=4, out="runs/store")
+    >>> list(run.scores)
+    ['PHMM-2', 'MM-1', 'MM-2', 'MM-3']
+    """
+    from ..distributed.chains import ray_chain_runner  # `MovementModel` must not import Ray.
+
+    with new_run("fit", options) as run:
+        prepared = prepare_fit(_read_inputs(options), options.min_tracks)
+        floor_plans = read_floor_plans(options, prepared.visits.spec, prepared.data.cell_names)
+        sharing = apply_gate(run, prepared.data.gate, shows_paths=options.examples)
+        if finished := run.begin(_input_identity(prepared.visits), FitResult):
+            return finished
+        runner = ray_chain_runner(options, options.at_once)
+        fitted = fit_phmm(prepared.data, options, runner, run.log, run.checkpointer)
+        result = write_run(run, prepared, fitted, options, sharing, floor_plans)
+    _report_result(result)
+    return result
+
+
+class PreparedVisits(NamedTuple):
+    """The visits as they were read, and as the sampler takes them."""
+
+    visits: Visits
+    data: PhmmData
+
+
+def prepare_fit(visits: Visits, min_tracks: int) -> PreparedVisits:
+    """Number the cells, check the size, and apply the gate to the cells and to long stays."""
+    cell_names, sequences = _to_sequences(visits)
+    _check_size(sequences)
+    gate = visits.gate(min_tracks)
+    model_cells = ModelCells.of(cell_names, sequences.cells, gate)
+    if not model_cells.named:
+        raise nothing_to_share("cell", gate)
+    if gate.hides and DWELL in visits.features:
+        sequences = without_rare_stays(sequences, visits.table[DWELL].to_numpy(), gate)
+    data = PhmmData(sequences, tuple(cell_names), tuple(visits.features), gate, model_cells)
+    return PreparedVisits(visits, data)
+
+
+def fitted_model(prepared: PreparedVisits, fitted: PhmmFit) -> FittedPhmm:
+    """Return the part of a fit that forecasts need, which is what the model file holds."""
+    visits, data = prepared
+    cells = data.model_cells
+    return FittedPhmm(
+        cells=cells.named,
+        border=cells.border,
+        cell_type=visits.table["cell"].type,
+        features=data.features,
+        spec=shared_spec(visits.spec, hides_cells=len(cells.named) < len(data.cell_names)),
+        scaling=fitted.scaling,
+        posterior=fitted.posterior,
+        habits=fitted.habits,
     )
-    return shared_posterior(whole, _draws(runs), hyper, gate, cells), scaling, findings
 
 
-def _run(
-    runner: Chains,
-    chains: Sequence[Chain],
-    sweeps: range,
-    warm_up: int,
-    settings: FitOptions,
+def write_run(
     run: RunFolder,
-) -> list[ChainRun]:
-    """Run the fit's `sweeps`, which the chains count from 0, and keep draws after `warm_up`."""
-    keep = np.linspace(len(sweeps), warm_up - sweeps.start + 1, -(-DRAWS // len(chains)))
-    reached = dict.fromkeys(range(len(chains)), sweeps.start)
-    reached |= {row["chain"]: row["sweep"] for row in run.logged(None)}
-
-    def record(number: int, stretch: Stretch, seconds: float, done: TaskOutcome) -> None:
-        latest = dict(zip(TRACED, stretch.trace[-1].tolist(), strict=True))
-        reached[number] = sweep = sweeps.start + stretch.chain.sweeps
-        task = {"seconds": round(seconds, 3), "host": done.host, "restarts": done.losses}
-        run.log({"chain": number, "sweep": sweep, **task, **latest})
-        detail = f"{latest['states']:.0f} states in use"
-        report_progress("Sampling", sum(reached.values()), settings.sweeps * len(chains), detail)
-
-    return runner.run(chains, len(sweeps), tuple(keep.round().astype(int).tolist()), record)
+    prepared: PreparedVisits,
+    fitted: PhmmFit,
+    options: FitOptions,
+    sharing: dict[str, Any],
+    floor_plans: FloorPlans | None = None,
+) -> FitResult:
+    """Write the model, each cell's patterns, the report and the result."""
+    model = fitted_model(prepared, fitted)
+    write_fit(run.path, model)
+    cell_names = pa.array(prepared.data.cell_names, model.cell_type)
+    write_table(run.path / PATTERNS_FILE, _patterns_by_cell(cell_names, fitted))
+    result = _summarise_fit(prepared, fitted, options, sharing)
+    return run.finish(result, movement_report(result, fitted, *prepared, floor_plans))
 
 
-def _draws(runs: Sequence[ChainRun]) -> list[Draw]:
-    return [draw for done in runs for draw in done.kept]
+def save_run(
+    prepared: PreparedVisits, fitted: PhmmFit, metrics: list[dict[str, Any]], options: FitOptions
+) -> FitResult:
+    """Write a fit that was made in memory as the run folder that `fit` would have written."""
+    with new_run("fit", options) as run:
+        sharing = apply_gate(run, prepared.data.gate)
+        run.begin(_input_identity(prepared.visits), FitResult)
+        for row in metrics:
+            run.log(row)
+        return write_run(run, prepared, fitted, options, sharing)
 
 
-def check_size(sequences: Sequences) -> None:
+def read_visits_to_fit(sources: Sequence[Source]) -> Visits:
+    if not sources:
+        raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and `cell=`.")
+    return read_all_visits(sources, _max_visits(n_features=0))
+
+
+def _read_inputs(options: FitOptions) -> Visits:
+    """Read visits or, if an option says how to make cells, summarise raw tracks."""
+    if options.inputs and (options.cell or options.zones or options.grid or options.zone_column):
+        # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
+        anonymous = options.model_copy(update={"keep_ids": False, "keep_people": True})
+        return summarise_inputs(options.inputs, anonymous, with_paths=options.examples)
+    for name in (*SummaryOptions.model_fields, "examples") if options.inputs else ():
+        if value := getattr(options, name):
+            option = f"`{name}=True`" if value is True else f"`{name}=`"
+            raise WayfoldError(f"{option} is for raw tracks. Drop it, or add `cell=` or `zones=`.")
+    return read_visits_to_fit(options.inputs)
+
+
+def _to_sequences(visits: Visits) -> tuple[list[Any], Sequences]:
+    """Return the distinct cells in ascending order, and the visits with cells numbered so."""
+    names, numbers = visits.numbered_cells()
+    features = visits.feature_matrix(visits.features)
+    return names.to_pylist(), Sequences.of_tracks(numbers, features, visits.lengths, len(names))
+
+
+def _input_identity(visits: Visits) -> object:
+    """Return what must be the same for a fit to be resumed."""
+    cell_names, sequences = _to_sequences(visits)
+    return [sequences, [*map(str, cell_names)], visits.features]
+
+
+def _max_visits(n_features: int) -> int:
+    return MAX_STATISTICS // n_statistics(max(n_features, 8))
+
+
+def _check_size(sequences: Sequences) -> None:
     n_visits, n_features = sequences.features.shape
-    if n_visits < FEWEST_VISITS:
+    if n_visits < MIN_VISITS:
         raise WayfoldError(
-            f"A fit needs at least {FEWEST_VISITS} visits, and there are {n_visits}. "
+            f"A fit needs at least {MIN_VISITS} visits, and there are {n_visits}. "
             "Add tracks, or use smaller cells."
         )
     if n_features > MAX_FEATURES:
@@ -168,131 +254,72 @@ def check_size(sequences: Sequences) -> None:
             f"Every other numeric column is a feature. There are {n_features}, and a fit takes "
             f"{MAX_FEATURES}. Drop some."
         )
-    if n_visits > (most := MAX_STATISTICS // n_statistics(max(n_features, 8))):
+    if n_visits > (limit := _max_visits(n_features)):
         raise WayfoldError(
-            f"There are {n_visits:,} visits, and a fit takes {most:,} with these features. "
+            f"There are {n_visits:,} visits, and a fit takes {limit:,} with these features. "
             "Fit a sample of the tracks."
         )
 
 
-PATTERNS = "patterns.parquet"
-MOST_VISITS = MAX_STATISTICS // n_statistics(8)
-
-
-@command(FitOptions)
-def fit(options: FitOptions) -> RunResult:
-    """Fit the partially hidden Markov model, and write the run folder `out`.
-
-    Each of `inputs` is a file, an Arrow table or a data frame. They hold visits or, if `cell`,
-    `zones`, `grid` or `zone_column` is given, raw tracks. `FitOptions` explains the rest.
-    """
-    settings, address = options, options.address
-    with new_run("fit", options) as run:
-        visits = _read(options.inputs, settings)
-        names, numbers = visits.numbered_cells()
-        features = visits.feature_matrix(visits.features)
-        sequences = Sequences.of_tracks(numbers, features, visits.lengths, len(names))
-        cells = tuple(names.to_pylist())
-        backdrop = read_floor_plans(settings, visits.spec, cells)
-        check_size(sequences)
-        gate = visits.gate(settings.min_tracks)
-        shown = ModelCells.of(cells, numbers, gate)
-        if not shown.named:
-            raise nothing_to_share("cell", gate)
-        sharing = apply_gate(run, gate, shows_paths=settings.examples)
-        if finished := run.begin([sequences, [*map(str, cells)], visits.features], RunResult):
-            return finished
-        if gate.hides and DWELL in visits.features:
-            sequences = without_rare_stays(sequences, visits.table[DWELL].to_numpy(), gate)
-        posterior, scaling, findings = sample_posterior(
-            sequences, cells, gate, shown, settings, address, run
-        )
-        rng = np.random.default_rng(settings.seed)
-        habits = habits_of(sequences, visits.features, gate, shown, rng)
-        model = MovementModel(
-            shown.named, tuple(visits.features), scaling, posterior, habits, shown.border
-        )
-        recipe = shared_spec(visits.spec, hides_cells=len(shown.named) < len(cells))
-        write_fit(run.path, SavedFit(model, names.type, recipe))
-        write_table(run.path / PATTERNS, _patterns_by_cell(names, findings))
-        figures = _figures(visits, sequences, findings, settings) | sharing
-        figures["hidden_cells"] = len(cells) - len(shown.named)
-        page = movement_report(figures, findings, visits, sequences, cells, gate, backdrop)
-        finished = run.finish(RunResult.model_validate(figures), page)
-    _tell(finished)
-    return finished
-
-
-def _read(sources: list[Source], settings: FitOptions) -> Visits:
-    if not sources:
-        raise WayfoldError("There is nothing to fit. Name a visits file, or tracks and `cell=`.")
-    if settings.cell or settings.zones or settings.grid or settings.zone_column:
-        # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
-        anonymous = settings.model_copy(update={"keep_ids": False, "keep_people": True})
-        return summarise_inputs(sources, anonymous, with_paths=settings.examples)
-    for name in (*SummaryOptions.model_fields, "examples"):
-        if getattr(settings, name):
-            flag = "--" + name.replace("_", "-")
-            raise WayfoldError(f"{flag} is for raw tracks. Drop it, or add `cell=` or `zones=`.")
-    return read_all_visits(sources, MOST_VISITS)
-
-
-def _patterns_by_cell(names: pa.Array, findings: FitEvaluation) -> pa.Table:
-    visits = findings.patterns.visits
+def _patterns_by_cell(cell_names: pa.Array, fitted: PhmmFit) -> pa.Table:
+    """Return each pattern's share of each cell's visits."""
+    visits = fitted.patterns.visits
     cell, pattern = np.nonzero(visits)
     shares = visits[cell, pattern] / visits.sum(axis=1)[cell]
-    return pa.table({"cell": names.take(cell), "pattern": pattern + 1, "share": shares})
+    return pa.table({"cell": cell_names.take(cell), "pattern": pattern + 1, "share": shares})
 
 
-def _figures(
-    visits: Visits, sequences: Sequences, findings: FitEvaluation, settings: FitOptions
-) -> dict[str, Any]:
-    patterns = findings.patterns
-    words = describe_patterns(patterns.means, sequences.features, visits.features, visits.spec)
+def _summarise_fit(
+    prepared: PreparedVisits, fitted: PhmmFit, options: FitOptions, sharing: dict[str, Any]
+) -> FitResult:
+    (visits, data), patterns = prepared, fitted.patterns
+    words = describe_patterns(patterns.means, data.sequences.features, data.features, visits.spec)
     warnings = []
-    if apart := disagreeing(findings.diagnostics):
+    if quantities := disagreeing(fitted.diagnostics):
         warnings.append(
-            f"The chains disagree on {', '.join(apart)}. Forecasts average over them and are "
+            f"The chains disagree on {', '.join(quantities)}. Forecasts average over them and are "
             "scored as such, but trust only the stable patterns. More `sweeps=` may help."
         )
-    if len(words) >= 0.9 * settings.max_states > 1:
+    if len(words) >= 0.9 * options.max_states > 1:
         warnings.append(
-            f"Nearly all {settings.max_states} states are in use. For finer patterns, "
+            f"Nearly all {options.max_states} states are in use. For finer patterns, "
             "raise max_states in a `config=` file."
         )
-    return {
-        "states": len(words),
-        "order": settings.order,
-        "tracks": len(visits.lengths),
-        "visits": len(sequences),
-        "cells": sequences.n_cells,
-        "features": visits.features,
-        "scored_visits": findings.scored,
-        "scores": {
-            name: {measure: values.tolist() for measure, values in scores._asdict().items()}
-            for name, scores in findings.scores.items()
+    return FitResult(
+        states=len(words),
+        order=options.order,
+        tracks=len(visits.lengths),
+        visits=len(data.sequences),
+        cells=len(data.cell_names),
+        hidden_cells=len(data.cell_names) - len(data.model_cells.named),
+        features=visits.features,
+        scored_visits=fitted.scored_visits,
+        scores={name: HorizonScores(**own._asdict()) for name, own in fitted.scores.items()},
+        diagnostics={
+            name: ChainDiagnostics(**own._asdict()) for name, own in fitted.diagnostics.items()
         },
-        "diagnostics": {name: found._asdict() for name, found in findings.diagnostics.items()},
-        "patterns": [
-            {
-                "pattern": at + 1,
-                "description": description,
-                "share": float(patterns.shares[at]),
-                "stability": float(patterns.stability[at]),
-                "means": dict(zip(visits.features, patterns.means[at].tolist(), strict=True)),
-            }
-            for at, description in enumerate(words)
+        patterns=[
+            PatternSummary(
+                pattern=index + 1,
+                description=description,
+                share=patterns.shares[index],
+                stability=patterns.stability[index],
+                means=dict(zip(data.features, patterns.means[index], strict=True)),
+            )
+            for index, description in enumerate(words)
         ],
-        "fixes": visits.tally and visits.tally.model_dump(),
-        "warnings": warnings,
-    }
+        fixes=visits.tally,
+        warnings=warnings,
+        **sharing,
+    )
 
 
-def _tell(run: RunResult) -> None:
-    log.info(f"Patterns in use: {run['states']}. Features: {', '.join(run['features']) or 'none'}.")
-    if hidden := run.to_dict().get("hidden_cells"):
-        log.info(f"Hidden: {hidden:,} cells that fewer than {run['min_tracks']} people use.")
-    if run["scores"]:
-        right = ", ".join(f"{name} {it['top1'][0]:.1%}" for name, it in run["scores"].items())
-        log.info(f"Next cell right on {run['scored_visits']:,} held-out visits: {right}.")
-    report_finished_run(run)
+def _report_result(result: FitResult) -> None:
+    features = ", ".join(result.features) or "none"
+    report_result(f"Patterns in use: {result.states}. Features: {features}.")
+    if hidden := result.hidden_cells:
+        log.info(f"Hidden: {hidden:,} cells that fewer than {result.min_tracks} people use.")
+    if result.scores:
+        top1 = ", ".join(f"{name} {scores.top1[0]:.1%}" for name, scores in result.scores.items())
+        report_result(f"Next cell right on {result.scored_visits:,} held-out visits: {top1}.")
+    report_finished_run(result)

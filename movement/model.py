@@ -1,193 +1,251 @@
-"""A fitted model in the user's terms: their cells and their features."""
+"""`MovementModel`: the partially hidden Markov model as an estimator that works in memory.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from numbers import Real
-from typing import Any
+Its methods call the code of `wayfold fit` and `wayfold predict`. They import that code when they
+are called, so that loading a model to filter tracks needs neither scikit-learn nor Matplotlib.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+import inspect
+import tomllib
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from ..algorithms.cells import Cell as Cell
-from ..algorithms.cells import CellSelection, select_cells
-from ..algorithms.cells import cell_key as cell_key
-from ..algorithms.phmm.arrivals import (
-    Question,
-    Walks,
-    chance_after,
-    chance_during,
-    follow_visits,
-    new_walks,
-)
-from ..algorithms.phmm.emissions import statistics
-from ..algorithms.phmm.filtering import UNKNOWN, forecast, new_tracker, observe
-from ..algorithms.phmm.forecasts import CHUNK, MAX_HORIZON, particle_uniforms
-from ..algorithms.phmm.habits import (
-    DWELL,
-    Dwell,
-    Habits,
-    doublings,
-    follow,
-    new_follower,
-    no_habits,
-)
-from ..algorithms.phmm.posterior import Posterior
-from ..algorithms.phmm.sequences import Scaling, Sequences
+from ..algorithms.cells import Cell, CellSelection
+from ..algorithms.phmm.options import PhmmOptions
 from ..core.errors import WayfoldError
+from ..core.interrupts import interruptible
+from ..core.options import help_text
+from ..storage.run_contents import CONFIG
+from ..tracks.options import ReadOptions
+from .forecaster import Forecaster, TrackFilter
+from .model_file import read_fit
+from .options import FitOptions, SharingOptions
 
-MOST_VISITS_AHEAD = 1_000  # that an arrival's forecast can follow
-KEPT_QUESTIONS = 4
-LEAST_BORDER_CHANCE = 1e-10  # a filter does not list the border cells that no move leads to
+if TYPE_CHECKING:
+    from ..tracks.ingest.sources import Source
+    from .fit import FitResult
 
 
-@dataclass(frozen=True, eq=False)
+class MovementModelOptions(SharingOptions, PhmmOptions):
+    """The options of `wayfold fit` that decide the model."""
+
+
 class MovementModel:
-    """What `wayfold.load` gives for a `fit` run."""
+    """Movement patterns and forecasts of the next cell, fitted in this process without Ray.
 
-    cells: tuple[Cell, ...] = field(repr=False)
-    features: tuple[str, ...]
-    _scaling: Scaling = field(repr=False)
-    _posterior: Posterior = field(repr=False)
-    _habits: Habits = field(repr=False, default_factory=no_habits)
-    _border: tuple[Cell, ...] = field(repr=False, default=())
-    """The cells of a grid near `cells`, if forecasts may lead there. They have no count."""
-    _asked: dict[tuple[bytes, float], Walks] = field(repr=False, init=False, default_factory=dict)
+    For one seed it is exactly the model of `wayfold fit`, and it hides the same things.
+    `wayfold.load` returns one for a `fit` run.
 
-    def filter(self) -> "Filter":
-        """A filter for one new track."""
-        return Filter(self)
+    Parameters
+    ----------
+    {options}
 
-    def _numbers(self, cells: Sequence[Cell]) -> NDArray[np.int32]:
-        return np.array([self._number_of.get(cell_key(cell), UNKNOWN) for cell in cells], np.int32)
+    Examples
+    --------
+    >>> from wayfold.envs.store import simulate_store
+    >>> visits = wayfold.summarise(simulate_store(12), cell=20)
+    >>> model = wayfold.MovementModel(order=2, chains=1, sweeps=4).fit(visits)
+    >>> len(model.predict(visits, horizon=3)) == 3 * len(visits)
+    True
+    >>> run = model.save("runs/store")
+    >>> wayfold.load("runs/store").cells == model.cells
+    True
+    """
 
-    @cached_property
-    def _number_of(self) -> dict[str, int]:
-        return {cell_key(cell): number for number, cell in enumerate([*self.cells, *self._border])}
+    def __init__(self, **options: Any) -> None:
+        self.options = MovementModelOptions.resolve(None, options)
+        self._forecaster: Forecaster | None = None
+        self._save: Callable[[FitOptions], FitResult] | None = None
 
-    @cached_property
-    def _outcomes(self) -> tuple[Cell | None, ...]:
-        """By their numbers. The last is leaving."""
-        return *self.cells, *self._border, None
+    def __repr__(self) -> str:
+        changed = self.options.model_dump(exclude_defaults=True)
+        return f"MovementModel({', '.join(f'{name}={value}' for name, value in changed.items())})"
 
-    @cached_property
-    def _dwell(self) -> Dwell:
-        if DWELL not in self.features:
-            raise WayfoldError(
-                f"The run has no {DWELL}, so it cannot tell when a track arrives. "
-                "Fit visits that have it: the natural log of each visit's seconds."
-            )
-        return Dwell.of(self._posterior, self._scaling, self.features.index(DWELL))
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        """The cells that the fitted model names. Those with too few people are left out."""
+        return self._fitted().model.cells
 
-    def _walks(self, reach: CellSelection, within: float) -> Walks:
-        """The latest questions are kept, since every live track asks the same."""
-        self._check_within(within)
-        goal = np.pad(select_cells(self.cells, reach, "`reach=`"), (0, len(self._border) + 1))
-        if (key := (goal.tobytes(), within)) not in self._asked:
-            if len(self._asked) >= KEPT_QUESTIONS:
-                del self._asked[next(iter(self._asked))]
-            # Logs and back again must not make a sum of whole seconds late.
-            question = Question(goal, float(within) * (1 + 1e-4))
-            self._asked[key] = new_walks(self._posterior, self._habits, self._dwell, question)
-        return self._asked[key]
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features that the model was fitted to."""
+        return self._fitted().model.features
 
-    def _check_within(self, within: float) -> None:
-        if not isinstance(within, Real) or not 0 < within < np.inf:
-            raise WayfoldError(f"`within=` cannot be {within!r}. Give seconds, more than 0.")
-        usual = np.average(self._dwell.medians(), weights=self._posterior.overall)
-        tracks_end = self._posterior.popularity[-1] * MOST_VISITS_AHEAD > 1
-        if within > (most := MOST_VISITS_AHEAD * usual) and not tracks_end:
-            raise WayfoldError(
-                f"`within={within:g}` is more than {MOST_VISITS_AHEAD:,} visits ahead. "
-                f"Give up to {most:,.0f} seconds."
-            )
+    @interruptible()
+    def fit(self, visits: "Source | Sequence[Source]") -> Self:
+        """Fit the model, in place of any earlier fit. The chains run one after another.
 
-    def _arrivals(self, sequences: Sequences, walks: Walks) -> NDArray:
-        """(N,) from the end of each visit. Its features are unscaled."""
-        followed, parts = (new_tracker(self._posterior), new_follower(self._habits)), []
-        for start in range(0, len(sequences), CHUNK):
-            at = slice(start, start + CHUNK)
-            cells = sequences.cells[at].astype(np.int64)  # as a filter's, to share its kernels
-            visits = sequences.steps[at], cells, *self._read(sequences.features[at])
-            parts.append(follow_visits(self._posterior, self._habits, walks, *followed, visits))
-        return np.concatenate(parts)
+        The object keeps the visits, since `save` draws its report from them. So share the saved
+        folder, and not this object.
 
-    def _read(self, features: NDArray) -> tuple[NDArray, NDArray]:
-        """Each visit's statistics for the states, and its doubling for the habits."""
-        log_dwell = features[:, [name == DWELL for name in self.features]].sum(axis=1)
-        return statistics(self._scaling.apply(features), self._scaling.blur), doublings(log_dwell)
+        Parameters
+        ----------
+        visits
+            A pandas or Polars data frame, an Arrow table or a file, or a list of those. It has the
+            columns `track_id`, `step` and `cell`. A `person` column says whose each track is, and
+            every other numeric column is a feature. `wayfold.summarise` makes one from raw tracks.
 
+        Returns
+        -------
+        MovementModel
+            This model.
 
-class Filter:
-    """Follows one track, a visit at a time. Its forecasts equal those of `wayfold predict`."""
-
-    def __init__(self, model: MovementModel) -> None:
-        self._model = model
-        self._tracker = new_tracker(model._posterior)
-        self._follower = new_follower(model._habits)
-        self._first = True
-
-    def update(self, visit: Mapping[str, Any]) -> None:
-        """Take in a finished visit: a row with `cell` and each of the model's features."""
-        model = self._model
-        try:
-            cell = model._numbers([visit["cell"]])[0]
-            features = np.array([[visit[name] for name in model.features]], dtype=np.float64)
-        except (LookupError, TypeError, ValueError):
-            features = np.array([np.nan])
-        if not np.isfinite(features).all():
-            needed = ", ".join(model.features) or "no feature"
-            raise WayfoldError(f"A visit needs a cell and numbers for {needed}. Got {visit!r}.")
-        (moments,), (doubling,) = model._read(features)
-        observe(model._posterior, self._tracker, self._first, int(cell), moments)
-        width = len(model._outcomes)
-        follow(model._habits, self._follower, width, self._first, int(cell), int(doubling))
-        self._first = False
-
-    def forecast(self, horizon: int = 1) -> dict[Cell | None, float]:
-        """The probability of each cell `horizon` visits on, likeliest first. None: has left."""
-        check_horizon(horizon)
-        self._check_begun()
-        model = self._model
-        chances = np.empty((horizon, len(model._outcomes)))
-        forecast(model._posterior, self._tracker, particle_uniforms(horizon), chances)
-        last, listed = chances[-1], np.ones(len(model._outcomes), bool)
-        listed[len(model.cells) : -1] = last[len(model.cells) : -1] > LEAST_BORDER_CHANCE
-        order = np.argsort(-last, kind="stable")
-        return {model._outcomes[at]: float(last[at]) for at in order[listed[order]]}
-
-    def arrival(
-        self,
-        reach: CellSelection,
-        within: float,
-        *,
-        now_in: Cell | None = None,
-        elapsed: float = 0.0,
-    ) -> float:
-        """The probability of entering `reach` within that many seconds of the last visit's end.
-
-        With `now_in`, a visit to that cell has been going on for `elapsed` seconds, and the time
-        counts from now. The filter stays as it is: `update` it when that visit ends.
+        Examples
+        --------
+        >>> import pyarrow as pa
+        >>> visits = pa.table({"track_id": [7] * 20, "step": range(20), "cell": ["a", "b"] * 10})
+        >>> wayfold.MovementModel(chains=1, sweeps=4).fit(visits).cells
+        ('a', 'b')
         """
-        model, followed = self._model, (self._tracker, self._follower)
-        walks = model._walks(reach, within)
-        if (
-            not isinstance(elapsed, Real)
-            or not 0 <= elapsed < np.inf
-            or (elapsed and now_in is None)
-        ):
-            raise WayfoldError(f"elapsed cannot be {elapsed!r}. Give the seconds so far in now_in.")
-        if now_in is None:
-            self._check_begun()
-            return chance_after(model._posterior, model._habits, walks, *followed)
-        visit = self._first, int(model._numbers([now_in])[0]), float(elapsed)
-        return chance_during(model._posterior, model._habits, model._dwell, walks, followed, visit)
+        from ..algorithms.phmm.chains import InProcessRunner
+        from ..algorithms.phmm.training import fit_phmm
+        from .fit import fitted_model, prepare_fit, read_visits_to_fit, save_run
 
-    def _check_begun(self) -> None:
-        if self._first:
-            raise WayfoldError("The filter has seen no visit. Call update first.")
+        sources = visits if isinstance(visits, list | tuple) else [visits]
+        prepared = prepare_fit(read_visits_to_fit(sources), self.options.min_tracks)
+        metrics: list[dict[str, Any]] = []
+        runner = nullcontext(InProcessRunner())
+        fitted = fit_phmm(prepared.data, self.options, runner, metrics.append)
+        self._forecaster = Forecaster(fitted_model(prepared, fitted))
+        self._save = partial(save_run, prepared, fitted, metrics)
+        return self
+
+    @interruptible()
+    def predict(
+        self,
+        visits: "Source",
+        *,
+        horizon: int = 1,
+        reach: CellSelection | None = None,
+        within: float | None = None,
+        **read_options: Any,
+    ) -> Any:
+        """Forecast from each visit, using only that visit and the earlier ones of its track.
+
+        Parameters
+        ----------
+        visits
+            Visits as for `fit`. If the model has a grid, they may also be raw tracks.
+        horizon
+            Forecast the cell up to this many visits ahead, at most 50.
+        reach
+            Forecast arrivals at these cells instead: a cell, a pattern such as `"till*"`, or a
+            list of those. The model needs the feature `log_dwell`.
+        within
+            Count an arrival only this many seconds after a visit's end, or sooner.
+        **read_options
+            How to read raw tracks, such as `time_column`, as for `wayfold.predict`.
+
+        Returns
+        -------
+        data frame
+            The rows and columns of `wayfold.predict`, in order of track and step. It is of the
+            same kind as `visits`, with the same type of `track_id`. A file gives an Arrow table.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> visits = pd.DataFrame({"track_id": 7, "step": range(20), "cell": ["a", "b"] * 10})
+        >>> model = wayfold.MovementModel(chains=1, sweeps=4).fit(visits)
+        >>> model.predict(visits[:1], horizon=2).drop(columns="probability")
+           track_id  step  horizon next_cell
+        0         7     0        1         b
+        1         7     0        2         a
+        """
+        from .frames import as_frame_like
+        from .predict import check_request, forecast_table
+
+        forecaster, options = self._fitted(), ReadOptions.resolve(None, read_options)
+        check_request(horizon, reach, within)
+        table = forecast_table(forecaster, visits, options, horizon, reach, within)
+        return as_frame_like(table, visits)
+
+    def filter(self) -> TrackFilter:
+        """Make a filter that follows one new track, a visit at a time.
+
+        Returns
+        -------
+        TrackFilter
+            Its `update` takes in a finished visit, `forecast` gives the next cells, and `arrival`
+            gives the probability of reaching a place in time.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> visits = pd.DataFrame({"track_id": 7, "step": range(60), "cell": ["a", "b"] * 30})
+        >>> model = wayfold.MovementModel(chains=1, sweeps=4).fit(visits.assign(log_dwell=2.0))
+        >>> track = model.filter()
+        >>> track.update({"cell": "a", "log_dwell": 2.0})
+        >>> next(iter(track.forecast(horizon=1)))
+        'b'
+        >>> track.arrival("a", within=60) > 0.5
+        True
+        """
+        return TrackFilter(self._fitted())
+
+    @interruptible()
+    def save(self, out: str | PathLike[str], *, overwrite: bool = False) -> "FitResult":
+        """Write the run folder that `wayfold fit` would have written, with its report.
+
+        If the people are too few to hide anyone, only the folder's owner can read it.
+
+        Parameters
+        ----------
+        out
+            The folder. `wayfold.load` and `wayfold predict` open it.
+        overwrite
+            Replace the run in that folder. Without it, a folder that is not empty is refused.
+
+        Returns
+        -------
+        FitResult
+            The patterns and the held-out scores, as `wayfold.fit` returns them.
+
+        Examples
+        --------
+        >>> import pyarrow as pa
+        >>> visits = pa.table({"track_id": [7] * 20, "step": range(20), "cell": ["a", "b"] * 10})
+        >>> wayfold.MovementModel(chains=1, sweeps=4).fit(visits).save("runs/one").personal
+        True
+        """
+        self._fitted()
+        if self._save is None:
+            raise WayfoldError("This model was loaded from a run folder. Copy that folder instead.")
+        arguments = {**self.options.model_dump(), "out": out, "overwrite": overwrite}
+        return self._save(FitOptions.resolve(None, arguments))
+
+    @classmethod
+    def load(cls, run: str | PathLike[str]) -> Self:
+        """Open the model of a run, as `wayfold.load` does.
+
+        Parameters
+        ----------
+        run
+            A folder that `wayfold fit` or `save` wrote.
+        """
+        forecaster, model = Forecaster(read_fit(run)), cls()
+        model._forecaster = forecaster
+        with suppress(OSError, ValueError):  # Forecasts need no options, so the file may be absent.
+            stored = tomllib.loads((Path(run) / CONFIG).read_text(encoding="utf-8"))
+            own = {name: stored.get(name) for name in MovementModelOptions.model_fields}
+            model.options = MovementModelOptions.resolve(None, own)
+        return model
+
+    def _fitted(self) -> Forecaster:
+        if self._forecaster is None:
+            raise WayfoldError(
+                "This model is not fitted. Call its `fit` first, or open a run with `wayfold.load`."
+            )
+        return self._forecaster
 
 
-def check_horizon(horizon: int) -> None:
-    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
-        raise WayfoldError(f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} visits.")
+# The options are explained where they are declared.
+MovementModel.__doc__ = (inspect.getdoc(MovementModel) or "").format(
+    options="\n".join(
+        f"{name}\n    {help_text(field)}"
+        for name, field in MovementModelOptions.model_fields.items()
+    )
+)

@@ -1,12 +1,25 @@
-"""A `fit` run's model, in one safetensors file."""
+"""The format of `model.safetensors`, the model of a `fit` run.
 
+The file's JSON description has these keys:
+
+- `cells`: the names of the cells, in the order of their numbers.
+- `border`: whether `border_of(cells)` follow them. Format 1 lacks it.
+- `cell_type`: the Arrow type of the `cell` column that was fitted.
+- `features`: the names of the features.
+- `grid`: the `VisitSpec` that made the visits, or null.
+- `habits`: the format of the habits' arrays. It is absent if there are none.
+
+The three tables below give the stored name of each field's array. The classes give the shapes.
+"""
+
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ..algorithms.cells import border_of
+from ..algorithms.cells import Cell, border_of
 from ..algorithms.phmm.habits import Habits, no_habits
 from ..algorithms.phmm.posterior import Posterior
 from ..algorithms.phmm.sequences import Scaling
@@ -15,52 +28,95 @@ from ..storage.files import check_format
 from ..storage.run_contents import read_result
 from ..storage.tensors import read_description, reading_tensors, write_tensors
 from ..tracks.visit_spec import VisitSpec
-from .model import MovementModel
 
+MODEL_FILE = "model.safetensors"
 FORMAT = 2
 """Format 1 has no `border` and no withheld count, and is otherwise the same."""
-HABITS_FORMAT = 1  # of a part that a model may lack
-MODEL = "model.safetensors"
+HABITS_FORMAT = 1
+
+SCALING_ARRAYS = {"knee": "knee", "mean": "mean", "deviation": "deviation", "blur": "blur"}
+POSTERIOR_ARRAYS = {
+    "history_keys": "history_keys",
+    "candidate_starts": "option_starts",
+    "candidate_outcome": "option_outcome",
+    "candidate_move": "option_move",
+    "popularity": "popularity",
+    "coefficients": "coefficients",
+    "overall": "overall",
+    "move_weights": "move_weights",
+    "state_concentration": "state_concentration",
+    "state_starts": "state_starts",
+    "state_table": "state_table",
+    "outcome_concentration": "outcome_concentration",
+    "outcome_starts": "outcome_starts",
+    "outcome_table": "outcome_table",
+}
+HABITS_ARRAYS = {
+    "context_keys": "habits/arrival_keys",
+    "event_keys": "habits/event_keys",
+    "event_starts": "habits/event_starts",
+    "log_dwell": "habits/log_dwell",
+    "pooled_probs": "habits/shared",
+    "event_probs": "habits/chances",
+    "switch_prob": "habits/switching",
+    "weight": "habits/weight",
+}
 
 
-class SavedFit(NamedTuple):
-    model: MovementModel
+@dataclass(frozen=True, eq=False)
+class FittedPhmm:
+    """Everything that the model file holds."""
+
+    cells: tuple[Cell, ...]
+    border: tuple[Cell, ...]  # the grid cells near `cells`, which have no counts
     cell_type: pa.DataType
-    recipe: VisitSpec | None
+    features: tuple[str, ...]
+    spec: VisitSpec | None
+    scaling: Scaling
+    posterior: Posterior
+    habits: Habits
 
 
-def write_fit(folder: Path, fit: SavedFit) -> None:
-    model = fit.model
+def write_fit(folder: Path, model: FittedPhmm) -> None:
     description: dict[str, object] = {
         "cells": model.cells,
-        "border": bool(model._border),
-        "cell_type": str(fit.cell_type),
+        "border": bool(model.border),
+        "cell_type": str(model.cell_type),
         "features": model.features,
-        "grid": fit.recipe and fit.recipe.model_dump(),
+        "grid": model.spec and model.spec.model_dump(),
     }
-    arrays = model._posterior._asdict() | model._scaling._asdict()
-    if len(model._habits.switching):
+    arrays = _stored(model.posterior, POSTERIOR_ARRAYS) | _stored(model.scaling, SCALING_ARRAYS)
+    if len(model.habits.switch_prob):
         description["habits"] = HABITS_FORMAT
-        arrays |= {f"habits/{name}": array for name, array in model._habits._asdict().items()}
-    write_tensors(folder / MODEL, FORMAT, description, arrays)
+        arrays |= _stored(model.habits, HABITS_ARRAYS)
+    write_tensors(folder / MODEL_FILE, FORMAT, description, arrays)
 
 
-def read_fit(run: str | PathLike[str]) -> SavedFit:
+def read_fit(run: str | PathLike[str]) -> FittedPhmm:
     if (command := read_result(run).get("command")) != "fit":
         raise WayfoldError(f"{run} is a `{command}` run. Give the `out=` folder of `wayfold fit`.")
-    version = 1 if read_description(Path(run) / MODEL).get("format") == 1 else FORMAT
-    with reading_tensors(Path(run) / MODEL, version) as (about, arrays):
+    path = Path(run) / MODEL_FILE
+    version = 1 if read_description(path).get("format") == 1 else FORMAT
+    with reading_tensors(path, version) as (description, arrays):
         habits = no_habits()
-        if "habits" in about:
-            check_format(Path(run) / MODEL, about["habits"], HABITS_FORMAT)
-            habits = Habits(*(arrays[f"habits/{name}"] for name in Habits._fields))
-        model = MovementModel(
-            tuple(about["cells"]),
-            tuple(about["features"]),
-            Scaling(*(arrays[name] for name in Scaling._fields)),
-            Posterior(*(arrays[name] for name in Posterior._fields)),
-            habits,
-            tuple(border_of(about["cells"])) if about.get("border") else (),
+        if "habits" in description:
+            check_format(path, description["habits"], HABITS_FORMAT)
+            habits = Habits(**_fields(arrays, HABITS_ARRAYS))
+        return FittedPhmm(
+            cells=tuple(description["cells"]),
+            border=tuple(border_of(description["cells"])) if description.get("border") else (),
+            cell_type=pa.type_for_alias(description["cell_type"]),
+            features=tuple(description["features"]),
+            spec=description["grid"] and VisitSpec.model_validate(description["grid"]),
+            scaling=Scaling(**_fields(arrays, SCALING_ARRAYS)),
+            posterior=Posterior(**_fields(arrays, POSTERIOR_ARRAYS)),
+            habits=habits,
         )
-        recipe = about["grid"] and VisitSpec.model_validate(about["grid"])
-        return SavedFit(model, pa.type_for_alias(about["cell_type"]), recipe)
+
+
+def _stored(part: object, names: dict[str, str]) -> dict[str, NDArray]:
+    return {stored: getattr(part, field) for field, stored in names.items()}
+
+
+def _fields(arrays: dict[str, NDArray], names: dict[str, str]) -> dict[str, NDArray]:
+    return {field: arrays[stored] for field, stored in names.items()}

@@ -86,7 +86,7 @@ def read_saved_spec(path: Path, settings: SummaryOptions) -> VisitSpec:
     if path.is_dir() and read_result(path).get("command") == "embed":
         recipe = read_destinations(path).visit_spec
     else:
-        recipe = read_fit(path).recipe if path.is_dir() else read_visits(path).spec
+        recipe = read_fit(path).spec if path.is_dir() else read_visits(path).spec
     if recipe is None:
         raise WayfoldError(f"{path} holds no grid. Name a Parquet file that `summarise` wrote.")
     for name in ("noise", "max_speed", "max_gap"):

@@ -14,16 +14,16 @@ from scipy.signal import convolve
 from scipy.special import logsumexp, softmax
 
 from ...core.errors import WayfoldError
-from ..kernels import bare, inlined, kernel
+from ..kernels import kernel
 from .filtering import ForwardState, forecast, observe
-from .habits import CELL, CONTEXT, HabitState, Habits, find_context, find_event, observe_habit
+from .habits import CELL, CONTEXT, Habits, HabitState, find_context, find_event, observe_habit
 from .posterior import Posterior
 from .predictive import ABSENT
 from .simulation import (
     MIN_DEVIATION,
     N_PARTICLES,
-    DwellModel,
     ArrivalQuery,
+    DwellModel,
     event_ends,
     longest_history,
     simulate_by_habit,
@@ -55,9 +55,8 @@ def new_arrival_cache(
     outcomes, next_context = event_ends(habits, len(query.goal))
     seconds = simulate_by_habit(habits, outcomes, next_context, query)
     by_habit = np.isfinite(seconds).mean(axis=3)
-    return ArrivalCache(
-        query, dwell.quantiles(), by_state, outcomes, next_context, seconds, by_habit
-    )
+    dwells = dwell.quantiles()
+    return ArrivalCache(query, dwells, by_state, outcomes, next_context, seconds, by_habit)
 
 
 @kernel
@@ -175,12 +174,10 @@ def arrival_during(
     events = slice(*habits.event_starts[context : context + 2])
     outcomes, next_context = cache.event_outcome[events], cache.event_next_context[events]
     mean, deviation = habits.log_dwell[events, :, None].swapaxes(0, 1)
-    event_dwell = DwellModel(
-        mean, np.where(deviation > MIN_DEVIATION, deviation, ROUNDED_DEVIATION), 0.0
-    )
-    seconds = np.where(
-        next_context[:, None, None] == ABSENT, np.inf, cache.habit_seconds[:, next_context]
-    )
+    deviation = np.where(deviation > MIN_DEVIATION, deviation, ROUNDED_DEVIATION)
+    event_dwell = DwellModel(mean, deviation, knee=0.0)
+    is_dead_end = next_context[:, None, None] == ABSENT
+    seconds = np.where(is_dead_end, np.inf, cache.habit_seconds[:, next_context])
     seconds[:, query.goal[outcomes]] = 0
     weights = np.log(habit_state.belief[:, None] * habits.event_probs[:, events].astype(float))
     weights += event_dwell.log_survival(np.array(elapsed))[..., 0]
@@ -191,7 +188,7 @@ def arrival_during(
 
 
 def _ends_in_time(dwell: DwellModel, elapsed: float, spare: NDArray) -> NDArray:
-    """Return the probability that the visit ends within `spare` seconds, averaged over particles."""
+    """Return the probability that the visit ends in `spare` seconds, averaged over particles."""
     now, then = np.array(elapsed), elapsed + spare.clip(min=0).astype(float)
     log_survival = (dwell.log_survival(then) - dwell.log_survival(now)).clip(max=0)
     return -np.expm1(log_survival).mean(axis=-1)

@@ -109,9 +109,9 @@ def _sample_block(
         visit = offset + i
         step, old_state, best = visits.step[visit], path[visit], _largest(scores[i])
         log_fit += scores[i, old_state]
-        emission_slice = np.float32(
-            min(scores[i, old_state], best + log_cap) - rng.standard_exponential()
-        )
+        # The log of a uniform number under the capped score.
+        capped_score = min(scores[i, old_state], best + log_cap)
+        emission_slice = np.float32(capped_score - rng.standard_exponential())
         begin = beam.end[step]
         end = _list_above(scores[i], emission_slice, beam.state, begin)
 
@@ -211,7 +211,7 @@ def _transition_row(visits: VisitArrays, states: StateWeights, path: NDArray, vi
 
 @inlined
 def _list_above(scores: NDArray, floor: np.float32, out: NDArray, end: int) -> int:
-    """Write the states that score at least `floor` into `out`, from `end` on. Return the new end."""
+    """Append the states that score at least `floor` to `out`, at `end`. Return the new end."""
     for word in range(0, len(scores), 64):
         bits = _bits_above(scores[word : word + 64], floor)
         while bits:

@@ -1,7 +1,7 @@
 """Judging a fit: held-out scores beside Markov baselines, and whether the chains agree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +13,8 @@ from ..privacy.gate import Gate
 from .forecasts import ForecastScores, forecast_all, score, truths
 from .histories import Corpus, index_corpus
 from .initialisation import start_chain
-from .patterns import Patterns
 from .posterior import Posterior, build_posterior
-from .sampler import TRACED, Draw, Hyperparameters, run_sweeps, new_chain
+from .sampler import TRACED, Draw, Hyperparameters, new_chain, run_sweeps
 from .sequences import Scaling, Sequences
 from .sharing import ModelCells, shared_posterior
 
@@ -93,9 +92,8 @@ def fit_markov(
     corpus = index_corpus(without_features(sequences), order, NO_BLUR, addresses)
     hyper = Hyperparameters(n_states=1)
     chain = new_chain(corpus.visits, np.zeros(len(sequences)), hyper, rng)
-    return build(
-        corpus, run_sweeps(corpus.visits, chain, hyper, MARKOV_SWEEPS, MARKOV_DRAWS).draws, hyper
-    )
+    draws = run_sweeps(corpus.visits, chain, hyper, MARKOV_SWEEPS, MARKOV_DRAWS).draws
+    return build(corpus, draws, hyper)
 
 
 def next_cell_accuracy(

@@ -14,8 +14,8 @@ from ..kernels import bare, inlined
 from .histories import PAIR
 from .posterior import Posterior
 from .predictive import (
-    look_up_histories,
     candidates_of,
+    look_up_histories,
     outcome_probs,
     pick,
     pick_outcome,

@@ -37,7 +37,7 @@ class ForecastScores(NamedTuple):
 
 @cache
 def particle_uniforms(horizons: int) -> NDArray:
-    """Return (horizons, particles, 2) Sobol points. More horizons leave the earlier ones alike."""
+    """Return (horizons, particles, 2) Sobol points. Adding horizons changes no earlier one."""
     points = qmc.Sobol(2 * MAX_HORIZON, seed=0).random(PARTICLES)
     # Particles cycle through the draws, and in Sobol's order every other point is alike.
     points = np.random.default_rng(0).permutation(points)

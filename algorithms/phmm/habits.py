@@ -10,18 +10,15 @@ each divides the tracks in its own way.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_ndtr, ndtri
 
 from ..kernels import inlined, kernel
 from ..privacy.gate import Gate
-from .emissions import gaussians
 from .predictive import ABSENT, find_key
-from .posterior import Posterior
-from .sequences import HIDDEN, UNSEEN, Scaling, Sequences, sample_tracks
+from .sequences import HIDDEN, UNSEEN, Sequences, sample_tracks
 from .sharing import ModelCells
 
 DWELL = "log_dwell"
@@ -68,9 +65,8 @@ def no_habits() -> Habits:
 
 def dwell_bins(log_dwell: NDArray) -> NDArray[np.int64]:
     """Return each dwell's bin: the nearest power of two, with one second in the middle bin."""
-    return (
-        (np.round(log_dwell / np.log(2)) + N_DWELL_BINS // 2).clip(0, N_DWELL_BINS - 1).astype(int)
-    )
+    bins = np.round(log_dwell / np.log(2)) + N_DWELL_BINS // 2
+    return bins.clip(0, N_DWELL_BINS - 1).astype(int)
 
 
 def fit_habits(
@@ -87,13 +83,10 @@ def fit_habits(
     if DWELL not in features:
         return no_habits()
     # Sample the visits, and find the context that each may count under.
-    sampled, renumbered = (
-        sample_tracks(sequences.tracks, MAX_VISITS, rng),
-        cells.renumber(sequences),
-    )
-    keys, enters = (
-        column[sampled] for column in _allowed_contexts(renumbered, len(cells.named), gate)
-    )
+    sampled = sample_tracks(sequences.tracks, MAX_VISITS, rng)
+    renumbered = cells.renumber(sequences)
+    keys, enters = _allowed_contexts(renumbered, len(cells.named), gate)
+    keys, enters = keys[sampled], enters[sampled]
     sample, gate, width = renumbered.select(sampled), gate.select(sampled), renumbered.n_cells + 1
     firsts = np.flatnonzero(sample.steps == 0)
     counted = (sample.outcomes != UNSEEN) & (keys != ABSENT)
@@ -128,9 +121,8 @@ def fit_habits(
     edges = np.append(np.flatnonzero(steps % MAX_SEGMENT == 0), len(events))
     fits = []
     for _ in range(N_FITS):
-        beliefs = np.eye(N_HABITS)[
-            rng.integers(N_HABITS, size=len(edges) - 1).repeat(np.diff(edges))
-        ]
+        initial = rng.integers(N_HABITS, size=len(edges) - 1)
+        beliefs = np.eye(N_HABITS)[initial.repeat(np.diff(edges))]
         probs, switch_prob = _fit_cvb0(events, context_of, pooled_probs, edges, beliefs)
         if gate.hides:  # A habit may have become one person's own.
             is_rare = ~gate.allowed_items(beliefs[is_visit].argmax(axis=1), N_HABITS)
@@ -160,7 +152,8 @@ def _allowed_contexts(sequences: Sequences, n_named: int, gate: Gate) -> tuple[N
     is_named = (route >= 0) & (route < n_named) | (route == width - 1)
 
     def allows(part: NDArray) -> NDArray:
-        return gate.allowed_rows(np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part)))
+        keys = np.ravel_multi_index(tuple(part - HIDDEN), [width - HIDDEN] * len(part))
+        return gate.allowed_rows(keys)
 
     enters = is_named[:2].all(axis=0) & allows(route[:2])
     leaves = is_named[1:].all(axis=0) & allows(route[1:])
@@ -225,10 +218,8 @@ def _fit_cvb0(
     probabilities of the events, and the probability of a switch.
     """
     n_habits, switch_prob = beliefs.shape[1], 0.02
-    counts, totals = (
-        np.zeros((len(pooled_probs), n_habits)),
-        np.zeros((context_of[-1] + 1, n_habits)),
-    )
+    counts = np.zeros((len(pooled_probs), n_habits))
+    totals = np.zeros((context_of[-1] + 1, n_habits))
     likelihood, backward = np.empty((MAX_SEGMENT, n_habits)), np.empty(n_habits)
     _add_counts(events, context_of, beliefs, 1.0, counts, totals)
     for _ in range(N_PASSES):
@@ -240,14 +231,11 @@ def _fit_cvb0(
             for t, event in enumerate(observed):  # forward
                 evidence = 0.0
                 for habit in range(n_habits):
-                    likelihood[t, habit] = (
-                        max(counts[event, habit], 0) + PRIOR_VISITS * pooled_probs[event]
-                    )
-                    likelihood[t, habit] /= totals[context_of[event], habit] + PRIOR_VISITS
+                    count = max(counts[event, habit], 0) + PRIOR_VISITS * pooled_probs[event]
+                    likelihood[t, habit] = count / (totals[context_of[event], habit] + PRIOR_VISITS)
                     previous = belief[t - 1, habit] if t else 1 / n_habits
-                    belief[t, habit] = (
-                        previous + switch_prob * (1 / n_habits - previous)
-                    ) * likelihood[t, habit]
+                    predicted = previous + switch_prob * (1 / n_habits - previous)
+                    belief[t, habit] = predicted * likelihood[t, habit]
                     evidence += belief[t, habit]
                 for habit in range(n_habits):
                     belief[t, habit] /= evidence

@@ -16,7 +16,7 @@ from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
 from .histories import Corpus, index_corpus
 from .posterior import COMMON_MOVES, build_posterior
-from .sampler import Chain, Hyperparameters, run_sweeps, new_chain
+from .sampler import Chain, Hyperparameters, new_chain, run_sweeps
 from .sequences import UNSEEN, Sequences
 
 SAMPLE_VISITS = 20_000

@@ -22,7 +22,7 @@ class Patterns:
     means: NDArray[np.float64]  # (patterns, D) in the features' own units
     stability: NDArray[np.float64]  # (patterns,) the share of its visits that a draw agrees on
     labels: NDArray[np.int64]  # (N,) each visit's pattern in the reference draw, or -1
-    certainty: NDArray[np.float64]  # (N,) the share of draws that agree with that label
+    agreement: NDArray[np.float64]  # (N,) the share of draws that agree with that label
 
     def select(self, cells: NDArray[np.bool_], patterns: NDArray[np.bool_]) -> "Patterns":
         """Keep the patterns in the mask `patterns`, and the visits to the cells in `cells`."""

@@ -90,7 +90,8 @@ def build_posterior(
     states, outcomes = allocate_weights(visits, n_states)
     coefficients, overall, move_weights, state_rows, outcome_rows = [], [], [], [], []
     for draw, kept_states in zip(draws, kept.states, strict=True):
-        seating, state_concentration, outcome_concentration = deepcopy(draw)  # writable
+        # Ray's arrays are read-only, and numba would compile the kernels again for those.
+        seating, state_concentration, outcome_concentration = deepcopy(draw)
         kept_or_any = np.append(kept_states, True)
         count_states(visits, seating, states, np.zeros_like(state_concentration))
         count_outcomes(visits, seating, outcomes, np.zeros_like(outcome_concentration))
@@ -149,7 +150,7 @@ def _candidates(corpus: Corpus, kept: Retained) -> tuple[tuple[NDArray, NDArray,
     sequences, events, width = corpus.sequences, corpus.visits.event, int(kept.cell_number[-1]) + 1
     moves = np.flatnonzero(kept.events[: len(corpus.moves)])
     codes = corpus.moves[moves]
-    if kept.addresses is None:  # a move is then the cell that is entered
+    if kept.addresses is None:  # A move is then the cell that is entered.
         codes[codes != LEAVE] = kept.cell_number[codes[codes != LEAVE]]
     seen = sequences.outcomes != UNSEEN
     uses = np.bincount(events[seen, 0], minlength=len(corpus.moves))[moves]
@@ -197,9 +198,9 @@ def _sum_withheld(
 
 def _move_weights(counts: NDArray, concentration: NDArray) -> NDArray:
     """Return the (K + 1, moves) posterior mean of p(move | state), from counts of that shape."""
-    shorter, pooled, any_shorter = concentration
+    shorter, pooled, pooled_shorter = concentration
     uniform = 1 / counts.shape[1]
-    any_state = _normalised(counts[-1] + any_shorter * uniform)
+    any_state = _normalised(counts[-1] + pooled_shorter * uniform)
     return np.vstack([_normalised(counts[:-1] + shorter * uniform + pooled * any_state), any_state])
 
 
@@ -209,11 +210,11 @@ def _normalised(weights: NDArray) -> NDArray:
 
 
 def _sparse(draws: Sequence[tuple[NDArray, ...]], n_histories: int) -> tuple[NDArray, NDArray]:
-    """Sort each draw's columns by history, key and item, and stack them. Return starts and table."""
+    """Sort each draw's rows by history, key and item. Return the starts and the stacked table."""
     starts, tables, offset = [], [], 0
     for history, *columns in draws:
         order = np.lexsort((columns[1], columns[0], history))
-        order = order[history[order] > 0]  # the empty history is kept dense
+        order = order[history[order] > 0]  # The empty history is stored densely.
         starts.append(offset + np.searchsorted(history[order], np.arange(n_histories + 1)))
         tables.append(np.column_stack([column[order].astype(np.int32) for column in columns]))
         offset += len(order)

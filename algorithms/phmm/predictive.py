@@ -5,15 +5,12 @@ distribution of the next back-off level. A history that never occurred has no co
 off entirely.
 """
 
-from typing import NamedTuple
-
-import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import bare, inlined
+from ..kernels import inlined
 from .histories import PAIR
 from .posterior import WITHHELD, Posterior
-from .weights import AFTER_STATE, POOLED_SHORTER, POOLED, SHORTER
+from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
 
 KEY, ITEM, COUNT = range(3)  # the columns of a sparse table
 ABSENT = -1  # in place of the number of a history that the model lacks
@@ -37,9 +34,8 @@ def candidates_of(model: Posterior, cell: int) -> tuple[int, int]:
     """Return where the cell's candidates begin, and how many. An unknown cell has none."""
     if cell < 0:
         return 0, 0
-    return model.candidate_starts[cell], model.candidate_starts[cell + 1] - model.candidate_starts[
-        cell
-    ]
+    first = model.candidate_starts[cell]
+    return first, model.candidate_starts[cell + 1] - first
 
 
 @inlined
@@ -79,7 +75,7 @@ def outcome_probs(
 
 @inlined
 def propagate(model: Posterior, draw: int, history: NDArray, belief: NDArray, out: NDArray) -> None:
-    """Fill `out` (K,) with the sum over previous states of `belief` x p(state | previous, cells)."""
+    """Fill `out` (K,) with the sum over previous states of `belief` x p(state | previous, pair)."""
     n_states, table, starts = len(belief), model.state_table, model.state_starts[draw]
     concentration = model.state_concentration[draw]
     backed_off = 0.0
@@ -105,12 +101,10 @@ def propagate(model: Posterior, draw: int, history: NDArray, belief: NDArray, ou
 @inlined
 def pick_state(model: Posterior, draw: int, history: NDArray, previous: int, uniform: float) -> int:
     """Sample from p(state | previous state, pair of cells), with one uniform number."""
-    table, n_states = model.state_table, model.overall.shape[1]
+    table, starts, n_states = model.state_table, model.state_starts[draw], model.overall.shape[1]
     for level in range(AFTER_STATE, 0, -1):
         key = previous if level == AFTER_STATE else n_states
-        begin, end, total, _ = _entries(
-            table, model.state_starts[draw], history[min(level, PAIR)], key
-        )
+        begin, end, total, _ = _entries(table, starts, history[min(level, PAIR)], key)
         concentration = model.state_concentration[draw, level]
         uniform *= total + concentration
         for entry in range(begin, end):

@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 
 from . import emissions
 from .beam import SliceCaps, allocate_beam, resample_states
+from .concentrations import LogNormalPrior, resample_concentrations
 from .histories import VisitArrays
 from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
-from .weights import AFTER_STATE, SHORTER, LogNormalPrior, allocate_weights, resample_concentrations
+from .weights import AFTER_STATE, SHORTER, allocate_weights
 
 IN_USE_SHARE = 0.005
 """A state is in use when it holds this share of the visits. Smaller ones come and go."""
 
 INITIAL_CONCENTRATION = 20.0
-"""The value of every concentration at first. A small one would pin each visit to its starting state."""
+"""Every concentration starts here. A small one would pin each visit to its initial state."""
 
 TRACED = ("log_fit", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
 """The quantities that each sweep records. None depends on how the states are numbered."""
@@ -72,12 +73,8 @@ def new_chain(
     pooling_length = rng.integers(order + 1, size=len(states))
     backoff = all_bits - (1 << (3 * pooling_length + SHORTER)).astype(np.uint16)
     seating = Seating(states.astype(np.uint8), all_bits.astype(np.uint8), backoff)
-    draw = Draw(
-        seating,
-        np.full(AFTER_STATE + 1, INITIAL_CONCENTRATION),
-        np.full((order + 1, 3), INITIAL_CONCENTRATION),
-    )
-    return Chain(draw, rng)
+    shapes = AFTER_STATE + 1, (order + 1, 3)
+    return Chain(Draw(seating, *(np.full(shape, INITIAL_CONCENTRATION) for shape in shapes)), rng)
 
 
 def run_sweeps(

@@ -16,9 +16,9 @@ from .histories import PAIR, VisitArrays
 from .sequences import UNSEEN
 from .weights import (
     AFTER_STATE,
-    POOLED_SHORTER,
     LENGTH,
     POOLED,
+    POOLED_SHORTER,
     SHAPE,
     SHORTER,
     UNDRAWN,
@@ -105,7 +105,7 @@ def seat_states(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
-    """Resample the tables that each visit's state opens. `seated` is scratch, a count per weight."""
+    """Resample the tables that each visit's state opens. `seated` is scratch for the counts."""
     seated[: states.rows_used[0]] = 0
     n_states = states.weight.shape[1]
     for visit in range(len(visits.step)):
@@ -136,7 +136,7 @@ def seat_outcomes(
     seated: NDArray,
     rng: np.random.Generator,
 ) -> None:
-    """Resample the tables that each visit's outcome opens, and the parent that each backs off to."""
+    """Resample the tables that each visit's outcome opens, and the parent of each table."""
     seated[:] = 0
     any_state = outcomes.weight.shape[1] - 1
     for visit in range(len(visits.step)):

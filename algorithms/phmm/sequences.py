@@ -69,7 +69,7 @@ class Sequences:
         )
 
     def held_out(self, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """Return an (N,) mask of that share of the tracks or, with few tracks, of each one's end."""
+        """Return an (N,) mask of that share of the tracks or, if they are few, of their ends."""
         tracks = self.tracks
         lengths = np.bincount(tracks)
         if len(lengths) < FEW_TRACKS:

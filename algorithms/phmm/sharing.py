@@ -17,11 +17,11 @@ from ..cells import Cell, border_of, grid_addresses
 from ..privacy.gate import Gate
 from .filtering import UNKNOWN
 from .histories import PAIR, Corpus
-from .posterior import Retained, Posterior, build_posterior
+from .posterior import Posterior, Retained, build_posterior
 from .sampler import Draw, Hyperparameters
 from .seating import outcome_bit
 from .sequences import HIDDEN, UNSEEN, Sequences
-from .weights import AFTER_STATE, POOLED_SHORTER, POOLED, SHORTER
+from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
 
 LONG_STAY = 8
 """A visit that lasts this many times the median visit may reveal where somebody lives or works."""
@@ -60,9 +60,8 @@ class ModelCells:
         number_of = {cell: number for number, cell in enumerate([*named, *border])}
         numbers = [number_of.get(cell, UNKNOWN) for cell in cells]
         number = np.array([*numbers, len(number_of)], np.int32)
-        return cls(
-            tuple(named), tuple(border), number, data_addresses, grid_addresses(cells, [*number_of])
-        )
+        addresses = grid_addresses(cells, [*number_of])
+        return cls(tuple(named), tuple(border), number, data_addresses, addresses)
 
     @property
     def is_named(self) -> NDArray[np.bool_]:
@@ -87,7 +86,8 @@ def without_rare_stays(sequences: Sequences, log_dwell: NDArray, gate: Gate) -> 
     """
     cells, size = sequences.cells, sequences.n_cells
     is_long = log_dwell >= np.median(log_dwell) + np.log(LONG_STAY)
-    is_rare = gate.allowed_items(cells, size) & ~gate.select(is_long).allowed_items(cells[is_long], size)
+    many_stay_long = gate.select(is_long).allowed_items(cells[is_long], size)
+    is_rare = gate.allowed_items(cells, size) & ~many_stay_long
     replaced, usual = is_long & is_rare[cells], np.flatnonzero(~is_long)
     usual = usual[np.lexsort((log_dwell[usual], cells[usual]))]
     first = np.searchsorted(cells[usual], cells[replaced], "left")

@@ -58,11 +58,9 @@ class DwellModel(NamedTuple):
         return self._seconds(self.mean)
 
     def _seconds(self, compressed: NDArray) -> NDArray:
-        logs = (
-            self.knee * np.sinh(compressed.clip(-_LOG_RANGE, _LOG_RANGE))
-            if self.knee
-            else compressed
-        )
+        logs = compressed
+        if self.knee:
+            logs = self.knee * np.sinh(compressed.clip(-_LOG_RANGE, _LOG_RANGE))
         return np.exp(logs.clip(-_LOG_RANGE, _LOG_RANGE))
 
     def log_survival(self, seconds: NDArray) -> NDArray:

@@ -13,13 +13,12 @@ stick when it is first needed, in any order. So the cost is proportional to the 
 histories x states x states. Until a weight is drawn, its slot holds `UNDRAWN` minus its count.
 """
 
-from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import inlined, kernel
+from ..kernels import inlined
 from .histories import PAIR, VisitArrays
 from .sequences import UNSEEN
 
@@ -173,7 +172,7 @@ def _draw_outcome(
 def outcome_priors(
     visits: VisitArrays, outcomes: OutcomeWeights, visit: int, length: int, column: int
 ) -> tuple[float, float]:
-    """Return the pseudo-counts that the visit's outcome gets from the shorter and pooled parents."""
+    """Return the pseudo-counts of the visit's outcome from the shorter and the pooled parent."""
     any_state = outcomes.weight.shape[1] - 1
     shorter = 1.0 / visits.n_moves
     if length > 0:

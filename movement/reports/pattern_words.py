@@ -1,4 +1,4 @@
-"""A pattern in plain words, made from the means of its features."""
+"""Describing a movement pattern in plain words, from the means of its features."""
 
 from collections.abc import Sequence
 
@@ -9,29 +9,39 @@ from ...tracks.geometry.cells import Grid
 from ...tracks.visit_spec import VisitSpec
 
 COMPASS = ("east", "north-east", "north", "north-west", "west", "south-west", "south", "south-east")
-_KNOWN = {"log_dwell", "pauses", "heading_x", "heading_y"}
-_KNOWN |= {"right", "left", "up", "down", "mean_x", "mean_y"}
+_KNOWN_FEATURES = {"log_dwell", "pauses", "heading_x", "heading_y"}
+_KNOWN_FEATURES |= {"right", "left", "up", "down", "mean_x", "mean_y"}
 
 
 def describe_patterns(
-    means: NDArray, features: NDArray, names: Sequence[str], recipe: VisitSpec | None
+    means: NDArray, features: NDArray, names: Sequence[str], spec: VisitSpec | None
 ) -> list[str]:
-    """`means` is (patterns, features), and `features` holds every visit's."""
-    side = recipe.places.side if recipe and isinstance(recipe.places, Grid) else None
+    """Describe each pattern. `means` is (patterns, D), and `features` (N, D) holds every visit's.
+
+    The features that `summarise` makes have words of their own. Of any others, the three that are
+    furthest from their overall means are called high or low.
+    """
+    side = spec.places.side if spec and isinstance(spec.places, Grid) else None
     columns = dict(zip(names, features.T, strict=True))
-    dwells = np.quantile(columns.get("log_dwell", 0.0), [0.25, 0.6, 0.85])
-    scores = (means - features.mean(axis=0)) / features.std(axis=0).clip(min=1e-12)
+    dwell_quantiles = np.quantile(columns.get("log_dwell", 0.0), [0.25, 0.6, 0.85])
+    z_scores = (means - features.mean(axis=0)) / features.std(axis=0).clip(min=1e-12)
     descriptions = []
-    for row, score in zip(means, scores, strict=True):
+    for row, z_score in zip(means, z_scores, strict=True):
         mean = dict(zip(names, row, strict=True))
-        words = [_dwell(mean, dwells), _pauses(mean), _direction(mean), _side_of_cell(mean, side)]
-        others = [at for at in np.argsort(-np.abs(score)) if names[at] not in _KNOWN]
-        words += [f"{_level(score[at])} {names[at]}" for at in others[:3]]
+        words = [
+            _dwell(mean, dwell_quantiles),
+            _pauses(mean),
+            _direction(mean),
+            _side_of_cell(mean, side),
+        ]
+        others = [i for i in np.argsort(-np.abs(z_score)) if names[i] not in _KNOWN_FEATURES]
+        words += [f"{_level(z_score[i])} {names[i]}" for i in others[:3]]
         descriptions.append(", ".join(filter(None, words)) or "any visit")
     return descriptions
 
 
 def duration(seconds: float) -> str:
+    """Write a length of time in a unit that suits it, such as "5 min"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
@@ -39,6 +49,7 @@ def duration(seconds: float) -> str:
 
 
 def _dwell(mean: dict[str, float], quantiles: NDArray) -> str:
+    """Name the usual dwell, by where it lies among the `quantiles` of all log dwells."""
     if "log_dwell" not in mean:
         return ""
     kinds = ("quick pass", "short visit", "longer visit", "long stay")
@@ -54,19 +65,21 @@ def _pauses(mean: dict[str, float]) -> str:
 
 
 def _direction(mean: dict[str, float]) -> str:
+    """Name the net direction of travel, if it makes up over half of the distance covered."""
     if {"heading_x", "heading_y"} <= mean.keys():
-        x, y, walked = mean["heading_x"], mean["heading_y"], 1.0
+        x, y, distance = mean["heading_x"], mean["heading_y"], 1.0
     elif {"right", "left", "up", "down"} <= mean.keys():
         x, y = mean["right"] - mean["left"], mean["up"] - mean["down"]
-        walked = np.hypot(mean["right"] + mean["left"], mean["up"] + mean["down"])
+        distance = np.hypot(mean["right"] + mean["left"], mean["up"] + mean["down"])
     else:
         return ""
-    if np.hypot(x, y) <= walked / 2:
+    if np.hypot(x, y) <= distance / 2:
         return "no one direction"
     return f"heading {_compass(x, y)}"
 
 
 def _side_of_cell(mean: dict[str, float], side: float | None) -> str:
+    """Name the part of a square cell in which the visits lie, unless it is the middle."""
     if not side or not {"mean_x", "mean_y"} <= mean.keys():
         return ""
     x, y = mean["mean_x"] / side - 0.5, mean["mean_y"] / side - 0.5

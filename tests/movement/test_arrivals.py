@@ -1,4 +1,4 @@
-"""`predict `reach=`` and the filter's arrivals, where the right probability is known."""
+"""`predict` with `reach`, and the filter's arrivals, where the right probability is known."""
 
 import glob
 import runpy

@@ -13,7 +13,7 @@ import pytest
 
 import wayfold
 from wayfold import WayfoldError
-from wayfold.distributed import chains
+from wayfold.algorithms.phmm import chains
 from wayfold.envs.store import simulate_store
 
 pytestmark = pytest.mark.usefixtures("local_ray")

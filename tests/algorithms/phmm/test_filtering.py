@@ -10,7 +10,7 @@ from wayfold.algorithms.phmm.filtering import UNKNOWN, forecast, new_forward_sta
 from wayfold.algorithms.phmm.forecasts import particle_uniforms
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import build_posterior
-from wayfold.algorithms.phmm.sampler import Hyperparameters, run_sweeps, new_chain
+from wayfold.algorithms.phmm.sampler import Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import Sequences
 
 CELLS, STATES, BLUR = 3, 3, np.zeros(2)

@@ -9,10 +9,10 @@ from wayfold.algorithms.phmm import emissions
 from wayfold.algorithms.phmm.evaluation import NO_BLUR, diagnose, disagreeing, fit_markov
 from wayfold.algorithms.phmm.forecasts import Forecasts, forecast_all, score
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.initialisation import start_chain, extend_chain
+from wayfold.algorithms.phmm.initialisation import extend_chain, start_chain
 from wayfold.algorithms.phmm.patterns import find_patterns
 from wayfold.algorithms.phmm.posterior import build_posterior
-from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, run_sweeps, new_chain
+from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
 from wayfold.algorithms.phmm.weights import allocate_weights, beta_draw
 from wayfold.envs.artificial import ArtificialModel
