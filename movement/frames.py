@@ -20,11 +20,11 @@ def as_frame_like(table: pa.Table, source: Source) -> Any:
         return table
     frame = nw.from_arrow(table, backend=given.implementation)
     if given.implementation.is_pandas():
+        integer_array = nw.get_native_namespace(given).arrays.IntegerArray
         for name, column in zip(table.column_names, table.columns, strict=True):
             if pa.types.is_integer(column.type) and column.null_count:  # Floats would lose digits.
-                frame.to_native()[name] = column.to_pandas(
-                    integer_object_nulls=True
-                ).convert_dtypes()
+                values, is_null = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+                frame.to_native()[name] = integer_array(values, is_null, copy=True)
     if is_visits(source):
         # Reading turns categories and unusual types into plain ones, so take the user's own values.
         name = next(name for name in given.columns if column_for(str(name)) == "track_id")
