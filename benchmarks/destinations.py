@@ -16,8 +16,8 @@ import wayfold
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.geometry.window import project
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.geometry.projection import project
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.trips import label_trips, new_trip_spec
 from wayfold.tracks.visit_spec import in_metres

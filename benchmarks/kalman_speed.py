@@ -10,7 +10,7 @@ import numpy as np
 
 from wayfold.envs.store import simulate_store
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.stages.smoothing import kalman_filter, pykalman_filter
 from wayfold.tracks.trips import label_trips, new_trip_spec

@@ -36,8 +36,10 @@ from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
 from ..tracks.geometry.cells import Grid
-from ..tracks.geometry.window import choose_crs
-from ..tracks.ingest.fixes import FixStore, check_times_advance, load_fixes
+from ..tracks.geometry.projection import choose_crs
+from ..tracks.ingest.checks import check_times_advance
+from ..tracks.ingest.fixes import FixStore
+from ..tracks.ingest.load import load_fixes
 from ..tracks.options import Features
 from ..tracks.pipeline import MeasuredVisits, VisitPipeline, name_cells
 from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features

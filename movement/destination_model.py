@@ -14,9 +14,9 @@ from ..algorithms.destinations.model import BlockWeights, Ensemble, closest_step
 from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.tensors import reading_tensors, write_tensors
-from ..tracks.geometry.window import unproject
-from ..tracks.ingest.sources import Source
+from ..tracks.geometry.projection import unproject
 from ..tracks.options import ReadOptions
+from ..tracks.readers.base import Source
 from ..tracks.trips import TripSpec
 from ..tracks.visit_spec import VisitSpec
 from ..tracks.visit_trips import VisitTripSpec

@@ -23,7 +23,7 @@ from ..core.options import command
 from ..core.progress import report_result
 from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
-from ..tracks.ingest.sources import source_name
+from ..tracks.readers.base import source_name
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_each_visits
 from ..tracks.visits import Visits

@@ -40,8 +40,8 @@ from ..distributed.runtime import ray_for_job
 from ..distributed.track_experts import start_track_experts
 from ..storage.run import Record, RunFolder, report_finished_run
 from ..storage.run_folder import new_run
-from ..tracks.ingest.sources import source_name
 from ..tracks.options import TripOptions
+from ..tracks.readers.base import source_name
 from ..tracks.stages.tally import Tally, log_tally
 from ..tracks.trips import TripSpec, read_trips
 from ..tracks.visit_files import is_visits, read_each_visits

@@ -13,9 +13,10 @@ from ..algorithms.destinations.steps import Steps
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..tracks.database import explain_read_errors, scratch_database
-from ..tracks.ingest.fixes import load_fixes
-from ..tracks.ingest.sources import Source, original_keys, source_name
+from ..tracks.ingest.load import load_fixes
+from ..tracks.ingest.sources import original_keys
 from ..tracks.options import ReadOptions, SummaryOptions
+from ..tracks.readers.base import Source, source_name
 from ..tracks.stages.tally import CAUSES, log_tally
 from ..tracks.summary import summarise_tracks
 from ..tracks.trips import TripSpec, live_steps

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from ..core.progress import report_progress
 from .database import explain_scratch_errors, scratch_database
+from .ingest.checks import check_times_advance
 from .ingest.columns import PositionKind
-from .ingest.fixes import check_times_advance, load_fixes
-from .ingest.sources import Source
+from .ingest.load import load_fixes
 from .options import SummaryOptions
 from .pipeline import MeasuredVisits, VisitPipeline, name_cells
+from .readers.base import Source
 from .stages.segmentation import chosen_features, coarse_features
 from .support import CellSequences, Support, count_support
 from .visit_spec import VisitSpec, adapt_visit_spec, new_visit_spec

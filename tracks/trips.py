@@ -20,10 +20,13 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import report_progress
 from .database import scratch_database
-from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
-from .ingest.fixes import Fixes, FixStore, check_times_advance, load_fixes
-from .ingest.sources import Source
+from .geometry.projection import Box, choose_crs
+from .geometry.window import data_extent, pad_window, window_in_metres
+from .ingest.checks import check_times_advance
+from .ingest.fixes import Fixes, FixStore
+from .ingest.load import load_fixes
 from .options import TripOptions
+from .readers.base import Source
 from .stages.calibration import Cleaning, calibrate
 from .stages.cleaning import (
     LONGEST_SPIKE,

@@ -24,9 +24,11 @@ from .database import (
     read_sample,
     scratch_database,
 )
-from .ingest.rows import count_parquet_rows
-from .ingest.sources import Source, as_arrow, is_path, is_track_format, source_name
-from .readers.tables import check_file, find_header, is_parquet, open_table
+from .readers.base import Source, check_file, is_path, source_name
+from .readers.csv import find_header
+from .readers.data_frame import as_arrow
+from .readers.parquet import count_parquet_rows, is_parquet
+from .readers.registry import is_track_format, open_table
 from .stages.tally import Tally
 from .support import SUPPORT, Support
 from .table_files import is_csv, write_tables

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...algorithms.destinations.sharing import DestinationCounts
 from ...storage.files import write_whole
-from ...tracks.geometry.window import unproject
+from ...tracks.geometry.projection import unproject
 from ...tracks.trips import TripData, TripSpec
 from ...tracks.visit_trips import VisitTripSpec
 

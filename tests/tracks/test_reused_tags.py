@@ -13,8 +13,7 @@ from wayfold import WayfoldError
 from wayfold.envs.carts import PARKED, simulate_carts
 from wayfold.movement.summarise import summarise_to_file
 from wayfold.tracks import summary
-from wayfold.tracks.ingest import fixes, spool
-from wayfold.tracks.ingest import rows as source_rows
+from wayfold.tracks.ingest import checks, fixes, spool
 
 
 def corridor(*knots, name="a"):
@@ -212,7 +211,7 @@ def test_files_that_change_in_the_middle_of_trips_give_the_visits_of_one(tmp_pat
     for path, rows in zip(paths, np.array_split(np.arange(len(given)), 9), strict=True):
         pq.write_table(given.take(rows), path)
     # Every stage now works in parts, as it does on a month.
-    for module, name in (fixes, "BATCH_FIXES"), (fixes, "CHUNK_FIXES"), (spool, "RUN"):
+    for module, name in (fixes, "BATCH_FIXES"), (fixes, "CHUNK_FIXES"), (spool, "RUN_ROWS"):
         monkeypatch.setattr(module, name, 15_000)
     monkeypatch.setattr(summary, "AT_ONCE", 500)
     summarise_to_file(paths[::-1], features="paper", out=tmp_path / "visits", **options)
@@ -220,7 +219,7 @@ def test_files_that_change_in_the_middle_of_trips_give_the_visits_of_one(tmp_pat
 
 
 def test_too_many_fixes_are_refused_before_any_file_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(source_rows, "MOST_FIXES", 3000)
+    monkeypatch.setattr(checks, "MAX_FIXES", 3000)
     TWO_TRIPS.to_parquet(day := tmp_path / "day.parquet")
     with pytest.raises(WayfoldError, match="over 3,000 fixes"):
         wayfold.summarise(tmp_path / "missing.csv", day, day, cell=10)

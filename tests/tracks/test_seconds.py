@@ -6,7 +6,7 @@ import pytest
 
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest import fixes
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import SummaryOptions
 from wayfold.tracks.pipeline import VisitPipeline
 from wayfold.tracks.stages.segmentation import SECONDS

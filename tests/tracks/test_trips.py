@@ -10,7 +10,7 @@ import pytest
 
 import wayfold
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.trips import label_trips, new_trip_spec
 from wayfold.tracks.visit_files import read_visits

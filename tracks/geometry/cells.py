@@ -1,4 +1,8 @@
-"""Named polygons. Where they overlap the smallest wins, and outside them all is "elsewhere"."""
+"""The two ways to divide a site into cells: a square `Grid`, or named polygons (`Zones`).
+
+Both have the same methods. `locate` gives each point an integer *code*, and the others describe
+the cell of a code. Their fields are stored in visits files and runs, and so are a file format.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,70 +17,72 @@ from pydantic import PositiveFloat
 from ...core.errors import WayfoldError
 from ...core.options import Options
 from ..ingest.sources import ELSEWHERE
-from .window import Box
-
-# Square cells. `x3y-2` is the cell whose corner is at 3 and -2 times the side.
+from .projection import Box
 
 MAX_CELLS = 2_000_000
-_SPAN = 1 << 32  # a cell's code is its column times this, plus its row
+_ROWS = 1 << 32  # a cell's code is its column times this, plus its row
 
 
 class Grid(Options):
+    """Square cells. `x3y-2` is the cell whose lower left corner is at 3 and -2 times the side."""
+
     kind: Literal["grid"] = "grid"
     side: PositiveFloat
 
     def locate(self, x: NDArray, y: NDArray, floor: NDArray, floors: Sequence[str]) -> NDArray:
-        """Each point's code. A point on a border is in the cell above or to the right."""
+        """Return each point's code, (n,). A point on a border is in the cell above or right."""
         column, row = np.floor(x / self.side), np.floor(y / self.side)
-        return column.astype(np.int64) * _SPAN + row.astype(np.int64)
+        return column.astype(np.int64) * _ROWS + row.astype(np.int64)
 
     def name(self, code: int) -> str:
-        column, row = divmod(code + _SPAN // 2, _SPAN)
-        return f"x{column}y{row - _SPAN // 2}"
+        column, row = divmod(code + _ROWS // 2, _ROWS)
+        return f"x{column}y{row - _ROWS // 2}"
 
     def corners_and_sizes(self, codes: NDArray) -> NDArray:
-        """(N, 3): the x and y of each cell's corner, and its size."""
-        column, row = np.divmod(codes + _SPAN // 2, _SPAN)
-        return np.column_stack([column, row - _SPAN // 2, np.ones(len(codes))]) * self.side
+        """Return (n, 3): the x and y of each cell's lower left corner, and its side."""
+        column, row = np.divmod(codes + _ROWS // 2, _ROWS)
+        return np.column_stack([column, row - _ROWS // 2, np.ones(len(codes))]) * self.side
 
     @property
     def scale(self) -> float:
+        """The size of a typical cell, in metres."""
         return self.side
 
     def check_extent(self, extent: Box, noise: float) -> None:
+        """Raise an error if the tracks' extent has only one cell, or far too many."""
         corners = np.floor(np.array(extent) / self.side)
         cells = prod((corners[2:] - corners[:2] + 1).tolist())
         width, height = extent[2] - extent[0], extent[3] - extent[1]
         longer = max(width, height)
         # A huge cell can still have a border that happens to cross the site.
-        dwarfs = 20 * noise < longer < self.side / 4
+        is_too_large = 20 * noise < longer < self.side / 4
         if longer == 0:
             raise WayfoldError("Every fix is at the same spot. Check the position's columns.")
-        if cells == 1 or dwarfs or cells > MAX_CELLS:
-            gives = f"{cells:,.0f} cells" if cells > MAX_CELLS else "one cell for the whole site"
-            apart = (
-                "Take one site at a time with `window=`, if there are several. "
-                if cells > MAX_CELLS
-                else ""
-            )
+        if cells == 1 or is_too_large or cells > MAX_CELLS:
+            result, advice = "one cell for the whole site", ""
+            if cells > MAX_CELLS:
+                result = f"{cells:,.0f} cells"
+                advice = "Take one site at a time with `window=`, if there are several. "
             raise WayfoldError(
-                f"`cell={self.side:g}` gives {gives}: the tracks cover {width:,.1f} by "
-                f"{height:,.1f} m. {apart}Try `cell={float(f'{longer / 10:.1g}'):g}`."
+                f"`cell={self.side:g}` gives {result}: the tracks cover {width:,.1f} by "
+                f"{height:,.1f} m. {advice}Try `cell={float(f'{longer / 10:.1g}'):g}`."
             )
 
 
 class Zone(Options):
     name: str
     floor: str | None = None
-    """Without one, the zone is on every floor."""
+    """None means that the zone is on every floor."""
     outline: str
-    """Well-known text, in metres."""
+    """The polygon as well-known text (WKT), in metres."""
 
 
 class Zones(Options):
+    """Named polygons. Where they overlap the smallest wins, and outside all is "elsewhere"."""
+
     kind: Literal["zones"] = "zones"
     zones: tuple[Zone, ...]
-    """From the smallest to the largest. None at all if an export only named them."""
+    """The zones from the smallest to the largest. Empty if the tracks only named their zones."""
 
     @cached_property
     def shapes(self) -> NDArray:
@@ -85,7 +91,7 @@ class Zones(Options):
         return shapes
 
     def locate(self, x: NDArray, y: NDArray, floor: NDArray, floors: Sequence[str]) -> NDArray:
-        """Each point's zone, as its place in `zones`. Elsewhere is -1."""
+        """Return each point's index in `zones`, or -1, of shape (n,). `floor` indexes `floors`."""
         codes, order = np.full(len(x), -1), np.argsort(x)
         sorted_x = x[order]
         for code, (zone, shape) in enumerate(zip(self.zones, self.shapes, strict=True)):
@@ -101,12 +107,13 @@ class Zones(Options):
         return ELSEWHERE if code < 0 else self.zones[code].name
 
     def corners_and_sizes(self, codes: NDArray) -> NDArray:
-        """(N, 3): the x and y of the corner of each zone's bounds, and its size."""
+        """Return (n, 3): the lower left corner of each zone's bounds, and the root of its area."""
         corners = np.vstack([shapely.bounds(self.shapes), self.bounds])[:, :2]
         return np.column_stack([corners, [*np.sqrt(shapely.area(self.shapes)), self.scale]])[codes]
 
     @property
     def scale(self) -> float:
+        """The size of a typical zone, in metres."""
         return float(np.sqrt(np.median(shapely.area(self.shapes)))) if self.zones else 0.0
 
     @property
@@ -114,6 +121,7 @@ class Zones(Options):
         return tuple(shapely.total_bounds(self.shapes).tolist()) if self.zones else (0, 0, 0, 0)
 
     def check_extent(self, extent: Box, noise: float) -> None:
+        """Raise an error if no zone touches the tracks' extent."""
         if not shapely.intersects(self.shapes, shapely.box(*extent).buffer(1e-6)).any():
             raise WayfoldError(
                 "No zone meets the tracks. Give the zones in the tracks' coordinates: "

@@ -1,4 +1,4 @@
-"""Zones as analysts draw or type them: GeoJSON polygons, or a table of rectangles."""
+"""Reading zones from a file: GeoJSON polygons, or a table with a rectangle on each row."""
 
 import json
 import re
@@ -13,18 +13,19 @@ from shapely.errors import ShapelyError
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
-from ..database import explain_read_errors, number_sql, read_sample, scratch_database
-from ..ingest.columns import split_length
-from ..ingest.sources import ELSEWHERE, label_sql, metres_in
-from ..readers.tables import check_file, open_table
+from ..database import explain_read_errors, label_sql, number_sql, read_sample, scratch_database
+from ..ingest.columns import metres_per_unit, split_length_name
+from ..ingest.sources import ELSEWHERE
+from ..readers.base import check_file
+from ..readers.registry import open_table
 from .cells import Zone, Zones
-from .window import project
+from .projection import project
 
-MOST_ZONES = 10_000
-Part = tuple[str, str | None, shapely.Geometry]
-"""A name, a floor and a shape."""
+MAX_ZONES = 10_000
+ZoneShape = tuple[str, str | None, shapely.Geometry]
+"""A name, a floor and a shape. Shapes with the same name and floor make one zone."""
 
-_TABLES = (".csv", ".tsv", ".txt", ".parquet")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 _NAME_KEYS = ("name", "zone", "label", "title", "id")
 _FLOOR_KEYS = ("floor", "storey", "level")
 _X, _Y = "(x|lon|lng|longitude)", "(y|lat|latitude)"
@@ -44,15 +45,17 @@ _CORNERS = (
 
 
 def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones:
-    """The zones' floors are spelt as the tracks' `floors` are."""
+    """Read zones and project them to metres. Their floors are spelt as in the tracks' `floors`."""
     check_file(path)
-    spelling = {_plain_floor(floor): floor for floor in floors}
+    spelling = {_normalise_floor(floor): floor for floor in floors}
     parts: dict[tuple[str, str | None], list[shapely.Geometry]] = {}
-    for name, floor, shape in (_rectangles if path.suffix.lower() in _TABLES else _polygons)(path):
-        floor = floor if not floor or floor in floors else spelling.get(_plain_floor(floor), floor)
+    read = _read_rectangles if path.suffix.lower() in _TABLE_SUFFIXES else _read_polygons
+    for name, floor, shape in read(path):
+        if floor and floor not in floors:
+            floor = spelling.get(_normalise_floor(floor), floor)
         parts.setdefault((name, floor), []).append(shape)
-        if len(parts) > MOST_ZONES:
-            raise WayfoldError(f"{path} has over {MOST_ZONES:,} zones. Merge some, or use `cell=`.")
+        if len(parts) > MAX_ZONES:
+            raise WayfoldError(f"{path} has over {MAX_ZONES:,} zones. Merge some, or use `cell=`.")
     if not parts:
         raise WayfoldError(f"{path} has no polygons or rectangles. Give each zone one.")
     if any(floors) and (unseen := {floor for _, floor in parts if floor} - set(floors)):
@@ -62,7 +65,7 @@ def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones
         )
     zones = []
     for (name, floor), shapes in parts.items():
-        shapes = shapely.transform(shapes, lambda at: np.column_stack(project(crs, *at.T)))
+        shapes = shapely.transform(shapes, lambda xy: np.column_stack(project(crs, *xy.T)))
         if not np.isfinite(shapely.get_coordinates(shapes)).all():
             raise WayfoldError(f"In {path}, {name} is far from the tracks. Put longitude first.")
         shape = shapely.union_all(shapely.make_valid(shapes))
@@ -72,12 +75,12 @@ def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones
     return Zones(zones=tuple(zone for _, zone in sorted(zones, key=lambda pair: pair[0])))
 
 
-def _plain_floor(floor: str) -> str:
-    """A data frame writes 1.0 for 1 if the column has a gap."""
+def _normalise_floor(floor: str) -> str:
+    """Ignore letter case, and the .0 that a data frame adds if the column has a missing value."""
     return re.sub(r"[.,]0+$", "", floor).casefold()
 
 
-def _polygons(path: Path) -> Iterator[Part]:
+def _read_polygons(path: Path) -> Iterator[ZoneShape]:
     try:
         document = json.loads(path.read_bytes())
         for number, feature in enumerate(document.get("features", [document]), start=1):
@@ -99,72 +102,78 @@ def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | No
     return name, properties.get("floor")
 
 
-def _rectangles(path: Path) -> Iterator[Part]:
+def _read_rectangles(path: Path) -> Iterator[ZoneShape]:
     with scratch_database() as database, explain_read_errors(path):
-        rows = open_table(database, path, lambda row: bool(_corners(row)))
-        named = _first(rows.columns, ["(zone|area)name", *_NAME_KEYS, "zoneid|area|room"])
-        if not (corners := _corners(rows.columns)) or not named:
+        rows = open_table(database, path, lambda row: bool(_corner_columns(row)))
+        names = _first_match(rows.columns, ["(zone|area)name", *_NAME_KEYS, "zoneid|area|room"])
+        if not (corners := _corner_columns(rows.columns)) or not names:
             raise WayfoldError(
                 f"{path} is no table of zones, which has the columns name, x_min, y_min, x_max "
                 f"and y_max. Its columns are: {', '.join(rows.columns)[:500]}."
             )
-        sample, floor = read_sample(database, rows), _first(rows.columns, _FLOOR_KEYS)
-        chosen = [label_sql(rows, named), label_sql(rows, floor) if floor else "NULL"]
-        chosen += [number_sql(sample, column, str(path)) for column in corners]
-        found = rows.project(", ".join(chosen)).limit(10 * MOST_ZONES + 1).fetchall()
-    if len(found) > 10 * MOST_ZONES:
-        raise WayfoldError(f"{path} has over {10 * MOST_ZONES:,} rectangles. Use `cell=`.")
-    units = [
-        1 if split_length(it)[1] in (None, "deg") else metres_in(it, None, str(path))
-        for it in corners
+        sample, floors = read_sample(database, rows), _first_match(rows.columns, _FLOOR_KEYS)
+        selected = [label_sql(rows, names), label_sql(rows, floors) if floors else "NULL"]
+        selected += [number_sql(sample, column, str(path)) for column in corners]
+        records = rows.project(", ".join(selected)).limit(10 * MAX_ZONES + 1).fetchall()
+    if len(records) > 10 * MAX_ZONES:
+        raise WayfoldError(f"{path} has over {10 * MAX_ZONES:,} rectangles. Use `cell=`.")
+    factors = [
+        1 if split_length_name(c)[1] in (None, "deg") else metres_per_unit(c, None, str(path))
+        for c in corners
     ]
-    values = np.array([row[2:] for row in found], dtype=float).reshape(-1, 4) * units
+    values = np.array([record[2:] for record in records], dtype=float).reshape(-1, 4) * factors
     values[np.isinf(values)] = np.nan
-    one, other = values[:, :2], values[:, 2:] + values[:, :2] * (split_length(corners[0])[0] == "x")
-    boxes = np.hstack([np.minimum(one, other), np.maximum(one, other)])
-    totals = _totals([row[0] or "" for row in found], values, boxes)
-    for at, (name, level, *_) in enumerate(found):
-        if at in totals:
-            log.info(f"In {path}, row {at + 1} ({name or 'no name'}) is a total, and no zone.")
-        elif name and np.isfinite(boxes[at]).all():
-            yield name, level, shapely.box(*boxes[at])
+    has_sizes = split_length_name(corners[0])[0] == "x"
+    corner, opposite = values[:, :2], values[:, 2:] + values[:, :2] * has_sizes
+    boxes = np.hstack([np.minimum(corner, opposite), np.maximum(corner, opposite)])
+    totals = _rows_of_totals([record[0] or "" for record in records], values, boxes)
+    for row, (name, floor, *_) in enumerate(records):
+        if row in totals:
+            log.info(f"In {path}, row {row + 1} ({name or 'no name'}) is a total, and no zone.")
+        elif name and np.isfinite(boxes[row]).all():
+            yield name, floor, shapely.box(*boxes[row])
         else:
             raise WayfoldError(
-                f"In {path}, zone {at + 1} ({name or 'no name'}) lacks a name or one of "
+                f"In {path}, zone {row + 1} ({name or 'no name'}) lacks a name or one of "
                 f"{', '.join(corners)}. Fill it in, or delete the row."
             )
 
 
-def _totals(names: Sequence[str], values: NDArray, boxes: NDArray) -> set[int]:
-    """The rows that only sum up others. A zone named Total with a rectangle of its own is none."""
-    totals, is_named = set[int](), np.array([_TOTAL.search(it) for it in names], dtype=bool)
-    is_part, rows = np.isfinite(values).all(axis=1), np.arange(len(names))
-    for at in np.flatnonzero(is_named).tolist():
+def _rows_of_totals(names: Sequence[str], values: NDArray, boxes: NDArray) -> set[int]:
+    """Return the rows that only sum up others, as a spreadsheet's totals do.
+
+    A zone named Total with a rectangle of its own is not one. `values` has the table's numbers and
+    `boxes` the rectangles' bounds, both of shape (n_rows, 4).
+    """
+    totals, says_total = set[int](), np.array(list(map(_TOTAL.search, names)), dtype=bool)
+    is_complete, rows = np.isfinite(values).all(axis=1), np.arange(len(names))
+    for row in np.flatnonzero(says_total).tolist():
         # It may sum up the whole table, or the rows since the last total.
-        others = is_part & (rows != at)
-        scopes = others & ~is_named, others & (rows < at) & (rows > max(totals, default=-1))
+        others = is_complete & (rows != row)
+        scopes = others & ~says_total, others & (rows < row) & (rows > max(totals, default=-1))
         sums = [values[scope].sum(axis=0) for scope in scopes if scope.any()]
-        parts, (low, high) = boxes[scopes[0]], boxes[at].reshape(2, 2)
-        holds_all = len(parts) > 1 and (parts[:, :2] >= low).all() and (parts[:, 2:] <= high).all()
-        is_sum = any(np.allclose(values[at], it, rtol=1e-3) for it in sums)
+        zones, (low, high) = boxes[scopes[0]], boxes[row].reshape(2, 2)
+        holds_all = len(zones) > 1 and (zones[:, :2] >= low).all() and (zones[:, 2:] <= high).all()
+        is_sum = any(np.allclose(values[row], total, rtol=1e-3) for total in sums)
         # A name such as "Dim sum" or "Total Fitness" is not enough on its own.
-        is_bare = re.sub(r"(?i)grand|\(.*\)|\W", "", _TOTAL.sub("", names[at])) == ""
-        is_blank = np.isnan(values[at]).sum() > 1
-        if is_sum or is_blank or (is_bare and (holds_all or not (high > low).all())):
-            totals.add(at)
+        says_only_total = re.sub(r"(?i)grand|\(.*\)|\W", "", _TOTAL.sub("", names[row])) == ""
+        is_blank = np.isnan(values[row]).sum() > 1
+        if is_sum or is_blank or (says_only_total and (holds_all or not (high > low).all())):
+            totals.add(row)
     if len(names) > 3 and np.allclose(values[-1], values[:-1].sum(axis=0)):  # in any language
         totals.add(len(names) - 1)
     return totals
 
 
-def _corners(names: Sequence[str]) -> list[str]:
+def _corner_columns(names: Sequence[str]) -> list[str]:
+    """Return the four columns that define a rectangle, or none if some are missing."""
     for patterns in _CORNERS:
-        found = [name for pattern in patterns if (name := _first(names, [pattern]))]
-        if len(found) == len(patterns):
-            return found
+        columns = [name for pattern in patterns if (name := _first_match(names, [pattern]))]
+        if len(columns) == len(patterns):
+            return columns
     return []
 
 
-def _first(names: Sequence[str], patterns: Sequence[str]) -> str | None:
-    found = (name for it in patterns for name in names if re.fullmatch(it, split_length(name)[0]))
-    return next(found, None)
+def _first_match(names: Sequence[str], patterns: Sequence[str]) -> str | None:
+    matches = (n for p in patterns for n in names if re.fullmatch(p, split_length_name(n)[0]))
+    return next(matches, None)

@@ -1,1 +1,1 @@
-"""From the table that a reader opens to fixes in order of track and time."""
+"""From the tables that the readers open to fixes in order of track and time. Start at `load`."""

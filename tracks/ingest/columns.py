@@ -1,20 +1,26 @@
-"""Which column plays which role, and the unit that its name states."""
+"""Choosing the column for each role, such as the id or the time, from the columns' names.
+
+An option such as `time_column=` always wins. Otherwise names are matched against the patterns
+below, and a tie is an error that asks for the option. A name may also state a unit, as in `x_cm`.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from ...core.errors import WayfoldError
 from ..options import ReadOptions
 
 PositionKind = Literal["coordinates", "zones", "either"]
+"""What a command can use as a row's position: two coordinates, the name of a zone, or either."""
 NO_CELLS_MESSAGE = "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`."
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
 
-_SPELLINGS = {
+_UNIT_SPELLINGS = {
     "m": "met(?:re|er)s?",
     "s": "sec(?:ond)?s?",
     "ms": "milli(?:second)?s|msecs?",
@@ -25,33 +31,35 @@ _SPELLINGS = {
     "deg": "degrees|°|dd|wgs84",
     "utc": "gmt",
 }
+# Patterns for names as `_split_name` gives them: in lower case, without punctuation or unit.
 _TRACK = "(track|trajectory|traj|trip|path|journey|session)(id|no|number|name)?"
-_MOVER = (
+_MOVING_OBJECT = (
     "id|uid|mmsi|individuallocalidentifier|(user|person|pedestrian|ped|visitor|customer|shopper"
     "|subject|agent|object|device|tag|cart|vehicle|taxi|animal|individual)(id|no|number)?"
 )
-_LABEL = "(id|no|nr|number|name|code|key|hash|uuid|guid)"
+_ID_WORD = "(id|no|nr|number|name|code|key|hash|uuid|guid)"
 _PERSON = (
     "uid|individuallocalidentifier"
-    f"|(person|user|visitor|customer|patient|shopper|participant|subject|individual){_LABEL}?"
+    f"|(person|user|visitor|customer|patient|shopper|participant|subject|individual){_ID_WORD}?"
     "|(pedestrian|ped|client|member|guest|employee|staff|worker|student|resident|driver|rider"
-    f"|passenger|travell?er|tourist|respondent|subscriber|account|player|animal){_LABEL}"
+    f"|passenger|travell?er|tourist|respondent|subscriber|account|player|animal){_ID_WORD}"
 )
-_PHONE = f"(phone|smartphone|handset|imei|imsi|msisdn|maid|idfa|advertising){_LABEL}?"
-_DEVICE = f"(device|(client|device|hashed)?mac(address)?){_LABEL}?"
-_OF_STAY = "(stay|visit|session|stop|dwell|event|zone|room|local|utc)?"
-_AT = "(at|on|ts|frame|(date)?time(stamp)?)?(local|utc)?"
+_PHONE = f"(phone|smartphone|handset|imei|imsi|msisdn|maid|idfa|advertising){_ID_WORD}?"
+_DEVICE = f"(device|(client|device|hashed)?mac(address)?){_ID_WORD}?"
+_STAY = "(stay|visit|session|stop|dwell|event|zone|room|local|utc)?"
+_TIME_WORD = "(at|on|ts|frame|(date)?time(stamp)?)?(local|utc)?"
 _START = (
-    f"{_OF_STAY}(enter(ed)?|entry|arrival|arrived?|start(ed)?|begin|began|seen|first(seen)?"
-    f"|check(ed)?in|admit(ted)?|admission|connect(ed)?){_AT}|(t|time|timestamp|datetime|frame)(in|start|begin|from|entry)"
-    "|(in|from)time|from"
+    f"{_STAY}(enter(ed)?|entry|arrival|arrived?|start(ed)?|begin|began|seen|first(seen)?"
+    f"|check(ed)?in|admit(ted)?|admission|connect(ed)?){_TIME_WORD}"
+    "|(t|time|timestamp|datetime|frame)(in|start|begin|from|entry)|(in|from)time|from"
 )
 _END = (
-    f"{_OF_STAY}(end(ed)?|stop(ped)?|finish(ed)?|exit(ed)?|leave|leaving|depart(ure|ed)?|lastseen"
-    f"|check(ed)?out|discharged?|disconnect(ed)?|until){_AT}|(left|last|out|to)(at|time|timestamp|frame)"
+    f"{_STAY}(end(ed)?|stop(ped)?|finish(ed)?|exit(ed)?|leave|leaving|depart(ure|ed)?|lastseen"
+    f"|check(ed)?out|discharged?|disconnect(ed)?|until){_TIME_WORD}"
+    "|(left|last|out|to)(at|time|timestamp|frame)"
     "|(t|time|timestamp|datetime|frame)(out|end|stop|to|exit|left)|to"
 )
-_TAG = f"mmsi|taglocalidentifier|(tag|badge|card|tracker|logger|vehicle|taxi|cab|car){_LABEL}?"
+_TAG = f"mmsi|taglocalidentifier|(tag|badge|card|tracker|logger|vehicle|taxi|cab|car){_ID_WORD}?"
 _KINDS = {
     "trip": "trip|journey|session",
     "cart": "cart|trolley|basket|buggy|wheelchair|forklift|bike|scooter",
@@ -62,7 +70,7 @@ _KINDS = {
     "sensor": "camera|cam|file|dataset|site|store",
 }
 # For each role, patterns in order of preference: a later one counts only if no earlier one matches.
-_NAMES = {
+_ROLE_PATTERNS = {
     "time": [
         "(base|gps|local|utc|unix|epoch)?(date)?time(stamp)?|t|ts|epoch|(track|record)edat",
         "frame(id|no|nr|number)?",
@@ -74,7 +82,7 @@ _NAMES = {
     "date": ["(local|utc)?date"],
     "end": [_END, "(end|exit|departure)date"],
     "duration": [
-        f"{_OF_STAY}(duration|dur)(time)?|(total)?(dwell(ing)?|stay|residence|stop)(time|length)?"
+        f"{_STAY}(duration|dur)(time)?|(total)?(dwell(ing)?|stay|residence|stop)(time|length)?"
         "|(session|visit)length|timespent|timeinzone|(length|duration)ofstay",
         "sec(ond)?s|min(ute)?s",
     ],
@@ -93,72 +101,66 @@ _NAMES = {
 
 @dataclass(frozen=True)
 class Columns:
+    """The name of the source's column for each role."""
+
     track: str | None
     time: str
     date: str | None  # a column of its own, beside the time of day
     east: str
     north: str
     floor: str | None
-    geographic: bool
-    by_zone: bool = False  # `east` and `north` are then both the column of zones
+    geographic: bool  # whether `east` and `north` are longitude and latitude
+    by_zone: bool = False  # whether `east` and `north` are both the column of zones
     person: str | None = None
-    person_is_tag: bool = False  # which stands for a person only if tags are not reused
+    person_is_tag: bool = False  # A tag stands for a person only if tags are not reused.
     recordings: tuple[str, ...] = ()  # in each of whose values the ids may start again
     end: str | None = None  # of a row that is a stay
     duration: str | None = None
 
     @property
     def counts_frames(self) -> bool:
-        return bool(re.search("^frame|frame$", _split(self.time)[0]))
+        return bool(re.search("^frame|frame$", _split_name(self.time)[0]))
 
-
-def split_length(name: str) -> tuple[str, str | None]:
-    """A length's plain name and its unit. In `x_min`, min is no unit."""
-    plain, unit = _split(name)
-    return (plain + unit, None) if unit in SECONDS and unit else (plain, unit)
-
-
-def unit_in(name: str) -> str | None:
-    """The unit in a name such as `x/cm`, `x [cm]` or `time_ms`."""
-    return _split(name)[1]
-
-
-def is_header(row: Sequence[str], settings: ReadOptions) -> bool:
-    given = {settings.x_column, settings.y_column, settings.lat_column, settings.lon_column}
-    known = [role for role in ("x", "y", "lat", "lon") if candidates(row, role)]
-    names_zones = settings.zone_column in row or candidates(row, "zone")
-    has_times = settings.time_column in row or candidates(row, "time")
-    return len(known) + len(given.intersection(row)) >= 2 or bool(names_zones and has_times)
+    def with_time(self, time: str, names: Sequence[str]) -> "Columns":
+        """Return these columns with another as the time, and with the date that goes with it."""
+        dates = (
+            matching_day(names, time),
+            *candidates(names, "date"),
+            matching_day(names, self.time),
+        )
+        return replace(self, time=time, date=next((d for d in dates if d and d != time), None))
 
 
 def find_columns(
-    names: Sequence[str], settings: ReadOptions, source: str, wanted: PositionKind = "coordinates"
+    names: Sequence[str], options: ReadOptions, source: str, position_kind: PositionKind
 ) -> Columns:
-    listing = _listing(names)
+    """Choose the columns of position, time, id, person and floor. `source` is for messages."""
+    listing = _list_columns(names)
 
     def choose(role: str) -> str | None:
-        if given := named_column(names, settings, role, source):
+        if given := given_column(names, options, role, source):
             return given
-        found = _id_candidates(names) if role == "id" else candidates(names, role)
-        if len(found) > 1:
+        matches = _id_candidates(names) if role == "id" else candidates(names, role)
+        if len(matches) > 1:
             raise WayfoldError(
-                f"In {source}, the {role} could be {' or '.join(found)}. "
-                f"Choose with --{role}-column."
+                f"In {source}, the {role} could be {' or '.join(matches)}. "
+                f"Choose with `{role}_column=`."
             )
-        return found[0] if found else None
+        return matches[0] if matches else None
 
     pairs = [("x", "y"), ("lon", "lat")]
-    flagged = [pair for pair in pairs if any(getattr(settings, f"{role}_column") for role in pair)]
-    tried = [] if settings.zone_column else flagged or pairs
-    found = {pair: (choose(pair[0]), choose(pair[1])) for pair in tried}
-    complete = [(pair, east, north) for pair, (east, north) in found.items() if east and north]
-    if wanted == "zones" and complete:
+    requested = [pair for pair in pairs if any(getattr(options, f"{role}_column") for role in pair)]
+    tried = [] if options.zone_column else requested or pairs
+    chosen = {pair: (choose(pair[0]), choose(pair[1])) for pair in tried}
+    complete = [(pair[0], east, north) for pair, (east, north) in chosen.items() if east and north]
+    if position_kind == "zones" and complete:
         raise WayfoldError(NO_CELLS_MESSAGE)
-    # Half a position is a misnamed column, and no export of zones.
-    if wanted != "coordinates" and not any(map(any, found.values())) and (zone := choose("zone")):
-        complete = [(("zone", "zone"), zone, zone)]
+    # One coordinate alone means that the other is misnamed, and not that this is a table of zones.
+    may_be_zones = position_kind != "coordinates" and not any(map(any, chosen.values()))
+    if may_be_zones and (zone := choose("zone")):
+        complete = [("zone", zone, zone)]
         names = [name for name in names if name != zone]
-    elif settings.zone_column:
+    elif options.zone_column:
         raise WayfoldError(
             "This needs coordinates. Drop `zone_column=` and give tracks with them, "
             "or first `wayfold summarise` the zones without `cell=`."
@@ -172,108 +174,146 @@ def find_columns(
     if len(complete) > 1:
         choices = " or ".join(f"{east} and {north}" for _, east, north in complete)
         raise WayfoldError(
-            f"In {source}, the position could be {choices}. Choose with `x_column=` or `lat_column=`."
+            f"In {source}, the position could be {choices}. "
+            "Choose with `x_column=` or `lat_column=`."
         )
-    pair, east, north = complete[0]
+    kind, east, north = complete[0]
     if (time := choose("time")) is None:
         raise WayfoldError(f"{source} has no times. {listing} Name them with `time_column=`.")
-    geographic, by_zone, track = pair[0] == "lon", pair[0] == "zone", choose("id")
-    person = choose("person") if settings.person_column else _person(names, track, geographic)
-    is_tag = bool(person and not settings.person_column and _matching([person], _TAG))
-    if settings.person_column and not track:
+    geographic, by_zone, track = kind == "lon", kind == "zone", choose("id")
+    person = choose("person") if options.person_column else _find_person(names, track, geographic)
+    is_tag = bool(person and not options.person_column and _matches(person, _TAG))
+    if options.person_column and not track:
         track = person
     floor = choose("floor")
-    found_columns = Columns(
-        track, time, None, east, north, floor, geographic, by_zone, person, is_tag
-    )
-    return with_time(found_columns, names, time)
+    columns = Columns(track, time, None, east, north, floor, geographic, by_zone, person, is_tag)
+    return columns.with_time(time, names)
 
 
-def with_time(columns: Columns, names: Sequence[str], time: str) -> Columns:
-    """With that column as the time, and with the date that goes with it."""
-    dates = [day_beside(names, time), *candidates(names, "date"), day_beside(names, columns.time)]
-    return replace(columns, time=time, date=next((it for it in dates if it and it != time), None))
+def is_header(options: ReadOptions, row: Sequence[str]) -> bool:
+    """Return whether a row of text names two coordinates, or a zone and a time."""
+    given = {options.x_column, options.y_column, options.lat_column, options.lon_column}
+    known = [role for role in ("x", "y", "lat", "lon") if candidates(row, role)]
+    has_zones = options.zone_column in row or candidates(row, "zone")
+    has_times = options.time_column in row or candidates(row, "time")
+    return len(known) + len(given.intersection(row)) >= 2 or bool(has_zones and has_times)
 
 
-def day_beside(names: Sequence[str], time: str) -> str | None:
-    """Such as `start_day` beside `start_min`, or `end_date` beside `end_time`."""
-    stem = re.sub(f"{_AT}$", "", _split(time)[0], count=1)
+def given_column(names: Sequence[str], options: ReadOptions, role: str, source: str) -> str | None:
+    """Return the column that the role's option names, or None if the option is not given."""
+    if not (given := getattr(options, f"{role}_column")):
+        return None
+    if not (matches := [name for name in names if name.casefold() == given.strip().casefold()]):
+        listing = _list_columns(names)
+        raise WayfoldError(f"{source} has no column {given} for `{role}_column=`. {listing}")
+    return matches[0]
+
+
+def candidates(names: Sequence[str], role: str) -> list[str]:
+    """Return the names that match the first of the role's patterns that any name matches."""
+    return _first_matches(names, _ROLE_PATTERNS[role])
+
+
+def matching_day(names: Sequence[str], time: str) -> str | None:
+    """Return the day column of a time, such as `start_day` for `start_min`, if there is one."""
+    stem = re.sub(f"{_TIME_WORD}$", "", _split_name(time)[0], count=1)
     return next(iter(_matching(names, f"{stem}(day|date)(no|number)?")), None) if stem else None
 
 
-def named_column(names: Sequence[str], settings: ReadOptions, role: str, source: str) -> str | None:
-    """The column that the role's flag names, if the flag is given."""
-    if not (given := getattr(settings, f"{role}_column")):
-        return None
-    if not (found := [name for name in names if name.casefold() == given.strip().casefold()]):
-        raise WayfoldError(f"{source} has no column {given} for --{role}-column. {_listing(names)}")
-    return found[0]
-
-
-def is_named_after(name: str, kind: str) -> bool:
-    """Whether a column, or an id such as `cart-7`, is named after one of the `_KINDS`."""
-    return bool(_matching([name], rf"({_KINDS[kind]})({_LABEL}|\d+)?"))
-
-
 def recording_candidates(names: Sequence[str], track: str | None = None) -> list[str]:
-    """The widest first. Trips may also be numbered for each cart or device."""
-    has_trips = bool(track and _matching([track], _TRACK))
+    """Return the columns within whose values ids may start again, from the widest scope down.
+
+    If `track` is a column of trips, those may also be numbered for each cart or device.
+    """
+    has_trips = bool(track and _matches(track, _TRACK))
     kinds = ["day", "recording", "sensor", *["cart", "carrier"] * has_trips]
     return [name for kind in kinds for name in names if is_named_after(name, kind)]
 
 
+def is_named_after(name: str, kind: str) -> bool:
+    """Return whether a column, or an id such as `cart-7`, is named after one of the `_KINDS`."""
+    return _matches(name, rf"({_KINDS[kind]})({_ID_WORD}|\d+)?")
+
+
 def is_device(name: str) -> bool:
-    """Whether a column could name a receiver, or a label, as well as what a person carries."""
-    return bool(_matching([name], f"{_DEVICE}|{_TAG}"))
+    """Return whether a column names devices or tags, which a person may or may not be carrying."""
+    return _matches(name, f"{_DEVICE}|{_TAG}")
 
 
-def _listing(names: Sequence[str]) -> str:
+def unit_in(name: str) -> str | None:
+    """Return the unit in a name such as `x/cm`, `x [cm]` or `time_ms`."""
+    return _split_name(name)[1]
+
+
+def split_length_name(name: str) -> tuple[str, str | None]:
+    """Return the normalised name of a length, and its unit. In `x_min`, min is not a unit."""
+    stem, unit = _split_name(name)
+    return (stem + unit, None) if unit in SECONDS and unit else (stem, unit)
+
+
+def metres_per_unit(column: str, given_unit: str | None, source: str) -> float:
+    """Return the factor that converts the column to metres."""
+    unit = given_unit or unit_in(column) or "m"
+    if unit not in METRES:
+        raise WayfoldError(
+            f"In {source}, {column} is not in a unit of length. Convert it to metres, "
+            "or name degrees with `lat_column=` and `lon_column=`."
+        )
+    return METRES[unit]
+
+
+def _list_columns(names: Sequence[str]) -> str:
     return f"Its columns are: {', '.join(names)[:500]}."
 
 
-def _person(names: Sequence[str], track: str | None, geographic: bool) -> str | None:
-    """The column that best tells people apart. It may be that of the ids."""
+def _find_person(names: Sequence[str], track: str | None, geographic: bool) -> str | None:
+    """Return the column that best tells people apart. It may be the column of track ids."""
     patterns = [_PERSON, _PHONE]
-    if track and not _matching([track], f"{_DEVICE}|{_TAG}") and not is_named_after(track, "cart"):
+    if track and not is_device(track) and not is_named_after(track, "cart"):
         patterns += [_DEVICE, _TAG]
     elif geographic:  # indoors, a device may well be on a cart
         patterns += [_DEVICE]
-    found = next((found for pattern in patterns if (found := _matching(names, pattern))), [])
-    # Two people may share a name.
-    return min(found, key=lambda name: (name != track, "id" not in _split(name)[0]), default=None)
+    matches = _first_matches(names, patterns)
+    # Prefer an id to a name, which two people may share.
+    return min(matches, key=lambda n: (n != track, "id" not in _split_name(n)[0]), default=None)
 
 
 def _id_candidates(names: Sequence[str]) -> list[str]:
-    # A person makes many tracks, so beside a track's id a person's is no rival.
-    if _matching(names, _TRACK):
+    """Return the best columns for the track ids. More than one is a tie."""
+    if _matching(names, _TRACK):  # A person makes many tracks, so a person's id does not compete.
         return _matching(names, f"{_TRACK}|id")
     other_ids = [
         name
         for name in names
-        if (re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name) or _matching([name], _PERSON))
-        and not _matching([name], "(event|row|record|point|fix|frame|floor|zone|map|site)id")
+        if (re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name) or _matches(name, _PERSON))
+        and not _matches(name, "(event|row|record|point|fix|frame|floor|zone|map|site)id")
     ]
-    movers = _matching(names, _MOVER)
-    if len(movers) > 1 and not _matching(movers, "id"):
+    objects = _matching(names, _MOVING_OBJECT)
+    if len(objects) > 1 and not _matching(objects, "id"):
         # A person may have several devices, and a cart several people.
-        movers = [name for name in movers if not _matching([name], _PERSON)] or movers
+        objects = [name for name in objects if not _matches(name, _PERSON)] or objects
     other_ids = [name for name in other_ids if not recording_candidates([name])] or other_ids
-    carried = _matching(names, f"{_PHONE}|{_DEVICE}|{_TAG}|({_KINDS['cart']}){_LABEL}?")
-    return movers or _matching(names, "taglocalidentifier") or other_ids or carried[:1]
+    carried = _matching(names, f"{_PHONE}|{_DEVICE}|{_TAG}|({_KINDS['cart']}){_ID_WORD}?")
+    return objects or _matching(names, "taglocalidentifier") or other_ids or carried[:1]
 
 
-def candidates(names: Sequence[str], role: str) -> list[str]:
-    return next((found for pattern in _NAMES[role] if (found := _matching(names, pattern))), [])
+def _first_matches(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return next((matches for pattern in patterns if (matches := _matching(names, pattern))), [])
 
 
 def _matching(names: Sequence[str], pattern: str) -> list[str]:
-    return [name for name in names if re.fullmatch(pattern, _split(name)[0])]
+    return [name for name in names if _matches(name, pattern)]
 
 
-def _split(name: str) -> tuple[str, str | None]:
-    """A name's letters and digits in lower case, and its unit apart."""
+def _matches(name: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, _split_name(name)[0]))
+
+
+@lru_cache(maxsize=4096)  # the search for a CSV's header tests each value against many patterns
+def _split_name(name: str) -> tuple[str, str | None]:
+    """Return a name's letters and digits in lower case, without its unit, and the unit."""
     words = re.findall(r"[^\W_]+|°", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    for unit in {*METRES, *SECONDS, *_SPELLINGS} if len(words) > 1 else ():
-        if re.fullmatch(f"{unit}|{_SPELLINGS.get(unit, unit)}", words[-1]):
+    for unit in {*METRES, *SECONDS, *_UNIT_SPELLINGS} if len(words) > 1 else ():
+        if re.fullmatch(f"{unit}|{_UNIT_SPELLINGS.get(unit, unit)}", words[-1]):
             return "".join(words[: -2 if words[1:-1][-1:] == ["in"] else -1]), unit
     return "".join(words), None

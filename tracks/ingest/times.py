@@ -1,98 +1,116 @@
-"""SQL that turns a time column into seconds: timestamps, text, epoch numbers or frames."""
+"""SQL that turns a time column into seconds, whether it holds timestamps, text, counts or frames.
+
+The format is inferred from a sample. Where two readings are possible, as with 01/02/2024, the
+error names the option that settles it.
+"""
 
 from itertools import product
 
 from ...core.errors import WayfoldError
-from ..database import Relation, aggregate_row, is_text, number_sql, quote_name, quote_text
+from ..database import (
+    Relation,
+    aggregate_row,
+    column_type,
+    is_text_column,
+    mostly_matches,
+    number_sql,
+    quote_name,
+    quote_text,
+    text_sql,
+)
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, unit_in
-from .time_zones import LocalTimes, check_no_change, offsets_of, seconds_in_zone, zone_named
+from .daylight_saving import LocalTimes, check_no_clock_change, seconds_in_zone_sql
+from .time_zones import abbreviation_offsets, resolve_time_zone
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
 
-_ZONES = ("", "%z", " %z")
-_CLOCKS = [
-    f"{clock}{zone}"
+# Formats for strptime, which sees the text after its punctuation has been replaced by spaces.
+_OFFSETS = ("", "%z", " %z")
+_TIMES_OF_DAY = [
+    clock + offset
     for clock in ("%H:%M:%S", "%H:%M:%S.%n", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%n %p", "%I:%M %p")
-    for zone in _ZONES
+    for offset in _OFFSETS
 ]
 _NAMED_MONTHS = [
     date.replace("%b", month)
     for date in ("%d %b %y", "%d %b %Y", "%b %d %Y", "%a %d %b %Y", "%a %b %d %Y", "%A %b %d %Y")
     for month in ("%b", "%B")
 ]
-_UNAMBIGUOUS = ["%Y %m %d", *_NAMED_MONTHS]
+_UNAMBIGUOUS_DATES = ["%Y %m %d", *_NAMED_MONTHS]
 _DATES = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"]}
-_WHOLE = [
-    whole + zone
-    for whole in ("%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y")
-    for zone in _ZONES
+_TIMESTAMPS = [
+    stamp + offset
+    for stamp in ("%Y%m%dT%H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y")
+    for offset in _OFFSETS
 ]
+
+_NUMBER = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
 _CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[AaPp][Mm])?"
-_NAMES_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
-_ZONE_NAME = rf"({_CLOCK})\s?\(?([A-Za-z]{{3,5}}|[A-Z]T)\)?$"
+_HAS_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
+_ABBREVIATION = rf"({_CLOCK})\s?\(?([A-Za-z]{{3,5}}|[A-Z]T)\)?$"
 
 
 def seconds_sql(
-    rows: Relation, sample: Relation, columns: Columns, settings: ReadOptions, source: str
+    rows: Relation, sample: Relation, columns: Columns, options: ReadOptions, source: str
 ) -> str:
-    """An expression that is NULL where the time cannot be read.
+    """Return SQL for `columns.time` in seconds, which is NULL where the time cannot be read.
 
-    Over a repeated hour it depends on each row's position, so use it on `rows` unfiltered,
-    in a projection or through `aggregate_row`.
+    In an hour that the clocks repeat, the result depends on the row's number. So use it on `rows`
+    unfiltered, in a projection or through `aggregate_row`.
     """
-    value = quote_name(columns.time)
-    kind, is_local = str(rows.types[rows.columns.index(columns.time)]), "true"
-    text = f"{value}::VARCHAR"
-    if kind.startswith(("INTERVAL", "TIMESTAMP WITH")):
+    value, text = quote_name(columns.time), text_sql(columns.time)
+    dtype, is_local = column_type(rows, columns.time), "true"
+    if dtype.startswith(("INTERVAL", "TIMESTAMP WITH")):
         return f"epoch({value})"
-    if kind.startswith("DATE"):
-        return _epoch(value, settings)
-    if kind.startswith("TIMESTAMP"):
-        seconds = _epoch(value, settings)
-    elif (is_text(rows, columns.time) or kind.startswith("TIME")) and is_written(sample, columns):
-        text = _with_offsets(rows, sample, text, settings, source)
-        seconds = _written(rows, sample, text, columns, settings, source)
-        is_local = f"NOT regexp_full_match({text}, '{_NAMES_ZONE}')"
-    elif _mostly(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
-        seconds = _epoch(f"try_strptime({text}, '%Y%m%d%H%M%S')", settings)
+    if dtype.startswith("DATE"):
+        return _epoch_sql(value, options)
+    is_text = is_text_column(rows, columns.time) or dtype.startswith("TIME")
+    if dtype.startswith("TIMESTAMP"):
+        seconds = _epoch_sql(value, options)
+    elif is_text and not holds_numbers(sample, columns.time):
+        text = _replace_abbreviations(rows, sample, text, options, source)
+        seconds = _parse_text_sql(rows, sample, _with_date(sample, text, columns), options, source)
+        is_local = f"NOT regexp_full_match({text}, '{_HAS_ZONE}')"
+    elif mostly_matches(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
+        seconds = _epoch_sql(f"try_strptime({text}, '%Y%m%d%H%M%S')", options)
     else:
-        return _counted(sample, columns, settings, source)
+        return _count_sql(sample, columns, options, source)
     if not aggregate_row(sample, f"bool_or({is_local})")[0]:
         return seconds
 
     east, north = (
-        "NULL::DOUBLE" if columns.by_zone else number_sql(sample, it, source, comma_is_decimal=True)
-        for it in (columns.east, columns.north)
+        "NULL::DOUBLE" if columns.by_zone else number_sql(sample, c, source, comma_is_decimal=True)
+        for c in (columns.east, columns.north)
     )
-    owners = [quote_name(it) for it in (columns.track, columns.person, *columns.recordings) if it]
-    times = LocalTimes(rows, seconds, is_local, ", ".join(owners) or "0", east, north)
-    if settings.time_zone:
-        return seconds_in_zone(times, zone_named(settings.time_zone), source)
-    check_no_change(times, source)
+    keys = map(quote_name, filter(None, (columns.track, columns.person, *columns.recordings)))
+    times = LocalTimes(rows, seconds, is_local, ", ".join(keys) or "0", east, north)
+    if options.time_zone:
+        return seconds_in_zone_sql(times, resolve_time_zone(options.time_zone), source)
+    check_no_clock_change(times, source)
     return seconds
 
 
-def is_written(sample: Relation, columns: Columns) -> bool:
-    """Whether the times are dates or times of day, as opposed to plain numbers."""
-    number = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
-    return not _mostly(sample, f"{quote_name(columns.time)}::VARCHAR", number)
+def holds_numbers(sample: Relation, column: str) -> bool:
+    """Return whether the column has plain numbers, as opposed to dates or times of day."""
+    return mostly_matches(sample, text_sql(column), _NUMBER)
 
 
-def _epoch(moment: str, settings: ReadOptions) -> str:
-    """The database's clock is that of `time_zone`. The cast that applies it is slow."""
-    return f"epoch({moment}::TIMESTAMPTZ)" if settings.time_zone else f"epoch({moment})"
+def _epoch_sql(moment: str, options: ReadOptions) -> str:
+    """The cast applies the database's zone, which is `time_zone=`. It is slow, so UTC skips it."""
+    return f"epoch({moment}::TIMESTAMPTZ)" if options.time_zone else f"epoch({moment})"
 
 
-def _counted(sample: Relation, columns: Columns, settings: ReadOptions, source: str) -> str:
+def _count_sql(sample: Relation, columns: Columns, options: ReadOptions, source: str) -> str:
+    """Return SQL for the seconds in a count of frames or of some unit of time."""
     number = number_sql(sample, columns.time, source)
-    stated = settings.time_unit or unit_in(columns.time)
-    if columns.counts_frames or (settings.frame_rate and settings.time_column and not stated):
-        if settings.frame_rate is None:
+    unit = options.time_unit or unit_in(columns.time)
+    if columns.counts_frames or (options.frame_rate and options.time_column and not unit):
+        if options.frame_rate is None:
             raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
-        return f"{number} / {settings.frame_rate!r}"
-    if stated not in SECONDS:
+        return f"{number} / {options.frame_rate!r}"
+    if unit not in SECONDS:
         typical, spacing = aggregate_row(
             sample,
             f"coalesce(median(abs({number})), 0), "
@@ -104,17 +122,19 @@ def _counted(sample: Relation, columns: Columns, settings: ReadOptions, source: 
                 f"In {source}, times such as {typical:.5f} could be a spreadsheet's days. "
                 "Add `time_unit='days'`, or `time_unit='s'`."
             )
-        stated = next((unit for least, unit in _EPOCH_UNITS if typical >= least), "s")
-    return f"{number} * {SECONDS[stated]!r}::DOUBLE"
+        unit = next((name for least, name in _EPOCH_UNITS if typical >= least), "s")
+    return f"{number} * {SECONDS[unit]!r}::DOUBLE"
 
 
-def _with_offsets(
-    rows: Relation, sample: Relation, text: str, settings: ReadOptions, source: str
+def _replace_abbreviations(
+    rows: Relation, sample: Relation, text: str, options: ReadOptions, source: str
 ) -> str:
-    """The text with offsets in place of abbreviations, of which DuckDB takes BST for Dhaka's."""
-    if not aggregate_row(
-        sample, f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))"
-    )[0]:
+    """Return SQL for the text with offsets in place of zones' abbreviations.
+
+    DuckDB would guess at them, and takes BST for the time of Dhaka.
+    """
+    has_letters = f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))"
+    if not aggregate_row(sample, has_letters)[0]:
         return text
     for pattern, replacement in (
         (r"(\S+:\d\d [A-Z]{2,5}) (\d{4})$", r"\2 \1"),  # Mon Jul 01 12:00:00 BST 2024
@@ -123,21 +143,21 @@ def _with_offsets(
         (r"([-+]\d\d:?\d\d) ?([A-Z]{2,5}|\(.*\)|\[.*\])$", r"\1"),  # the offset is enough
     ):
         text = f"regexp_replace({text}, '{pattern}', '{replacement}')"
-    name = f"upper(regexp_extract({text}, '{_ZONE_NAME}', 2))"
+    name = f"upper(regexp_extract({text}, '{_ABBREVIATION}', 2))"
     year = f"try_cast(regexp_extract({text}, '\\b(19|20)\\d\\d\\b') AS INTEGER)"
     named = rows.project(f"{name} AS name, {year} AS year").filter("name != ''")
-    found = named.aggregate("name, coalesce(max(year), year(today()))").order("name").fetchall()
-    cases = " ".join(f"WHEN '{it}' THEN '{_offset(it, on, settings, source)}'" for it, on in found)
+    uses = named.aggregate("name, coalesce(max(year), year(today()))").order("name").fetchall()
+    cases = " ".join(f"WHEN '{n}' THEN '{_iso_offset(n, y, options, source)}'" for n, y in uses)
     offset = f"CASE {name} {cases} ELSE '' END" if cases else "''"
-    return f"(regexp_replace({text}, '{_ZONE_NAME}', '\\1') || {offset})"
+    return f"(regexp_replace({text}, '{_ABBREVIATION}', '\\1') || {offset})"
 
 
-def _offset(name: str, year: int, settings: ReadOptions, source: str) -> str:
-    """As in ISO text. It is empty for an unknown name, which then stands for `time_zone=`."""
-    zone = settings.time_zone and zone_named(settings.time_zone)
+def _iso_offset(name: str, year: int, options: ReadOptions, source: str) -> str:
+    """Return an offset such as +01:00. It is empty for an unknown name, so `time_zone=` applies."""
+    zone = options.time_zone and resolve_time_zone(options.time_zone)
     offsets = [
         f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
-        for seconds in sorted(offsets_of(name, year, zone))
+        for seconds in sorted(abbreviation_offsets(name, year, zone))
     ]
     if len(offsets) > 1 or not (offsets or zone):
         meaning = f"could be UTC{' or UTC'.join(offsets)}" if offsets else "is not known"
@@ -148,53 +168,48 @@ def _offset(name: str, year: int, settings: ReadOptions, source: str) -> str:
     return offsets[0] if offsets else ""
 
 
-def _written(
-    rows: Relation,
-    sample: Relation,
-    text: str,
-    columns: Columns,
-    settings: ReadOptions,
-    source: str,
+def _with_date(sample: Relation, text: str, columns: Columns) -> str:
+    """Return SQL that puts a date before times of day: the date column's, or 1 January 1970."""
+    time_of_day = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"
+    if not mostly_matches(sample, text, time_of_day):
+        return text
+    if not columns.date:
+        return f"('1970-01-01 ' || {text})"
+    return f"(regexp_replace({text_sql(columns.date)}, '[ T]00:00:00.*', '') || ' ' || {text})"
+
+
+def _parse_text_sql(
+    rows: Relation, sample: Relation, text: str, options: ReadOptions, source: str
 ) -> str:
-    if _mostly(sample, text, r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"):
-        if columns.date:
-            day = f"regexp_replace({quote_name(columns.date)}::VARCHAR, '[ T]00:00:00.*', '')"
-            text = f"({day} || ' ' || {text})"
-        else:
-            text = f"('1970-01-01 ' || {text})"
+    """Return SQL for the seconds in text with a date, in the date order that parses most rows."""
     # DuckDB would read 01/02/24 as a day in the year 1, and guess at a zone such as CST.
     is_iso = f"substr({text}, 5, 1) IN ('-', '/') AND NOT suffix({text}, 'ST')"
     iso = f"if({is_iso}, epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
     if aggregate_row(sample, f"count({iso}) = count({text})")[0]:
         return iso
 
-    tidy = text
+    normalised = text
     for pattern, replacement in (
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r"^(\w+)[-/.] ?(\w+)[-/.] ?(\d+)T?", r"\1 \2 \3 "),
         (r"(Z| UTC| GMT)$", " +00:00"),
         (r"[\s,\x{a0}\x{202f}]+", " "),
     ):
-        tidy = f"regexp_replace({tidy}, '{pattern}', '{replacement}', 'g')"
-    readings = {}
-    for order in [settings.date_order] if settings.date_order else _DATES:
-        formats = [" ".join(parts) for parts in product(_DATES[order] + _UNAMBIGUOUS, _CLOCKS)]
-        listed = ", ".join(map(quote_text, formats + _WHOLE))
-        readings[order] = f"coalesce({iso}, epoch(try_strptime({tidy}, [{listed}])))"
+        normalised = f"regexp_replace({normalised}, '{pattern}', '{replacement}', 'g')"
+    readings = []
+    for order in [options.date_order] if options.date_order else _DATES:
+        formats = map(" ".join, product(_DATES[order] + _UNAMBIGUOUS_DATES, _TIMES_OF_DAY))
+        listed = ", ".join(map(quote_text, [*formats, *_TIMESTAMPS]))
+        readings.append(f"coalesce({iso}, epoch(try_strptime({normalised}, [{listed}])))")
     if len(readings) == 1:
-        return readings.popitem()[1]
-    dmy, mdy = readings.values()
-    as_dmy, as_mdy, doubtful = aggregate_row(
+        return readings[0]
+    dmy, mdy = readings
+    n_dmy, n_mdy, ambiguous = aggregate_row(
         rows, f"count({dmy}), count({mdy}), min({text}) FILTER ({dmy} != {mdy})"
     )
-    if doubtful and as_dmy == as_mdy:
+    if ambiguous and n_dmy == n_mdy:
         raise WayfoldError(
-            f"In {source}, the day and the month of {doubtful} cannot be told apart. "
+            f"In {source}, the day and the month of {ambiguous} cannot be told apart. "
             "Add `date_order='dmy'` or `date_order='mdy'`."
         )
-    return dmy if as_dmy >= as_mdy else mdy
-
-
-def _mostly(rows: Relation, text: str, pattern: str) -> bool:
-    matches = f"count(*) FILTER (regexp_full_match({text}, '{pattern}'))"
-    return aggregate_row(rows, f"2 * {matches} > count({text})")[0]
+    return dmy if n_dmy >= n_mdy else mdy

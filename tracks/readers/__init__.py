@@ -1,1 +1,1 @@
-"""Reading fixes from files and data frames."""
+"""One reader for each format of raw tracks. `base` says how to add a format."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...algorithms.kernels import inlined, kernel
 from ...core.errors import WayfoldError
-from ..geometry.window import Box
+from ..geometry.projection import Box
 from ..ingest.fixes import Fixes, FixStore
 from .calibration import Cleaning
 from .tally import list_causes

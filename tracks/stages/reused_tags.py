@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry.window import Box
+from ..geometry.projection import Box
 from ..ingest.columns import is_named_after
 from ..ingest.fixes import Fixes, FixStore
 from .calibration import INDOORS, Cleaning

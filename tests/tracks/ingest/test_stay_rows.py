@@ -7,7 +7,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.trips import live_steps, new_trip_spec, read_trips
 
@@ -78,7 +78,7 @@ def test_flags_name_any_column(exact_visits):
         ),
         (
             {"time": START, "duration": SECONDS * 1000},
-            "`duration_unit=` ms",
+            "`duration_unit='ms'`",
             {"duration_unit": "ms"},
         ),
         (
@@ -88,7 +88,7 @@ def test_flags_name_any_column(exact_visits):
         ),
         (
             {"start_day": START.dt.day, "start_min": MINUTE, "duration_min": SECONDS / 60},
-            "`day_column=` start_day.*`time_column=` start_min",
+            "`day_column='start_day'`.*`time_column='start_min'`",
             {"day_column": "start_day"},
         ),
         (
@@ -97,7 +97,7 @@ def test_flags_name_any_column(exact_visits):
                 "start_min": MINUTE,
                 "end_min": (MINUTE + SECONDS / 60) % 1440,
             },
-            "`day_column=` start_day",
+            "`day_column='start_day'`",
             {"day_column": "start_day"},
         ),
         ({"time": START, "end": END, "exit_time": END}, "end or exit_time", {"end_column": "end"}),

@@ -9,7 +9,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.ingest.sources import original_keys
 from wayfold.tracks.options import SummaryOptions
 from wayfold.tracks.pipeline import VisitPipeline
@@ -184,7 +184,7 @@ def test_files_that_could_be_read_both_ways_are_a_question(exact_visits):
 @pytest.mark.parametrize("start", [0, 0.5])
 def test_an_unknown_column_that_tells_tracks_apart_is_named(exact_visits, start):
     given = pd.concat(video.assign(Versuch=at) for at, video in enumerate(videos(start)))
-    with pytest.raises(WayfoldError, match="`recording_column=` Versuch"):
+    with pytest.raises(WayfoldError, match="`recording_column='Versuch'`"):
         wayfold.summarise(given, cell=10)
     assert len(lanes(exact_visits(given, cell=10, recording_column="Versuch")[0])) == 4
 

@@ -105,7 +105,7 @@ def test_zones_beside_coordinates_are_read_only_on_request(exact_visits):
     both = EAST.assign(zone=np.where(EAST.x < 15, "west", "east"))
     assert list(exact_visits(both, zone_column="zone")[0].cell) == ["west", "east"]
     assert list(exact_visits(both, cell=20)[0].cell) == ["x0y0", "x1y0"]
-    with pytest.raises(WayfoldError, match="Give one of `cell=`"):
+    with pytest.raises(WayfoldError, match="Give one of `cell=METRES`"):
         wayfold.summarise(both)
     with pytest.raises(WayfoldError, match="give `zone_column=` and no `cell=`"):
         wayfold.summarise(both.drop(columns=["x", "y"]), cell=5)

@@ -39,8 +39,8 @@ def summarise(*parts, cell=10, **options):
 
 
 def windows_in(error):
-    found = re.findall(r"`window=`((?: [-\d.]*\d){4})", str(error.value))
-    return [tuple(map(float, numbers.split())) for numbers in found]
+    found = re.findall(r"`window=\(((?:[-\d.]+, ){3}[-\d.]+)\)`", str(error.value))
+    return [tuple(map(float, numbers.split(","))) for numbers in found]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_sites_on_two_continents_are_a_question_that_names_their_windows(place):
 
 def test_destinations_are_learnt_for_one_site_at_a_time():
     rows = pd.concat([walks("abcdefghijklmnop"), walks("vw", 5000)])
-    with pytest.raises(WayfoldError, match=r"2 sites.*`window=`"):
+    with pytest.raises(WayfoldError, match=r"2 sites.*`window=\("):
         read_trips([rows], TripOptions())
 
 
@@ -99,7 +99,7 @@ def test_lengths_across_a_continent_are_near_the_truth():
 
 def test_tracks_around_the_globe_are_a_question():
     rows = pd.DataFrame({"time": 3600 * np.arange(300), "lon": np.arange(-150, 150), "lat": 30})
-    with pytest.raises(WayfoldError, match="`window=`"):
+    with pytest.raises(WayfoldError, match=r"`window=\("):
         summarise(rows, cell=500_000)
 
 

@@ -11,7 +11,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.ingest.fixes import load_fixes
+from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import ReadOptions
 
 AUTUMN = datetime(2024, 10, 27, 1, tzinfo=UTC)  # when London's clocks went back

@@ -7,7 +7,7 @@ import pytest
 
 import wayfold
 
-FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
+FORMATS = Path(__file__).parents[4] / "shared" / "data" / "formats"
 pytestmark = pytest.mark.skipif(not FORMATS.is_dir(), reason="the real files are not here")
 
 

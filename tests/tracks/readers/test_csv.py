@@ -12,7 +12,7 @@ import pytest
 import wayfold
 from wayfold import WayfoldError
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.readers.tables import open_table
+from wayfold.tracks.readers.registry import open_table
 from wayfold.tracks.table_files import write_table
 from wayfold.tracks.visit_files import read_visits
 

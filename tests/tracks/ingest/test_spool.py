@@ -8,7 +8,7 @@ from wayfold.tracks.ingest import spool
 @pytest.mark.parametrize("seed", range(6))
 def test_any_fixes_come_back_as_python_sorts_them(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    for name, most in ("RUN", 300), ("BLOCK", 40), ("AT_ONCE", 5):
+    for name, most in ("RUN_ROWS", 300), ("BLOCK_ROWS", 40), ("BLOCKS_PER_READ", 5):
         monkeypatch.setattr(spool, name, int(rng.integers(1, most)))
     columns = {
         "track": rng.choice(["b", "a", "10", "9", "é", "Z"][: seed + 1], 600),
@@ -32,4 +32,4 @@ def test_any_fixes_come_back_as_python_sorts_them(seed, monkeypatch):
     assert read(wanted=wanted) == [row for row in expected if row[0] in tracks[::2]]
     assert read(start=(seed, 7)) == [it for it in expected if it[0] == tracks[-1] and it[1] >= 7]
     times = [[row[1] for row in expected if row[0] == track] for track in tracks]
-    assert fixes.spans().T.tolist() == [[len(own), own[0], own[-1]] for own in times]
+    assert fixes.track_spans().T.tolist() == [[len(own), own[0], own[-1]] for own in times]

@@ -61,9 +61,9 @@ def test_other_column_names(path, clean, header):
     assert visits(write(path, header=header)).equals(clean)
 
 
-def test_flags_name_any_column(path, clean):
-    flags = {"id_column": "wer", "time_column": "wann", "x_column": "a", "y_column": "b"}
-    assert visits(write(path, header=tuple(flags.values())), **flags).equals(clean)
+def test_options_name_any_column(path, clean):
+    options = {"id_column": "wer", "time_column": "wann", "x_column": "a", "y_column": "b"}
+    assert visits(write(path, header=tuple(options.values())), **options).equals(clean)
 
 
 @pytest.mark.parametrize("separator", [";", "\t", "|"])
@@ -122,7 +122,7 @@ def test_a_date_beside_the_time_of_day(path, clean):
 
 def test_day_and_month_that_cannot_be_told_apart(path, clean):
     write(path, time=lambda at: f"{at - timedelta(days=9):%d/%m/%Y %H:%M:%S}")
-    with pytest.raises(WayfoldError, match=r"04/03/2024.*`date_order=`"):
+    with pytest.raises(WayfoldError, match=r"04/03/2024.*`date_order='dmy'`"):
         visits(path)
     assert visits(path, date_order="dmy").equals(clean)
     assert not visits(path, date_order="mdy").equals(clean)
@@ -155,7 +155,7 @@ def test_petrack(tmp_path, clean):
     path.write_text("# framerate: 16 fps\n# id frame x/cm y/cm z/cm\n\n" + rows)
     assert visits(path).equals(clean)
     path.write_text(rows)
-    with pytest.raises(WayfoldError, match="`unit=`"):
+    with pytest.raises(WayfoldError, match="`unit='m'`"):
         visits(path)
     with pytest.raises(WayfoldError, match="`frame_rate=`"):
         visits(path, unit="cm")
@@ -179,7 +179,7 @@ def test_frames_and_ids_that_cannot_be_told_apart(tmp_path):
     rows = [(frame, name, 8 * frame, 2 * name) for frame in range(30) for name in range(3)]
     np.savetxt(path := tmp_path / "run.txt", rows, "%d")
     options = {"unit": "m", "frame_rate": 1}
-    with pytest.raises(WayfoldError, match="`id_column=1` or `id_column=2`"):
+    with pytest.raises(WayfoldError, match="`id_column='1'` or `id_column='2'`"):
         visits(path, **options)
     assert len(visits(path, id_column="1", **options)["track_id"].unique()) == 30
     assert len(visits(path, id_column="2", **options)["track_id"].unique()) == 3

@@ -1,0 +1,50 @@
+"""The reader of tables in memory: Arrow tables, and pandas or Polars data frames."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.errors import WayfoldError
+from .base import ReadRequest, Source, TrackReader, TrackTable, is_path
+
+
+class DataFrameReader(TrackReader):
+    format_name = "a data frame"
+    has_typed_ids = True
+
+    def recognises(self, source: Source) -> bool:
+        return not is_path(source)
+
+    def open(self, source: Source, request: ReadRequest) -> TrackTable:
+        return TrackTable(request.database.from_arrow(as_arrow(source)), request.options)
+
+
+def as_arrow(source: Source) -> pa.Table:
+    """Convert a data frame, or anything else that Arrow accepts, to an Arrow table."""
+    try:
+        return pa.table(_with_supported_types(source) if hasattr(source, "iloc") else source)
+    except (TypeError, ValueError) as error:
+        raise WayfoldError(
+            f"Cannot use this {type(source).__name__} as a table: {error}. "
+            "Give a file, an Arrow table or a data frame."
+        ) from None
+
+
+def _with_supported_types(frame: Any) -> Any:
+    """Convert the pandas columns that Arrow or DuckDB cannot hold. Mixed objects become text."""
+    result = frame.copy(deep=False)
+    for index, dtype in enumerate(frame.dtypes if frame.ndim == 2 else ()):
+        if dtype == np.float16:
+            result.isetitem(index, frame.iloc[:, index].astype(float))
+        elif dtype.kind in "Oc" and not _has_one_type(column := frame.iloc[:, index]):
+            result.isetitem(index, column.astype(object).map(str, na_action="ignore"))
+    return result
+
+
+def _has_one_type(column: Any) -> bool:
+    try:
+        dtype = pa.array(column).type
+    except (pa.ArrowException, TypeError, OverflowError):
+        return False
+    return not (pa.types.is_dictionary(dtype) and isinstance(dtype.value_type, pa.ExtensionType))
