@@ -22,8 +22,8 @@ from ..core.options import command
 from ..core.progress import log, report_result
 from ..storage.run import Record, RunFolder, report_finished_run
 from ..storage.run_folder import new_run
-from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
+from ..tracks.readers.base import Source
 from ..tracks.stages.tally import Tally
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_all_visits

@@ -6,7 +6,8 @@ import narwhals as nw
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..tracks.ingest.sources import Source, as_arrow
+from ..tracks.readers.base import Source
+from ..tracks.readers.data_frame import as_arrow
 from ..tracks.visit_files import column_for, is_visits
 
 

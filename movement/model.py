@@ -25,7 +25,7 @@ from .model_file import read_fit
 from .options import FitOptions, SharingOptions
 
 if TYPE_CHECKING:
-    from ..tracks.ingest.sources import Source
+    from ..tracks.readers.base import Source
     from .fit import FitResult
 
 

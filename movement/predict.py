@@ -13,8 +13,8 @@ from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import report_result
 from ..storage.run_contents import read_result
-from ..tracks.ingest.sources import Source
 from ..tracks.options import ReadOptions
+from ..tracks.readers.base import Source
 from ..tracks.table_files import check_table_path, write_table
 from .destination_model import read_destinations
 from .forecaster import ARRIVAL_COLUMNS, NEXT_CELL_COLUMNS, Forecaster, check_horizon

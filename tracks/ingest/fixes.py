@@ -110,7 +110,8 @@ class FixStore:
         """Return evenly spaced tracks, or excerpts of long ones, with up to `size` fixes in all."""
         if size not in self._samples:
             self._samples[size] = self._read_sample(size)
-        return Fixes._make(map(np.copy, self._samples[size]))  # cleaning works in place
+        # Cleaning works in place.
+        return Fixes._make(column.copy() for column in self._samples[size])
 
     def _read_sample(self, size: int) -> Fixes:
         total = int(self.sizes.sum())
