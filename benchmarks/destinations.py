@@ -19,8 +19,8 @@ from wayfold.tracks.database import scratch_database
 from wayfold.tracks.geometry.projection import project
 from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
+from wayfold.tracks.stages.cleaning import in_metres
 from wayfold.tracks.trips import label_trips, new_trip_spec
-from wayfold.tracks.visit_spec import in_metres
 
 LAGS = (1, 3, 8)  # fixes over which the baseline takes a heading
 

@@ -41,11 +41,13 @@ from ..tracks.ingest.checks import check_times_advance
 from ..tracks.ingest.fixes import FixStore
 from ..tracks.ingest.load import load_fixes
 from ..tracks.options import Features
-from ..tracks.pipeline import MeasuredVisits, VisitPipeline, name_cells
-from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
+from ..tracks.pipeline import VisitPipeline
+from ..tracks.stages.cleaning import in_metres
+from ..tracks.stages.features import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
+from ..tracks.stages.stage import MeasuredVisits
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import site_extent
-from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, in_metres, new_visit_spec
+from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, new_visit_spec
 from .options import AuditOptions
 from .reports.audit import audit_report
 from .sharing import GatedResult, apply_gate
@@ -193,7 +195,7 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
     pipeline = VisitPipeline(store, spec, with_paths=True)
     visits = MeasuredVisits(*map(np.concatenate, zip(*pipeline, strict=True)))
     people, tally = pipeline.people(), pipeline.tally()
-    names, all_cells = name_cells(visits, store, spec)
+    names, all_cells = spec.name_cells(visits, store.floors)
     side = spec.places.side if isinstance(spec.places, Grid) else None
     if len(all_cells) < MIN_VISITS:
         raise WayfoldError(

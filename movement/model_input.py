@@ -1,4 +1,7 @@
-"""New tracks or visits, read as a saved run read its own."""
+"""Reads the input of a prediction: new tracks or visits, treated as the model's own data was.
+
+It takes the model's specs as arguments and imports no model, so that any model can call it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,52 +16,60 @@ from ..algorithms.destinations.steps import Steps
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..tracks.database import explain_read_errors, scratch_database
-from ..tracks.ingest.load import load_fixes
-from ..tracks.ingest.sources import original_keys
+from ..tracks.ingest.fixes import FixStore, load_fixes
+from ..tracks.ingest.sources import Source, original_keys, source_name
 from ..tracks.options import ReadOptions, SummaryOptions
-from ..tracks.readers.base import Source, source_name
+from ..tracks.stages.cleaning import in_metres
 from ..tracks.stages.tally import CAUSES, log_tally
-from ..tracks.summary import summarise_tracks
+from ..tracks.summary import summarising
 from ..tracks.trips import TripSpec, live_steps
 from ..tracks.visit_files import column_for, is_visits, read_visits
-from ..tracks.visit_spec import VisitSpec, in_metres
+from ..tracks.visit_spec import VisitSpec
 from ..tracks.visit_trips import VisitTripSpec
 from ..tracks.visits import Visits
 
 
 class PredictionRows(NamedTuple):
-    """A row for each fix or visit, in order of track and time."""
+    """The input of a destination model, with a row for each fix or visit, by track and time."""
 
     keys: pa.Table
-    step_of: NDArray[np.int64]  # the latest step at each row
+    """The columns that identify each row to the user."""
+    step_of: NDArray[np.int64]
+    """(rows,) the latest of `steps` at each row."""
     steps: Steps
+    """What the encoder reads."""
 
 
 def read_visits_for_model(
-    source: Source, recipe: VisitSpec | None, features: Sequence[str], settings: ReadOptions
+    source: Source, spec: VisitSpec | None, features: Sequence[str], options: ReadOptions
 ) -> Visits:
-    """Raw tracks are summarised by the run's recipe, and keep their ids."""
+    """Return visits with the model's `features`. Raw tracks are summarised by its `spec`.
+
+    The tracks keep their ids.
+    """
     if is_visits(source):
         visits = read_visits(source)
-    elif recipe is None:
+    elif spec is None:
         raise WayfoldError(
             f"{source_name(source)} lacks track_id, step or cell, and the run has no grid to "
             "summarise raw tracks with. Give visits like those that it was fitted to."
         )
     else:
-        keeping = SummaryOptions(**settings.model_dump(), keep_ids=True)
-        visits = summarise_tracks([source], keeping, recipe)
-    if recipe and visits.spec and not recipe.matches(visits.spec):
+        keeping_ids = SummaryOptions(**options.model_dump(), keep_ids=True)
+        with summarising([source], keeping_ids, spec) as summary:
+            visits = summary.whole()
+    if spec and visits.spec and not spec.matches(visits.spec):
         raise WayfoldError(
             f"{source_name(source)} has another grid or other features than the run. "
             "Summarise the tracks with `grid=RUN`."
         )
     table = visits.table
-    for name in features:  # a stored model may spell one otherwise, or have taken a person for one
+    # A stored model may spell a feature differently, or have taken a person column for a feature.
+    for name in features:
         column = column_for(name)
         if name != column and column in table.column_names:
             table = table.append_column(name, table[column])
-    numeric = {it.name for it in table.schema if it.type not in (pa.string(), pa.large_string())}
+    numeric = {col.name for col in table.schema if col.type not in (pa.string(), pa.large_string())}
     if missing := [name for name in features if name not in numeric]:
         raise WayfoldError(
             f"{source_name(source)} has no numbers for {', '.join(missing)}. "
@@ -67,13 +78,15 @@ def read_visits_for_model(
     return replace(visits, table=table)
 
 
-def visit_rows(source: Source, chart: VisitTripSpec, settings: ReadOptions) -> PredictionRows:
-    visits = read_visits_for_model(source, chart.visit_spec, chart.features, settings)
+def visit_rows(source: Source, spec: VisitTripSpec, options: ReadOptions) -> PredictionRows:
+    """Read the input of a destination model that learnt from visits."""
+    visits = read_visits_for_model(source, spec.visit_spec, spec.features, options)
     keys = visits.table.select(["track_id", "step"]).replace_schema_metadata()
-    return PredictionRows(keys, np.arange(len(keys)), chart.steps(visits))
+    return PredictionRows(keys, np.arange(len(keys)), spec.steps(visits))
 
 
-def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> PredictionRows:
+def fix_rows(source: Source, spec: TripSpec, options: ReadOptions) -> PredictionRows:
+    """Read the input of a destination model that learnt from raw tracks."""
     name = source_name(source)
     if is_visits(source):
         raise WayfoldError(
@@ -81,27 +94,12 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Pr
             "Give raw tracks, or run `wayfold embed` on visits."
         )
     with scratch_database() as database:
-        store = load_fixes(database, [source], settings)
-        if store.geographic != (preparation.crs is not None):
-            now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
-            raise WayfoldError(f"{name} is in {now}, and the run in {then}. Give tracks like its.")
-        if store.has_stays != preparation.has_stays:
-            now, then = ("stays", "fixes") if store.has_stays else ("fixes", "stays")
-            raise WayfoldError(
-                f"The rows of {name} are {now}, and the run learnt from {then}. "
-                "Give tracks like its, or check `end_column=` and `duration_column=`."
-            )
-        known = preparation.floors
-        levels = np.array([known.index(it) if it in known else -1 for it in store.floors], np.int32)
-        if (levels < 0).all():
-            raise WayfoldError(
-                f"{name} is on none of the run's floors. Give it the same floor column, "
-                "or none if the run had none."
-            )
+        store = load_fixes(database, [source], options)
+        floors = _match_model(store, spec, name)
         parts, step_of, outside = list[Steps](), [], 0
         for batch in store.batches():
-            batch = in_metres(batch, preparation.crs)._replace(floor=levels[batch.floor])
-            steps, latest, inside = live_steps(batch, preparation)
+            batch = in_metres(batch, spec.crs)._replace(floor=floors[batch.floor])
+            steps, latest, inside = live_steps(batch, spec)
             step_of.append(latest + sum(len(part.begins) for part in parts))
             parts.append(steps)
             outside += int(np.count_nonzero(~inside))
@@ -116,3 +114,23 @@ def fix_rows(source: Source, preparation: TripSpec, settings: ReadOptions) -> Pr
     log_tally(store.rows_read, store.dropped)
     order = pc.sort_indices(keys["track_id"]).to_numpy()
     return PredictionRows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))
+
+
+def _match_model(store: FixStore, spec: TripSpec, name: str) -> NDArray[np.int32]:
+    """Check that the fixes are of the model's kind, and return its number of each floor, or -1."""
+    if store.geographic != (spec.crs is not None):
+        given, saved = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+        raise WayfoldError(f"{name} is in {given}, and the run in {saved}. Give tracks like its.")
+    if store.has_stays != spec.has_stays:
+        given, saved = ("stays", "fixes") if store.has_stays else ("fixes", "stays")
+        raise WayfoldError(
+            f"The rows of {name} are {given}, and the run learnt from {saved}. "
+            "Give tracks like its, or check `end_column=` and `duration_column=`."
+        )
+    if not set(store.floors) & set(spec.floors):
+        raise WayfoldError(
+            f"{name} is on none of the run's floors. Give it the same floor column, "
+            "or none if the run had none."
+        )
+    numbers = [spec.floors.index(floor) if floor in spec.floors else -1 for floor in store.floors]
+    return np.array(numbers, np.int32)

@@ -1,20 +1,23 @@
-"""The steps that every job on raw tracks shares."""
+"""`wayfold summarise`: turns raw tracks into visits, on the owner's own machine and without Ray.
 
-from collections.abc import Sequence
-from os import PathLike
+This file chooses the cells and writes the table. `tracks/pipeline.py` lists the stages in between.
+Commands that take raw tracks, such as `fit`, summarise them through `summarise_inputs`.
+"""
+
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log
+from ..core.progress import log, report_result
 from ..storage.run_contents import read_result
 from ..tracks.geometry.window import window_in_metres
 from ..tracks.ingest.columns import NO_CELLS_MESSAGE
+from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
-from ..tracks.readers.base import Source
-from ..tracks.summary import summarise_tracks, summarising
+from ..tracks.summary import summarising
 from ..tracks.table_files import check_table_path, is_csv
 from ..tracks.visit_files import read_visits, to_table, write_visits
 from ..tracks.visit_spec import VisitSpec
@@ -23,77 +26,99 @@ from .destination_model import read_destinations
 from .model_file import read_fit
 from .options import SummariseOptions
 
-# `wayfold summarise`: raw tracks to visits, on the owner's own machine.
-
 
 @command(SummariseOptions)
 def summarise(options: SummariseOptions) -> pa.Table:
-    """Turn tracks into visits, which keep no coordinate and no clock time.
+    """Turn raw tracks into visits, which keep no coordinate and no clock time.
 
-    Each of `tracks` is a file, an Arrow table or a data frame. Give `cell`, `zones` or `grid`,
-    unless they name their zones. Returns the visits, with the grid in their metadata, and writes
-    them to `out` if it is given.
+    A visit is an unbroken period that a track spends in one cell. Give one of `cell`, `zones` and
+    `grid` to define the cells, unless the tracks name their zones. The columns, the units and the
+    thresholds of cleaning are found from the data, and the other arguments override them.
+
+    Returns
+    -------
+    pyarrow.Table
+        A row for each visit, with `track_id`, `step`, `cell` and the features. Its metadata holds
+        the grid. The table is also written to `out`, if that is given.
+
+    Examples
+    --------
+    One person walks 30 metres east, at a metre a second, through cells of 10 metres.
+
+    >>> import pyarrow as pa
+    >>> tracks = pa.table({"time": range(30), "x": [t + 0.5 for t in range(30)], "y": [5] * 30})
+    >>> visits = wayfold.summarise(tracks, cell=10)
+    >>> visits.column_names
+    ['track_id', 'step', 'cell', 'log_dwell', 'pauses', 'heading_x', 'heading_y']
+    >>> visits["cell"].to_pylist()
+    ['x0y0', 'x1y0', 'x2y0']
     """
-    settings, sources, out = options, options.inputs, options.out
-    path = None if out is None else _claim(out, sources, settings, options.overwrite)
-    visits = summarise_inputs(sources, settings)
+    path = None if options.out is None else _output_path(options)
+    visits = summarise_inputs(options.inputs, options, report=report_result)
     if path:
         write_visits(path, [visits])
-        _tell(path)
+        _report_written(path)
     return to_table(visits)
 
 
 @command(SummariseOptions)
 def summarise_to_file(options: SummariseOptions) -> None:
-    """`summarise`, without ever holding all the visits."""
-    settings, sources, out = options, options.inputs, options.out
-    assert out is not None
-    path = _claim(out, sources, settings, options.overwrite)
-    with summarising(sources, settings, _given_spec(sources, settings)) as summary:
+    """Write what `summarise` would, without holding all the visits in memory. The CLI runs this."""
+    path, spec = _output_path(options), _given_spec(options.inputs, options)
+    with summarising(options.inputs, options, spec, report=report_result) as summary:
         write_visits(path, summary.parts())
-    _tell(path)
-
-
-def _claim(
-    out: str | PathLike[str], sources: list[Source], settings: SummaryOptions, overwrite: bool
-) -> Path:
-    return check_table_path(
-        out, KEYS, [*sources, settings.zones, settings.grid], overwrite=overwrite
-    )
-
-
-def _tell(path: Path) -> None:
-    log.info("Wrote %s.%s", path, " CSV cannot hold the grid: no maps." if is_csv(path) else "")
+    _report_written(path)
 
 
 def summarise_inputs(
-    sources: Sequence[Source], settings: SummaryOptions, *, with_paths: bool = False
+    sources: Sequence[Source],
+    options: SummaryOptions,
+    *,
+    with_paths: bool = False,
+    report: Callable[[str], None] = log.info,
 ) -> Visits:
-    recipe = _given_spec(sources, settings)
-    return summarise_tracks(sources, settings, recipe, with_paths=with_paths)
+    """Summarise a command's raw tracks in memory. `report` gets a line on what was made."""
+    spec = _given_spec(sources, options)
+    with summarising(sources, options, spec, with_paths=with_paths, report=report) as summary:
+        return summary.whole()
 
 
-def _given_spec(sources: Sequence[Source], settings: SummaryOptions) -> VisitSpec | None:
-    """That of `grid=`, once the request is known to make sense."""
-    if not sources:
-        raise WayfoldError("There are no tracks to read. Name at least one file.")
-    if [settings.cell, settings.zones, settings.grid].count(None) < 2:
-        raise WayfoldError(NO_CELLS_MESSAGE)
-    return read_saved_spec(Path(settings.grid), settings) if settings.grid else None
-
-
-def read_saved_spec(path: Path, settings: SummaryOptions) -> VisitSpec:
-    if path.is_dir() and read_result(path).get("command") == "embed":
-        recipe = read_destinations(path).visit_spec
+def read_saved_spec(path: Path, options: SummaryOptions) -> VisitSpec:
+    """Read the spec of a visits file or a run, and apply any `window=` and `features=` to it."""
+    if not path.is_dir():
+        spec = read_visits(path).spec
+    elif read_result(path).get("command") == "embed":
+        spec = read_destinations(path).visit_spec
     else:
-        recipe = read_fit(path).spec if path.is_dir() else read_visits(path).spec
-    if recipe is None:
+        spec = read_fit(path).spec
+    if spec is None:
         raise WayfoldError(f"{path} holds no grid. Name a Parquet file that `summarise` wrote.")
     for name in ("noise", "max_speed", "max_gap"):
-        if getattr(settings, name) is not None:
-            raise WayfoldError(f"`grid=` brings its own cleaning. Drop --{name.replace('_', '-')}.")
-    window = window_in_metres(settings.window, recipe.crs) if settings.window else recipe.window
-    features = settings.features or recipe.features
-    is_given = recipe.is_window_given or bool(settings.window)
-    changes = {"features": features, "window": window, "is_window_given": is_given}
-    return recipe.model_copy(update=changes)
+        if getattr(options, name) is not None:
+            raise WayfoldError(f"`grid=` brings its own cleaning. Drop `{name}=`.")
+    if options.window:
+        window = window_in_metres(options.window, spec.crs)
+        spec = spec.model_copy(update={"window": window, "is_window_given": True})
+    return spec.model_copy(update={"features": options.features or spec.features})
+
+
+def _given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec | None:
+    """Check that there are tracks and at most one kind of cells, and read any `grid=`."""
+    if not sources:
+        raise WayfoldError("There are no tracks to read. Name at least one file.")
+    if [options.cell, options.zones, options.grid].count(None) < 2:
+        raise WayfoldError(NO_CELLS_MESSAGE)
+    return read_saved_spec(Path(options.grid), options) if options.grid else None
+
+
+def _output_path(options: SummariseOptions) -> Path:
+    """Return the path of `out=`, having checked that it may be written."""
+    assert options.out is not None
+    inputs = [*options.inputs, options.zones, options.grid]
+    return check_table_path(options.out, KEYS, inputs, overwrite=options.overwrite)
+
+
+def _report_written(path: Path) -> None:
+    report_result(f"Wrote {path}.")
+    if is_csv(path):
+        log.info("CSV cannot hold the grid: no maps.")

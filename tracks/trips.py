@@ -28,18 +28,13 @@ from .ingest.load import load_fixes
 from .options import TripOptions
 from .readers.base import Source
 from .stages.calibration import Cleaning, calibrate
-from .stages.cleaning import (
-    LONGEST_SPIKE,
-    check_discarding,
-    check_merging,
-    is_inside,
-    keep_inside,
-    split_tracks,
-)
-from .stages.smoothing import MotionModel, estimate_motion, kalman_filter
-from .stages.stays import Stays, find_stays, split_stays, still_since, without_time_between
+from .stages.checks import check_discarding, check_merging
+from .stages.cleaning import LONGEST_SPIKE, in_metres, is_inside, keep_inside, split_tracks
+from .stages.kalman import MotionModel, estimate_motion, kalman_filter
+from .stages.stay_points import Stays, find_stays, still_since
+from .stages.stays import split_stays, without_time_between
 from .stages.tally import Tally, list_causes
-from .visit_spec import SAMPLE_FIXES, in_metres
+from .visit_spec import SAMPLE_FIXES
 
 PREVIEW_FIXES = 150_000  # that a report may draw
 

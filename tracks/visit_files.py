@@ -1,4 +1,9 @@
-"""Visits files: wayfold's own, whose metadata holds the grid, and those that users bring."""
+"""Reads and writes visits files: wayfold's own, and the tables of visits that users bring.
+
+A Parquet file from `summarise` has JSON under the metadata key `wayfold`, with the keys `format`,
+`grid` (a `VisitSpec`) and `fixes` (a `Tally`). Any other table needs only the columns `track_id`,
+`step` and `cell`. Every table is checked and sorted as it is read.
+"""
 
 import json
 import re
@@ -35,42 +40,149 @@ from .table_files import is_csv, write_tables
 from .visit_spec import VisitSpec
 from .visits import KEYS, PERSON, Visits
 
-# Checking a table of visits that anyone may have made, and putting it in order.
+FORMAT = 1
+MAX_VISITS = 50_000_000  # that a command reads
+_METADATA_KEY, _PANDAS_KEY = b"wayfold", b"pandas"
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-_LABEL_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string)
-_PEOPLE = ("person", "person_id", "user_id", "user")  # in order of preference
-_LABELS = ("track_id", "cell", SUPPORT, *_PEOPLE)
-_MEASURES = ("log_dwell", "pauses", "heading_x", "heading_y", "mean_x", "mean_y")
-_KNOWN = (*KEYS, *_PEOPLE, *_MEASURES, "right", "left", "up", "down")
+_LABEL = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)
+_PERSON_COLUMNS = ("person", "person_id", "user_id", "user")  # in order of preference
+_LABEL_COLUMNS = ("track_id", "cell", SUPPORT, *_PERSON_COLUMNS)
+_FEATURE_COLUMNS = ("log_dwell", "pauses", "heading_x", "heading_y", "mean_x", "mean_y")
+_KNOWN_COLUMNS = (*KEYS, *_PERSON_COLUMNS, *_FEATURE_COLUMNS, "right", "left", "up", "down")
 
 
-def has_keys(names: Sequence[str]) -> bool:
-    return set(KEYS) <= set(map(_canonical, names))
+def to_table(visits: Visits) -> pa.Table:
+    """Return the table with the spec, the tally and the support record in its metadata."""
+    assert visits.spec
+    assert visits.tally
+    about = {"format": FORMAT, "grid": visits.spec.model_dump(), "fixes": visits.tally.model_dump()}
+    metadata = {_METADATA_KEY: json.dumps(about)}
+    if visits.support:
+        # It is stored as a data frame's `attrs`, which survive a round trip through pandas.
+        attributes = {SUPPORT: json.dumps(visits.support.to_json())}
+        pandas = {"index_columns": [], "columns": [], "attributes": attributes}
+        metadata[_PANDAS_KEY] = json.dumps(pandas)
+    return visits.table.replace_schema_metadata(metadata)
 
 
-def typed_visits(rows: Relation, sample: Relation, source: str) -> pa.Table:
-    """Give a CSV's text its types. Ids and cells are numbers only if that loses nothing."""
-    chosen = []
+def write_visits(path: Path, parts: Iterable[Visits]) -> None:
+    """Write the parts to one file. Visits are personal data, so only its owner can read it."""
+
+    def table_of(visits: Visits) -> pa.Table:
+        if not (is_csv(path) and visits.support):
+            return to_table(visits)
+        column = visits.support.to_column(*visits.cells_and_tracks())
+        return visits.table.append_column(SUPPORT, column)
+
+    write_tables(path, map(table_of, parts), personal=True)
+
+
+def is_visits(source: Source) -> bool:
+    """Return whether the source holds visits, as opposed to raw tracks."""
+    if not is_path(source):
+        return _has_keys(as_arrow(source).column_names)
+    check_file(path := Path(source))
+    if is_track_format(path):
+        return False
+    if not is_parquet(path):
+        return _has_keys(find_header(path, _has_keys).names)
+    with scratch_database() as database, explain_read_errors(path):
+        return _has_keys(open_table(database, path, _has_keys).columns)
+
+
+def read_visits(source: Source) -> Visits:
+    """Read and check the visits in a file, an Arrow table or a data frame."""
+    name = source_name(source)
+    if not is_visits(source):
+        raise WayfoldError(
+            f"{name} is no table of visits, which has the columns track_id, step and cell. "
+            "If it holds raw tracks, summarise them with `cell=METRES` or `zones=GEOJSON`."
+        )
+    _check_count(count_parquet_rows([source]), MAX_VISITS)
+    table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
+    metadata, visits = table.schema.metadata or {}, Visits(_tidy_table(table, name))
+    try:
+        visits = _with_support(visits, json.loads(metadata.get(_PANDAS_KEY, "{}")))
+        if _METADATA_KEY not in metadata:
+            return visits
+        about = json.loads(metadata[_METADATA_KEY])
+        check_format(Path(name), about["format"], FORMAT)
+        spec, tally = VisitSpec.model_validate(about["grid"]), Tally.model_validate(about["fixes"])
+    except WayfoldError:
+        raise
+    except (ValueError, LookupError, TypeError, zlib.error):
+        raise WayfoldError(
+            f"The grid or the support in {name} is damaged. Summarise the tracks again."
+        ) from None
+    return replace(visits, spec=spec, tally=tally)
+
+
+def read_all_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) -> Visits:
+    """Read several sources as one table. The same id in two of them is two tracks."""
+    parts = read_each_visits(sources, max_visits)
+    return parts[0] if len(parts) == 1 else Visits.joined(parts)
+
+
+def read_each_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) -> list[Visits]:
+    """Read each source, and check that they all have the same cells and features."""
+    parts: list[Visits] = []
+    for source in sources:
+        if not parts and is_visits(source):
+            _check_count(count_parquet_rows(sources), max_visits)
+        parts.append(latest := read_visits(source))
+        _check_count(sum(len(part.table) for part in parts), max_visits)
+        # Visits without a spec agree with any, so compare with the first that has one.
+        first, spec = next(((i, part.spec) for i, part in enumerate(parts) if part.spec), (0, None))
+        same_grid = not (spec and latest.spec) or spec.matches(latest.spec)
+        if not same_grid or set(latest.features) != set(parts[0].features):
+            other = sources[0 if same_grid else first]
+            raise WayfoldError(
+                f"{source_name(source)} and {source_name(other)} differ in their grid or features. "
+                "Summarise one with `grid=` and the other's name."
+            )
+    return parts
+
+
+def column_for(feature: str) -> str:
+    """Return the column in which `read_visits` puts what a stored model calls `feature`."""
+    return PERSON if (name := _canonical(feature)) in _PERSON_COLUMNS else name
+
+
+def _read_table(path: Path) -> pa.Table:
+    if is_parquet(path):
+        try:
+            return pq.ParquetFile(path).read()
+        except (OSError, ValueError) as error:
+            raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
+    with scratch_database() as database, explain_read_errors(path):
+        rows = open_table(database, path, _has_keys)
+        return _typed_csv(rows, read_sample(database, rows), str(path))
+
+
+def _typed_csv(rows: Relation, sample: Relation, source: str) -> pa.Table:
+    """Convert a CSV file's text to numbers, and drop the columns that are mostly not numbers.
+
+    Ids and cells become numbers only if that loses nothing, so `007` stays text.
+    """
+    selected = []
     for name in rows.columns:
         text = quote_name(name)
-        if _canonical(name) in _LABELS:
-            whole = f"try_cast({text} AS BIGINT)"
-            exact = f"bool_and({whole}::VARCHAR IS NOT DISTINCT FROM {text})"
-            chosen.append(f"{whole if aggregate_row(rows, exact)[0] else text} AS {text}")
+        if _canonical(name) in _LABEL_COLUMNS:
+            integer = f"try_cast({text} AS BIGINT)"
+            is_exact = f"bool_and({integer}::VARCHAR IS NOT DISTINCT FROM {text})"
+            selected.append(f"{integer if aggregate_row(rows, is_exact)[0] else text} AS {text}")
             continue
-        truth = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        number = f"coalesce({number_sql(sample, name, source)}, {truth})"
-        if (
-            _canonical(name) == "step"
-            or aggregate_row(rows, f"2 * count({number}) > count({text})")[0]
-        ):
-            chosen.append(f"{number} AS {text}")
-    return rows.project(", ".join(chosen)).to_arrow_table()
+        boolean = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+        number = f"coalesce({number_sql(sample, name, source)}, {boolean})"
+        is_numeric = f"2 * count({number}) > count({text})"
+        if _canonical(name) == "step" or aggregate_row(rows, is_numeric)[0]:
+            selected.append(f"{number} AS {text}")
+    return rows.project(", ".join(selected)).to_arrow_table()
 
 
-def tidy_visits(table: pa.Table, source: str) -> pa.Table:
-    """The keys, the numeric columns and any `person`, sorted by track and step."""
+def _tidy_table(table: pa.Table, source: str) -> pa.Table:
+    """Check a table, and return its keys, numeric columns and `person`, by track and step."""
     if not len(table):
         raise WayfoldError(f"{source} has no visits. Summarise some tracks into it.")
     columns = {}
@@ -79,12 +191,12 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
             column = column.cast(column.type.value_type)
         if name in columns:
             raise WayfoldError(f"{source} has two columns named {name}. Rename one.")
-        if name in _LABELS:
-            is_label = any(test(column.type) for test in (*_LABEL_TYPES, pa.types.is_large_string))
+        if name in _LABEL_COLUMNS:
+            is_label = any(test(column.type) for test in _LABEL)
             columns[name] = column if is_label else column.cast(pa.string())
         elif any(test(column.type) for test in _NUMERIC) and not name.startswith("__index_level_"):
             columns[name] = column.cast(pa.float64(), safe=False)
-    if people := [columns.pop(name) for name in _PEOPLE if name in columns]:
+    if people := [columns.pop(name) for name in _PERSON_COLUMNS if name in columns]:
         columns[PERSON] = _with_unnamed_people(people[0], columns["track_id"])
     if "step" not in columns:
         raise WayfoldError(f"In {source}, step is not a number. Count each track's visits from 0.")
@@ -103,21 +215,16 @@ def tidy_visits(table: pa.Table, source: str) -> pa.Table:
     table = pa.table({name: columns[name] for name in KEYS} | columns)
     table = table.sort_by([("track_id", "ascending"), ("step", "ascending")])
     same = [pc.equal(table[name][1:], table[name][:-1]) for name in ("track_id", "step")]
-    if (at := pc.index(pc.and_(*same), True).as_py()) >= 0:
+    if (row := pc.index(pc.and_(*same), True).as_py()) >= 0:
         raise WayfoldError(
-            f"In {source}, track {table['track_id'][at]} has step {table['step'][at]} twice. "
+            f"In {source}, track {table['track_id'][row]} has step {table['step'][row]} twice. "
             "Give each track an id of its own, and each visit one row."
         )
     return table
 
 
-def column_for(feature: str) -> str:
-    """The column of a tidy table that holds what a stored model calls this feature."""
-    return PERSON if (name := _canonical(feature)) in _PEOPLE else name
-
-
 def _with_unnamed_people(people: pa.ChunkedArray, tracks: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A track that names nobody is a person of its own."""
+    """Fill in the missing people: a track that names nobody is a person of its own."""
     unnamed = people.is_null(nan_is_null=True)
     if not pc.any(unnamed).as_py():
         return people
@@ -125,116 +232,8 @@ def _with_unnamed_people(people: pa.ChunkedArray, tracks: pa.ChunkedArray) -> pa
     return pc.if_else(unnamed, own, people.cast(pa.string()))
 
 
-def _canonical(name: str) -> str:
-    """The usual spelling of a known column's name, whatever its letter case and punctuation."""
-    plain = re.sub(r"[\W_]", "", name).lower()
-    return next((key for key in _KNOWN if key.replace("_", "") == plain), name)
-
-
-FORMAT = 1
-MOST_VISITS = 50_000_000  # that a command reads
-_KEY, _PANDAS = b"wayfold", b"pandas"
-
-
-def to_table(visits: Visits) -> pa.Table:
-    """With the grid, the tally and the record of support in its metadata."""
-    assert visits.spec
-    assert visits.tally
-    about = {
-        "format": FORMAT,
-        "grid": visits.spec.model_dump(),
-        "fixes": visits.tally.model_dump(),
-    }
-    metadata = {_KEY: json.dumps(about)}
-    if visits.support:
-        # As a data frame's `attrs`, which outlast a table's way through pandas and back.
-        attributes = {SUPPORT: json.dumps(visits.support.to_json())}
-        pandas = {"index_columns": [], "columns": [], "attributes": attributes}
-        metadata[_PANDAS] = json.dumps(pandas)
-    return visits.table.replace_schema_metadata(metadata)
-
-
-def write_visits(path: Path, parts: Iterable[Visits]) -> None:
-    """Visits are personal data, so only the owner can read the file."""
-
-    def table_of(visits: Visits) -> pa.Table:
-        if not (is_csv(path) and visits.support):
-            return to_table(visits)
-        column = visits.support.to_column(*visits.cells_and_tracks())
-        return visits.table.append_column(SUPPORT, column)
-
-    write_tables(path, map(table_of, parts), personal=True)
-
-
-def is_visits(source: Source) -> bool:
-    """As opposed to raw tracks."""
-    if not is_path(source):
-        return has_keys(as_arrow(source).column_names)
-    check_file(path := Path(source))
-    if is_track_format(path):
-        return False
-    if not is_parquet(path):
-        return has_keys(find_header(path, has_keys).names)
-    with scratch_database() as database, explain_read_errors(path):
-        return has_keys(open_table(database, path, has_keys).columns)
-
-
-def read_visits(source: Source) -> Visits:
-    name = source_name(source)
-    if not is_visits(source):
-        raise WayfoldError(
-            f"{name} is no table of visits, which has the columns track_id, step and cell. "
-            "If it holds raw tracks, summarise them with `cell=METRES` or `zones=GEOJSON`."
-        )
-    _check_count(count_parquet_rows([source]), MOST_VISITS)
-    table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
-    metadata, visits = table.schema.metadata or {}, Visits(tidy_visits(table, name))
-    try:
-        visits = _with_support(visits, json.loads(metadata.get(_PANDAS, "{}")))
-        if _KEY not in metadata:
-            return visits
-        about = json.loads(metadata[_KEY])
-        check_format(Path(name), about["format"], FORMAT)
-        recipe, tally = (
-            VisitSpec.model_validate(about["grid"]),
-            Tally.model_validate(about["fixes"]),
-        )
-    except WayfoldError:
-        raise
-    except (ValueError, LookupError, TypeError, zlib.error):
-        raise WayfoldError(
-            f"The grid or the support in {name} is damaged. Summarise the tracks again."
-        ) from None
-    return replace(visits, spec=recipe, tally=tally)
-
-
-def read_all_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> Visits:
-    """Several files as one. The same id in two of them is two tracks."""
-    parts = read_each_visits(sources, most)
-    return parts[0] if len(parts) == 1 else Visits.joined(parts)
-
-
-def read_each_visits(sources: Sequence[Source], most: int = MOST_VISITS) -> list[Visits]:
-    """Their grids and features must agree."""
-    parts: list[Visits] = []
-    for source in sources:
-        if not parts and is_visits(source):
-            _check_count(count_parquet_rows(sources), most)
-        parts.append(part := read_visits(source))
-        _check_count(sum(len(it.table) for it in parts), most)
-        # Visits without a grid agree with any, so the first that has one sets it.
-        at, first = next(((at, it) for at, it in enumerate(parts) if it.spec), (0, parts[0]))
-        same_grid = not (part.spec and first.spec) or first.spec.matches(part.spec)
-        if not same_grid or set(part.features) != set(parts[0].features):
-            other = sources[0 if same_grid else at]
-            raise WayfoldError(
-                f"{source_name(source)} and {source_name(other)} differ in their grid or features. "
-                "Summarise one with `grid=` and the other's name."
-            )
-    return parts
-
-
 def _with_support(visits: Visits, pandas: dict[str, Any]) -> Visits:
+    """Attach the support record, from its column or from the pandas metadata."""
     table = visits.table
     if SUPPORT in table.column_names:
         support = Support.from_column(table[SUPPORT], *visits.cells_and_tracks())
@@ -243,20 +242,19 @@ def _with_support(visits: Visits, pandas: dict[str, Any]) -> Visits:
     return Visits(table, support=stored and Support.from_json(json.loads(stored)))
 
 
-def _check_count(visits: int, most: int) -> None:
-    if visits > most:
+def _check_count(visits: int, max_visits: int) -> None:
+    if visits > max_visits:
         raise WayfoldError(
-            f"There are {visits:,} visits or more, and this command takes {most:,}. "
+            f"There are {visits:,} visits or more, and this command takes {max_visits:,}. "
             "Give fewer days, or summarise with larger cells."
         )
 
 
-def _read_table(path: Path) -> pa.Table:
-    if is_parquet(path):
-        try:
-            return pq.ParquetFile(path).read()
-        except (OSError, ValueError) as error:
-            raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
-    with scratch_database() as database, explain_read_errors(path):
-        rows = open_table(database, path, has_keys)
-        return typed_visits(rows, read_sample(database, rows), str(path))
+def _has_keys(names: Sequence[str]) -> bool:
+    return set(KEYS) <= set(map(_canonical, names))
+
+
+def _canonical(name: str) -> str:
+    """Return the usual spelling of a known column's name, whatever its case and punctuation."""
+    plain = re.sub(r"[\W_]", "", name).lower()
+    return next((known for known in _KNOWN_COLUMNS if known.replace("_", "") == plain), name)

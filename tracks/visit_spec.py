@@ -1,10 +1,17 @@
-"""Everything that turned tracks into visits, so that new tracks can be treated alike."""
+"""`VisitSpec`: everything that decides how tracks become visits, and how it is chosen from data.
+
+It is saved with the visits and with each model, so that new tracks can be treated alike. Users know
+it as the saved grid, which `grid=` names.
+"""
 
 from collections import Counter
+from collections.abc import Sequence
 from math import isclose
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from ..algorithms.cells import select_cells
@@ -12,202 +19,203 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
 from .geometry.cells import Grid, Zones
-from .geometry.projection import Box, choose_crs, project
-from .geometry.window import data_extent, pad_window, window_in_metres
+from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
 from .geometry.zone_files import read_zones
-from .ingest.fixes import Fixes, FixStore
+from .ingest.fixes import FixStore
 from .options import Features, SummaryOptions
 from .stages.calibration import Cleaning, calibrate
-from .stages.cleaning import check_merging, keep_inside
+from .stages.checks import check_merging
+from .stages.cleaning import in_metres, keep_inside
 from .stages.parking import idle_radius
-from .stages.reused_tags import EXAMINED, parking_seconds, possibly_reused
-from .stages.sightings import sighting_scales
+from .stages.reused_tags import EXAMINED_FIXES, possibly_reused, suggest_idle
+from .stages.sightings import calibrate_sightings
+from .stages.stage import MeasuredVisits
 
-SAMPLE_FIXES = 500_000  # fixes that set the scales of cleaning
+SAMPLE_FIXES = 500_000  # on which the thresholds of cleaning are measured
 
 
 class TripRule(Options):
-    """Where a reused tag's trips end."""
+    """Where the trips of a reused tag end. The field names are part of the stored spec."""
 
     format: Literal[1] = 1
     idle: float | None
-    """Standing for these seconds is parking."""
+    """A tag that stands for this many seconds is parked."""
     radius: float
-    """Of standing, in metres."""
+    """A tag stands while it keeps within this many metres of its mean position."""
     end_zone: tuple[str, ...]
+    """A trip ends on leaving these cells."""
 
 
 class VisitSpec(Options):
+    """How tracks become visits. The field names are part of the visits and model files."""
+
     places: Grid | Zones = Field(discriminator="kind")
+    """The cells."""
     crs: str | None
     """The projection of latitude and longitude. None if the tracks were in metres."""
     window: Box
+    """Fixes outside these west, south, east and north edges, in metres, are dropped."""
     cleaning: Cleaning
     features: Features
-    is_window_given: bool = Field(default=False, exclude_if=lambda it: not it)
-    """Whether the window is the owner's own, and so tells nothing of the fixes."""
+    is_window_given: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the user gave the window, which then reveals nothing about the fixes."""
     trips: TripRule | None = Field(default=None, exclude_if=lambda rule: rule is None)
-    by_zone: bool = Field(default=False, exclude_if=lambda it: not it)
-    """Whether the export named the zones. Of the cleaning, only the interval and gap then count."""
-    has_stays: bool = Field(default=False, exclude_if=lambda it: not it)
+    by_zone: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the input named the zones. Of the cleaning, only the interval and gap then count."""
+    has_stays: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether the rows had ends. The cleaning's `max_gap` is then the absence that ends a trip."""
-    keeps_stops: bool = Field(default=False, exclude_if=lambda it: not it)
-    """Whether the owner has said that long stops are not parking."""
+    keeps_stops: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the user has said that long stops are not parking."""
 
     @property
     def has_map(self) -> bool:
+        """Whether the cells have shapes to draw."""
         return isinstance(self.places, Grid) or bool(self.places.zones)
 
-    def cuts_trips_like(self, other: "VisitSpec") -> bool:
-        """A radius that was measured on each period's own fixes differs a little."""
-        one, two = self.trips, other.trips
-        if not (one and two):
-            return one == two
-        is_asked_alike = (one.idle, set(one.end_zone)) == (two.idle, set(two.end_zone))
-        return is_asked_alike and isclose(one.radius, two.radius, rel_tol=0.25)
-
     def matches(self, other: "VisitSpec") -> bool:
-        """Whether cells and features mean the same in both.
+        """Return whether cells and features mean the same in both."""
+        fields = {"places", "crs", "features"}
+        return self.model_dump(include=fields) == other.model_dump(include=fields)
 
-        `rough` and `coarse` only round differently. They pass with a warning, so that default
-        visits still serve a run whose default was `coarse`.
-        """
-        fields = {"places", "crs"}
-        if self.model_dump(include=fields) != other.model_dump(include=fields):
-            return False
-        is_rounded_apart = {self.features, other.features} == {"rough", "coarse"}
-        if is_rounded_apart:
-            log.warning(
-                f"Visits with {other.features} features are taken for {self.features} ones, which "
-                f"may cost accuracy. Summarise them with `features={self.features}`."
-            )
-        return is_rounded_apart or self.features == other.features
+    def cuts_trips_like(self, other: "VisitSpec") -> bool:
+        """Return whether trips end alike in both. Radii that were measured may differ a little."""
+        own, others = self.trips, other.trips
+        if not (own and others):
+            return own == others
+        is_same_rule = (own.idle, set(own.end_zone)) == (others.idle, set(others.end_zone))
+        return is_same_rule and isclose(own.radius, others.radius, rel_tol=0.25)
+
+    def name_cells(
+        self, visits: MeasuredVisits, floors: Sequence[str]
+    ) -> tuple[list[str], NDArray]:
+        """Return the names of the distinct cells, and each visit's index among them."""
+        codes, code_of = np.unique(visits.code, return_inverse=True)
+        cells, cell_of = np.unique(code_of * len(floors) + visits.floor, return_inverse=True)
+        if self.by_zone:
+            return [floors[cell] for cell in cells], cell_of
+        names = [
+            self.places.name(int(codes[code])) + (f"@{name}" if (name := floors[floor]) else "")
+            for code, floor in zip(*np.divmod(cells, len(floors)), strict=True)
+        ]
+        return names, cell_of
 
 
-def new_visit_spec(store: FixStore, settings: SummaryOptions) -> VisitSpec:
-    features = settings.features or "rough"
+def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
+    """Make a spec from the options, and measure on the fixes whatever they leave unset."""
+    cells: Grid | Zones
     if store.by_zone:
-        zones = read_zones(Path(settings.zones), None) if settings.zones else Zones(zones=())
-        scales = sighting_scales(store.sample(SAMPLE_FIXES), settings)
-        named = VisitSpec(
-            places=zones,
-            crs=None,
-            window=zones.bounds,
-            cleaning=scales,
-            features=features,
-            by_zone=True,
-            has_stays=store.has_stays,
-        )
-        return adapt_visit_spec(named, store, settings, is_new=True)
-    crs = choose_crs(store, settings.window)
-    if settings.cell:
-        places: Grid | Zones = Grid(side=settings.cell)
+        cells = read_zones(Path(options.zones), None) if options.zones else Zones(zones=())
+        crs, window = None, cells.bounds
+        cleaning = calibrate_sightings(store.sample(SAMPLE_FIXES), options)
     else:
-        places = read_zones(Path(str(settings.zones)), crs, store.floors)
-    if settings.window:
-        extent = window = window_in_metres(settings.window, crs)
-    else:
-        extent = covered = data_extent(store, crs, places.scale)
-        if isinstance(places, Zones):
-            west, south, east, north = zip(extent, places.bounds, strict=True)
-            covered = min(west), min(south), max(east), max(north)
-        window = pad_window(covered, places.scale)
-    cleaning = _calibrated(store, crs, window, places.scale, settings)
-    places.check_extent(extent, cleaning.noise)
-    recipe = VisitSpec(
-        places=places,
+        crs = choose_crs(store, options.window)
+        if options.cell:
+            cells = Grid(side=options.cell)
+        else:
+            cells = read_zones(Path(str(options.zones)), crs, store.floors)
+        if options.window:
+            extent = window = window_in_metres(options.window, crs)
+        else:
+            extent = covered = data_extent(store, crs, cells.scale)
+            if isinstance(cells, Zones):
+                west, south, east, north = zip(extent, cells.bounds, strict=True)
+                covered = min(west), min(south), max(east), max(north)
+            window = pad_window(covered, cells.scale)
+        cleaning = _calibrate(store, crs, window, cells.scale, options)
+        cells.check_extent(extent, cleaning.noise)
+    spec = VisitSpec(
+        places=cells,
         crs=crs,
         window=window,
-        is_window_given=bool(settings.window),
+        is_window_given=bool(options.window),
         cleaning=cleaning,
-        features=features,
+        features=options.features or "rough",
+        by_zone=store.by_zone,
         has_stays=store.has_stays,
     )
-    return adapt_visit_spec(recipe, store, settings, is_new=True)
-
-
-def _calibrated(
-    store: FixStore, crs: str | None, window: Box, cell: float, settings: SummaryOptions
-) -> Cleaning:
-    if store.by_zone:
-        return sighting_scales(store.sample(SAMPLE_FIXES), settings)
-    sample, _ = keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())
-    return calibrate(sample, settings, cell, geographic=store.geographic)
+    return adapt_visit_spec(spec, store, options, is_new=True)
 
 
 def adapt_visit_spec(
-    recipe: VisitSpec, store: FixStore, settings: SummaryOptions, *, is_new: bool = False
+    spec: VisitSpec, store: FixStore, options: SummaryOptions, *, is_new: bool = False
 ) -> VisitSpec:
-    """The recipe for these tracks, once they are known to suit it.
-
-    What the settings say of trips goes over what the recipe said.
-    """
-    _check_kind(recipe, store)
-    if recipe.has_stays != store.has_stays:  # fixes and stays have the same cells, but no scale
-        cleaning = _calibrated(store, recipe.crs, recipe.window, recipe.places.scale, settings)
-        recipe = recipe.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
-    sample = in_metres(store.sample(SAMPLE_FIXES), recipe.crs)
-    check_merging(store, sample, recipe.window, recipe.cleaning, recipe.places.scale)
-    if settings.keep_stops and settings.split_idle:
+    """Check that the fixes suit `spec`, and return it with what `options` say about trips."""
+    _check_same_kind(spec, store)
+    if spec.has_stays != store.has_stays:  # Fixes and stays can share cells, but no thresholds.
+        cleaning = _calibrate(store, spec.crs, spec.window, spec.places.scale, options)
+        spec = spec.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
+    sample = in_metres(store.sample(SAMPLE_FIXES), spec.crs)
+    check_merging(store, sample, spec.window, spec.cleaning, spec.places.scale)
+    if options.keep_stops and options.split_idle:
         raise WayfoldError("Give one of `keep_stops=True` and `split_idle=`.")
-    if settings.keep_stops:
-        recipe = recipe.model_copy(update={"keeps_stops": True})
-    recipe = _with_rule(recipe, store, settings)
+    if options.keep_stops:
+        spec = spec.model_copy(update={"keeps_stops": True})
+    spec = _with_trip_rule(spec, store, options)
     # A prediction reads new tracks exactly as its run did.
-    is_prediction = not (is_new or settings.grid)
-    return recipe if is_prediction else _with_parking(recipe, store, settings)
+    is_prediction = not (is_new or options.grid)
+    return spec if is_prediction else _with_detected_parking(spec, store, options)
 
 
-def _check_kind(recipe: VisitSpec, store: FixStore) -> None:
-    if store.by_zone and not recipe.by_zone:
+def _calibrate(
+    store: FixStore, crs: str | None, window: Box, cell: float, options: SummaryOptions
+) -> Cleaning:
+    if store.by_zone:
+        return calibrate_sightings(store.sample(SAMPLE_FIXES), options)
+    sample, _ = keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())
+    return calibrate(sample, options, cell, geographic=store.geographic)
+
+
+def _check_same_kind(spec: VisitSpec, store: FixStore) -> None:
+    if store.by_zone and not spec.by_zone:
         raise WayfoldError("The tracks only name zones, and the saved grid needs coordinates.")
-    if recipe.by_zone and not store.by_zone:
+    if spec.by_zone and not store.by_zone:
         raise WayfoldError("The saved grid is for exports that name zones. Add `zone_column=`.")
-    if store.geographic != (recipe.crs is not None):
-        now, then = ("degrees", "metres") if store.geographic else ("metres", "degrees")
-        raise WayfoldError(f"The tracks are in {now}, and the saved grid is for {then}.")
+    if store.geographic != (spec.crs is not None):
+        given, saved = ("degrees", "metres") if store.geographic else ("metres", "degrees")
+        raise WayfoldError(f"The tracks are in {given}, and the saved grid is for {saved}.")
 
 
-def _with_parking(recipe: VisitSpec, store: FixStore, settings: SummaryOptions) -> VisitSpec:
-    """Parked time must not pass for dwell. An end zone shows that tags are reused; else ask."""
-    if recipe.keeps_stops or (recipe.trips and recipe.trips.idle):
-        return recipe
-    if not (wanted := possibly_reused(store)).any():
-        return recipe
-    fixes = in_metres(store.first_fixes(wanted, EXAMINED), recipe.crs)
-    if not (idle := parking_seconds(store, fixes, recipe.window, recipe.cleaning)):
-        return recipe
-    if recipe.trips:
+def _with_trip_rule(spec: VisitSpec, store: FixStore, options: SummaryOptions) -> VisitSpec:
+    """Override the spec's trip rule with the options, and measure its radius if it has none."""
+    if not (options.split_idle or options.idle_radius or options.end_zone):
+        return spec
+    saved = spec.trips or TripRule(idle=None, radius=0, end_zone=())
+    idle, radius = options.split_idle or saved.idle, options.idle_radius or saved.radius
+    if options.idle_radius and not idle:
+        raise WayfoldError("`idle_radius=` is for `split_idle=`. Add that, or drop this.")
+    if idle and not radius and not (store.by_zone or store.has_stays):
+        sample = in_metres(store.sample(SAMPLE_FIXES), spec.crs)
+        sample, _ = keep_inside(sample, spec.window, Counter())
+        radius = idle_radius(sample, idle, spec.cleaning, spec.places.scale)
+    # Refuse an end zone that does not exist. A grid has no list of names to check.
+    if options.end_zone and store.by_zone:
+        select_cells(store.floors, options.end_zone, "`end_zone=`")
+    elif options.end_zone and isinstance(spec.places, Zones):
+        suffixes = [floor and f"@{floor}" for floor in store.floors]
+        names = [zone.name + suffix for zone in spec.places.zones for suffix in suffixes]
+        select_cells(names, options.end_zone, "`end_zone=`")
+    rule = TripRule(idle=idle, radius=radius, end_zone=options.end_zone or saved.end_zone)
+    return spec.model_copy(update={"trips": rule})
+
+
+def _with_detected_parking(spec: VisitSpec, store: FixStore, options: SummaryOptions) -> VisitSpec:
+    """Keep parked time from counting as dwell, if the tags look parked and no option covers it.
+
+    An end zone shows that the tags are reused, so the idle time is then chosen from the data.
+    Otherwise the user has to decide.
+    """
+    if spec.keeps_stops or (spec.trips and spec.trips.idle):
+        return spec
+    if not (candidates := possibly_reused(store)).any():
+        return spec
+    fixes = in_metres(store.first_fixes(candidates, EXAMINED_FIXES), spec.crs)
+    if not (idle := suggest_idle(store, fixes, spec.window, spec.cleaning)):
+        return spec
+    if spec.trips:
         log.info(f"Tags are parked between their trips, so `split_idle=` is {idle:g}.")
-        return _with_rule(recipe, store, settings.model_copy(update={"split_idle": idle}))
+        return _with_trip_rule(spec, store, options.model_copy(update={"split_idle": idle}))
     raise WayfoldError(
         f"Tags such as {store.tracks[fixes.track[0]]} stand still for much of the time. They could "
         f"be parked between trips, as carts are: add `split_idle={idle:g}` to cut the trips and "
         "drop the parked time. If those stops are dwell, add `keep_stops=True`."
     )
-
-
-def _with_rule(recipe: VisitSpec, store: FixStore, settings: SummaryOptions) -> VisitSpec:
-    if not (settings.split_idle or settings.idle_radius or settings.end_zone):
-        return recipe
-    saved = recipe.trips or TripRule(idle=None, radius=0, end_zone=())
-    idle, radius = settings.split_idle or saved.idle, settings.idle_radius or saved.radius
-    if settings.idle_radius and not idle:
-        raise WayfoldError("`idle_radius=` is for `split_idle=`. Add that, or drop this.")
-    if idle and not radius and not (store.by_zone or store.has_stays):
-        sample = in_metres(store.sample(SAMPLE_FIXES), recipe.crs)
-        sample, _ = keep_inside(sample, recipe.window, Counter())
-        radius = idle_radius(sample, idle, recipe.cleaning, recipe.places.scale)
-    if settings.end_zone and store.by_zone:
-        select_cells(store.floors, settings.end_zone, "`end_zone=`")
-    elif settings.end_zone and isinstance(recipe.places, Zones):
-        zones = recipe.places.zones
-        names = [f"{it.name}@{on}" if on else it.name for it in zones for on in store.floors]
-        select_cells(names, settings.end_zone, "`end_zone=`")
-    rule = TripRule(idle=idle, radius=radius, end_zone=settings.end_zone or saved.end_zone)
-    return recipe.model_copy(update={"trips": rule})
-
-
-def in_metres(fixes: Fixes, crs: str | None) -> Fixes:
-    x, y = project(crs, fixes.x, fixes.y)
-    return fixes._replace(x=x, y=y)

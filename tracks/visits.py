@@ -1,4 +1,7 @@
-"""The table that an owner hands over, with what is known about its making."""
+"""`Visits`: a table of visits in memory, with what is known about how it was made.
+
+The table has the columns `track_id`, `step` and `cell`, then any features, and perhaps `person`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,27 +23,30 @@ PERSON = "person"
 
 @dataclass(frozen=True)
 class Visits:
-    """Each track's rows are together and in order of step."""
+    """A table of visits, in which each track's rows are together and in order of step."""
 
     table: pa.Table
     spec: VisitSpec | None = None
+    """How the visits were made. It and `tally` are None for a CSV file or a user's own table."""
     tally: Tally | None = None
     paths: NDArray[np.float32] | None = field(default=None, repr=False)
-    """(visits, points, 2) metres from the cell's corner. Only on request, and never saved."""
+    """(visits, points, 2) metres from the cell's corner. Made on request, and never saved."""
     support: Support | None = None
+    """How many people took each route, if a person may have several tracks."""
     files: tuple[VisitSource, ...] = field(default=(), repr=False)
     """Whose the rows of each file are, if several were joined."""
 
     @classmethod
     def joined(cls, parts: Sequence["Visits"]) -> "Visits":
+        """Concatenate several files' visits, and number their tracks afresh."""
         lengths = np.concatenate([part.lengths for part in parts])
         # The user's own labels name one person in every file, unlike the numbers of `summarise`.
-        is_linked = all(PERSON in it.table.column_names and not it.support for it in parts)
+        is_linked = all(PERSON in part.table.column_names and not part.support for part in parts)
         labels = ["cell", PERSON] if is_linked else ["cell"]
         tables = [part.table.select(["step", *labels, *part.features]) for part in parts]
-        for at, name in enumerate(labels, start=1):
+        for i, name in enumerate(labels, start=1):
             if len({table[name].type for table in tables}) > 1:
-                tables = [it.set_column(at, name, it[name].cast("string")) for it in tables]
+                tables = [table.set_column(i, name, table[name].cast("string")) for table in tables]
         files = () if is_linked else tuple(part._source() for part in parts)
         table = pa.concat_tables(tables, promote_options="permissive")
         table = table.add_column(0, "track_id", [np.repeat(np.arange(len(lengths)), lengths)])
@@ -51,33 +57,41 @@ class Visits:
 
     @property
     def features(self) -> list[str]:
+        """The names of the feature columns."""
         return [name for name in self.table.column_names if name not in (*KEYS, PERSON)]
 
     @property
     def lengths(self) -> NDArray[np.int64]:
-        """The number of visits of each track."""
+        """(tracks,) each track's number of visits."""
         return np.bincount(_numbered(self.table["track_id"]))
 
     @property
     def tracks(self) -> NDArray[np.int64]:
-        """Each visit's track, from 0."""
+        """(visits,) the number of each visit's track, from 0."""
         lengths = self.lengths
         return np.repeat(np.arange(len(lengths)), lengths)
 
+    def feature_matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """Return the (visits, features) values of the named columns."""
+        columns = [self.table[name].to_numpy() for name in names]
+        return np.array(columns, dtype=np.float64).reshape(len(names), len(self.table)).T
+
     def numbered_cells(self) -> tuple[pa.Array, NDArray[np.int32]]:
-        """The distinct cells in ascending order, and each visit's place among them."""
+        """Return the distinct cells in ascending order, and each visit's index among them."""
         cells = self.table["cell"].unique().sort()
         return cells, pc.index_in(self.table["cell"], cells).to_numpy()
 
     def cells_and_tracks(self) -> tuple[list[Cell], CellSequences]:
+        """Return the distinct cells, and the tracks as sequences of indices among them."""
         names, numbers = self.numbered_cells()
         return names.to_pylist(), CellSequences(numbers, self.lengths)
 
-    def gate(self, fewest: int) -> Gate:
-        """What may be shown of these visits, if anything shown needs `fewest` people."""
-        return Gate.of(self.files or (self._source(),), fewest)
+    def gate(self, min_tracks: int) -> Gate:
+        """Return the gate that hides whatever fewer than `min_tracks` people support."""
+        return Gate.of(self.files or (self._source(),), min_tracks)
 
     def _source(self) -> VisitSource:
+        """Say whose the rows are: by the person column, the support record, or else the ids."""
         table, support = self.table, self.support
         if PERSON in table.column_names:
             people = PeopleCounts(_numbered(table[PERSON]))
@@ -88,14 +102,10 @@ class Visits:
         ids = table["track_id"]
         is_text = ids.type in (pa.string(), pa.large_string())
         if is_text and self.spec and not self.spec.trips:
-            ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # the pieces of one kept id
+            ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # `a` and `a#2` are one person.
         return VisitSource(len(table), PeopleCounts(_numbered(ids)))
-
-    def feature_matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
-        columns = [self.table[name].to_numpy() for name in names]
-        return np.array(columns, dtype=np.float64).reshape(len(names), len(self.table)).T
 
 
 def _numbered(labels: pa.ChunkedArray) -> NDArray[np.int32]:
-    """In order of first appearance."""
+    """Number the labels from 0, in order of first appearance."""
     return labels.combine_chunks().dictionary_encode().indices.to_numpy()

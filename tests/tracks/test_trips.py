@@ -12,9 +12,9 @@ import wayfold
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
+from wayfold.tracks.stages.cleaning import in_metres
 from wayfold.tracks.trips import label_trips, new_trip_spec
 from wayfold.tracks.visit_files import read_visits
-from wayfold.tracks.visit_spec import in_metres
 from wayfold.tracks.visit_trips import VisitTripSpec
 
 KOBE = Path(__file__).parents[3] / "shared" / "data" / "kobe_visitors.parquet"

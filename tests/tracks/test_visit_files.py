@@ -1,3 +1,5 @@
+"""Writing and reading visits files, including users' own tables and stored formats."""
+
 import json
 
 import pyarrow as pa
@@ -95,13 +97,13 @@ def test_a_stored_fit_summarises_raw_tracks_with_the_features_of_its_day(reposit
     assert wayfold.predict(run, TRACKS).equals(wayfold.predict(run, coarse))
 
 
-def test_a_stored_fit_still_takes_visits_with_the_default_features(repository, caplog):
+@pytest.mark.parametrize("features", ["rough", "paper"])
+def test_a_stored_fit_refuses_other_features_and_its_advice_works(repository, features):
     run = repository / "tests" / "storage" / "fit_format_1"
-    rough = wayfold.summarise(TRACKS, grid=run, features="rough")
-    assert len(wayfold.predict(run, rough)) == len(rough)
-    assert "`features='coarse'`" in caplog.text
-    with pytest.raises(wayfold.WayfoldError, match="other features"):
-        wayfold.predict(run, wayfold.summarise(TRACKS, grid=run, features="paper"))
+    with pytest.raises(wayfold.WayfoldError, match=r"other features.*`grid=RUN`"):
+        wayfold.predict(run, wayfold.summarise(TRACKS, grid=run, features=features))
+    visits = wayfold.summarise(TRACKS, grid=run)
+    assert len(wayfold.predict(run, visits)) == len(visits)
 
 
 def test_a_stored_model_finds_its_features_under_their_old_names():

@@ -1,1 +1,1 @@
-"""The stages that clean fixes and cut them into visits."""
+"""The stages that clean fixes and cut them into visits. `stage.py` has their interface."""

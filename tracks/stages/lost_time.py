@@ -1,62 +1,67 @@
-"""Counting the seconds of the tracks that are in no visit, by cause."""
+"""Counts the seconds of the tracks that end up in no visit, by cause."""
 
 from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ingest.fixes import Fixes, FixStore
-from .cleaning import LOST_TO
+from ..ingest.fixes import Fixes
+
+GAP, JUMP, OUTSIDE, BETWEEN_STAYS, PARKED = range(1, 6)
+"""The codes for why the step between two fixes is in no visit."""
+_CAUSE_NAMES = ("gap", "impossible_speed", "outside_window", "between_stays", "parked")
 
 
 class LostTime:
-    """Time is lost before a track's first usable fix, after its last, and on steps between them.
+    """Adds up the time before a track's first usable fix, after its last, and on lost steps.
 
-    Sums are of whole milliseconds, so that they do not depend on the size of a batch.
+    Sums are in whole milliseconds, so that they do not depend on the size of a batch.
+    `has_window` is False for input that names its zones, none of which can be outside.
     """
 
-    def __init__(self, store: FixStore, last_row: float) -> None:
-        """A track's last row lasts for `last_row` seconds, unless it has an end."""
-        self._spans = (store.ended - store.began) / 1000 + last_row
-        # The first and the last time of each track, in the window and in the cleaned pieces.
-        self._inside, self._kept = np.full((2, 2, len(store.tracks)), np.nan)
-        if store.by_zone:
-            self._inside[:] = np.zeros_like(self._spans), self._spans
+    def __init__(self, n_tracks: int, *, has_window: bool) -> None:
+        # (2, tracks) the first and last time of each track: in the window, and after cleaning.
+        self._inside, self._kept = np.full((2, 2, n_tracks), np.nan)
+        self._has_window = has_window
         self._lost = Counter[str]()
 
     def add(self, cause: str, seconds: NDArray) -> None:
-        self._lost[cause] += _milliseconds(seconds)
+        """Count all of `seconds` as lost to `cause`."""
+        self._lost[cause] += milliseconds(seconds)
 
-    def note_inside(self, fixes: Fixes) -> None:
-        _widen(self._inside, fixes)
+    def record_inside(self, fixes: Fixes) -> None:
+        """Record fixes that are inside the window."""
+        _extend_spans(self._inside, fixes)
 
-    def note_kept(self, fixes: Fixes, lost: NDArray) -> None:
-        """`lost` has the cause for the step to each fix, or 0 if that step is in a visit."""
+    def record_kept(self, fixes: Fixes, lost: NDArray) -> None:
+        """Record cleaned fixes. `lost` has the code of the step to each, or 0 if it is kept."""
         if not len(lost):
             return
-        steps = np.flatnonzero((lost[1:] > 0) & (np.diff(fixes.track) == 0)) + 1
-        for code, cause in LOST_TO.items():
-            own = steps[lost[steps] == code]
-            self.add(cause, fixes.time[own] - fixes.time[own - 1])
-        # A long track comes in stretches, and may have a step from one to the next.
+        lost_steps = np.flatnonzero((lost[1:] > 0) & (np.diff(fixes.track) == 0)) + 1
+        for code, cause in enumerate(_CAUSE_NAMES, start=GAP):
+            steps = lost_steps[lost[lost_steps] == code]
+            self.add(cause, fixes.time[steps] - fixes.time[steps - 1])
+        # A long track spans several batches, and may have a step from one to the next.
         self.add("gap", fixes.time[:1] - self._kept[1, fixes.track[:1]])
-        _widen(self._kept, fixes)
+        _extend_spans(self._kept, fixes)
 
-    def seconds_read(self) -> float:
-        return _milliseconds(self._spans) / 1000
-
-    def seconds_dropped(self) -> dict[str, float]:
+    def seconds_by_cause(self, durations: NDArray) -> dict[str, float]:
+        """Return the lost seconds, given each track's duration before cleaning."""
         inside, kept = (np.nan_to_num(last - first) for first, last in (self._inside, self._kept))
-        at_ends = {"outside_window": self._spans - inside, "lone_fix": inside - kept}
-        lost = self._lost + Counter({cause: _milliseconds(it) for cause, it in at_ends.items()})
-        return {cause: lost[cause] / 1000 for cause in sorted(lost)}
+        inside = inside if self._has_window else durations
+        at_ends = Counter(
+            outside_window=milliseconds(durations - inside), lone_fix=milliseconds(inside - kept)
+        )
+        return {cause: lost / 1000 for cause, lost in sorted((self._lost + at_ends).items())}
 
 
-def _milliseconds(seconds: NDArray) -> int:
+def milliseconds(seconds: NDArray) -> int:
+    """Return the sum of `seconds`, each rounded to whole milliseconds. NaN counts as 0."""
     return int(np.nansum(np.round(1000 * seconds)))
 
 
-def _widen(spans: NDArray, fixes: Fixes) -> None:
+def _extend_spans(spans: NDArray, fixes: Fixes) -> None:
+    """Widen the (2, tracks) first and last times in place, so that they cover `fixes`."""
     firsts = np.flatnonzero(np.diff(fixes.track, prepend=-1))
     lasts, tracks = np.flatnonzero(np.diff(fixes.track, append=-1)), fixes.track[firsts]
     spans[0, tracks] = np.fmin(spans[0, tracks], fixes.time[firsts])

@@ -1,4 +1,4 @@
-"""How many fixes and seconds were read, and why some were dropped."""
+"""The tally of how many fixes and seconds were read, and why some were dropped."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,36 +28,32 @@ CAUSES = {
     "parked": "parked",
     "after_end_zone": "on the way back from an end zone",
 }
-ASKED_FOR = ("excluded", "outside_period", "parked", "after_end_zone")
-WORRYING = 0.2  # the share of fixes lost to one cause
-
-
-def list_causes(dropped: Mapping[str, int]) -> str:
-    return "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in dropped.items() if count)
-
-
-def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
-    for cause, count in dropped.items():
-        say = log.warning if count > WORRYING * fixes and cause not in ASKED_FOR else log.info
-        say(f"Left out {count:,} of the fixes: {CAUSES[cause]}.")
-    if splits:
-        log.info(f"Splits at a gap, a jump, an excursion or a trip's end: {splits:,}.")
+"""The words for each cause of dropping a fix. The keys are part of the stored tally."""
+REQUESTED = ("excluded", "outside_period", "parked", "after_end_zone")  # These never warn.
+WARNING_SHARE = 0.2  # Losing more of the fixes to one cause gives a warning.
 
 
 class Tally(Options):
-    """Every fix that was read is used, or dropped for one cause."""
+    """What became of the fixes: each is in a visit, or was dropped for one cause.
+
+    The field names are part of the visits file and of `result.json`.
+    """
 
     fixes: int
+    """The number of rows that were read."""
     dropped: dict[str, int]
+    """The number of dropped fixes, by cause."""
     splits: int
     """How often a track was cut, at a gap, a jump, an excursion or a trip's end."""
     parked_seconds: float = Field(default=0, exclude_if=lambda seconds: not seconds)
     seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
-    """From the beginning to the end of each track. Each is in a visit, or dropped for one cause."""
+    """The total duration of the tracks, or None if it was not recorded."""
     dropped_seconds: dict[str, float] = Field(default={}, exclude_if=lambda causes: not causes)
+    """The part of `seconds` that is in no visit, by cause."""
 
     @classmethod
     def total(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Add up several tallies. The sum has seconds only if each of them does."""
         timed = [] if any(tally.seconds is None for tally in tallies) else tallies
         causes = sorted({cause for tally in timed for cause in tally.dropped_seconds})
         return cls(
@@ -72,19 +68,27 @@ class Tally(Options):
             },
         )
 
-    def tell(self, visits: int, cells: int, tracks: int) -> None:
-        """Log what summarising made of the fixes."""
-        log.info(
-            f"{self.fixes:,} fixes gave {visits:,} visits to {cells:,} cells, in {tracks:,} tracks."
-        )
+    def log_losses(self) -> None:
+        """Log the fixes and the seconds that are in no visit."""
         log_tally(self.fixes, self.dropped, self.splits)
         if self.seconds is not None:
-            left_out = [
-                f"{it:,.0f} s ({CAUSES[cause]})" for cause, it in self.dropped_seconds.items()
-            ]
-            log.info(
-                f"The tracks cover {self.seconds:,.0f} s. "
-                f"In no visit: {'; '.join(left_out) or 'none'}."
-            )
+            losses = self.dropped_seconds.items()
+            listed = "; ".join(f"{seconds:,.0f} s ({CAUSES[cause]})" for cause, seconds in losses)
+            log.info(f"The tracks cover {self.seconds:,.0f} s. In no visit: {listed or 'none'}.")
         if self.parked_seconds:
             log.info(f"Tags were parked for {self.parked_seconds / 3600:,.1f} hours in all.")
+
+
+def list_causes(dropped: Mapping[str, int]) -> str:
+    """Return the counts of dropped fixes as one phrase, for an error message."""
+    return "; ".join(f"{count:,} {CAUSES[cause]}" for cause, count in dropped.items() if count)
+
+
+def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
+    """Log a line for each cause, as a warning if it took a large share of the `fixes`."""
+    for cause, count in dropped.items():
+        is_warning = count > WARNING_SHARE * fixes and cause not in REQUESTED
+        emit = log.warning if is_warning else log.info
+        emit(f"Left out {count:,} of the fixes: {CAUSES[cause]}.")
+    if splits:
+        log.info(f"Splits at a gap, a jump, an excursion or a trip's end: {splits:,}.")

@@ -52,18 +52,19 @@ def test_the_seconds_in_visits_and_those_dropped_are_the_seconds_read(kind, seed
         monkeypatch.setattr(fixes, "BATCH_FIXES", 150)
         monkeypatch.setattr(fixes, "CHUNK_FIXES", 150)
 
+    shuffled = given.sample(frac=1, random_state=seed)
     with scratch_database() as database:
-        settings = SummaryOptions(**options)
-        store = load_fixes(database, [given.sample(frac=1, random_state=seed)], settings, "either")
-        recipe = new_visit_spec(store, settings)
-        measuring = VisitPipeline(store, recipe, with_paths=False)
-        seconds = np.concatenate([visits.measures[:, SECONDS] for visits in measuring])
-        tally = measuring.tally()
+        summary_options = SummaryOptions(**options)
+        store = load_fixes(database, [shuffled], summary_options, "either")
+        spec = new_visit_spec(store, summary_options)
+        pipeline = VisitPipeline(store, spec, with_paths=False)
+        seconds = np.concatenate([visits.measures[:, SECONDS] for visits in pipeline])
+        tally = pipeline.tally()
 
     tracks = given.groupby("id")
     read = (tracks["until" if "stays" in kind else "time"].max() - tracks.time.min()).sum()
     if kind == "zones":  # a track's last row lasts for one usual interval
-        read += recipe.cleaning.interval * len(tracks)
+        read += spec.cleaning.interval * len(tracks)
     assert tally.seconds == pytest.approx(read, abs=1e-6)
     assert seconds.min() > 0
     assert seconds.sum() + sum(tally.dropped_seconds.values()) == pytest.approx(read, abs=0.02)

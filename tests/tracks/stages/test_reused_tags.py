@@ -90,7 +90,7 @@ def test_a_trip_ends_on_leaving_the_end_zone(exact_visits):
 
 def test_an_end_zone_that_nobody_reaches_is_named(caplog):
     wayfold.summarise(TWO_TRIPS, cell=10, end_zone="x7y0")
-    assert "No track gets to `end_zone=` x7y0" in caplog.text
+    assert "No track gets to `end_zone=x7y0`" in caplog.text
 
 
 SLOW_CARTS = carts(rate=0.1).to_pandas().drop(columns="true_trip")
@@ -112,9 +112,9 @@ UNNAMED = SLOW_CARTS.assign(tag=SLOW_CARTS.tag.cat.codes).rename(columns={"tag":
 )
 def test_parked_carts_are_a_question_whose_answer_works(given):
     cells = {} if "zone" in pa.table(given).column_names else {"cell": 5}
-    with pytest.raises(WayfoldError, match=r"`split_idle=` \d+ .* `keep_stops=True`") as caught:
+    with pytest.raises(WayfoldError, match=r"`split_idle=\d+` .* `keep_stops=True`") as caught:
         wayfold.summarise(given, **cells)
-    idle = int(re.findall(r"`split_idle=` (\d+)", str(caught.value))[0])
+    idle = int(re.findall(r"`split_idle=(\d+)`", str(caught.value))[0])
     assert 300 <= idle <= 900
     trips = wayfold.summarise(given, split_idle=idle, **cells)
     whole = wayfold.summarise(given, keep_stops=True, **cells)
@@ -213,7 +213,7 @@ def test_files_that_change_in_the_middle_of_trips_give_the_visits_of_one(tmp_pat
     # Every stage now works in parts, as it does on a month.
     for module, name in (fixes, "BATCH_FIXES"), (fixes, "CHUNK_FIXES"), (spool, "RUN_ROWS"):
         monkeypatch.setattr(module, name, 15_000)
-    monkeypatch.setattr(summary, "AT_ONCE", 500)
+    monkeypatch.setattr(summary, "PART_VISITS", 500)
     summarise_to_file(paths[::-1], features="paper", out=tmp_path / "visits", **options)
     assert pq.read_table(tmp_path / "visits").equals(whole, check_metadata=True)
 
