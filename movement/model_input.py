@@ -55,8 +55,8 @@ def read_visits_for_model(
             "summarise raw tracks with. Give visits like those that it was fitted to."
         )
     else:
-        keeping_ids = SummaryOptions(**options.model_dump(), keep_ids=True)
-        with summarising([source], keeping_ids, spec) as summary:
+        reading = options.model_dump(include={*ReadOptions.model_fields})
+        with summarising([source], SummaryOptions(**reading, keep_ids=True), spec) as summary:
             visits = summary.whole()
     if spec and visits.spec and not spec.matches(visits.spec):
         raise WayfoldError(
