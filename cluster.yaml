@@ -145,7 +145,10 @@ rsync_exclude: [
   + /tracks/readers/csv.py, + /tracks/readers/data_frame.py, + /tracks/readers/gpx.py,
   + /tracks/readers/parquet.py, + /tracks/readers/petrack.py, + /tracks/readers/registry.py,
   + /tracks/stages/, + /tracks/stages/__init__.py, + /tracks/stages/calibration.py,
-  + /tracks/stages/cleaning.py, + /tracks/stages/lost_time.py, + /tracks/stages/parking.py,
-  + /tracks/stages/reused_tags.py, + /tracks/stages/segmentation.py, + /tracks/stages/sightings.py,
-  + /tracks/stages/smoothing.py, + /tracks/stages/stays.py, + /tracks/stages/tally.py,
+  + /tracks/stages/carry_over.py, + /tracks/stages/checks.py, + /tracks/stages/cleaning.py,
+  + /tracks/stages/features.py, + /tracks/stages/kalman.py, + /tracks/stages/lost_time.py,
+  + /tracks/stages/parking.py, + /tracks/stages/reused_tags.py, + /tracks/stages/segmentation.py,
+  + /tracks/stages/sightings.py, + /tracks/stages/smoothing.py, + /tracks/stages/stage.py,
+  + /tracks/stages/stay_points.py, + /tracks/stages/stays.py, + /tracks/stages/tally.py,
+  + /tracks/stages/trip_ends.py,
 ]

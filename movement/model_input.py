@@ -16,9 +16,11 @@ from ..algorithms.destinations.steps import Steps
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..tracks.database import explain_read_errors, scratch_database
-from ..tracks.ingest.fixes import FixStore, load_fixes
-from ..tracks.ingest.sources import Source, original_keys, source_name
+from ..tracks.ingest.fixes import FixStore
+from ..tracks.ingest.load import load_fixes
+from ..tracks.ingest.sources import original_keys
 from ..tracks.options import ReadOptions, SummaryOptions
+from ..tracks.readers.base import Source, source_name
 from ..tracks.stages.cleaning import in_metres
 from ..tracks.stages.tally import CAUSES, log_tally
 from ..tracks.summary import summarising

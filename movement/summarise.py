@@ -15,8 +15,8 @@ from ..core.progress import log, report_result
 from ..storage.run_contents import read_result
 from ..tracks.geometry.window import window_in_metres
 from ..tracks.ingest.columns import NO_CELLS_MESSAGE
-from ..tracks.ingest.sources import Source
 from ..tracks.options import SummaryOptions
+from ..tracks.readers.base import Source
 from ..tracks.summary import summarising
 from ..tracks.table_files import check_table_path, is_csv
 from ..tracks.visit_files import read_visits, to_table, write_visits

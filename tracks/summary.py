@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 
 from ..core.progress import log, report_progress
 from .database import explain_scratch_errors, scratch_database
+from .ingest.checks import check_times_advance
 from .ingest.columns import PositionKind
-from .ingest.fixes import check_times_advance, load_fixes
-from .ingest.sources import Source
+from .ingest.load import load_fixes
 from .options import Features, SummaryOptions
 from .pipeline import VisitPipeline
+from .readers.base import Source
 from .stages.features import chosen_features
 from .stages.stage import MeasuredVisits
 from .support import CellSequences, Support, count_support

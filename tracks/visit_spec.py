@@ -19,7 +19,8 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
 from .geometry.cells import Grid, Zones
-from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
+from .geometry.projection import Box, choose_crs
+from .geometry.window import data_extent, pad_window, window_in_metres
 from .geometry.zone_files import read_zones
 from .ingest.fixes import FixStore
 from .options import Features, SummaryOptions

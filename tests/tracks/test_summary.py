@@ -178,7 +178,7 @@ def test_zones_in_degrees_skip_what_has_no_area(tmp_path):
 def test_a_useless_cell_size_gets_one_that_works(cell, gives):
     with pytest.raises(WayfoldError, match=gives) as caught:
         summarise(TURN, cell=cell)
-    suggested = float(str(caught.value).split()[-1].rstrip("."))
+    suggested = float(str(caught.value).rpartition("`cell=")[2].rstrip("`."))
     assert summarise(TURN, cell=suggested)[0].cell.nunique() > 5
 
 

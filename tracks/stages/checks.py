@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
-from ..geometry.window import Box
+from ..geometry.projection import Box
 from ..ingest.fixes import Fixes, FixStore
 from .calibration import Cleaning
 from .cleaning import is_inside

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.kernels import inlined, kernel
-from ..geometry.window import Box, project
+from ..geometry.projection import Box, project
 from ..ingest.fixes import Fixes
 from .calibration import Cleaning
 from .lost_time import GAP, JUMP, OUTSIDE
