@@ -321,8 +321,9 @@ def _personal_data(features: Features, options: AuditOptions) -> dict[str, str]:
         "The visits file": "Each track's whole route through the cells"
         f"{FEATURES_IN_WORDS[features]}. {'Your own ids.' if options.keep_ids else ids}{links} "
         "No clock time.",
-        "A fit or diff run, and a table from flows": "Counts for the cells and routes that at least "
-        "`min_tracks=` people use. With `examples=True`, a fit also draws pieces of real paths.",
+        "A fit or diff run, and a table from flows": "Counts for the cells and routes that at "
+        "least `min_tracks=` people use. With `examples=True`, a fit also draws pieces of real "
+        "paths.",
         "An embed run": "The destinations that at least `min_tracks=` people share, and weights "
         "that were learnt from the trips to them.",
         "A run on under twice that many people": "Everything, so only you can read it.",

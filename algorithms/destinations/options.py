@@ -13,7 +13,7 @@ class DestinationOptions(Options):
     width: int = Field(default=64, ge=1, le=4_096)
     """Units in each of the cell's hidden layers."""
     blocks: int = Field(default=4, ge=1, le=16)
-    """How many gated cells, each with its head, learn side by side. Their forecasts are averaged."""
+    """How many gated cells, each with a head, learn side by side. Their forecasts are averaged."""
     updates: int | None = Field(default=None, ge=1, le=1_000_000)
     """The most gradient steps of each block. Unset, it grows with the data."""
     learning_rate: float = Field(default=0.01, gt=0, le=1)

@@ -50,12 +50,12 @@ class GatedTrips(NamedTuple):
         positions = _microaggregate(positions / units, people, gate, MAX_LANDMARKS, rng)
         stops = _microaggregate(destinations[ends] / units, people[ends], gate, MAX_CANDIDATES, rng)
         destinations = stops[trips.numbers]
-        allowed = ~np.isnan(positions + destinations).any(axis=1)
+        allowed = ~np.isnan(positions[:, 0] + destinations[:, 0])
         return cls(trips, gate, allowed, positions * units, destinations * units)
 
     def select(self, keep: NDArray[np.bool_]) -> Self:
-        columns = (column[keep] for column in self[2:])
-        return self._make([self.trips.select(keep), self.gate.select(keep), *columns])
+        columns = self.allowed[keep], self.positions[keep], self.destinations[keep]
+        return type(self)(self.trips.select(keep), self.gate.select(keep), *columns)
 
     def for_training(self) -> Trips:
         """Return the trips, with the shareable destinations as their labels.

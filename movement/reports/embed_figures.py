@@ -177,7 +177,7 @@ class RealTrackFigures:
             onward = list(np.stack([points[index], destinations[index]], axis=1))
             right.add_collection(LineCollection(onward, colors=colour, linewidths=0.3, alpha=0.5))
             right.add_collection(LineCollection(paths, colors=colour, linewidths=1.5))
-            right.scatter(*points[index].T, 6, colour, zorder=3)
+            right.scatter(points[index][:, 0], points[index][:, 1], 6, colour, zorder=3)
             right.add_patch(Circle(stop, radius, facecolor=colour, edgecolor="k", zorder=4))
         return figure
 
