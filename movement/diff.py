@@ -144,9 +144,8 @@ def diff(options: DiffOptions) -> DiffResult:
         result = run.finish(result, diff_report(result.model_dump(), table, both.spec, floor_plans))
     report_result(result.verdict)
     for change in changes[:MAX_PRINTED]:
-        report_result(
-            "  {measure} {place}: {before} to {after}".format_map(change_in_words(change))
-        )
+        words = change_in_words(change, sharing)
+        report_result("  {measure} {place}: {before} to {after}".format_map(words))
     report_finished_run(result)
     return result
 

@@ -170,7 +170,7 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     }
     fields = _common_fields(evaluation, tally, options) | sharing
     result = EmbedResult(input="tracks", stops=stays, gap_stops=gaps, metres=metres, **fields)
-    values, metrics = result.model_dump(), run.logged("encoder")
+    values, metrics = _report_values(result, trips), run.logged("encoder")
     if gate.hides:
         write_shared_layers(run.path, counts, spec)
         page = shared_tracks_report(values, metrics, counts, evaluation.model.site, spec)
@@ -210,7 +210,7 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     fields = _common_fields(evaluation, visits.tally, options) | sharing
     stays = int(trips.steps.staying.sum())
     result = EmbedResult(input="visits", stops=stays, features=visits.features, **fields)
-    page = visits_report(result.model_dump(), run.logged("encoder"), counts, spec)
+    page = visits_report(_report_values(result, trips), run.logged("encoder"), counts, spec)
     return run.finish(result, page)
 
 
@@ -323,6 +323,11 @@ def _shared_trip_spec(spec: TripSpec, data: GatedTrips, options: EmbedOptions) -
     floors = tuple(name if level in levels else "" for level, name in enumerate(spec.floors))
     window = spec.window if options.window else rounded_outward(spec.window)
     return spec.model_copy(update={"floors": floors, "window": window})
+
+
+def _report_values(result: EmbedResult, all_trips: Trips) -> dict[str, Any]:
+    """Return the result's fields, and the number of tracks before `max_steps` took a sample."""
+    return result.model_dump() | {"input_tracks": int(all_trips.steps.begins.sum())}
 
 
 def _common_fields(

@@ -25,33 +25,35 @@ def diff_report(
     for measure in ("reach", "dwell", "flow"):
         if rows := [row for row in all_rows if row["measure"] == measure]:
             changed = [row for row in rows if row["changed"]]
+            unchanged = [row for row in rows if not row["changed"]]
             sections[measure] = {
                 "compared": len(rows),
                 "count": len(changed),
-                "changed": list(map(change_in_words, changed[:MAX_CHANGED])),
-                "ordinary": list(map(change_in_words, rows[len(changed) :][:MAX_UNCHANGED])),
+                "changed": [change_in_words(row, result) for row in changed[:MAX_CHANGED]],
+                "ordinary": [change_in_words(row, result) for row in unchanged[:MAX_UNCHANGED]],
                 "map": changed and measure != "flow" and spec and _change_map(rows, spec, plans),
             }
     return render(__package__, "diff.html", {"run": result, "sections": sections})
 
 
-def change_in_words(row: Mapping[str, Any]) -> dict[str, str]:
-    """Format a row of `changes.parquet` for reading."""
+def change_in_words(row: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, str]:
+    """Format a row of `changes.parquet`. In a run that hides, a level of 0 may be a hidden one."""
     is_dwell = row["measure"] == "dwell"
     format_level, unit = (duration, "%") if is_dwell else ("{:.1%}".format, " points")
     change, low, high = (
         f"{100 * row[name]:+,.{0 if is_dwell else 1}f}" for name in ("change", "low", "high")
     )
+    zero = f"under {result['min_tracks']} people" if result["hides"] else "0.0%"
     place = str(row["cell"])
     if row["measure"] == "flow":
         place += f" → {'(has left)' if row['next_cell'] is None else row['next_cell']}"
     return {
         "measure": row["measure"],
         "place": place,
-        "before": format_level(row["before"]),
-        "after": format_level(row["after"]),
+        "before": format_level(row["before"]) if row["before"] else zero,
+        "after": format_level(row["after"]) if row["after"] else zero,
         "change": change + unit,
-        "interval": f"{low} to {high}",
+        "interval": f"{low} to {high}{unit}",
     }
 
 

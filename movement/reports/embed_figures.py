@@ -177,7 +177,7 @@ class RealTrackFigures:
             onward = list(np.stack([points[index], destinations[index]], axis=1))
             right.add_collection(LineCollection(onward, colors=colour, linewidths=0.3, alpha=0.5))
             right.add_collection(LineCollection(paths, colors=colour, linewidths=1.5))
-            right.scatter(points[index][:, 0], points[index][:, 1], 6, colour, zorder=3)
+            right.scatter(*points[index].T, 6, colour, zorder=3)
             right.add_patch(Circle(stop, radius, facecolor=colour, edgecolor="k", zorder=4))
         return figure
 
@@ -195,7 +195,8 @@ class RealTrackFigures:
             seen, rest = ([path[:, :2] - self._origin for path in half] for half in halves)
             axes.add_collection(LineCollection(rest, colors=BLUE, linewidths=0.5, alpha=0.5))
             axes.add_collection(LineCollection(seen, colors=RED, linewidths=0.8, alpha=0.7))
-            axes.scatter(*np.array([path[-1] for path in rest]).T, 7, "k", zorder=3)
+            x, y = np.array([path[-1] for path in rest]).T
+            axes.scatter(x, y, 7, "k", zorder=3)
         return figure
 
     def _draw_tracks(self, axes: Axes, colour: str, width: float) -> None:
