@@ -14,6 +14,7 @@ from wayfold.algorithms.encoder.memory import Memory
 from wayfold.algorithms.spaces import Layout, Part
 from wayfold.storage.agents import write_encoder, write_policy
 from wayfold.storage.options import RunOptions
+from wayfold.storage.run import RunResult
 from wayfold.storage.run_folder import new_run
 
 
@@ -22,7 +23,7 @@ def saved(folder, encoder, policy=None):
         write_encoder(run.path, encoder)
         if policy:
             write_policy(run.path, policy)
-        return run.finish(wayfold.RunResult(), "")
+        return run.finish(RunResult(), "")
 
 
 def test_a_saved_agent_acts_as_before(tmp_path, grid_encoder, random_episode):
