@@ -206,7 +206,7 @@ def make_trials(
             clusters_for_trainer,
             trainer_name="match" if is_match else "triplet",
             options=LearnerOptions(previous_action=previous_action),
-            doubted=False,
+            suspect_mistakes=False,
         )
         training = batches_to_learn(batches.training, problem.reused)
         names = {name for name, _ in training}

@@ -126,13 +126,18 @@ def collect_batches(
 
 
 def clusters_for_trainer(
-    batches: NamedBatches, trainer_name: TrainerName, options: LearnerOptions, *, doubted: bool
+    batches: NamedBatches,
+    trainer_name: TrainerName,
+    options: LearnerOptions,
+    *,
+    suspect_mistakes: bool,
 ) -> list[ExpertCluster]:
-    """Cluster the experts. `doubted` says that they are suspected of making mistakes."""
+    """Cluster the experts. `cluster_experts` explains `suspect_mistakes`."""
     if not batches:
         return []
-    with_actions = options.previous_action
-    clusters = cluster_experts(batches, with_actions=with_actions, suspect_mistakes=doubted)
+    clusters = cluster_experts(
+        batches, with_actions=options.previous_action, suspect_mistakes=suspect_mistakes
+    )
     # The paper's trainers can remember more than the groups show, with no machine's help.
     is_one_pool = len(clusters) == 1 and clusters[0].is_pooled
     if trainer_name != "match" and is_one_pool and all(map(_is_learnable, dict(batches).values())):
@@ -152,7 +157,7 @@ class _LiveData(RoundData):
     ) -> None:
         self.batches = list(batches)
         self._request, self._send_guide, self._setup = request, send_guide, training
-        self._doubted = False
+        self._suspect_mistakes = False
         self._cluster()
 
     def refresh(self, encoder: Encoder, round_number: int) -> bool:
@@ -162,10 +167,10 @@ class _LiveData(RoundData):
         fresh = _with_groups(self._request(steps))
         has_new_groups = _show_new_groups(fresh, self.batches)
         self.batches += fresh
-        if round_number >= TRUSTING_ROUNDS and not self._doubted:
+        if round_number >= TRUSTING_ROUNDS and not self._suspect_mistakes:
             newest = [batch for batch in dict(self.batches).values() if batch.group_count > 1]
             skills = (batch_agreement(encoder, batch).skill for batch in newest)
-            self._doubted = any(skill < MIN_TRUSTED_SKILL for skill in skills)
+            self._suspect_mistakes = any(skill < MIN_TRUSTED_SKILL for skill in skills)
         if fresh or round_number == TRUSTING_ROUNDS:
             self._cluster()
         return has_new_groups
@@ -173,7 +178,10 @@ class _LiveData(RoundData):
     def _cluster(self) -> None:
         new = batches_to_learn(self.batches, self._setup.reused)
         self.training = self.testing = clusters_for_trainer(
-            new, self._setup.trainer_name, self._setup.options, doubted=self._doubted
+            new,
+            self._setup.trainer_name,
+            self._setup.options,
+            suspect_mistakes=self._suspect_mistakes,
         )
 
 
