@@ -17,15 +17,8 @@ from threadpoolctl import threadpool_limits
 from ..algorithms.cells import grid_addresses
 from ..algorithms.phmm.evaluation import next_cell_accuracy
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
-from ..algorithms.privacy.attacks import (
-    MIN_LEAD,
-    AttackErrors,
-    SharedVisits,
-    TradeOff,
-    TruePositions,
-    attack,
-    recommend,
-)
+from ..algorithms.privacy import attacks
+from ..algorithms.privacy.attacks import AttackErrors, SharedVisits, TradeOff, TruePositions
 from ..algorithms.privacy.gate import Gate
 from ..algorithms.privacy.uniqueness import Uniqueness, measure_uniqueness
 from ..core.errors import WayfoldError
@@ -158,7 +151,10 @@ def audit(options: AuditOptions) -> AuditResult:
                 for trade_off in size.trade_offs:
                     run.log(_as_dict(trade_off))
         sharing = apply_gate(run, Gate.of(audits[0].people, options.min_tracks))
-        result = _result(audits, store, spec, options, sharing)
+        if store.people is None:
+            sharing["people"] = None
+        n_tracks = len(audits[0].people) if spec.trips else len(store.tracks)
+        result = _result(audits, spec, options, tracks=n_tracks, **sharing)
         result = run.finish(result, audit_report(result.model_dump()))
     report_result(f"Recommended: {result.recommended.flags}. {result.recommended.reason}")
     report_finished_run(result)
@@ -224,7 +220,7 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
         report_progress(stage, len(scores), len(kinds))
         features = chosen_features(kind, visits.measures, sizes)
         top1 = next_cell_accuracy(sequences(features), is_test, grid_addresses(names), rng)
-        scores[kind] = attack(shared, features, truth, is_test, options.seed % 2**32), top1
+        scores[kind] = attacks.attack(shared, features, truth, is_test, options.seed % 2**32), top1
     base_errors, base_top1 = scores["none"]
     trade_offs = [
         TradeOff(side, kind, errors, errors.share_of(base_errors), top1, top1 - base_top1)
@@ -253,17 +249,13 @@ def _shared_and_true(
 
 
 def _result(
-    audits: list[_CellSizeAudit],
-    store: FixStore,
-    spec: VisitSpec,
-    options: AuditOptions,
-    sharing: dict[str, Any],
+    audits: list[_CellSizeAudit], spec: VisitSpec, options: AuditOptions, **fields: Any
 ) -> AuditResult:
     """Gather the audits, of which the first is of the cells that were asked for."""
     asked, by_size = audits[0], sorted(audits, key=lambda size: size.cell or 0)
     trade_offs = [trade_off for size in by_size for trade_off in size.trade_offs]
-    best, counts_people = recommend(trade_offs, asked.cell), store.people is not None
-    counted: Any = "people" if counts_people else "tracks"
+    best = attacks.recommend(trade_offs, asked.cell)
+    counted: Any = "tracks" if fields["people"] is None else "people"
     warnings = [
         f"Visits are still personal data. Whole routes single out {asked.uniqueness.routes:.0%} "
         f"of {counted}, and {asked.uniqueness.routes_without_rare_cells:.0%} even without the "
@@ -288,11 +280,10 @@ def _result(
             for s in by_size
         ],
         counted=counted,
-        tracks=len(asked.people) if spec.trips else len(store.tracks),
         personal_data=_personal_data(spec.features, options),
         fixes=asked.tally.model_dump(),
         warnings=warnings,
-        **(sharing if counts_people else sharing | {"people": None}),
+        **fields,
     )
 
 
@@ -307,8 +298,8 @@ def _advice(best: TradeOff) -> dict[str, Any]:
         f"An attacker misses a visit's mean position by {error}, and forecasts gain "
         f"{100 * best.lead:.0f} points over the cells alone."
         if best.features != "none"
-        else f"No rounded features gained {100 * MIN_LEAD:.0f} points in forecasts without "
-        f"leaking. From the cells alone, an attacker misses a visit's mean position by {error}."
+        else f"No rounded features gained {100 * attacks.MIN_LEAD:.0f} points in forecasts "
+        f"without leaking. From the cells alone, an attacker misses the mean position by {error}."
     )
     return {"flags": spell_as_flags(f"{size}`features='{best.features}'`"), "reason": reason}
 

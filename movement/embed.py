@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ..algorithms.destinations import training
 from ..algorithms.destinations.batches import (
     HIDDEN_FOLD,
     TEST_FOLD,
@@ -25,11 +26,6 @@ from ..algorithms.destinations.landmarks import map_site
 from ..algorithms.destinations.model import Ensemble
 from ..algorithms.destinations.sharing import DestinationCounts, GatedTrips, count_destinations
 from ..algorithms.destinations.steps import Trips
-from ..algorithms.destinations.training import (
-    new_trainers,
-    train_on_all_folds,
-    train_with_early_stopping,
-)
 from ..algorithms.phmm.sequences import Scaling, sample_tracks
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
@@ -250,7 +246,7 @@ def _train(
     with repeatable_torch(options.seed), on_any_gpu(), ray_for_job(options), ExitStack() as stack:
         untrained = untrained_model(~is_test)
         experts = stack.enter_context(start_track_experts(shares, untrained, batch_spec, rng))
-        trainers = train_with_early_stopping(
+        trainers = training.train_with_early_stopping(
             experts, untrained, learner, rng, log_metrics, run.checkpointer
         )
         test_model = untrained.with_blocks([trainer.weights() for trainer in trainers])
@@ -260,8 +256,8 @@ def _train(
             # The forecast is then mostly how common each candidate is, so count every track in.
             untrained, updates = untrained_model(data.allowed), trainers[0].updates
             experts = stack.enter_context(start_track_experts(shares, untrained, batch_spec, rng))
-            trainers = new_trainers(untrained, learner, rng)
-        blocks = train_on_all_folds(experts, trainers, updates, rng, run.checkpointer)
+            trainers = training.new_trainers(untrained, learner, rng)
+        blocks = training.train_on_all_folds(experts, trainers, updates, rng, run.checkpointer)
         model = untrained.with_blocks(blocks)
 
         batch = next(experts.batches([HIDDEN_FOLD], 1))

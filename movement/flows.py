@@ -73,11 +73,8 @@ def flows(options: FlowsOptions) -> pa.Table:
 def _count_flows(visits: Visits, gate: Gate, options: FlowsOptions) -> tuple[pa.Table, NDArray]:
     """Return the whole table, and whether the gate allows each of its rows."""
     names, cells = visits.numbered_cells()
-    inside, tracks = (
-        select_cells(names.to_pylist(), options.after, "`after=`")[cells],
-        visits.tracks,
-    )
-    min_stay = options.min_stay
+    inside = select_cells(names.to_pylist(), options.after, "`after=`")[cells]
+    tracks, min_stay = visits.tracks, options.min_stay
     min_next_stay = min_stay if options.min_next_stay is None else options.min_next_stay
     seconds = _dwell_seconds(visits, {min_stay, min_next_stay} - {0})
 

@@ -4,7 +4,7 @@ Each takes the fields of the run's result, and the rows of `metrics.jsonl`.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.colors import Normalize
@@ -17,25 +17,18 @@ from ...core.pages import render
 from ...tracks.stages.tally import CAUSES
 from ...tracks.trips import TripData, TripSpec
 from ...tracks.visit_trips import VisitTripSpec
-from .embed_figures import (
-    METHODS,
-    MetricRows,
-    RealTrackFigures,
-    destination_figures,
-    error_figure,
-    learning_figure,
-)
+from . import embed_figures as draw
+from .embed_figures import METHODS, MetricRows
 from .maps import CellMap
+
+Fields: TypeAlias = Mapping[str, Any]
 
 
 def real_tracks_report(
-    result: Mapping[str, Any],
-    metrics: MetricRows,
-    tracks: TripData,
-    evaluation: DestinationEvaluation,
+    result: Fields, metrics: MetricRows, tracks: TripData, evaluation: DestinationEvaluation
 ) -> str:
     """Return the page of a run on raw tracks that hides nothing, with real paths and stops."""
-    figures = RealTrackFigures(tracks, evaluation)
+    figures = draw.RealTrackFigures(tracks, evaluation)
     context = {
         "spec": tracks.spec,
         "cleaning": figures.cleaning(),
@@ -47,21 +40,17 @@ def real_tracks_report(
 
 
 def shared_tracks_report(
-    result: Mapping[str, Any],
-    metrics: MetricRows,
-    counts: DestinationCounts,
-    site: SiteMap,
-    spec: TripSpec,
+    result: Fields, metrics: MetricRows, counts: DestinationCounts, site: SiteMap, spec: TripSpec
 ) -> str:
     """Return the page of a run on raw tracks, with only the destinations that the gate allows."""
     origin = site.centre[:2] * (spec.crs is not None)
-    stops, groups = destination_figures(counts, site.to_metres(site.landmarks), origin)
+    stops, groups = draw.destination_figures(counts, site.to_metres(site.landmarks), origin)
     context = {"spec": spec, "stops": stops, "groups": groups, "count": len(counts.positions)}
     return _page("embed_shared_tracks.html", result, metrics, context)
 
 
 def visits_report(
-    result: Mapping[str, Any], metrics: MetricRows, counts: DestinationCounts, spec: VisitTripSpec
+    result: Fields, metrics: MetricRows, counts: DestinationCounts, spec: VisitTripSpec
 ) -> str:
     """Return the page of a run on visits, with only the cells that the gate allows."""
     cells, stop_map = [spec.cells[index] for index in spec.cell_indices(counts.positions)], None
@@ -84,15 +73,13 @@ def visits_report(
     return _page("embed_visits.html", result, metrics, context)
 
 
-def _page(
-    template: str, result: Mapping[str, Any], metrics: MetricRows, context: dict[str, Any]
-) -> str:
+def _page(template: str, result: Fields, metrics: MetricRows, context: dict[str, Any]) -> str:
     by_cell = result["input"] == "visits"
     common = {
         "run": result,
         "causes": CAUSES,
         "methods": METHODS,
-        "errors": result["errors"] and error_figure(result["errors"], by_cell),
-        "learning": learning_figure(metrics, by_cell),
+        "errors": result["errors"] and draw.error_figure(result["errors"], by_cell),
+        "learning": draw.learning_figure(metrics, by_cell),
     }
     return render(__package__, template, common | context)

@@ -24,12 +24,9 @@ MAX_LINES = 200  # of a group
 def write_real_layers(folder: Path, tracks: TripData, evaluation: DestinationEvaluation) -> None:
     """Write every real stop and many real paths, for a run on raw tracks that hides nothing."""
     spec, trips, seconds = tracks.spec, tracks.trips, tracks.stay_seconds.round(1).tolist()
-    stops = [
-        _stop(position, spec, kind="gap" if is_gap else "stay", seconds=length)
-        for position, is_gap, length in zip(
-            tracks.stay_positions, tracks.stay_is_gap, seconds, strict=True
-        )
-    ]
+    kinds = np.where(tracks.stay_is_gap, "gap", "stay").tolist()
+    stays = zip(tracks.stay_positions, kinds, seconds, strict=True)
+    stops = [_stop(position, spec, kind=kind, seconds=length) for position, kind, length in stays]
     track_ends = trips.destinations[trips.ends & ~trips.arrived]
     stops += [_stop(position, spec, kind="end", seconds=None) for position in track_ends]
     # Sorted, or their order would tell which stops are one track's.

@@ -101,12 +101,7 @@ class CellMap:
         return cls(*drawn, side, view, plans)
 
     def heat_map(
-        self,
-        values: NDArray,
-        scale: Normalize,
-        colours: str = "YlOrRd",
-        *,
-        small: bool = False,
+        self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
     ) -> tuple[Figure, dict[str, Axes], PathCollection]:
         """Colour each cell by its entry in `values`, which go by label. NaN leaves an outline.
 
