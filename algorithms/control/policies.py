@@ -21,7 +21,7 @@ class Policy(ABC):
     """Chooses an action from an input: the binned observation, then the episode's embedding."""
 
     file_name: ClassVar[str] = "policy.safetensors"
-    """Its file in a run's folder. Kinds may share a name, since the description says the `kind`."""
+    """Its file in a run's folder. Kinds may share it. A new name goes in `storage.run_contents`."""
     first_action: int
     """The `start` of the action space, which the agent adds to the result of `act`."""
 

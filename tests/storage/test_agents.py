@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import wayfold
-from wayfold.algorithms.control.policies import QPolicy
+from wayfold.algorithms.control.agent import POLICY_TYPES
+from wayfold.algorithms.control.policies import Policy, QPolicy
 from wayfold.algorithms.encoder.codec import Codec
 from wayfold.algorithms.encoder.encoder import MEMORIES
 from wayfold.algorithms.encoder.inputs import CODECS, EncoderInputs, codec_for, layout_for
@@ -139,3 +140,24 @@ def test_another_codec_and_memory_need_only_be_registered(tmp_path, request):
     after.check_spaces(space, gym.spaces.Discrete(2))
     assert after.blocks == before.blocks
     assert after.tasks(images).tolist() == [0, 1, 1, 0]
+
+
+def test_a_registered_kind_of_policy_is_saved_and_loaded(tmp_path, grid_encoder, monkeypatch):
+    @dataclass
+    class ConstantPolicy(Policy):
+        action: np.ndarray
+        first_action: int = 0
+
+        def act(self, inputs):
+            return self.action[0]
+
+        def to_tensors(self):
+            return {"kind": "constant"}, {"action": self.action}
+
+        @classmethod
+        def from_tensors(cls, description, tensors):
+            return cls(tensors["action"])
+
+    monkeypatch.setitem(POLICY_TYPES, "constant", ConstantPolicy)
+    agent = wayfold.load(saved(tmp_path, grid_encoder, ConstantPolicy(np.array([3]))))
+    assert agent.act((0, 1)) == 3
