@@ -176,7 +176,7 @@ def test_zones_on_two_floors_are_drawn_with_their_names_as_text(tmp_path):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda it: it.drop(columns="step"), {}, "no table of visits.*`cell=`"),
+        (lambda it: it.drop(columns="step"), {}, "no table of visits.*`cell=METRES`"),
         (lambda it: it.assign(speed=it.speed.mask(it.index == 3)), {}, "speed is empty.*row 4"),
         (lambda it: it.assign(step=it.step // 2), {}, "track 0 has step 0 twice"),
         (lambda it: it[:5], {}, "at least 10 visits"),
