@@ -23,12 +23,18 @@ class DataFrameReader(TrackReader):
 def as_arrow(source: Source) -> pa.Table:
     """Convert a data frame, or anything else that Arrow accepts, to an Arrow table."""
     try:
-        return pa.table(_with_supported_types(source) if hasattr(source, "iloc") else source)
+        table = pa.table(_with_supported_types(source) if hasattr(source, "iloc") else source)
     except (TypeError, ValueError) as error:
         raise WayfoldError(
             f"Cannot use this {type(source).__name__} as a table: {error}. "
             "Give a file, an Arrow table or a data frame."
         ) from None
+    for index, field in enumerate(table.schema):
+        # Arrow cannot decode the dictionaries of string views that Polars' categories become.
+        if pa.types.is_dictionary(field.type) and field.type.value_type == pa.string_view():
+            decodable = pa.dictionary(field.type.index_type, pa.large_string())
+            table = table.set_column(index, field.name, table[index].cast(decodable))
+    return table
 
 
 def _with_supported_types(frame: Any) -> Any:
