@@ -11,6 +11,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import ray
 from ray._private import ray_constants, services, utils, worker
@@ -80,7 +81,7 @@ def init_local(session_root: str, logging_level: int) -> None:
 
 def shut_down_local() -> None:
     """Stop a local Ray. `ray.shutdown` alone leaves its workers and agents running for a while."""
-    servers = worker._global_node.live_processes() if worker._global_node else []
+    servers: list[Any] = worker._global_node.live_processes() if worker._global_node else []
     descendants = [
         process
         for _, server in servers

@@ -23,8 +23,7 @@ from ..algorithms.encoder.observed_switches import ObservedSwitches, Switch
 from ..algorithms.spaces import Layout, Part
 from ..core.errors import WayfoldError
 from .files import check_format, write_whole
-from .run_contents import RESULT, read_result
-from .run_folder import stored_config
+from .run_contents import RESULT, read_result, stored_config
 from .tensors import reading_tensors, write_tensors
 
 ENCODER, ENCODER_FORMAT = "encoder.safetensors", 1

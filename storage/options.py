@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from ..core.options import ClusterOptions, ConfigOptions, Flag, Options, PathName
+from .run_contents import stored_config
 
 
 class RunOptions(Options):
@@ -27,8 +28,6 @@ class JobOptions(ConfigOptions, RunOptions):
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         """A resumed job with no `config` takes the settings that its run folder holds."""
-        from .run_folder import stored_config
-
         config = arguments.get("config")
         if config is None and arguments.get("resume") and arguments.get("out"):
             config = stored_config(arguments["out"])

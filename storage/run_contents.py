@@ -15,6 +15,8 @@ from .files import check_format, target_of_scratch
 FORMAT = 1
 CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
 CHECKPOINTS = "checkpoints"
+REPLACEMENT = ".replacement"
+"""The hidden subfolder in which a run grows while an earlier one is still in the folder."""
 
 _ENCODER = {"encoder.safetensors", "machine.json", "machine.dot"}
 _AGENT = {*_ENCODER, "policy.safetensors", "plan.safetensors", "walks.safetensors"}
@@ -96,6 +98,29 @@ def command_of(folder: Path) -> str | None:
     except (OSError, ValueError, TypeError):
         return None
     return next((command for command, keys in _KEYS.items() if keys <= stated), None)
+
+
+def runs_in(out: Path) -> list[Path]:
+    """The folders that hold a run, the latest first. An interrupted overwrite leaves one."""
+    hidden = filter(is_replacement, out.glob(f"{REPLACEMENT}*"))
+    return [*filter(command_of, [*sorted(hidden, key=replacement_number, reverse=True), out])]
+
+
+def is_replacement(folder: Path) -> bool:
+    suffix = folder.name.removeprefix(REPLACEMENT)
+    is_named_so = suffix != folder.name and (not suffix or suffix.isdecimal())
+    return is_named_so and not folder.is_symlink()
+
+
+def replacement_number(replacement: Path) -> int:
+    return int(replacement.name.removeprefix(REPLACEMENT) or 0)
+
+
+def stored_config(out: str | PathLike[str]) -> Path | None:
+    """The `config.toml` of the latest run in the folder, if it holds one that can be read."""
+    with suppress(OSError):
+        return next((run / CONFIG for run in runs_in(Path(out)) if (run / CONFIG).exists()), None)
+    return None
 
 
 def names_written_by(command: str) -> set[str]:

@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from os import PathLike
 from pathlib import Path
 
 import tomli_w
@@ -33,28 +32,25 @@ from .run_contents import (
     CONFIG,
     HEADING,
     METRICS,
+    REPLACEMENT,
     RESULT,
     check_free,
     command_of,
+    is_replacement,
     names_written_by,
     own_files,
     read_result,
+    replacement_number,
     result_of,
+    runs_in,
     scratch_files,
 )
 
-REPLACEMENT = ".replacement"
 RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
 FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
 """Settings that say where the data lies or how the work is spread. They change no result."""
 _IDENTIFYING = CONFIG, METRICS, RESULT
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
-
-
-def stored_config(out: str | PathLike[str]) -> Path | None:
-    """The `config.toml` of the latest run in the folder, if it holds one."""
-    with _explaining_os_errors(Path(out)):
-        return next((run / CONFIG for run in _runs_in(Path(out)) if (run / CONFIG).exists()), None)
 
 
 @contextmanager
@@ -67,11 +63,11 @@ def new_run(command: str, options: RunOptions) -> Iterator[RunFolder]:
     """
     out, overwrite = Path(options.out), options.overwrite
     resume = isinstance(options, JobOptions) and options.resume
-    if _is_replacement(out):
+    if is_replacement(out):
         raise WayfoldError(f"wayfold keeps the name {out.name} for itself. Choose another `out=`.")
     with ExitStack() as stack:
         with _explaining_os_errors(out):
-            for folder in _runs_in(out):
+            for folder in runs_in(out):
                 _lock(folder, stack)
             resumed = _run_to_resume(out, command, options, overwrite) if resume else None
             path = resumed or _free_folder(out, command, overwrite)
@@ -117,27 +113,11 @@ def _explaining_os_errors(out: Path) -> Iterator[None]:
         raise WayfoldError(f"Cannot write to {out}: {error.strerror}. Change `out=`.") from None
 
 
-def _runs_in(out: Path) -> list[Path]:
-    """The folders that hold a run, the latest first. An interrupted overwrite leaves one."""
-    hidden = filter(_is_replacement, out.glob(f"{REPLACEMENT}*"))
-    return [*filter(command_of, [*sorted(hidden, key=_number_of, reverse=True), out])]
-
-
-def _is_replacement(folder: Path) -> bool:
-    suffix = folder.name.removeprefix(REPLACEMENT)
-    is_named_so = suffix != folder.name and (not suffix or suffix.isdecimal())
-    return is_named_so and not folder.is_symlink()
-
-
-def _number_of(replacement: Path) -> int:
-    return int(replacement.name.removeprefix(REPLACEMENT) or 0)
-
-
 def _run_to_resume(out: Path, command: str, options: RunOptions, overwrite: bool) -> Path | None:
     """The latest run in `out`, if it can be resumed."""
-    if (runs := _runs_in(out)) and result_of(runs[0]):
+    if (runs := runs_in(out)) and result_of(runs[0]):
         _commit(runs[0])
-        runs = [] if overwrite else _runs_in(out)
+        runs = [] if overwrite else runs_in(out)
     if not runs:
         return None
     path = runs[0]
@@ -160,7 +140,7 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
     """Where a new run can be written: `out` if it is empty, or else a replacement in it."""
     if not (out.is_dir() and set(out.iterdir()) - set(scratch_files(out))):
         return out
-    runs = _runs_in(out)
+    runs = runs_in(out)
     if not overwrite:
         is_stopped = runs and not result_of(runs[0]) and command_of(runs[0]) in RESUMABLE
         going_on = " Add `resume=True` to finish the job in it." if is_stopped else ""
@@ -170,13 +150,13 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
     if runs and runs[0] != out and result_of(runs[0]):
         _commit(runs[0])
     check_free(out, names_written_by(command), own_files(out))
-    first = max((_number_of(run) + 1 for run in _runs_in(out) if run != out), default=0)
+    first = max((replacement_number(run) + 1 for run in runs_in(out) if run != out), default=0)
     paths = (out / f"{REPLACEMENT}{number or ''}" for number in count(first))
     return next(path for path in paths if not os.path.lexists(path))
 
 
 def _start(run: Path, command: str, options: RunOptions) -> None:
-    if _is_replacement(run):
+    if is_replacement(run):
         restrict_to_owner(run)  # The files that it replaces may be closed to others.
     text = tomli_w.dumps(options.model_dump(mode="json", exclude_none=True))
     write_whole(run / CONFIG, HEADING.format(command) + text)
@@ -216,7 +196,7 @@ def _clean_up(run: Path, *, is_new: bool, was_stopped: bool) -> None:
         _commit(run)
     elif is_new and not _checkpoints(run).files() and (run / METRICS).exists():
         has_rows = (run / METRICS).stat().st_size > 0
-        can_resume = command_of(run) in RESUMABLE and not _is_replacement(run)
+        can_resume = command_of(run) in RESUMABLE and not is_replacement(run)
         if not (was_stopped and has_rows and can_resume):
             _remove(run)
             (run / METRICS).unlink(missing_ok=True)  # Alone, it does not count as a run's.
@@ -226,7 +206,7 @@ def _commit(run: Path) -> None:
     """Drop the checkpoints, and move a replacement in. If it is cut short, it can be repeated."""
     _checkpoints(run).remove()
     _remove_scratch(run)
-    if not _is_replacement(run):
+    if not is_replacement(run):
         return
     out = run.parent
     names = {RESULT, *read_result(run)["files"]} & {path.name for path in run.iterdir()}
@@ -237,7 +217,7 @@ def _commit(run: Path) -> None:
         is_personal = not (run / RESULT).stat().st_mode & 0o077
         for name in names & earlier:
             copy_permissions(out / name, run / name, personal=is_personal)
-        for abandoned in set(_runs_in(out)) - {run, out}:
+        for abandoned in set(runs_in(out)) - {run, out}:
             _remove(abandoned)
             remove_if_empty(abandoned)
         if earlier:
@@ -272,7 +252,7 @@ def _checkpoints(run: Path) -> Checkpoints:
 
 
 def _holds_only_a_run(folder: Path) -> bool:
-    own = {folder / name for name in own_files(folder)} | {*_runs_in(folder)}
+    own = {folder / name for name in own_files(folder)} | {*runs_in(folder)}
     checkpoints = _checkpoints(folder)
     if {*checkpoints.folder.glob("*")} <= {*checkpoints.files()}:
         own.add(checkpoints.folder)
