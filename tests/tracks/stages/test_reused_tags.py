@@ -158,7 +158,7 @@ def test_tags_are_left_out_by_name_or_pattern(exact_visits, caplog):
     tracks = pd.concat([corridor((0, 5), (19, 24), name=name) for name in names])
     visits, tally = exact_visits(tracks, cell=10, exclude=["staff*", 7, "it's", "guard"])
     assert (set(visits.track_id), tally["dropped"]) == ({"007", "cart"}, {"excluded": 80})
-    assert caplog.text.count("matches no id") == caplog.text.count("guard` matches no id") == 1
+    assert caplog.text.count("matches no id") == caplog.text.count("'guard'` matches no id") == 1
 
 
 @pytest.mark.parametrize(
