@@ -39,7 +39,7 @@ class Encoder:
     On this corridor of three cells, the task changes whenever the agent reaches the far end.
 
     >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-    >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+    >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
     >>> encoder = wayfold.load(run).encoder
     >>> encoder.task_count, encoder.dimension, encoder.uses_actions
     (2, 16, False)
@@ -83,7 +83,7 @@ class Encoder:
         Examples
         --------
         >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
         >>> encoder = wayfold.load(run).encoder
         >>> encoder.start((0, 0)).shape
         (16,)
@@ -110,7 +110,7 @@ class Encoder:
         Examples
         --------
         >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
         >>> encoder = wayfold.load(run).encoder
         >>> embedding = encoder.step(encoder.start((0, 0)), (1, 0))
         >>> bool((embedding == encoder.embed([(0, 0), (1, 0)])[-1]).all())
@@ -138,7 +138,7 @@ class Encoder:
         Examples
         --------
         >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
         >>> encoder = wayfold.load(run).encoder
         >>> encoder.embed([(0, 0), (1, 0), (2, 0)]).shape
         (3, 16)
@@ -166,7 +166,7 @@ class Encoder:
         Examples
         --------
         >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
         >>> encoder = wayfold.load(run).encoder
         >>> sorted(set(encoder.tasks([(0, 0), (1, 0), (2, 0)]).tolist()))
         [0, 1]
@@ -190,7 +190,7 @@ class Encoder:
         Examples
         --------
         >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none")
+        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
         >>> encoder = wayfold.load(run).encoder
         >>> encoder.classify(encoder.embed([(0, 0), (1, 0), (2, 0)])).shape
         (3,)
@@ -300,7 +300,7 @@ class Encoder:
         """
         return Encoder(self.inputs, [self.blocks[index]])
 
-    @cached_property
+    @property
     def block_columns(self) -> list[slice]:
         """The columns of the embedding that hold each block's state."""
         edges = accumulate((block.dimension for block in self.blocks), initial=0)
