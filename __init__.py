@@ -45,7 +45,7 @@ _MODULE_OF = {
     "Agent": ".algorithms.control.agent",
     "DestinationModel": ".movement.destination_model",
     "Encoder": ".algorithms.encoder.encoder",
-    "Episode": ".experts.expert",
+    "Episode": ".algorithms.episodes",
     "Expert": ".experts.expert",
     "MovementModel": ".movement.model",
     "TaskAwareObservation": ".envs.wrappers",

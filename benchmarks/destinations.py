@@ -16,7 +16,7 @@ import wayfold
 from wayfold.distributed.runtime import ray_running
 from wayfold.envs.store import simulate_store
 from wayfold.tracks.database import scratch_database
-from wayfold.tracks.geometry.projection import project
+from wayfold.tracks.geometry.window import project
 from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
 from wayfold.tracks.stages.cleaning import in_metres

@@ -12,7 +12,7 @@ from wayfold.envs.store import simulate_store
 from wayfold.tracks.database import scratch_database
 from wayfold.tracks.ingest.load import load_fixes
 from wayfold.tracks.options import TripOptions
-from wayfold.tracks.stages.kalman import kalman_filter, pykalman_filter
+from wayfold.tracks.stages.smoothing import kalman_filter, pykalman_filter
 from wayfold.tracks.trips import label_trips, new_trip_spec
 
 FIXES, SAMPLE = 1_000_000, 20_000

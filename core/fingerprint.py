@@ -78,7 +78,7 @@ class _Describer:
             case type() if self._is_from_script(value.__module__):
                 return [value.__bases__, *_first_contents(value)]
             case type():
-                return [value.__qualname__]
+                return [_name_of(value)]
             case partial():
                 return [value.func, value.args, *sorted(value.keywords.items())]
             case MethodType():
@@ -100,7 +100,7 @@ class _Describer:
                 yield None if name in state else cell.cell_contents
         yield function.__defaults__, *(function.__kwdefaults__ or {}).items()
         if not self._is_from_script(function.__globals__.get("__name__", "")):
-            yield function.__qualname__
+            yield _name_of(function)
             return
         yield function.__code__
         self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
@@ -110,6 +110,11 @@ class _Describer:
     def _is_from_script(self, module: str) -> bool:
         self.modules.add(module)
         return module == "__main__" or module not in sys.modules
+
+
+def _name_of(value: type | FunctionType) -> str:
+    """wayfold's own names are left out, so that an upgrade does not pass for the user's change."""
+    return "" if f"{value.__module__}".startswith("wayfold.") else value.__qualname__
 
 
 def _first_contents(value: Any) -> list[Any]:

@@ -19,12 +19,16 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.archive import ActionSequence
-from ..algorithms.control.counterfactuals import CounterfactualReplay
-from ..algorithms.control.exploration import NUM_ENVS, ParallelExplorer, RewardFetcher, TaskAwareEnv
+from ..algorithms.control.exploration import (
+    NUM_ENVS,
+    ActionSequence,
+    ParallelExplorer,
+    RewardFetcher,
+    TaskAwareEnv,
+)
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.control.policies import QPolicy
-from ..algorithms.control.replay import ReplayBatch, ReplayBuffer
+from ..algorithms.control.replay import CounterfactualReplay, ReplayBatch, ReplayBuffer
 from .ray_private import silence_rllib
 
 STEPS_PER_ITERATION = 512

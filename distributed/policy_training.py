@@ -7,9 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.control.archive import ActionSequence, new_seed
 from ..algorithms.control.evaluation import EarlyStopping, Evaluation, TrainingOutcome, evaluate
-from ..algorithms.control.exploration import NUM_ENVS, RewardFetcher, TaskAwareEnv
+from ..algorithms.control.exploration import (
+    NUM_ENVS,
+    ActionSequence,
+    RewardFetcher,
+    TaskAwareEnv,
+    new_seed,
+)
 from ..algorithms.control.options import DqnOptions
 from ..core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ..core.seeds import repeatable_torch

@@ -18,7 +18,7 @@ import numpy as np
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
-from ..algorithms.encoder.trial import EncoderTrial, Rung
+from ..algorithms.encoder.training import EncoderTrial, Rung
 from ..core.checkpointer import Checkpointer
 from ..core.errors import WayfoldError
 from . import ray_private

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.agent import Agent
-from ..algorithms.control.archive import (
+from ..algorithms.control.exploration import (
     ActionSequence,
     CountBasedExplorer,
     GoExploreArchive,

@@ -18,9 +18,15 @@ from ..algorithms.cells import grid_addresses
 from ..algorithms.phmm.evaluation import next_cell_accuracy
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
 from ..algorithms.privacy import attacks
-from ..algorithms.privacy.attacks import AttackErrors, SharedVisits, TradeOff, TruePositions
+from ..algorithms.privacy.attacks import (
+    AttackErrors,
+    SharedVisits,
+    TradeOff,
+    TruePositions,
+    Uniqueness,
+    measure_uniqueness,
+)
 from ..algorithms.privacy.gate import Gate
-from ..algorithms.privacy.uniqueness import Uniqueness, measure_uniqueness
 from ..core.errors import WayfoldError
 from ..core.options import command, spell_as_flags
 from ..core.pages import metres
@@ -29,14 +35,14 @@ from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
 from ..tracks.geometry.cells import Grid
-from ..tracks.geometry.projection import choose_crs
+from ..tracks.geometry.window import choose_crs
 from ..tracks.ingest.checks import check_times_advance
 from ..tracks.ingest.fixes import FixStore
 from ..tracks.ingest.load import load_fixes
 from ..tracks.options import Features
 from ..tracks.pipeline import VisitPipeline
 from ..tracks.stages.cleaning import in_metres
-from ..tracks.stages.features import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
+from ..tracks.stages.segmentation import DOWN, LEFT, MEAN_X, PAUSES, RIGHT, UP, chosen_features
 from ..tracks.stages.stage import MeasuredVisits
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import site_extent

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..algorithms.destinations.landmarks import SiteMap
+from ..algorithms.destinations.features import SiteMap
 from ..algorithms.destinations.model import BlockWeights, Ensemble, closest_steps
 from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.tensors import reading_tensors, write_tensors
-from ..tracks.geometry.projection import unproject
+from ..tracks.geometry.window import unproject
 from ..tracks.options import ReadOptions
 from ..tracks.readers.base import Source
 from ..tracks.trips import TripSpec

@@ -22,7 +22,7 @@ from ..algorithms.destinations.batches import (
     draw_approaches,
 )
 from ..algorithms.destinations.evaluation import DestinationEvaluation, group_trips, held_out_errors
-from ..algorithms.destinations.landmarks import map_site
+from ..algorithms.destinations.features import map_site
 from ..algorithms.destinations.model import Ensemble
 from ..algorithms.destinations.sharing import DestinationCounts, GatedTrips, count_destinations
 from ..algorithms.destinations.steps import Trips
@@ -46,8 +46,14 @@ from ..tracks.visits import Visits
 from .destination_model import write_destinations
 from .fit import MAX_FEATURES
 from .options import EmbedOptions
-from .reports.embed import real_tracks_report, shared_tracks_report, visits_report
-from .reports.embed_geojson import write_cell_layers, write_real_layers, write_shared_layers
+from .reports.embed import (
+    real_tracks_report,
+    shared_tracks_report,
+    visits_report,
+    write_cell_layers,
+    write_real_layers,
+    write_shared_layers,
+)
 from .sharing import GatedResult, apply_gate, nothing_to_share, rounded_outward, shared_spec
 
 FINAL_UPDATES = 0.4  # on every track, as a share of the updates before early stopping

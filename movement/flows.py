@@ -10,7 +10,7 @@ from ..algorithms.privacy.gate import Gate, count_distinct
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log, report_result
-from ..tracks.stages.features import DWELL_STEPS
+from ..tracks.stages.segmentation import DWELL_STEPS
 from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits

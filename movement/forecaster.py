@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from ..algorithms.cells import Cell, CellSelection, cell_key, select_cells
 from ..algorithms.phmm.arrivals import (
     ArrivalCache,
+    ArrivalQuery,
+    DwellModel,
     arrival_after,
     arrival_during,
     arrival_probabilities,
@@ -26,7 +28,6 @@ from ..algorithms.phmm.filtering import UNKNOWN, forecast, new_forward_state, ob
 from ..algorithms.phmm.forecasts import CHUNK_VISITS, MAX_HORIZON, forecast_all, particle_uniforms
 from ..algorithms.phmm.habits import DWELL, dwell_bins, new_habit_state, observe_habit
 from ..algorithms.phmm.sequences import Sequences
-from ..algorithms.phmm.simulation import ArrivalQuery, DwellModel
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..tracks.visits import Visits

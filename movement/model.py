@@ -155,7 +155,7 @@ class MovementModel:
         0         7     0        1         b
         1         7     0        2         a
         """
-        from .frames import as_frame_like
+        from .model_input import as_frame_like
         from .predict import check_request, forecast_table
 
         forecaster, options = self._fitted(), ReadOptions.resolve(None, read_options)

@@ -11,7 +11,7 @@ from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..storage.run import RunFolder, RunResult
-from ..tracks.geometry.projection import Box
+from ..tracks.geometry.window import Box
 from ..tracks.visit_spec import VisitSpec
 
 

@@ -101,7 +101,7 @@ def infer_exactly(
 
     Raises `NoExactEncoder` where one look at each step turns out to be too little.
     """
-    from ..algorithms.control.task_exploration import explore_tasks
+    from ..algorithms.control.planning import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement
     from ..algorithms.encoder.training import learn_encoder_exactly
 

@@ -13,8 +13,8 @@ import numpy as np
 from ..algorithms.batches import UNJUDGED, SimilarityBatch
 from ..algorithms.control.agent import Agent
 from ..algorithms.control.options import PlanOptions
+from ..algorithms.control.planning import explore_tasks
 from ..algorithms.control.systematic_exploration import SystematicExplorer
-from ..algorithms.control.task_exploration import explore_tasks
 from ..algorithms.episodes import Rollout
 from ..core.errors import WayfoldError
 from ..core.options import command

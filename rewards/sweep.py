@@ -42,7 +42,7 @@ from .startup import refuse_changed_code, start_experts
 from .train import train_result
 
 if TYPE_CHECKING:
-    from ..algorithms.encoder.trial import EncoderTrial, KeepAlive, Rung
+    from ..algorithms.encoder.training import EncoderTrial, KeepAlive, Rung
 
 BATCHES = "batches"
 """Checkpoint key of the `SweepBatches`. Once it is saved, experts are needed only for rewards."""
@@ -197,8 +197,7 @@ def make_trials(
     """Describe each point's trial. Trials are sent to other nodes, so they hold no expert."""
     from ..algorithms.encoder.evaluation import batches_to_learn
     from ..algorithms.encoder.rounds import RoundData
-    from ..algorithms.encoder.training import clusters_for_trainer
-    from ..algorithms.encoder.trial import EncoderTrial
+    from ..algorithms.encoder.training import EncoderTrial, clusters_for_trainer
 
     @cache  # Clustering the experts is slow, and depends on only these two options.
     def trial_data(is_match: bool, previous_action: bool | None) -> RoundData:

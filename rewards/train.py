@@ -118,10 +118,7 @@ def _learn_encoder(learner: PolicyLearner) -> TrainedEncoder:
 
 
 def train_result(
-    problem: Problem[Any],
-    run: RunFolder,
-    trained: TrainedEncoder,
-    outcome: PolicyOutcome | None,
+    problem: Problem[Any], run: RunFolder, trained: TrainedEncoder, outcome: PolicyOutcome | None
 ) -> TrainResult:
     """Join the metrics of the encoder and those of the policy, and log the policy's warnings."""
     warnings = outcome.warnings if outcome else []

@@ -14,19 +14,16 @@ from numpy.typing import NDArray
 from ..core.errors import WayfoldError
 from ..core.progress import log, report_progress
 from .ingest.fixes import Fixes, FixStore
-from .stages.carry_over import HoldBack, Resume
-from .stages.checks import check_discarding
-from .stages.cleaning import KeepInWindow, SplitTracks, ToMetres
-from .stages.features import SECONDS
+from .stages.cleaning import KeepInWindow, SplitTracks, ToMetres, check_discarding
 from .stages.lost_time import LostTime, milliseconds
 from .stages.parking import DropParked, MarkParking
-from .stages.segmentation import CutIntoVisits, CutZonesIntoVisits
+from .stages.segmentation import SECONDS, CutIntoVisits, CutZonesIntoVisits
 from .stages.sightings import SplitSightings
 from .stages.smoothing import Smooth
 from .stages.stage import MeasuredVisits, Stage, StreamState
 from .stages.stays import SkipTimeBetweenStays, SplitStays
 from .stages.tally import Tally, list_causes
-from .stages.trip_ends import EnsureDwell, SplitAtEndZone, SplitAtHandovers
+from .stages.trip_ends import EnsureDwell, HoldBack, Resume, SplitAtEndZone, SplitAtHandovers
 from .visit_spec import VisitSpec
 
 PATH_POINTS = 16  # of each visit, if paths are kept

@@ -23,7 +23,7 @@ from .ingest.load import load_fixes
 from .options import Features, SummaryOptions
 from .pipeline import VisitPipeline
 from .readers.base import Source
-from .stages.features import chosen_features
+from .stages.segmentation import chosen_features
 from .stages.stage import MeasuredVisits
 from .support import CellSequences, Support, count_support
 from .visit_spec import VisitSpec, adapt_visit_spec, new_visit_spec

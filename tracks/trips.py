@@ -20,18 +20,24 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import report_progress
 from .database import scratch_database
-from .geometry.projection import Box, choose_crs
-from .geometry.window import data_extent, pad_window, window_in_metres
+from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
 from .ingest.checks import check_times_advance
 from .ingest.fixes import Fixes, FixStore
 from .ingest.load import load_fixes
 from .options import TripOptions
 from .readers.base import Source
 from .stages.calibration import Cleaning, calibrate
-from .stages.checks import check_discarding, check_merging
-from .stages.cleaning import LONGEST_SPIKE, in_metres, is_inside, keep_inside, split_tracks
-from .stages.kalman import MotionModel, estimate_motion, kalman_filter
-from .stages.stay_points import Stays, find_stays, still_since
+from .stages.cleaning import (
+    LONGEST_SPIKE,
+    check_discarding,
+    check_merging,
+    in_metres,
+    is_inside,
+    keep_inside,
+    split_tracks,
+)
+from .stages.reused_tags import Stays, find_stays, still_since
+from .stages.smoothing import MotionModel, estimate_motion, kalman_filter
 from .stages.stays import split_stays, without_time_between
 from .stages.tally import Tally, list_causes
 from .visit_spec import SAMPLE_FIXES

@@ -19,14 +19,12 @@ from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
 from .geometry.cells import Grid, Zones
-from .geometry.projection import Box, choose_crs
-from .geometry.window import data_extent, pad_window, window_in_metres
+from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
 from .geometry.zone_files import read_zones
 from .ingest.fixes import FixStore
 from .options import Features, SummaryOptions
 from .stages.calibration import Cleaning, calibrate
-from .stages.checks import check_merging
-from .stages.cleaning import in_metres, keep_inside
+from .stages.cleaning import check_merging, in_metres, keep_inside
 from .stages.parking import idle_radius
 from .stages.reused_tags import EXAMINED_FIXES, possibly_reused, suggest_idle
 from .stages.sightings import calibrate_sightings

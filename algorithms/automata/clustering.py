@@ -13,9 +13,8 @@ import numpy as np
 
 from ..batches import UNJUDGED, NamedBatches, SimilarityBatch, concatenate_batches, split_by_batch
 from .agreement import agreement
-from .consistency import skips_by_task
+from .consistency import count_symbols, exact_symbols, region_symbols, repeat_often, skips_by_task
 from .state_merging import infer_machines
-from .symbols import count_symbols, exact_symbols, region_symbols, repeat_often
 from .task_machine import TaskMachine
 
 MAX_EXACT_SYMBOLS = 500
@@ -91,8 +90,8 @@ def _pool_experts(
     batches: NamedBatches, exact: Sequence[np.ndarray] | None, with_actions: bool
 ) -> list[ExpertCluster]:
     """Cluster imperfect experts by a search. Without `exact` symbols, regions are used."""
+    from .likelihood import smoothed_states
     from .search import find_shared_machines
-    from .viterbi import smoothed_states
 
     too_fine = {name for name, batch in batches if batch.group_count > MAX_POOLED_GROUPS}
     if not (indices := [i for i, (name, _) in enumerate(batches) if name not in too_fine]):

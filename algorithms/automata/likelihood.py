@@ -1,12 +1,20 @@
-"""The likelihood of imperfect batches under a task machine: a Dirichlet-multinomial model.
+"""The likelihood of imperfect batches under a task machine, and Viterbi training on it.
+
+The likelihood of imperfect batches under a task machine: a Dirichlet-multinomial model.
 
 Each state draws each batch's groups from a distribution of its own, which is integrated out. So an
 expert that merges tasks or makes mistakes needs no special case.
+
+Viterbi training, to find each step's task where symbols mark the switches only roughly.
+
+With regions as symbols, a machine may switch a few steps early or late. So it only initialises a
+hidden Markov model, whose transitions depend on the symbol and whose emissions are the labels.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -111,3 +119,94 @@ def _log_likelihood(
                     total += math.lgamma(prior + weight * count) - math.lgamma(prior)
             total -= math.lgamma(_CONCENTRATION + weight * row.sum()) - math.lgamma(_CONCENTRATION)
     return total
+
+
+_PASSES = 5
+_MIN_SHARE_DISTINGUISHED = 0.1
+_UNKNOWN_SWITCH_WEIGHT = 1e-6
+"""The prior weight of a switch that the machine does not have at any symbol."""
+
+
+def smoothed_states(evidence: Evidence, machine: TaskMachine) -> np.ndarray:
+    """Return the most likely state after each step: (steps,).
+
+    A step whose own label disagrees is UNJUDGED, since that may shift a switch by a step.
+    """
+    count, symbol_count = machine.table.shape
+    state_pairs = np.stack([np.indices(machine.table.shape)[0].ravel(), machine.table.ravel()])
+    states = evidence.states(machine)
+    for passes_done in range(_PASSES):
+        if passes_done:
+            merged = _merge_duplicates(evidence, _label_counts(evidence, states, count))
+            states, state_pairs = merged[states], merged[state_pairs]
+
+        prior = np.full((count, count), _UNKNOWN_SWITCH_WEIGHT)
+        prior[*state_pairs] = 1
+        prior[:, np.bincount(states, minlength=count) == 0] = 0
+        previous = np.where(evidence.resets, START, np.roll(states, 1))
+        transitions = np.zeros((symbol_count, count, count))
+        np.add.at(transitions, (evidence.symbols, previous, states), 1)
+        transitions += prior * (0.002 * transitions.sum(axis=2, keepdims=True) + 0.05)
+
+        emissions = _label_counts(evidence, states, count)
+        for first, end in pairwise(evidence.label_starts):
+            # Sharpened, or states that the machine's rough timing has blurred would stay so.
+            sharpened = _normalised(emissions[first:end] + 1e-3, axis=0) ** 1.5
+            emissions[first:end] = _normalised(sharpened + 1e-4, axis=0)
+        emissions[UNJUDGED] = 1
+
+        logs = np.log(_normalised(transitions, axis=2) + 1e-300), np.log(emissions)
+        states = _viterbi(*logs, evidence.symbols, evidence.resets, evidence.labels)
+    return np.where(emissions[evidence.labels, states] > 0.5, states, UNJUDGED)
+
+
+def _label_counts(evidence: Evidence, states: np.ndarray, state_count: int) -> np.ndarray:
+    """Count each label in each state: (labels + 1, states). The last row is for unjudged steps."""
+    counts = np.zeros((evidence.label_starts[-1] + 1, state_count))
+    np.add.at(counts, (evidence.labels, states), 1)
+    return counts
+
+
+def _merge_duplicates(evidence: Evidence, label_counts: np.ndarray) -> np.ndarray:
+    """Map each state to the first one that the batches seldom distinguish from it: (states,).
+
+    Rough symbols invite such duplicates, which stand for a switch that has perhaps been made.
+    """
+    differing = compared = np.zeros((label_counts.shape[1],) * 2)
+    for first, end in pairwise(evidence.label_starts):
+        steps, group = label_counts[first:end].sum(axis=0), label_counts[first:end].argmax(axis=0)
+        weight = np.minimum.outer(steps, steps)
+        differing, compared = differing + weight * (group[:, None] != group), compared + weight
+    are_alike = differing < _MIN_SHARE_DISTINGUISHED * compared
+    return (are_alike | np.eye(len(are_alike), dtype=bool)).argmax(axis=1)
+
+
+def _normalised(counts: np.ndarray, axis: int) -> np.ndarray:
+    return counts / counts.sum(axis=axis, keepdims=True)
+
+
+@kernel
+def _viterbi(
+    log_transitions: np.ndarray,
+    log_emissions: np.ndarray,
+    symbols: np.ndarray,
+    resets: np.ndarray,
+    labels: np.ndarray,
+) -> np.ndarray:
+    """Decode the states. Transitions are (symbols, from, to), and emissions (labels, states)."""
+    count = log_transitions.shape[1]
+    came_from = np.zeros((len(symbols), count), np.int8)
+    scores = np.zeros(count)
+    for step in range(len(symbols)):
+        earlier, scores = scores, np.full(count, -np.inf)
+        for before in range(count):
+            source = START if resets[step] else before
+            for after in range(count):
+                score = earlier[before] + log_transitions[symbols[step], source, after]
+                if score > scores[after]:
+                    scores[after], came_from[step, after] = score, before
+        scores += log_emissions[labels[step]]
+    states, state = np.empty(len(symbols), np.int64), scores.argmax()
+    for step in range(len(symbols) - 1, -1, -1):
+        states[step], state = state, came_from[step, state]
+    return states

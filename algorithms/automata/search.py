@@ -12,8 +12,8 @@ import numpy as np
 
 from ..batches import SimilarityBatch
 from .agreement import MIN_SKILL, agreement
+from .consistency import count_symbols
 from .likelihood import Evidence
-from .symbols import count_symbols
 from .task_machine import START, TaskMachine
 
 MAX_STATES = 32

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
-from .consistency import skips_by_task
-from .symbols import count_symbols
+from .consistency import count_symbols, skips_by_task
 from .task_machine import START, TaskMachine
 
 

@@ -18,8 +18,7 @@ from scipy.special import softmax
 from ..encoder.gated_cell import GatedCellMemory
 from ..kernels import fast
 from ..phmm.sequences import Scaling
-from .features import N_RELATIONS, StepFeatures, candidate_relations, step_features
-from .landmarks import SiteMap
+from .features import N_RELATIONS, SiteMap, StepFeatures, candidate_relations, step_features
 from .steps import Steps, distances
 
 CELL_CHUNK = 20_000  # steps whose inputs are held at once. A longer track is a chunk of its own.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..privacy.gate import Gate, count_distinct
 from .evaluation import TripGroups
-from .landmarks import MAX_CANDIDATES, MAX_LANDMARKS, cluster_centres
+from .features import MAX_CANDIDATES, MAX_LANDMARKS, cluster_centres
 from .steps import Trips, distances, nearest
 
 MERGE_WITH_SMALL, MERGE_WITH_ANY = 0.15, 0.03

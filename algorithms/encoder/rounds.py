@@ -1,6 +1,6 @@
 """The one loop of encoder rounds: train a block for each cluster, score, and keep the best.
 
-Its callers, in `training.py` and `trial.py`, differ only in where the data comes from
+Its callers, in `training.py`, differ only in where the data comes from
 (`RoundData`) and in when they stop (`StoppingRule`).
 """
 

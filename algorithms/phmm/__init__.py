@@ -7,11 +7,11 @@ state, and the outcome on the state and the last few cells.
 Start with `training`, which is a whole fit, step by step. The other modules are:
 
 - Data: `sequences`, `histories`.
-- Sampling: `sampler` is one sweep, made of `seating`, `concentrations`, `emissions`, `beam` and
+- Sampling: `sampler` is one sweep, made of `seating`, `emissions`, `beam` and
   `weights`. `initialisation` starts a chain, and `chains` runs several.
 - Results: `posterior`, `sharing`, `patterns`, `evaluation`.
-- Next cells: `predictive`, `filtering`, `forecasts`.
-- Arrival times: `habits`, `simulation`, `arrivals`.
+- Next cells: `filtering`, `forecasts`.
+- Arrival times: `habits`, `arrivals`.
 
 Shapes use N visits, D features, P sufficient statistics, S cells, K states, H histories, E events,
 M posterior draws and the order O. The habits add R fits, G habits and A contexts.

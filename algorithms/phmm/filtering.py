@@ -1,4 +1,12 @@
-"""The forward algorithm, one visit at a time, and forecasts from its filtered beliefs.
+"""The predictive distributions of a posterior draw, and the forward algorithm on them.
+
+The predictive distributions of one posterior draw, read from its sparse counts.
+
+Each is a posterior mean: the counts of the longest history, plus the concentration times the
+distribution of the next back-off level. A history that never occurred has no counts, so it backs
+off entirely.
+
+The forward algorithm, one visit at a time, and forecasts from its filtered beliefs.
 
 The next cell is forecast exactly. Later ones come from particles, each of which adds its whole
 next-step distribution and not only the cell that it samples (Rao-Blackwellisation). Every forecast
@@ -12,16 +20,165 @@ from numpy.typing import NDArray
 
 from ..kernels import bare, inlined
 from .histories import PAIR
-from .posterior import Posterior
-from .predictive import (
-    candidates_of,
-    look_up_histories,
-    outcome_probs,
-    pick,
-    pick_outcome,
-    pick_state,
-    propagate,
-)
+from .posterior import WITHHELD, Posterior
+from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
+
+KEY, ITEM, COUNT = range(3)  # the columns of a sparse table
+ABSENT = -1  # in place of the number of a history that the model lacks
+
+
+@inlined
+def look_up_histories(model: Posterior, history: NDArray, recent: NDArray) -> None:
+    """Fill `history` with the number, or ABSENT, of each length of the `recent` cells."""
+    width = len(model.popularity)
+    history[0] = 0
+    history[1] = 1 + recent[0] if recent[0] >= 0 else ABSENT
+    for length in range(2, len(history)):
+        history[length] = ABSENT
+        if history[length - 1] != ABSENT and recent[length - 1] >= 0:
+            key = history[length - 1] * width + recent[length - 1]
+            history[length] = find_key(model.history_keys, key)
+
+
+@inlined
+def candidates_of(model: Posterior, cell: int) -> tuple[int, int]:
+    """Return where the cell's candidates begin, and how many. An unknown cell has none."""
+    if cell < 0:
+        return 0, 0
+    first = model.candidate_starts[cell]
+    return first, model.candidate_starts[cell + 1] - first
+
+
+@inlined
+def outcome_probs(
+    model: Posterior, draw: int, history: NDArray, state: int, probs: NDArray
+) -> float:
+    """Fill `probs` with p(candidate | history, state). Return the probability that remains."""
+    first, n_candidates = candidates_of(model, history[1] - 1)
+    any_state = model.overall.shape[1]
+    table, starts = model.outcome_table, model.outcome_starts[draw]
+    for candidate in range(n_candidates):
+        probs[candidate] = 0.0
+    own, pooled = 1.0, 0.0  # the probability that has backed off so far, by state and pooled
+    for length in range(model.outcome_concentration.shape[1] - 1, 0, -1):
+        concentration = model.outcome_concentration[draw, length]
+        begin, end, total, withheld = _entries(table, starts, history[length], state)
+        own /= total + concentration[SHORTER] + concentration[POOLED]
+        for entry in range(begin, end):
+            probs[table[entry, ITEM]] += own * table[entry, COUNT]
+        own *= 1 + withheld / (concentration[SHORTER] + concentration[POOLED])
+        pooled += own * concentration[POOLED]
+        own *= concentration[SHORTER]
+
+        begin, end, total, withheld = _entries(table, starts, history[length], any_state)
+        pooled /= total + concentration[POOLED_SHORTER]
+        for entry in range(begin, end):
+            probs[table[entry, ITEM]] += pooled * table[entry, COUNT]
+        pooled *= concentration[POOLED_SHORTER] + withheld
+    remainder = 1.0
+    for candidate in range(n_candidates):
+        move = model.candidate_move[first + candidate]
+        probs[candidate] += own * model.move_weights[draw, state, move]
+        probs[candidate] += pooled * model.move_weights[draw, any_state, move]
+        remainder -= probs[candidate]
+    return max(remainder, 1e-15)
+
+
+@inlined
+def propagate(model: Posterior, draw: int, history: NDArray, belief: NDArray, out: NDArray) -> None:
+    """Fill `out` (K,) with the sum over previous states of `belief` x p(state | previous, pair)."""
+    n_states, table, starts = len(belief), model.state_table, model.state_starts[draw]
+    concentration = model.state_concentration[draw]
+    backed_off = 0.0
+    for state in range(n_states):
+        out[state] = 0.0
+    for previous in range(n_states):
+        if belief[previous] > 0:
+            begin, end, total, _ = _entries(table, starts, history[PAIR], previous)
+            share = belief[previous] / (total + concentration[AFTER_STATE])
+            for entry in range(begin, end):
+                out[table[entry, ITEM]] += share * table[entry, COUNT]
+            backed_off += share * concentration[AFTER_STATE]
+    for level in range(PAIR, 0, -1):
+        begin, end, total, _ = _entries(table, starts, history[level], n_states)
+        backed_off /= total + concentration[level]
+        for entry in range(begin, end):
+            out[table[entry, ITEM]] += backed_off * table[entry, COUNT]
+        backed_off *= concentration[level]
+    for state in range(n_states):
+        out[state] += backed_off * model.overall[draw, state]
+
+
+@inlined
+def pick_state(model: Posterior, draw: int, history: NDArray, previous: int, uniform: float) -> int:
+    """Sample from p(state | previous state, pair of cells), with one uniform number."""
+    table, starts, n_states = model.state_table, model.state_starts[draw], model.overall.shape[1]
+    for level in range(AFTER_STATE, 0, -1):
+        key = previous if level == AFTER_STATE else n_states
+        begin, end, total, _ = _entries(table, starts, history[min(level, PAIR)], key)
+        concentration = model.state_concentration[draw, level]
+        uniform *= total + concentration
+        for entry in range(begin, end):
+            if uniform < table[entry, COUNT]:
+                return table[entry, ITEM]
+            uniform -= table[entry, COUNT]
+        uniform /= concentration
+    return pick(model.overall[draw], uniform)
+
+
+@inlined
+def pick_outcome(
+    model: Posterior, cell: int, probs: NDArray, remainder: float, uniform: float
+) -> int:
+    """Sample the outcome of a visit to `cell`, from what `outcome_probs` gave for it."""
+    if uniform < remainder:
+        return pick(model.popularity, uniform / remainder)
+    first, n_candidates = candidates_of(model, cell)
+    return model.candidate_outcome[first + pick(probs[:n_candidates], uniform - remainder)]
+
+
+@inlined
+def pick(probs: NDArray, uniform: float) -> int:
+    """Sample an index from `probs`, by inverting their cumulative sum at `uniform`."""
+    for index in range(len(probs) - 1):
+        uniform -= probs[index]
+        if uniform < 0:
+            return index
+    return len(probs) - 1
+
+
+@inlined
+def _entries(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[int, int, int, int]:
+    """Return the span of a history's entries with this key, their total, and the withheld count.
+
+    The total includes the withheld count, whose probability goes to the shorter history.
+    """
+    if history == ABSENT:
+        return 0, 0, 0, 0
+    begin = end = bisect(table[:, KEY], key, starts[history], starts[history + 1])
+    total = 0
+    while end < starts[history + 1] and table[end, KEY] == key:
+        total += table[end, COUNT]
+        end += 1
+    if begin < end and table[begin, ITEM] == WITHHELD:
+        return begin + 1, end, total, int(table[begin, COUNT])
+    return begin, end, total, 0
+
+
+@inlined
+def find_key(keys: NDArray, key: int) -> int:
+    """Return the index of `key` in the ascending `keys`, or ABSENT."""
+    index = bisect(keys, key, 0, len(keys))
+    return index if index < len(keys) and keys[index] == key else ABSENT
+
+
+@inlined
+def bisect(keys: NDArray, key: int, low: int, high: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
+    return low
+
 
 UNKNOWN = -1
 """The number of a cell that the model never saw, or hides."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..kernels import inlined, kernel
 from ..privacy.gate import Gate
-from .predictive import ABSENT, find_key
+from .filtering import ABSENT, find_key
 from .sequences import HIDDEN, UNSEEN, Sequences, sample_tracks
 from .sharing import ModelCells
 

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from . import emissions
 from .beam import SliceCaps, allocate_beam, resample_states
-from .concentrations import LogNormalPrior, resample_concentrations
 from .histories import VisitArrays
 from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
-from .weights import AFTER_STATE, SHORTER, allocate_weights
+from .weights import AFTER_STATE, SHORTER, LogNormalPrior, allocate_weights, resample_concentrations
 
 IN_USE_SHARE = 0.005
 """A state is in use when it holds this share of the visits. Smaller ones come and go."""

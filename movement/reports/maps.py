@@ -23,8 +23,7 @@ from ...algorithms.cells import parse_cell
 from ...core.errors import WayfoldError
 from ...core.pages import new_figure
 from ...tracks.geometry.cells import Grid
-from ...tracks.geometry.projection import Box
-from ...tracks.geometry.window import window_in_metres
+from ...tracks.geometry.window import Box, window_in_metres
 from ...tracks.readers.base import check_file
 from ...tracks.visit_spec import VisitSpec
 from ..options import DrawingOptions

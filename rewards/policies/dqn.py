@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...algorithms.control.archive import ActionSequence
+from ...algorithms.control.exploration import ActionSequence
 from ...algorithms.control.options import DqnOptions
 from ...algorithms.encoder.encoder import Encoder
 from ...core.progress import report_progress
@@ -64,7 +64,7 @@ class DqnLearner(PolicyLearner):
         return PolicyOutcome(outcome.test, outcome.steps, details, warnings)
 
     def _finish_exploring(self, encoder: Encoder) -> tuple[list[ActionSequence], int]:
-        from ...algorithms.control.task_exploration import covering_sequences
+        from ...algorithms.control.planning import covering_sequences
 
         assert self.explorer is not None
         return covering_sequences(self.explorer, encoder), self.explorer.steps

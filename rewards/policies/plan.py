@@ -11,9 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from ...algorithms.control.archive import new_seed
 from ...algorithms.control.evaluation import Evaluation, evaluate
-from ...algorithms.control.exploration import NUM_ENVS
+from ...algorithms.control.exploration import NUM_ENVS, new_seed
 from ...algorithms.control.policies import TablePolicy
 from ...algorithms.control.systematic_exploration import SystematicExplorer
 from ...algorithms.encoder.encoder import Encoder

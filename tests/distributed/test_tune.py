@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ray.tune.schedulers import ASHAScheduler
 
-from wayfold.algorithms.encoder.trial import Rung
+from wayfold.algorithms.encoder.training import Rung
 from wayfold.distributed.tune import OrderedAsha
 
 
@@ -60,6 +60,7 @@ def test_it_stops_the_trials_that_tunes_own_asha_stops(seed):
         for rounds, score in zip((1, 3, 9), own, strict=True):
             if peer.on_trial_result(None, trial, {"rounds": rounds, "score": score}) == peer.STOP:
                 return rounds
+        return None
 
     expected, trials = [last_round(*it) for it in enumerate(scores)], results(*scores)
     assert rounds_reached(trials, in_turn(trials)) == expected

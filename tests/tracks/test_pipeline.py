@@ -7,8 +7,8 @@ import pytest
 import wayfold
 from wayfold.tracks.ingest.fixes import Fixes
 from wayfold.tracks.pipeline import run_stages, visit_stages
-from wayfold.tracks.stages.features import SECONDS
 from wayfold.tracks.stages.lost_time import LostTime
+from wayfold.tracks.stages.segmentation import SECONDS
 from wayfold.tracks.stages.stage import StreamState
 from wayfold.tracks.visit_files import read_visits
 

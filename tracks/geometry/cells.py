@@ -17,7 +17,7 @@ from pydantic import PositiveFloat
 from ...core.errors import WayfoldError
 from ...core.options import Options
 from ..ingest.sources import ELSEWHERE
-from .projection import Box
+from .window import Box
 
 MAX_CELLS = 2_000_000
 _ROWS = 1 << 32  # a cell's code is its column times this, plus its row

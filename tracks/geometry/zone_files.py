@@ -19,7 +19,7 @@ from ..ingest.sources import ELSEWHERE
 from ..readers.base import check_file
 from ..readers.registry import open_table
 from .cells import Zone, Zones
-from .projection import project
+from .window import project
 
 MAX_ZONES = 10_000
 ZoneShape = tuple[str, str | None, shapely.Geometry]

@@ -21,8 +21,13 @@ from ..database import SAMPLE_ROWS, Connection, explain_read_errors, read_batche
 from ..options import ReadOptions, SummaryOptions
 from ..readers.base import Source, is_path, source_name
 from ..readers.parquet import count_parquet_rows
-from .checks import check_exclusions, check_fix_count, check_same_kind, check_usable
-from .clock_faults import correct_clock_faults
+from .checks import (
+    check_exclusions,
+    check_fix_count,
+    check_same_kind,
+    check_usable,
+    correct_clock_faults,
+)
 from .columns import Columns, PositionKind, is_named_after
 from .fixes import FixStore
 from .people import IdResolver, people_of_tracks

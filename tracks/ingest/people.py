@@ -150,7 +150,7 @@ class IdResolver:
                              min(first) AS began, max(last) AS ended
                       FROM parts WHERE {key} IS NOT NULL GROUP BY {group}, {key})
                 WINDOW own AS (PARTITION BY id ORDER BY began, ended)
-                QUALIFY count(*) OVER (PARTITION BY id) > 1""",
+                QUALIFY count(*) OVER (PARTITION BY id) > 1"""
         )
 
     def _scopes_overlap(self, parts: Relation, key: str) -> bool:

@@ -20,8 +20,13 @@ from ..database import (
 )
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, unit_in
-from .daylight_saving import LocalTimes, check_no_clock_change, seconds_in_zone_sql
-from .time_zones import abbreviation_offsets, resolve_time_zone
+from .time_zones import (
+    LocalTimes,
+    abbreviation_offsets,
+    check_no_clock_change,
+    resolve_time_zone,
+    seconds_in_zone_sql,
+)
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))

@@ -82,7 +82,7 @@ class MeasuredVisits(NamedTuple):
     floor: NDArray
     """The number of the floor, or of the zone if the input names its zones."""
     measures: NDArray
-    """(visits, 8), with the columns that `features.py` names."""
+    """(visits, 8), with the columns that `segmentation.py` names."""
     paths: NDArray
     """(visits, points, 2) metres from the cell's corner. There are points only on request."""
     person: NDArray

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...algorithms.kernels import kernel
-from ..geometry.projection import Box
+from ..geometry.window import Box
 from ..ingest.fixes import Fixes
 from .cleaning import is_inside
 from .lost_time import BETWEEN_STAYS, OUTSIDE

@@ -1,6 +1,6 @@
 import numpy as np
 
-from wayfold.algorithms.control.archive import ActionSequence, GoExploreArchive
+from wayfold.algorithms.control.exploration import ActionSequence, GoExploreArchive
 
 
 def test_a_draw_is_a_prefix_or_that_prefix_without_its_loops():

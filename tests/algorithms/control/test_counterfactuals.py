@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.control.counterfactuals import CounterfactualReplay
-from wayfold.algorithms.control.replay import ReplayBatch
+from wayfold.algorithms.control.replay import CounterfactualReplay, ReplayBatch
 
 # Task, observation, action, reward, next task, next observation.
 STEPS = [(0, 0, 0, 0, 0, 1), (1, 2, 1, 5, 0, 1), (0, 1, 1, 0, 1, 2)]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from wayfold.algorithms.control.markov_test import depends_on_history, history_features
+from wayfold.algorithms.control.plan_check import depends_on_history, history_features
 from wayfold.algorithms.control.transition_log import Transitions
 
 

@@ -5,9 +5,8 @@ from gymnasium.wrappers import TimeLimit
 
 from wayfold import Agent, Expert, WayfoldError
 from wayfold.algorithms.control.options import PlanOptions
-from wayfold.algorithms.control.planning import make_plan
+from wayfold.algorithms.control.planning import covering_sequences, explore_tasks, make_plan
 from wayfold.algorithms.control.systematic_exploration import SystematicExplorer
-from wayfold.algorithms.control.task_exploration import covering_sequences, explore_tasks
 from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.algorithms.encoder.training import learn_encoder_exactly
 from wayfold.envs.experts import numbering, office3

@@ -9,7 +9,7 @@ from wayfold.algorithms.destinations.batches import (
     assign_folds,
     draw_approaches,
 )
-from wayfold.algorithms.destinations.landmarks import map_site
+from wayfold.algorithms.destinations.features import map_site
 from wayfold.algorithms.destinations.model import Ensemble
 from wayfold.algorithms.destinations.steps import Steps, Trips
 from wayfold.algorithms.phmm.sequences import Scaling

@@ -9,11 +9,11 @@ import pytest
 
 from wayfold.algorithms.phmm import emissions, sampler
 from wayfold.algorithms.phmm.beam import SliceCaps
-from wayfold.algorithms.phmm.concentrations import LogNormalPrior
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.sampler import Chain, Draw, Hyperparameters, run_sweeps
 from wayfold.algorithms.phmm.seating import Seating
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
+from wayfold.algorithms.phmm.weights import LogNormalPrior
 
 CELLS, STATES, ORDER, TRACKS, LONGEST = 2, 3, 2, 16, 5
 HYPER = Hyperparameters(

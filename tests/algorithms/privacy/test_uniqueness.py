@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wayfold.algorithms.privacy.uniqueness import measure_uniqueness
+from wayfold.algorithms.privacy.attacks import measure_uniqueness
 
 
 def test_singling_out_worked_by_hand():

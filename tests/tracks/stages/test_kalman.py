@@ -6,7 +6,7 @@ from pykalman import KalmanFilter
 from scipy.linalg import block_diag
 
 from wayfold.tracks.ingest.fixes import Fixes
-from wayfold.tracks.stages.kalman import MotionModel, estimate_motion, kalman_filter
+from wayfold.tracks.stages.smoothing import MotionModel, estimate_motion, kalman_filter
 
 MOTION = MotionModel(noise=3.0, agility=0.05, speed=1.5)
 
