@@ -16,8 +16,8 @@ FILES = {
     "script.py": """
 import logging, sys
 from gymnasium.wrappers import TimeLimit, TransformReward
-from wayfold.envs.grid import Grid
-from wayfold.envs.source import EnvSource
+from wayfold.envs.grid import ReferenceGrid as Grid
+from wayfold.envs.factory import EnvSource
 
 WAGES, NAMES, calls, log = {"day": 1}, {"a", "b", "c"}, [], logging.getLogger()
 
