@@ -126,7 +126,9 @@ if __name__ == "__main__":
         for seed in range(options.splits):
             held = held_out(exact, seed)
             with tempfile.TemporaryDirectory() as out:
-                run = wayfold.fit(given.filter(pa.array(~held)), out=out, config={"at_once": 1})
+                run = wayfold.fit(
+                    given.filter(pa.array(~held)), min_tracks=1, out=out, config={"at_once": 1}
+                )
                 rows += score(run, given, exact, held, asked)
                 if not options.tracks:
                     show_live(list(live_chances(run, given, exact, held, TILL, 60)))

@@ -52,7 +52,7 @@ def compare(tracks, seed):
     is_test = tracks.track_id.astype(str).isin(names[held])
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
-        run = wayfold.embed(tracks[~is_test], out=out, seed=seed)
+        run = wayfold.embed(tracks[~is_test], min_tracks=1, out=out, seed=seed)
         seconds = time.perf_counter() - began
         rows = wayfold.predict(run, tracks[is_test]).to_pandas()
     since = rows.time - rows.groupby("track_id").time.transform("min")

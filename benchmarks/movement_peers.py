@@ -35,7 +35,9 @@ LEAST_CHANCE = 1e-4  # No model pays more than this for an outcome that it never
 def phmm(split):
     """Each method gives, for each held-out visit, whether it was right and the truth's chance."""
     with tempfile.TemporaryDirectory() as out:
-        model = wayfold.load(wayfold.fit(split.table.filter(~split.held), seed=split.seed, out=out))
+        model = wayfold.load(
+            wayfold.fit(split.table.filter(~split.held), seed=split.seed, min_tracks=1, out=out)
+        )
     rows, truths = [], np.array([*split.names, None])[split.truth[:, 0]]
     for visit, truth in zip(split.table.filter(split.held).to_pylist(), truths, strict=True):
         if visit["step"] == 0:

@@ -43,7 +43,9 @@ class Split:
     def phmm(self, order, features=None):
         table = self.table.select([*KEYS, *features]) if features else self.table
         with tempfile.TemporaryDirectory() as out:
-            run = wayfold.fit(table.filter(~self.held), order=order, seed=self.seed, out=out)
+            run = wayfold.fit(
+                table.filter(~self.held), order=order, seed=self.seed, min_tracks=1, out=out
+            )
             found = wayfold.predict(run, table.filter(self.held), horizon=HORIZONS)["next_cell"]
         true = np.array([*self.names, None])[self.truth]
         return 100 * np.mean(np.reshape(found.to_pylist(), true.shape) == true, axis=0)

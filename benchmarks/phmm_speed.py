@@ -41,7 +41,7 @@ def clustered_visits(size):
 def time_fit(visits, sweeps):
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
-        run = wayfold.fit(visits, chains=1, sweeps=sweeps, out=out)
+        run = wayfold.fit(visits, chains=1, sweeps=sweeps, min_tracks=1, out=out)
         return time.perf_counter() - began, run["states"]
 
 

@@ -39,7 +39,7 @@ def one_draw(order, n_states, seed):
     ]
     for history in (1, 2):  # and as many chains, which keeps the benchmark to minutes
         with tempfile.TemporaryDirectory() as out:
-            run = wayfold.fit(tables[0], order=history, chains=history, out=out)
+            run = wayfold.fit(tables[0], order=history, chains=history, min_tracks=1, out=out)
             guesses.append(wayfold.predict(run, tables[1])["next_cell"].to_numpy())
     guesses.append(model.forecast(test[0], test[2]).argmax(axis=1))
     accuracies = [100 * np.mean(guess.ravel()[:-1] == test[0][1:]) for guess in guesses]

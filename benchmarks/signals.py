@@ -58,7 +58,7 @@ CONFIGS = {
 VISITS = "~/summarise/out/visits.parquet"
 COMMANDS = {
     "summarise": ("~/tracks.parquet --cell 5", "visits.parquet"),
-    "audit": ("~/tracks.parquet --cell 10", "run"),
+    "audit": ("~/tracks.parquet --zones ~/zones.csv", "run"),
     "fit": (f"{VISITS} --chains 2 --sweeps 10", "run"),
     "embed": (VISITS, "run"),
     "predict": (f"~/fit/out/run {VISITS} --horizon 3", "next.parquet"),
@@ -114,6 +114,7 @@ class Trial:
         if self.stop:
             with suppress(subprocess.TimeoutExpired):
                 if job.wait(self.moment) == 0:
+                    self.seconds = time.monotonic() - began
                     return False
             began = time.monotonic()
             with suppress(ProcessLookupError):
@@ -218,7 +219,8 @@ def is_users(path):
 
 def prepare(inputs, commands):
     """Write the inputs, and run each command that is needed once. That also compiles kernels."""
-    pyarrow.parquet.write_table(simulate_store(40, rate=1), inputs / "tracks.parquet")
+    pyarrow.parquet.write_table(simulate_store(24, rate=1), inputs / "tracks.parquet")
+    (inputs / "zones.csv").write_text("name,x_min,y_min,x_max,y_max\na,0,0,20,20\nb,20,0,60,20\n")
     for command, text in CONFIGS.items():
         (inputs / f"{command}.toml").write_text(text)
     needed = set(commands)
@@ -252,8 +254,9 @@ def measure(command, inputs, work, options, pool):
     ]
 
     def run_until_hit(trial):
-        while not trial.run():
-            trial.moment *= 0.9
+        share = trial.moment / duration
+        while not trial.run():  # The command ran faster than when it was timed.
+            trial.moment = 0.95 * share * trial.seconds
 
     list(pool.map(run_until_hit, trials))
     unfinished = [trial for trial in trials if trial.is_unfinished]

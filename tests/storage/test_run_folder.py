@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from wayfold import WayfoldError
 from wayfold.movement.options import FitOptions
 from wayfold.storage.files import whole_file, write_whole
+from wayfold.storage.run import RunResult
 from wayfold.storage.run_contents import read_result
 from wayfold.storage.run_folder import new_run
 
@@ -31,12 +32,12 @@ def job(out, *, value=1, command="fit", model=MODEL, personal=False, during=None
     with new_run(command, FitOptions(out=out, **flags)) as run:
         if personal:
             run.make_personal()
-        if finished := run.begin(value):
+        if finished := run.begin(value, RunResult):
             return finished
         write_whole(run.path / model, f"model {value}")
         if during:
             during(run)
-        return run.finish({"value": value}, "report")
+        return run.finish(RunResult(value=value), "report")
 
 
 def raising(error):
@@ -336,3 +337,10 @@ def test_a_newer_or_damaged_result_is_explained(tmp_path, text, cause):
     (tmp_path / "result.json").write_text(text)
     with pytest.raises(WayfoldError, match=cause):
         read_result(tmp_path)
+
+
+def test_a_finished_run_with_an_earlier_kind_of_digest_is_left_as_it_is(tmp_path, caplog):
+    stored = job(tmp_path / "run").to_dict() | {"digest": "0" * 64}
+    (tmp_path / "run" / "result.json").write_text(json.dumps(stored))
+    assert job(tmp_path / "run", resume=True).to_dict() == stored
+    assert "its input cannot be compared" in caplog.text
