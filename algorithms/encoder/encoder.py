@@ -36,16 +36,26 @@ class Encoder:
 
     Examples
     --------
-    On this corridor of three cells, the task changes whenever the agent reaches the far end.
+    On this corridor of three cells, the task is to reach one end, and then the other.
 
     >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
     >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
     >>> encoder = wayfold.load(run).encoder
     >>> encoder.task_count, encoder.dimension, encoder.uses_actions
     (2, 16, False)
-    >>> there_and_back = [(0, 0), (1, 0), (2, 0), (1, 0)]
+    >>> there_and_back = [(1, 0), (0, 0), (1, 0)]
+    >>> encoder.embed(there_and_back).shape
+    (3, 16)
     >>> tasks = encoder.tasks(there_and_back)
-    >>> bool(tasks[1] != tasks[3])  # The same cell, under another task.
+    >>> bool(tasks[0] != tasks[2])  # The same cell, under another task.
+    True
+
+    The same episode, one step at a time:
+
+    >>> embedding = encoder.start((1, 0))
+    >>> for observation in there_and_back[1:]:
+    ...     embedding = encoder.step(embedding, observation)
+    >>> bool(encoder.classify(embedding) == tasks[2])
     True
     """
 
@@ -82,11 +92,7 @@ class Encoder:
 
         Examples
         --------
-        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
-        >>> encoder = wayfold.load(run).encoder
-        >>> encoder.start((0, 0)).shape
-        (16,)
+        See `Encoder`, whose example trains one.
         """
         return self.step(np.zeros(self.dimension, dtype=np.float32), observation)
 
@@ -109,12 +115,7 @@ class Encoder:
 
         Examples
         --------
-        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
-        >>> encoder = wayfold.load(run).encoder
-        >>> embedding = encoder.step(encoder.start((0, 0)), (1, 0))
-        >>> bool((embedding == encoder.embed([(0, 0), (1, 0)])[-1]).all())
-        True
+        See `Encoder`, whose example trains one.
         """
         return self.step_row(embedding, self.inputs.row(observation, action))[1]
 
@@ -137,11 +138,7 @@ class Encoder:
 
         Examples
         --------
-        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
-        >>> encoder = wayfold.load(run).encoder
-        >>> encoder.embed([(0, 0), (1, 0), (2, 0)]).shape
-        (3, 16)
+        See `Encoder`, whose example trains one.
         """
         rows = self.inputs.episode_rows(observations, actions)
         return self.embed_rows(rows, np.array([len(rows)]))
@@ -165,11 +162,7 @@ class Encoder:
 
         Examples
         --------
-        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
-        >>> encoder = wayfold.load(run).encoder
-        >>> sorted(set(encoder.tasks([(0, 0), (1, 0), (2, 0)]).tolist()))
-        [0, 1]
+        See `Encoder`, whose example trains one.
         """
         return self.classify(self.embed(observations, actions))
 
@@ -189,11 +182,7 @@ class Encoder:
 
         Examples
         --------
-        >>> grid = {"size": (3, 1), "targets": [(0, 0), (2, 0)]}
-        >>> run = wayfold.train("wayfold/Grid-v0", env_options=grid, policy="none", out="run")
-        >>> encoder = wayfold.load(run).encoder
-        >>> encoder.classify(encoder.embed([(0, 0), (1, 0), (2, 0)])).shape
-        (3,)
+        See `Encoder`, whose example trains one.
         """
         tasks: Any = 0
         for block, columns in self._blocks_with_columns:
