@@ -18,7 +18,7 @@ from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
 from wayfold.distributed.dqn import UPDATES_PER_TARGET
-from wayfold.distributed.policy_training import PolicyTraining
+from wayfold.distributed.dqn_training import DqnTraining
 
 GRID, STEPS, CALLS = "wayfold/Grid-v0", 20_480, 5_000
 OURS = DqnOptions(evaluation_episodes=1, test_episodes=1)
@@ -44,7 +44,7 @@ def peer(seed):
 def dqn(seed, folder):
     encoder = wayfold.load(wayfold.train(policy="none", seed=seed, out=folder)).encoder
     wrap = partial(wayfold.TaskAwareObservation, encoder=encoder, binned=True)
-    training = PolicyTraining(
+    training = DqnTraining(
         lambda: wrap(gym.make(GRID)), OURS, seed, budget=STEPS, task_columns=encoder.dimension
     )
     ours, _ = timed(training.run, clock=time.process_time)

@@ -41,7 +41,7 @@ SEQUENCE_LENGTH = 16
 class Dqn:
     """A Q network in training on NUM_ENVS environments. It is feed-forward, or else an LSTM.
 
-    The keyword arguments are as in `PolicyTraining`.
+    The keyword arguments are as in `DqnTraining`.
     """
 
     def __init__(

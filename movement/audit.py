@@ -49,7 +49,7 @@ from ..tracks.trips import site_extent
 from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, new_visit_spec
 from .options import AuditOptions
 from .reports.audit import audit_report
-from .sharing import GatedResult, apply_gate
+from .sharing import GatedResult, restrict_if_personal
 from .summarise import read_saved_spec
 
 OTHER_SIZES = (0.5, 2)  # times the cell's side
@@ -156,7 +156,7 @@ def audit(options: AuditOptions) -> AuditResult:
                 audits.append(size)
                 for trade_off in size.trade_offs:
                     run.log(_as_dict(trade_off))
-        sharing = apply_gate(run, Gate.of(audits[0].people, options.min_tracks))
+        sharing = restrict_if_personal(run, Gate.of(audits[0].people, options.min_tracks))
         if store.people is None:
             sharing["people"] = None
         n_tracks = len(audits[0].people) if spec.trips else len(store.tracks)

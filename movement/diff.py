@@ -30,7 +30,7 @@ from ..tracks.visits import Visits
 from .options import DiffOptions
 from .reports.diff import change_in_words, diff_report
 from .reports.maps import read_floor_plans
-from .sharing import GatedResult, apply_gate, nothing_to_share
+from .sharing import GatedResult, nothing_to_share, restrict_if_personal
 
 CHANGES_FILE = "changes.parquet"
 MEASURE_NAMES = ("reach", "dwell", "flow")
@@ -117,7 +117,7 @@ def diff(options: DiffOptions) -> DiffResult:
         floor_plans = read_floor_plans(options, both.spec, names.to_pylist())
         log_dwell, warnings = _check_comparable(periods, both)
         gate = both.gate(options.min_tracks)
-        sharing = apply_gate(run, gate)
+        sharing = restrict_if_personal(run, gate)
 
         sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), both.lengths, len(names))
         measures = measures_of(sequences, log_dwell, gate)

@@ -54,7 +54,13 @@ from .reports.embed import (
     write_real_layers,
     write_shared_layers,
 )
-from .sharing import GatedResult, apply_gate, nothing_to_share, rounded_outward, shared_spec
+from .sharing import (
+    GatedResult,
+    nothing_to_share,
+    restrict_if_personal,
+    rounded_outward,
+    shared_spec,
+)
 
 FINAL_UPDATES = 0.4  # on every track, as a share of the updates before early stopping
 FEW_UPDATES = 32  # if early stopping chose no more, the blocks start afresh on every track
@@ -157,7 +163,7 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
         data = GatedTrips.of_positions(trips, gate, tracks.people, spec.extent, rng)
     if gate.hides:
         spec = _shared_trip_spec(spec, data, options)
-    sharing = apply_gate(run, gate)
+    sharing = restrict_if_personal(run, gate)
     if finished := run.begin([trips, tracks.files, *[data.allowed] * gate.hides], EmbedResult):
         return finished
 
@@ -202,7 +208,7 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     spec = VisitTripSpec.of(visits, options.stay, shown)
     trips = spec.trips(visits)
     data = GatedTrips.of_cells(trips, gate, cells, destination_steps(trips.steps))
-    sharing = apply_gate(run, gate)
+    sharing = restrict_if_personal(run, gate)
     if finished := run.begin([trips, files, *[data.allowed] * gate.hides], EmbedResult):
         return finished
 

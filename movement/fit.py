@@ -33,7 +33,7 @@ from .options import FitOptions
 from .reports.fit import movement_report
 from .reports.maps import FloorPlans, read_floor_plans
 from .reports.pattern_words import describe_patterns
-from .sharing import GatedResult, apply_gate, nothing_to_share, shared_spec
+from .sharing import GatedResult, nothing_to_share, restrict_if_personal, shared_spec
 from .summarise import summarise_inputs
 
 PATTERNS_FILE = "patterns.parquet"
@@ -130,7 +130,7 @@ def fit(options: FitOptions) -> FitResult:
     with new_run("fit", options) as run:
         prepared = prepare_fit(_read_inputs(options), options.min_tracks)
         floor_plans = read_floor_plans(options, prepared.visits.spec, prepared.data.cell_names)
-        sharing = apply_gate(run, prepared.data.gate, shows_paths=options.examples)
+        sharing = restrict_if_personal(run, prepared.data.gate, shows_paths=options.examples)
         if finished := run.begin(_input_identity(prepared.visits), FitResult):
             return finished
         runner = ray_chain_runner(options, options.at_once)
@@ -148,7 +148,10 @@ class PreparedVisits(NamedTuple):
 
 
 def prepare_fit(visits: Visits, min_tracks: int) -> PreparedVisits:
-    """Number the cells, check the size, and apply the gate to the cells and to long stays."""
+    """Number the cells, check the size, and find out which cells the gate lets the model name.
+
+    Long stays that too few people make in a cell get the features of a usual visit there.
+    """
     cell_names, sequences = _to_sequences(visits)
     _check_size(sequences)
     gate = visits.gate(min_tracks)
@@ -199,7 +202,7 @@ def save_run(
 ) -> FitResult:
     """Write a fit that was made in memory as the run folder that `fit` would have written."""
     with new_run("fit", options) as run:
-        sharing = apply_gate(run, prepared.data.gate)
+        sharing = restrict_if_personal(run, prepared.data.gate)
         run.begin(_input_identity(prepared.visits), FitResult)
         for row in metrics:
             run.log(row)
@@ -215,9 +218,10 @@ def read_visits_to_fit(sources: Sequence[Source]) -> Visits:
 def _read_inputs(options: FitOptions) -> Visits:
     """Read visits or, if an option says how to make cells, summarise raw tracks."""
     if options.inputs and (options.cell or options.zones or options.grid or options.zone_column):
-        # Ids stay replaced: they would change the tracks' order, and a run holds none anyway.
-        anonymous = options.model_copy(update={"keep_ids": False, "keep_people": True})
-        return summarise_inputs(options.inputs, anonymous, with_paths=options.examples)
+        # The gate needs to know whose each track is, and a run stores neither people nor ids. Kept
+        # ids would only change the tracks' order.
+        linked = options.model_copy(update={"keep_ids": False, "keep_people": True})
+        return summarise_inputs(options.inputs, linked, with_paths=options.examples)
     for name in (*SummaryOptions.model_fields, "examples") if options.inputs else ():
         if value := getattr(options, name):
             option = f"`{name}=True`" if value is True else f"`{name}=`"

@@ -1,10 +1,6 @@
 """A prediction's input, read as the model's own data was, and its output as the user's frame.
 
-Reads the input of a prediction: new tracks or visits, treated as the model's own data was.
-
-It takes the model's specs as arguments and imports no model, so that any model can call it.
-
-Returning a table as the kind of data frame that the user gave.
+These functions take a model's specs as arguments and import no model, so any model can call them.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Applying the gate of `algorithms/privacy/gate.py` to the output of a movement command.
 
-Only `apply_gate` needs a run folder. The rest also serves a table, or a model in memory.
+Only `restrict_if_personal` needs a run folder. The rest also serves a table, or a model in memory.
 """
 
 from typing import Any
@@ -28,7 +28,9 @@ class GatedResult(RunResult):
     """Whether the run must not be shared, so that only its owner can read it."""
 
 
-def apply_gate(run: RunFolder, gate: Gate, *, shows_paths: bool = False) -> dict[str, Any]:
+def restrict_if_personal(
+    run: RunFolder, gate: Gate, *, shows_paths: bool = False
+) -> dict[str, Any]:
     """Restrict a personal run to its owner, and return the fields of `GatedResult`.
 
     Call it before anything is stored. A run that `shows_paths` of real people is always personal.

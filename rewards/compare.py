@@ -110,7 +110,7 @@ def _learn_encoder(
     problem: Problem[CompareOptions], run: RunFolder, cluster: Cluster
 ) -> TrainedEncoder:
     """Reuse the encoder, or train it on sampled batches as the paper does."""
-    with start_experts(problem, run, cluster, until=ENCODER) as pool:
+    with start_experts(problem, run, cluster, skip_after=ENCODER) as pool:
         if problem.reused and not problem.learns_encoder:
             held_out = sample_held_out(problem, pool)
             return store_and_evaluate(problem, run, problem.reused, [], held_out)
@@ -125,13 +125,13 @@ def _train_arms(
     cluster: Cluster,
 ) -> dict[ArmName, list[TrainingOutcome]]:
     """Find the budget with a pilot training, then train each arm on each seed as a Ray task."""
-    from ..distributed.policy_training import PolicyTraining, train_in_parallel
+    from ..distributed.dqn_training import DqnTraining, train_in_parallel
 
     options = problem.options
 
-    def training(name: ArmName, seed: int) -> PolicyTraining:
+    def training(name: ArmName, seed: int) -> DqnTraining:
         arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
-        return PolicyTraining(
+        return DqnTraining(
             partial(arm, evaluating=False),
             options.dqn,
             seed,

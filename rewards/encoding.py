@@ -38,7 +38,7 @@ and a job that fails keeps its folder."""
 MIN_PURITY = 0.995
 """The share of each held-out batch that an exactly inferred encoder must predict."""
 EXPERTS_AT_FULL_SIZE = 4
-"""More experts than this share the steps that this many would collect."""
+"""The steps of a round are capped at this many experts' worth, and shared among all of them."""
 
 HeldOut = Mapping[str, SimilarityBatch]
 """A batch from each expert that the encoder was not trained on, by the expert's name."""
@@ -99,7 +99,7 @@ def infer_exactly(
 ) -> TrainedEncoder:
     """Explore until each observation has been judged under each task, and fit the encoder to that.
 
-    Raises `NoExactEncoder` where one look at each step turns out to be too little.
+    Raises `NoExactEncoder` if the exploration is incomplete, or its tasks fail on held-out batches.
     """
     from ..algorithms.control.planning import explore_tasks
     from ..algorithms.encoder.evaluation import batch_agreement

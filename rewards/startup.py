@@ -25,12 +25,12 @@ _CODE_STAGE = "code"
 
 @contextmanager
 def start_experts(
-    problem: Problem[Any], run: RunFolder, cluster: Cluster, *, until: str
+    problem: Problem[Any], run: RunFolder, cluster: Cluster, *, skip_after: str
 ) -> Iterator[ExpertPool]:
-    """Start the experts. Past the checkpoint `until`, only the reward expert is needed."""
+    """Start the experts. Past the checkpoint `skip_after`, only the reward expert is needed."""
     experts = {**problem.experts.live, **problem.experts.stored}
     required = problem.reward_expert
-    if run.checkpointer.load(until):
+    if run.checkpointer.load(skip_after):
         experts = {required: experts[required]} if required else {}
     warn_of_uploads(experts.values())
 

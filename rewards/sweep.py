@@ -93,7 +93,7 @@ def sweep(options: SweepOptions) -> SweepResult:
             from ..distributed.tune import require_room
 
             require_room(options.sweep.cpus, cluster)
-            with start_experts(problem, run, cluster, until=BATCHES) as pool:
+            with start_experts(problem, run, cluster, skip_after=BATCHES) as pool:
                 batches = run.checkpointer.load_or_compute(BATCHES, lambda: _collect(problem, pool))
                 pool.stop(keep=problem.reward_expert)
                 best, trials = _search(problem, points, batches, run, cluster)

@@ -3,20 +3,27 @@
 The steps are:
 
 1. Check the input, claim the run folder, and start Ray and one actor for each expert.
-2. Learn the encoder, by the method that `_learn_encoder` chooses among those in `encoding.py`.
-3. Learn the policy, with the learner that `policy=` names in `policies/`.
-4. Write the report and the result.
+2. If the actions are discrete, begin a systematic exploration. The encoder and the policy may both
+   use it.
+3. Learn the encoder, by the method that `_learn_encoder` chooses among those in `encoding.py`.
+4. Learn the policy, with the learner that `policy=` names in `policies/`.
+5. Write the report and the result.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..core.options import command
 from ..core.progress import log
+from ..distributed.expert_pool import ExpertPool
 from ..distributed.runtime import ray_for_job
 from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
 from .encoding import (
     ENCODER,
+    HeldOut,
     NoExactEncoder,
     TrainedEncoder,
     agent_result,
@@ -27,7 +34,7 @@ from .encoding import (
 )
 from .options import TrainOptions
 from .policies import POLICY_LEARNERS
-from .policies.learner import PolicyLearner, PolicyOutcome
+from .policies.learner import PolicyOutcome
 from .problem import Problem, resolve_problem
 from .results import PolicyScore, TrainResult
 from .startup import refuse_changed_code, start_experts
@@ -60,8 +67,8 @@ def train(options: TrainOptions) -> TrainResult:
     >>> agent = wayfold.load(result)
     """
     problem = resolve_problem(options)
-    learner_class = POLICY_LEARNERS[options.policy]
-    if learner_class.needs_discrete_actions:
+    policy_type = POLICY_LEARNERS[options.policy]
+    if policy_type.needs_discrete_actions:
         problem.require_discrete_actions()
 
     with new_run("train", options) as run:
@@ -69,15 +76,17 @@ def train(options: TrainOptions) -> TrainResult:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.data, TrainResult):
                 return finished.announce()
-            may_give_up = not learner_class.needs_full_exploration
+            may_give_up = not policy_type.needs_full_exploration
             with (
-                start_experts(problem, run, cluster, until=ENCODER) as pool,
+                start_experts(problem, run, cluster, skip_after=ENCODER) as pool,
                 start_explorer(problem, pool, may_give_up=may_give_up) as explorer,
             ):
-                learner = learner_class(problem, run, pool, explorer)
-                trained = run.checkpointer.load_or_compute(ENCODER, lambda: _learn_encoder(learner))
+                policy_learner = policy_type(problem, run, pool, explorer)
+                held_out = policy_learner.held_out_batches  # A plan draws these in its own way.
+                learn_encoder = partial(_learn_encoder, problem, run, pool, explorer, held_out)
+                trained = run.checkpointer.load_or_compute(ENCODER, learn_encoder)
                 pool.stop(keep=problem.reward_expert)
-                outcome = learner.learn(trained.encoder)
+                outcome = policy_learner.learn(trained.encoder)
 
         from .report import agent_page
 
@@ -85,7 +94,13 @@ def train(options: TrainOptions) -> TrainResult:
         return run.finish(result, agent_page(result, trained, run)).announce()
 
 
-def _learn_encoder(learner: PolicyLearner) -> TrainedEncoder:
+def _learn_encoder(
+    problem: Problem[TrainOptions],
+    run: RunFolder,
+    pool: ExpertPool,
+    explorer: SystematicExplorer | None,
+    get_held_out: Callable[[], HeldOut],
+) -> TrainedEncoder:
     """Choose how to get the encoder, log the choice with its reason, and carry it out.
 
     1. Reuse: with `encoder=` and no expert, there is nothing to learn.
@@ -93,10 +108,9 @@ def _learn_encoder(learner: PolicyLearner) -> TrainedEncoder:
        wherever it might work.
     3. Rounds of sampled batches work everywhere else, and where exact inference fails.
     """
-    problem, run, pool, explorer = learner.problem, learner.run, learner.pool, learner.explorer
     if problem.reused and not problem.learns_encoder:
         log.info("Reusing the encoder as it is, because no expert was named.")
-        return store_and_evaluate(problem, run, problem.reused, [], learner.held_out_batches())
+        return store_and_evaluate(problem, run, problem.reused, [], get_held_out())
 
     if explorer is None:
         reason = "only discrete actions can be explored systematically"
@@ -110,7 +124,7 @@ def _learn_encoder(learner: PolicyLearner) -> TrainedEncoder:
             "discrete and every expert can judge new episodes."
         )
         try:
-            return infer_exactly(problem, run, pool, explorer, learner.held_out_batches)
+            return infer_exactly(problem, run, pool, explorer, get_held_out)
         except NoExactEncoder as failure:
             reason = str(failure)
     log.info("Training the encoder on rounds of sampled batches, because %s.", reason)

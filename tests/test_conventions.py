@@ -37,7 +37,7 @@ def test_no_flag_is_spelt_outside_the_cli(sources):
 def callables_of(public):
     if not inspect.isclass(public):
         return [public]
-    members = inspect.getmembers(public, inspect.isroutine)
+    members = inspect.getmembers(public, lambda it: inspect.isfunction(it) or inspect.ismethod(it))
     own = [member for name, member in members if name in vars(public) and name[0] != "_"]
     return [member for member in own if not hasattr(public.__base__, member.__name__)]
 

@@ -95,7 +95,8 @@ class VisitPipeline:
 
     def __iter__(self) -> Iterator[MeasuredVisits]:
         store, state, done = self.store, self._state, 0
-        for fixes, state.track_continues in store.chunks():
+        for fixes, track_continues in store.chunks():
+            state.track_continues = track_continues
             done += len(fixes.time)
             if visits := run_stages(self._stages, state, fixes):
                 starts = np.flatnonzero(visits.first)

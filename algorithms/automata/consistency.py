@@ -1,10 +1,7 @@
 """What one batch shows: its steps as symbols, and whether any encoder could reproduce its groups.
 
-Numbering the steps of batches as symbols, the alphabet of a task machine.
-
-Symbols come as one array, (steps,), for each batch. They count from 0 across all the batches.
-
-Checks on one batch: whether any encoder could reproduce its groups, and what it must read.
+A symbol is the number of a step in the alphabet of a task machine. Symbols come as one array,
+(steps,), for each batch. They count from 0 across all the batches.
 """
 
 from collections import Counter, defaultdict

@@ -1,14 +1,12 @@
 """The likelihood of imperfect batches under a task machine, and Viterbi training on it.
 
-The likelihood of imperfect batches under a task machine: a Dirichlet-multinomial model.
+The model is Dirichlet-multinomial. Each state draws each batch's groups from a distribution of its
+own, which is integrated out. So an expert that merges tasks or makes mistakes needs no special
+case.
 
-Each state draws each batch's groups from a distribution of its own, which is integrated out. So an
-expert that merges tasks or makes mistakes needs no special case.
-
-Viterbi training, to find each step's task where symbols mark the switches only roughly.
-
-With regions as symbols, a machine may switch a few steps early or late. So it only initialises a
-hidden Markov model, whose transitions depend on the symbol and whose emissions are the labels.
+Viterbi training finds each step's task where symbols mark the switches only roughly. With regions
+as symbols, a machine may switch a few steps early or late. So it only initialises a hidden Markov
+model, whose transitions depend on the symbol and whose emissions are the labels.
 """
 
 import math

@@ -1,15 +1,12 @@
 """Exploring: Go-Explore's archive, count-based actions, and collecting DQN's steps with them.
 
-Exploring without a policy: Go-Explore's archive, and count-based choice of actions.
-
 As in Go-Explore (Ecoffet et al., 2021), the archive keeps the shortest known way to each cell,
 which here is an observation under a task. An explorer returns to a rare cell and goes on from
 there. An environment that does not repeat under a seed ends up elsewhere, which costs only steps.
 
-Collecting DQN's steps from several environments at once.
-
-Half of the environments act epsilon-greedily, and the others explore by counts. Both kinds start
-some of their episodes by returning to a rare cell of a shared Go-Explore archive.
+DQN's steps come from several environments at once. Half of the environments act epsilon-greedily,
+and the others explore by counts. Both kinds start some of their episodes by returning to a rare
+cell of a shared Go-Explore archive.
 """
 
 from collections import Counter, defaultdict

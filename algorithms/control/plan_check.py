@@ -3,13 +3,12 @@
 A probe is a rollout that is chosen to bring out a hidden state. The check has two findings: that
 the model is incomplete, and that the observation and the task are not a Markov state.
 
-A test of the Markov property: whether a move's outcome depends on the episode so far.
-
-Outcomes are split into better and worse than the move's mean. For each move and each value of some
-feature of the history, the steps with that value are compared with the move's other steps. The
-statistic is their marginal likelihood apart over their maximum likelihood together. Under chance
-alone it is bounded by a martingale, so it keeps its level although earlier outcomes decided which
-moves were tried.
+The second rests on a test of whether a move's outcome depends on the episode so far. Outcomes are
+split into better and worse than the move's mean. For each move and each value of some feature of
+the history, the steps with that value are compared with the move's other steps. The statistic is
+their marginal likelihood apart over their maximum likelihood together. Under chance alone it is
+bounded by a martingale, so it keeps its level although earlier outcomes decided which moves were
+tried.
 """
 
 from collections.abc import Callable, Iterator, Sequence

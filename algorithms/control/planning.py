@@ -1,8 +1,7 @@
 """What systematic exploration is used for: finding the tasks, a warm start for DQN, and planning.
 
-Systematic exploration under every task, which the experts or a trained encoder tell apart.
-
-Model-based planning: explore, solve the tabular model, check the plan, and repeat if need be.
+The exploration is first extended to every task that the experts or a trained encoder tell apart.
+Planning then solves the tabular model, checks the plan, and explores further if need be.
 """
 
 from collections.abc import Callable, Mapping, Sequence

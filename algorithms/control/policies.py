@@ -31,7 +31,10 @@ class Policy(ABC):
 
     @abstractmethod
     def to_tensors(self) -> tuple[Description, dict[str, np.ndarray]]:
-        """Return what is stored. The description's `kind` is the policy's key in `POLICY_TYPES`."""
+        """Return what is stored. The description must have a `kind`, its key in `POLICY_TYPES`.
+
+        Only a plan's file has none.
+        """
 
     @classmethod
     @abstractmethod

@@ -1,16 +1,14 @@
 """Experience replay for DQN, and counterfactual replay of each step under other tasks.
 
-Experience replay in NumPy ring buffers, sampled so that a rare step counts like a common one.
-
-A step's kind is its task, its next task and whether it terminates. Within a kind, each distinct
+`Replay` keeps steps in NumPy ring buffers, and samples a rare step as often as a common one. A
+step's kind is its task, its next task and whether it terminates. Within a kind, each distinct
 observation and action weighs the same, and rare kinds weigh more. Only the few task switches tie
 one task's values to the next one's: under uniform replay those drift apart until the policy fails.
 
-Counterfactual replay: replaying each step under other tasks, while all steps show that is sound.
-
-It is sound if an observation and an action always lead to one next observation, whatever the task,
-and if the task and that next observation determine the reward, the termination and the next task.
-Nothing is guessed: a step is replayed only under tasks that have entered its next observation.
+Counterfactual replay goes on for as long as all the steps so far show that it is sound. It is sound
+if an observation and an action always lead to one next observation, whatever the task, and if the
+task and that next observation determine the reward, the termination and the next task. Nothing is
+guessed: a step is replayed only under tasks that have entered its next observation.
 
 Once every step is known, the same tables form an MDP on which a policy can be proved optimal.
 """

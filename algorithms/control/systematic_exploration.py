@@ -3,10 +3,9 @@
 Each rollout takes the shortest path to the nearest move on the `Frontier`, again and again. The
 work is done in rounds, so that the caller can revise the task machines between them.
 
-The frontier of systematic exploration: the moves left to try, and the shortest path to one.
-
-Moves are first assumed to work alike under every task, so each is tried once, and each observation
-is entered once under each task. If the rollouts contradict that, each is tried under each task.
+The frontier is the set of moves that are left to try. Moves are first assumed to work alike under
+every task, so each is tried once, and each observation is entered once under each task. If the
+rollouts contradict that, each is tried under each task.
 """
 
 from collections import Counter, defaultdict

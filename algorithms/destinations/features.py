@@ -1,14 +1,11 @@
 """What the destination model reads: the site's landmarks and candidates, and each step's inputs.
 
-The site as the model knows it: landmarks and candidate destinations.
-
 The encoder reads a position as its nearness to each *landmark*, a radial basis function. The head
 gives a probability to each *candidate* destination. Both are K-means centres for raw tracks, and
 the commonest cells for visits.
 
-What the model reads at each step: the gated cell's inputs, and the way to each candidate.
-
-All of it is computed from the track's past, in the local coordinates of a `SiteMap`.
+A step's inputs, and its way to each candidate, are computed from the track's past alone, in the
+local coordinates of a `SiteMap`.
 """
 
 from typing import NamedTuple

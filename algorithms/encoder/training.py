@@ -1,14 +1,11 @@
 """Learning an encoder from experts' similarity batches, for `train` or for one trial of a sweep.
 
-Learning an encoder from experts' similarity batches.
-
 `learn_encoder` asks the experts for fresh batches in every round. `learn_encoder_exactly` is given
 batches that already show every transition. `collect_batches` asks in advance, for the trials of a
 sweep. All three lead to the loop in `rounds.py`.
 
-One trial of a sweep: an encoder trained on fixed batches, and scored at each rung.
-
-A rung is a number of rounds after which successive halving may stop the trial.
+A `Trial` of a sweep trains on fixed batches, and is scored at each rung: a number of rounds after
+which successive halving may stop it.
 """
 
 import math

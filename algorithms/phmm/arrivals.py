@@ -4,10 +4,9 @@ The PHMM gives a track's state and its next cell. From there, some particles fol
 states and others follow the track's habit. The forecast is a weighted mean of the two kinds' shares
 that arrive in time.
 
-Monte Carlo particles that draw dwells and next cells until they arrive, leave or are too late.
-
-Some follow the PHMM's states and others a habit. A particle's random numbers depend only on where
-it starts, so a forecast is the same whichever others are asked for.
+A Monte Carlo particle draws dwells and next cells until it arrives, leaves or is too late. Its
+random numbers depend only on where it starts, so a forecast is the same whichever others are asked
+for.
 """
 
 from copy import deepcopy

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from .histories import Corpus
 from .initialisation import MergeSearch, search_step
-from .sampler import TRACED, Chain, Draw, Hyperparameters, SweepBlock, run_sweeps
+from .sampler import TRACED, Chain, Draw, Hyperparameters, SweepsOutcome, run_sweeps
 
 TASK_SECONDS = 3.0
 FIRST_TASK_VISITS = 200_000  # A chain's first task sweeps about this many, and measures its speed.
@@ -161,7 +161,7 @@ def _search(
 
 def _sweep(
     corpus: Corpus, hyper: Hyperparameters, chain: Chain, sweeps: int, keep: tuple[int, ...]
-) -> tuple[SweepBlock, float]:
+) -> tuple[SweepsOutcome, float]:
     began = time.perf_counter()
     with threadpool_limits(1):
         return run_sweeps(corpus.visits, chain, hyper, sweeps, keep), time.perf_counter() - began

@@ -1,16 +1,13 @@
 """The predictive distributions of a posterior draw, and the forward algorithm on them.
 
-The predictive distributions of one posterior draw, read from its sparse counts.
+Each distribution is a posterior mean, read from the draw's sparse counts: the counts of the longest
+history, plus the concentration times the distribution of the next back-off level. A history that
+never occurred has no counts, so it backs off entirely.
 
-Each is a posterior mean: the counts of the longest history, plus the concentration times the
-distribution of the next back-off level. A history that never occurred has no counts, so it backs
-off entirely.
-
-The forward algorithm, one visit at a time, and forecasts from its filtered beliefs.
-
-The next cell is forecast exactly. Later ones come from particles, each of which adds its whole
-next-step distribution and not only the cell that it samples (Rao-Blackwellisation). Every forecast
-uses the same table of random numbers, so it depends on nothing but the track so far.
+The forward algorithm takes in one visit at a time. The next cell is forecast exactly. Later ones
+come from particles, each of which adds its whole next-step distribution and not only the cell that
+it samples (Rao-Blackwellisation). Every forecast uses the same table of random numbers, so it
+depends on nothing but the track so far.
 """
 
 from typing import NamedTuple

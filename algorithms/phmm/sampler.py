@@ -1,7 +1,8 @@
 """The Gibbs sampler: what one sweep of one chain does.
 
 A chain's whole state is a plain value, so it can be sent to another process, saved and resumed
-exactly. `run_sweeps` lists the steps of a sweep.
+exactly. `run_sweeps` lists the steps of a sweep. `__init__.py` defines the model, and `weights.py`
+its back-off levels.
 """
 
 from copy import deepcopy
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from . import emissions
 from .beam import SliceCaps, allocate_beam, resample_states
 from .histories import VisitArrays
-from .seating import Seating, count_outcomes, count_states, seat_outcomes, seat_states
+from .seating import Seating, count_outcomes, count_states, outcome_bit, seat_outcomes, seat_states
 from .weights import AFTER_STATE, SHORTER, LogNormalPrior, allocate_weights, resample_concentrations
 
 IN_USE_SHARE = 0.005
@@ -24,7 +25,12 @@ INITIAL_CONCENTRATION = 20.0
 """Every concentration starts here. A small one would pin each visit to its initial state."""
 
 TRACED = ("log_fit", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
-"""The quantities that each sweep records. None depends on how the states are numbered."""
+"""The quantities that each sweep records. None depends on how the states are numbered.
+
+`log_fit` is the mean log likelihood of a visit, and `states` the number in use. The other four are
+the concentrations of the states' back-off levels: everywhere (`gamma`), in this cell (`alpha0`), in
+this cell entered from that one (`alpha_arrival`), and the same after a given state (`alpha1`).
+"""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Chain(NamedTuple):
     sweeps: int = 0
 
 
-class SweepBlock(NamedTuple):
+class SweepsOutcome(NamedTuple):
     """The result of some consecutive sweeps: the chain after them, their trace and kept draws."""
 
     chain: Chain
@@ -70,7 +76,7 @@ def new_chain(
     # Each visit backs off to the pooled distribution at a random length of history. A parent that
     # starts with no counts predicts nothing, so no visit chooses it, and it never recovers.
     pooling_length = rng.integers(order + 1, size=len(states))
-    backoff = all_bits - (1 << (3 * pooling_length + SHORTER)).astype(np.uint16)
+    backoff = all_bits - np.uint16(outcome_bit(pooling_length, SHORTER))
     seating = Seating(states.astype(np.uint8), all_bits.astype(np.uint8), backoff)
     shapes = AFTER_STATE + 1, (order + 1, 3)
     return Chain(Draw(seating, *(np.full(shape, INITIAL_CONCENTRATION) for shape in shapes)), rng)
@@ -82,7 +88,7 @@ def run_sweeps(
     hyper: Hyperparameters,
     sweeps: int,
     keep: tuple[int, ...] = (),
-) -> SweepBlock:
+) -> SweepsOutcome:
     """Run `sweeps` more sweeps on a copy of `chain`.
 
     The draws of the sweeps in `keep` are kept. Those are counted from 1, from the chain's start.
@@ -120,4 +126,4 @@ def run_sweeps(
         trace[sweep] = np.append([log_fit / n_visits, in_use], states.concentration)
         if chain.sweeps + sweep + 1 in keep:
             draws.append(deepcopy(draw))
-    return SweepBlock(Chain(draw, rng, chain.sweeps + sweeps), trace, draws)
+    return SweepsOutcome(Chain(draw, rng, chain.sweeps + sweeps), trace, draws)

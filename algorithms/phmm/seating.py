@@ -6,7 +6,7 @@ The sum of those Bernoulli draws is the table count, so no Stirling numbers are 
 at which a visit opened a table are stored as the bits of one number.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Seating(NamedTuple):
 
 
 @inlined
-def outcome_bit(length: int, parent: int) -> int:
+def outcome_bit(length: Any, parent: int) -> Any:
     """Return the bit for backing off from a history of this `length` toward this `parent`."""
     return 1 << (3 * length + parent)
 
@@ -63,7 +63,7 @@ def count_states(
         row = row_after(states, visits.history[visit, PAIR], previous)
         for level in range(AFTER_STATE, -1, -1):
             level_row = row if level == AFTER_STATE else visits.history[visit, level]
-            states.weight[level_row, seating.states[visit]] -= 1
+            states.weight[level_row, seating.states[visit]] -= 1  # It holds UNDRAWN - count.
             states.stick[level_row, SHAPE] += 1
             if not seating.state_backoff[visit] & (1 << level):
                 break

@@ -14,6 +14,7 @@
 A *sweep* resamples the concentrations, the Gaussians, every track's states and the table counts.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -81,9 +82,10 @@ def fit_phmm(
 ) -> PhmmFit:
     """Fit the model. The result depends on the seed, and not on the runner or on any resuming.
 
-    `runner_context` is entered only while the chains run. `log_metrics` gets a row for each task.
+    `runner_context` is entered only while the chains run. `log_metrics` gets the metrics' rows.
     """
-    # 1. Split, scale and index.
+    # 1. Split, scale and index. `addresses` are the cells' grid coordinates, and `scaling.blur`
+    # is the smallest variance that a state may give each feature.
     raw, addresses = data.sequences, data.model_cells.data_addresses
     own_seed, *chain_seeds = np.random.SeedSequence(options.seed).spawn(1 + options.chains)
     rng = np.random.default_rng(own_seed)
@@ -163,7 +165,8 @@ def _sample(
 
     The chains count their sweeps from the start of the stage, and the metrics from that of the fit.
     """
-    keep = np.linspace(len(sweeps), warm_up - sweeps.start + 1, -(-N_DRAWS // len(chains)))
+    draws_per_chain, first_kept = math.ceil(N_DRAWS / len(chains)), warm_up - sweeps.start + 1
+    keep = np.linspace(len(sweeps), first_kept, draws_per_chain)  # The last sweep is always kept.
 
     def on_task(row: dict[str, Any], stage_sweeps: int) -> None:
         log_metrics(row | {"sweep": sweeps.start + row["sweep"]})

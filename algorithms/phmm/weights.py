@@ -1,7 +1,5 @@
 """The model's two hierarchies of Dirichlet distributions: their weights and concentrations.
 
-The model's two hierarchies of Dirichlet distributions, drawn lazily by stick-breaking.
-
 **States** have four back-off levels, each the prior of the next: everywhere, in this cell, in this
 cell entered from that one, and the same after a given state.
 
@@ -14,10 +12,9 @@ A sweep looks at few of the weights. By the Dirichlet's neutrality, each can be 
 stick when it is first needed, in any order. So the cost is proportional to the visits, and not to
 histories x states x states. Until a weight is drawn, its slot holds `UNDRAWN` minus its count.
 
-Resampling the concentration of each back-off level, by random-walk Metropolis on its logarithm.
-
-With the weights integrated out, a concentration `alpha` with `m` tables has the likelihood
-alpha**m x the product over its rows of Gamma(alpha) / Gamma(alpha + the row's customers).
+Each back-off level's concentration is resampled by random-walk Metropolis on its logarithm. With
+the weights integrated out, a concentration `alpha` with `m` tables has the likelihood alpha**m x
+the product over its rows of Gamma(alpha) / Gamma(alpha + the row's customers).
 """
 
 from math import lgamma

@@ -1,11 +1,9 @@
 """Attacks on visits: recovering positions, and singling people out by their cells.
 
-Attacks that recover positions from visits, and the choice of features that withstand them.
-
 The attacker holds all the visits, and the true positions of some tracks. *Summing* is dead
 reckoning from each visit's distances. The *regressor* is the better of a forest and boosted trees.
 
-Singling out: how often a few known cells, or a whole route, fit one person alone.
+*Singling out* counts how often a few known cells, or a whole route, fit one person alone.
 """
 
 from collections import defaultdict

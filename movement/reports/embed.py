@@ -1,16 +1,12 @@
 """The report of `wayfold embed`, its figures, and the run's two GeoJSON files.
 
-The figures of an `embed` report.
+The report has three forms: for real tracks, for shared tracks, and for visits. Each takes the
+fields of the run's result and the rows of `metrics.jsonl`.
 
 Figure numbers are those of *Trajectory Representation Learning for Multi-Task NMRDPs Planning*.
 
-The two GeoJSON files of an `embed` run: its stops, and its groups of similar trips.
-
-Coordinates are in degrees or in the tracks' own metres. No feature has an id or a clock time.
-
-The report of `wayfold embed`, in three forms: for real tracks, shared tracks, and visits.
-
-Each takes the fields of the run's result, and the rows of `metrics.jsonl`.
+The GeoJSON files hold the stops, and the groups of similar trips. Coordinates are in degrees or in
+the tracks' own metres. No feature has an id or a clock time.
 """
 
 import json

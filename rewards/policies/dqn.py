@@ -20,7 +20,7 @@ from ...storage.agents import write_policy
 from .learner import PolicyLearner, PolicyOutcome
 
 if TYPE_CHECKING:
-    from ...distributed.policy_training import PolicyTraining
+    from ...distributed.dqn_training import DqnTraining
 
 WARM_START = "warm_start"
 """Checkpoint key of the episodes that DQN plays first, and of the steps that finding them took."""
@@ -56,7 +56,8 @@ class DqnLearner(PolicyLearner):
         assert policy is not None
         if block is not None:  # The stored policy takes the whole embedding, and reads one block.
             width = encoder.inputs.observation.size
-            columns = np.r_[:width, width + np.r_[encoder.block_columns[block]]]
+            embedding_columns = width + np.arange(encoder.dimension)[encoder.block_columns[block]]
+            columns = np.concatenate([np.arange(width), embedding_columns])
             policy = policy.widened(columns, width + encoder.dimension)
         write_policy(run.path, policy)
         details |= {"improved": outcome.improved, "counterfactuals": outcome.used_counterfactuals}
@@ -77,14 +78,14 @@ class DqnLearner(PolicyLearner):
 
 def dqn_training(
     source: EnvSource, encoder: Encoder, options: DqnOptions, seed: int, defers_reward: bool = False
-) -> "PolicyTraining":
+) -> "DqnTraining":
     """Describe a training. With `defers_reward`, an expert must supply the rewards afterwards."""
-    from ...distributed.policy_training import PolicyTraining
+    from ...distributed.dqn_training import DqnTraining
 
     def make_env() -> TaskAwareObservation:
         env = DeferredReward(source.make()) if defers_reward else source.make()
         return TaskAwareObservation(env, encoder, binned=True)
 
-    # Replaying a step under another task needs one fixed code for each task.
+    # Replaying a step under another task needs blocks that snap to one fixed code for each task.
     has_codes = options.counterfactuals and all(block.snaps for block in encoder.blocks)
-    return PolicyTraining(make_env, options, seed, task_columns=encoder.dimension * has_codes)
+    return DqnTraining(make_env, options, seed, task_columns=encoder.dimension if has_codes else 0)

@@ -138,7 +138,7 @@ def test_the_kernels_of_wayfold_have_the_same_cache_files_in_every_process(repos
         ".".join(["wayfold", *file.relative_to(repository).with_suffix("").parts])
         for package in repository.glob("*/__init__.py")
         for file in package.parent.rglob("*.py")
-        if "compiled import" in file.read_text()
+        if "kernels import" in file.read_text()
     ]
     command = [sys.executable, "-c", NAMES, *modules]
     first, second = (subprocess.check_output(command, text=True).split() for _ in range(2))

@@ -11,17 +11,17 @@ FILES = {
     "lazy.py": "import importlib\nextra = importlib.import_module('dynamic')",
     "dynamic.py": "WAGE = 1",
     "unused.py": "WAGE = 1",
-    "parts/floor.py": "from wayfold.envs.grid import *\nfrom . import pay\nFloor = Grid",
+    "parts/floor.py": "from wayfold.envs.grid import *\nfrom . import pay\nFloor = ReferenceGrid",
     "parts/pay.py": "WAGE = 1  # a day",
     "script.py": """
 import logging, sys
 from gymnasium.wrappers import TimeLimit, TransformReward
-from wayfold.envs.grid import ReferenceGrid as Grid
+from wayfold.envs.grid import ReferenceGrid
 from wayfold.envs.factory import EnvSource
 
 WAGES, NAMES, calls, log = {"day": 1}, {"a", "b", "c"}, [], logging.getLogger()
 
-class Mine(Grid):
+class Mine(ReferenceGrid):
     made = 0
 
     def __init__(self):

@@ -7,7 +7,7 @@ from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
 from wayfold.distributed.dqn import Dqn
-from wayfold.distributed.policy_training import PolicyTraining
+from wayfold.distributed.dqn_training import DqnTraining
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -75,6 +75,6 @@ def test_the_numpy_policy_equals_rllibs():
 
 @pytest.mark.parametrize(("recurrent", "expected"), [(True, 1), (False, 0.5)])
 def test_only_the_recurrent_network_remembers(recurrent, expected):
-    outcome = PolicyTraining(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
+    outcome = DqnTraining(Cue, DqnOptions(), 0, recurrent=recurrent, budget=4_096).run()
     assert outcome.steps == 4_096
     assert outcome.test.mean == pytest.approx(expected, abs=0.1)

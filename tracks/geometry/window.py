@@ -1,14 +1,11 @@
 """The projection from degrees to metres, and the window outside which fixes are dropped.
 
-Projecting longitude and latitude to metres, in one UTM zone for all the tracks.
+All the tracks are projected in one UTM zone. A `crs` is the zone's EPSG name, or None for tracks
+that are already in metres.
 
-A `crs` is the zone's EPSG name, or None for tracks that are already in metres.
-
-The window: the rectangle, in metres, outside which fixes are dropped.
-
-Unless the user gives one, it is found from the data. It holds every *site*, which is an area where
-tracks really are, and leaves out *excursions*: far-away fixes, as from a faulty receiver.
-Throughout, `cell` is the size of a cell in metres.
+The window is a rectangle in metres. Unless the user gives one, it is found from the data. It holds
+every *site*, which is an area where tracks really are, and leaves out *excursions*: far-away fixes,
+as from a faulty receiver. Throughout, `cell` is the size of a cell in metres.
 """
 
 from functools import cache

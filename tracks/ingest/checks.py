@@ -1,12 +1,11 @@
 """Checks on a source: whether it was misread or is too large, and whether its clocks are wrong.
 
-Checks that tell a source with a few bad rows from one that was misread, or is too large.
+A source may have a few bad rows. One with many was probably misread, and is refused.
 
-Finding receivers whose date is wrong by years for some of a track's fixes.
-
-GPS counts weeks in ten bits, so a date may be off by 1,024 weeks (the week number rollover), which
-can be corrected. A clock that has lost its setting starts again from a day such as 1 January 1970,
-which cannot, and so those fixes are dropped.
+A receiver's date may be wrong by years for some of a track's fixes. GPS counts weeks in ten bits,
+so a date may be off by 1,024 weeks (the week number rollover), which can be corrected. A clock that
+has lost its setting starts again from a day such as 1 January 1970, which cannot, and so those
+fixes are dropped.
 """
 
 import re

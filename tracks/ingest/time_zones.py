@@ -1,12 +1,9 @@
 """Time zones, and local times across a change of the clocks.
 
-Look-ups in the IANA time zone database: names, abbreviations, and changes of the clocks.
-
-Local times across a change of the clocks, when an hour is repeated or skipped.
-
-When clocks go back, they make two *passes* through the same hour. With a known zone, each row of
-that hour is assigned to a pass: by the order of the rows if that shows it, and otherwise by which
-path its position continues. With no zone, signs of a change are an error that asks for one.
+Names, abbreviations and changes come from the IANA time zone database. When clocks go back, they
+make two *passes* through the same hour. With a known zone, each row of that hour is assigned to a
+pass: by the order of the rows if that shows it, and otherwise by which path its position continues.
+With no zone, signs of a change are an error that asks for one.
 """
 
 from bisect import bisect_left

@@ -1,14 +1,11 @@
 """Cleans fixes that have coordinates, and stops if that would merge or discard too many.
 
-Cleans fixes that have coordinates.
-
 `KeepInWindow` drops the fixes outside the window and merges those with the same time.
 `SplitTracks` then drops spikes (a few fixes that jump away and back), and splits a track at each
 gap, jump or long excursion. Both compact the arrays in place, to save memory.
 
-Stops a command if cleaning would merge or discard so much that the input was probably misread.
-
-The usual causes are a wrong id column, which mixes several tracks into one, and a wrong unit.
+If too much would be merged or discarded, the input was probably misread. The usual causes are a
+wrong id column, which mixes several tracks into one, and a wrong unit.
 """
 
 from collections import Counter

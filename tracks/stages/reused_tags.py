@@ -1,14 +1,11 @@
 """Stay-point detection, and recognising by it the tags that are parked between trips.
 
-Stay-point detection: finds where a track spent a long time near one point.
-
 A *halt* is a run of fixes near their own mean, and a *stay* is a halt that lasts long enough. The
 device may go on reporting during a stay, or fall silent.
 
-Recognises tags that are parked between trips, as carts are, when no option says so.
-
-People stand still too. What marks a cart is its name, a night without moving in a building, or many
-returns to a location that it shares with other tags.
+Parking is looked for only when no option says whether tags are reused. People stand still too. What
+marks a cart is its name, a night without moving in a building, or many returns to a location that
+it shares with other tags.
 """
 
 from collections import Counter

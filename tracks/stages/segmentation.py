@@ -1,15 +1,12 @@
 """Cuts clean trips into visits, and measures each visit's features.
 
-Measures each visit, and turns the measures into the features that a visits file keeps.
+A visit is an unbroken period in one cell. A new visit needs a fix that is beyond a margin around
+the old cell, so that noise along a border makes no visits (hysteresis). The moment of crossing the
+border is then found by bisection on the step between two fixes.
 
-The `paper` features are those of the paper's table 2. `coarse` and `rough` round them, so that they
-give less of the path away.
-
-Cuts clean trips into visits: the unbroken periods that they spend in one cell.
-
-A new visit needs a fix that is beyond a margin around the old cell, so that noise along a border
-makes no visits (hysteresis). The moment of crossing the border is then found by bisection on the
-step between two fixes.
+Its exact measures are then turned into the features that a visits file keeps. The `paper` features
+are those of the paper's table 2. `coarse` and `rough` round them, so that they give less of the
+path away.
 """
 
 from collections.abc import Sequence

@@ -1,15 +1,13 @@
 """Removes sensor noise from a path: smoothing for visits, and a Kalman filter for `embed`.
 
-Removes sensor noise from a path, so that standing still covers no distance.
+Smoothing makes standing still cover no distance. Fixes are first averaged over a second.
+Consecutive fixes that then stay near their own mean form a cluster, and the path is redrawn in
+straight lines from one cluster's mean to the next. Data with no measurable noise is left exactly as
+it is.
 
-Fixes are first averaged over a second. Consecutive fixes that then stay near their own mean form a
-cluster, and the path is redrawn in straight lines from one cluster's mean to the next. Data with no
-measurable noise is left exactly as it is.
-
-The constant-velocity Kalman filter of the paper's appendix B, in metres and real time steps.
-
-The state is (x, v_x, y, v_y). The noise is estimated on a sample with pykalman. All the fixes are
-then filtered by a numba kernel, which gives the same means as pykalman's filter.
+The Kalman filter is the constant-velocity one of the paper's appendix B, with real time steps. The
+state is (x, v_x, y, v_y). The noise is estimated on a sample with pykalman. All the fixes are then
+filtered by a numba kernel, which gives the same means as pykalman's filter.
 """
 
 from dataclasses import dataclass

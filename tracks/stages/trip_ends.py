@@ -1,15 +1,12 @@
 """The stages, other than parking, that decide where a trip ends and carry over one that has not.
 
-Carries an unfinished trip over to the next batch, so that memory is bounded on any track.
-
-The stages before `HoldBack` look ahead: whether a fix is a spike, or parked, depends on later
-fixes. So the end of a track that continues is held back, and `Resume` puts it in front of the next
-batch. The stages after `HoldBack` see each fix once, and only in whole trips. On a live stream, a
-trip's visits therefore appear once the next trip has begun.
+An unfinished trip is carried over to the next batch, so that memory is bounded on any track. The
+stages before `HoldBack` look ahead: whether a fix is a spike, or parked, depends on later fixes. So
+the end of a track that continues is held back, and `Resume` puts it in front of the next batch. The
+stages after `HoldBack` see each fix once, and only in whole trips. On a live stream, a trip's
+visits therefore appear once the next trip has begun.
 
 Only a batch's last track may continue, and rows that are stays must come in whole tracks.
-
-The stages, other than parking, that decide where a trip ends and what counts as a trip.
 """
 
 from collections.abc import Callable, Sequence

@@ -44,7 +44,7 @@ class DqnCheckpoint:
 
 
 @dataclass(frozen=True)
-class PolicyTraining:
+class DqnTraining:
     """All that one DQN training needs, in a form that can be sent to another process."""
 
     make_env: Callable[[], TaskAwareEnv]
@@ -144,7 +144,7 @@ class PolicyTraining:
 
 
 def train_in_parallel(
-    trainings: Sequence[PolicyTraining],
+    trainings: Sequence[DqnTraining],
     on_result: Callable[[int, TrainingOutcome], None],
     cluster: Cluster | None = None,
     checkpointer: Checkpointer = NO_CHECKPOINTER,
@@ -163,6 +163,6 @@ def train_in_parallel(
             on_result(number, outcomes[number])
 
 
-def _run_in_task(training: PolicyTraining) -> TrainingOutcome:
+def _run_in_task(training: DqnTraining) -> TrainingOutcome:
     exit_when_stuck()
     return training.run()
