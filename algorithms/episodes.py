@@ -88,3 +88,8 @@ class Rollout:
             np.pad(layouts[1].rows(self.episode.actions), ((1, 0), (0, 0))),
         )
         return self._rows
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    """Draw a seed for an environment's reset."""
+    return int(rng.integers(2**31))

@@ -64,7 +64,7 @@ def experts(seed, folder):
     with start_expert_pool(
         dict.fromkeys(map(str, range(EXPERTS)), numbering), source, [seed]
     ) as panel:
-        actors, receiving = panel.actors.values(), []
+        actors, receiving = [client.actor for client in panel.clients.values()], []
         before = used_by_experts()
         learn = partial(learn_encoder, ask, spaces, "match", LearnerOptions(), seed=seed)
         learning, encoder = timed(learn, log_metrics=lambda _: None, clock=time.process_time)

@@ -19,13 +19,8 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
-from ..algorithms.control.exploration import (
-    NUM_ENVS,
-    ActionSequence,
-    ParallelExplorer,
-    RewardFetcher,
-    TaskAwareEnv,
-)
+from ..algorithms.control import exploration
+from ..algorithms.control.exploration import NUM_ENVS, TaskAwareEnv
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.control.policies import QPolicy
 from ..algorithms.control.replay import CounterfactualReplay, ReplayBatch, ReplayBuffer
@@ -41,7 +36,7 @@ SEQUENCE_LENGTH = 16
 class Dqn:
     """A Q network in training on NUM_ENVS environments. It is feed-forward, or else an LSTM.
 
-    The keyword arguments are as in `DqnTraining`.
+    The arguments from `recurrent` on are as in `DqnTraining`.
     """
 
     def __init__(
@@ -49,16 +44,15 @@ class Dqn:
         envs: Sequence[TaskAwareEnv],
         options: DqnOptions,
         rng: np.random.Generator,
-        *,
         recurrent: bool,
-        fetch_rewards: RewardFetcher | None = None,
+        fetch_rewards: exploration.RewardFetcher | None = None,
         task_columns: int = 0,
-        warm_start: Sequence[ActionSequence] = (),
+        warm_start: Sequence[exploration.ActionSequence] = (),
     ) -> None:
         self._envs, self._options, self._rng = envs, options, rng
         self._fetch_rewards = fetch_rewards
         self.memory_size = 2 * LSTM_SIZE if recurrent else 0
-        self.explorer = ParallelExplorer(envs, self.memory_size, rng, warm_start)
+        self.explorer = exploration.ParallelExplorer(envs, self.memory_size, rng, warm_start)
         self.counterfactuals = CounterfactualReplay(task_columns)
         self._replay: ReplayBuffer | None = None
         self.steps = self._updates = 0

@@ -8,14 +8,9 @@ from functools import partial
 import numpy as np
 
 from ..algorithms.control.evaluation import EarlyStopping, Evaluation, TrainingOutcome, evaluate
-from ..algorithms.control.exploration import (
-    NUM_ENVS,
-    ActionSequence,
-    RewardFetcher,
-    TaskAwareEnv,
-    new_seed,
-)
+from ..algorithms.control.exploration import NUM_ENVS, ActionSequence, RewardFetcher, TaskAwareEnv
 from ..algorithms.control.options import DqnOptions
+from ..algorithms.episodes import new_seed
 from ..core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ..core.seeds import repeatable_torch
 from ..envs.deadline import exit_when_stuck
@@ -77,15 +72,10 @@ class DqnTraining:
             test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes)]
             seeds = [new_seed(rng) for _ in range(self.options.evaluation_episodes)]
             state: DqnCheckpoint | None = checkpointer.load("dqn")
-            dqn = Dqn(
-                training_envs,
-                self.options,
-                rng.spawn(1)[0] if state else rng,  # A resumed training must not repeat its steps.
-                recurrent=self.recurrent,
-                fetch_rewards=self.fetch_rewards,
-                task_columns=self.task_columns,
-                warm_start=self.warm_start,
-            )
+            # A resumed training must not repeat its steps.
+            dqn_rng = rng.spawn(1)[0] if state else rng
+            variant = self.recurrent, self.fetch_rewards, self.task_columns, self.warm_start
+            dqn = Dqn(training_envs, self.options, dqn_rng, *variant)
 
             def at_random(rows: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 return rng.integers(evaluation_envs[0].action_space.n, size=len(rows)), memories

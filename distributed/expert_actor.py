@@ -26,7 +26,7 @@ from ..envs.factory import EnvSource
 from ..experts.client import Request
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
-from .ray_private import delete_value, get_value, put_value
+from .ray_private import put_value
 from .serialisation import PickledWithModules
 
 MAX_LOG_BYTES = 10_000_000
@@ -36,16 +36,16 @@ MAX_LOG_BYTES = 10_000_000
 class Heartbeat:
     """Lets the learner tell an expert that hangs from one that has much to do.
 
-    The actor changes a value in Ray's key-value store whenever the user's code returns.
+    The actor changes the value of `key` in Ray's key-value store whenever the user's code returns.
     """
 
     def __init__(self, deadline: float) -> None:
-        self._key, self._interval, self._due = uuid4().bytes, min(deadline / 10, 1.0), 0.0
+        self.key, self._interval, self._due = uuid4().bytes, min(deadline / 10, 1.0), 0.0
 
     def beat(self) -> None:
         if (now := time.monotonic()) >= self._due:
             self._due = now + self._interval
-            put_value(self._key, uuid4().bytes)
+            put_value(self.key, uuid4().bytes)
 
     def after(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap a function so that each of its calls ends with a beat."""
@@ -57,12 +57,6 @@ class Heartbeat:
             return value
 
         return with_beat
-
-    def read(self) -> bytes | None:
-        return get_value(self._key)
-
-    def delete(self) -> None:
-        delete_value(self._key)
 
 
 def _with_private_errors(method: Callable[..., Any]) -> Callable[..., Any]:

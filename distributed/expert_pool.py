@@ -35,6 +35,7 @@ from ..experts.expert import Expert
 from ..experts.reward import RewardQuery
 from .cluster import Cluster, live_nodes, on_node
 from .expert_actor import ExpertActor, Heartbeat
+from .ray_private import delete_value, get_value
 from .retries import Attempts
 from .serialisation import PickledWithModules, fetch
 from .versions import VersionError
@@ -64,18 +65,13 @@ class ExpertPool:
         """The fingerprint of the code of each expert that was given as `module:name`."""
         self.events: list[dict[str, str]] = []
         """Rows that wait to be recorded, in the experts' order, once the request is over."""
-        self._cluster, self._record, self._required = cluster, record, required
+        self.cluster, self._record, self._required = cluster, record, required
         self._timeouts: dict[str, Attempts] = defaultdict(lambda: Attempts(MAX_TIMEOUTS))
 
     @property
     def live(self) -> list[str]:
         """The names of the experts that can judge new episodes."""
         return [name for name, client in self.clients.items() if client.is_live]
-
-    @property
-    def actors(self) -> dict[str, Any]:
-        clients = self.clients.items()
-        return {name: client.actor for name, client in clients if isinstance(client, ExpertHandle)}
 
     def sample(self, steps: int, *, explore: bool = True) -> dict[str, SimilarityBatch]:
         """Return a new batch of at least `steps` steps from each expert."""
@@ -119,7 +115,7 @@ class ExpertPool:
         """Fill `replies` until each of the `busy` experts has replied, been skipped or dropped."""
         failures = {name: Attempts(MAX_FAILURES) for name in busy}
         restarted_for: dict[str, str] = {}
-        deadline = self._cluster.options.deadline
+        deadline = self.cluster.options.deadline
 
         def restart(name: str, cause: str, may_retry: bool) -> None:
             self.clients[name].stop()
@@ -196,12 +192,11 @@ def start_expert_pool(
     required: str | None = None,
 ) -> Iterator[ExpertPool]:
     """Start a Ray actor for each `Expert` and `module:name[@RESOURCE]`. A client joins as it is."""
-    cluster = cluster or Cluster()
-    pool = ExpertPool(cluster, record, required)
+    pool = ExpertPool(cluster or Cluster(), record, required)
     try:
         for index, (name, expert) in enumerate(experts.items()):
             if not isinstance(expert, ExpertClient):
-                expert = ExpertHandle(name, expert, source, [*seed, index], cluster, pool.events)
+                expert = ExpertHandle(name, expert, source, [*seed, index], pool)
             pool.clients[name] = expert
         pool.fingerprints = {name: code for name, code in pool.ask(Connect()).items() if code}
         yield pool
@@ -224,15 +219,10 @@ class ExpertHandle(ExpertClient):
     """When any actor last gave its first sign of life."""
 
     def __init__(
-        self,
-        name: str,
-        expert: Expert | str,
-        source: EnvSource,
-        seed: list[int],
-        cluster: Cluster,
-        events: list[dict[str, str]],
+        self, name: str, expert: Expert | str, source: EnvSource, seed: list[int], pool: ExpertPool
     ) -> None:
-        self._name, self._cluster, self._events, self._resource = name, cluster, events, ""
+        self._name, self._resource = name, ""
+        self._cluster, self._events = pool.cluster, pool.events
         if isinstance(expert, str):
             expert, _, self._resource = expert.partition("@")
         self._arguments = PickledWithModules(expert), PickledWithModules(source), seed
@@ -245,7 +235,7 @@ class ExpertHandle(ExpertClient):
         """The messages that a new actor must replay."""
         self._pending: deque[Any] = deque()
         """References to the replies that are still to come, in order."""
-        self._heartbeat = Heartbeat(cluster.options.deadline)
+        self._heartbeat = Heartbeat(pool.cluster.options.deadline)
         self._last_beat: bytes | None = None
 
     def accepts(self, request: Request[Any]) -> bool:
@@ -257,9 +247,8 @@ class ExpertHandle(ExpertClient):
                 self._history.append(self._message)  # It was skipped, but later ones build on it.
             if isinstance(request, ComputeRewards):
                 self._history.clear()  # Rewards do not depend on it, and no batch follows them.
-            self._message: Any = (
-                _pickle_once(request) if type(request) is JudgeRollouts else request
-            )
+            has_rollouts = type(request) is JudgeRollouts
+            self._message: Any = _pickle_once(request) if has_rollouts else request
             self._request = request
         if self.actor is None:
             self._start_actor()
@@ -279,7 +268,7 @@ class ExpertHandle(ExpertClient):
 
     def silent_seconds(self) -> float:
         now = time.monotonic()
-        if (beat := self._heartbeat.read()) != self._last_beat:
+        if (beat := get_value(self._heartbeat.key)) != self._last_beat:
             ExpertHandle._latest_start = self._latest_start if self._last_beat else now
             self._last_beat, self._heard_at = beat, now
         # Many processes on few cores start one after another, so another's start counts too.
@@ -294,7 +283,7 @@ class ExpertHandle(ExpertClient):
     def stop(self) -> None:
         if self.actor is not None:
             ray.kill(self.actor)
-            self._heartbeat.delete()
+            delete_value(self._heartbeat.key)
         self.actor, self._last_beat = None, None
         self._pending.clear()
 

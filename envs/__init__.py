@@ -6,21 +6,13 @@ Importing wayfold registers the environments. Their modules are imported only wh
 from gymnasium import register
 
 REFERENCE_GRID = "wayfold/Grid-v0"
+_GRID, _OFFICE = "wayfold.envs.grid:ReferenceGrid", "wayfold.envs.office:Office"
 
-register(REFERENCE_GRID, "wayfold.envs.grid:ReferenceGrid", max_episode_steps=100)
-register(
-    "wayfold/SparseGrid-v0",
-    "wayfold.envs.grid:ReferenceGrid",
-    max_episode_steps=100,
-    kwargs={"reward": "sparse"},
-)
+register(REFERENCE_GRID, _GRID, max_episode_steps=100)
+register("wayfold/SparseGrid-v0", _GRID, max_episode_steps=100, kwargs={"reward": "sparse"})
 register("wayfold/Workshop-v0", "wayfold.envs.grid:Workshop", max_episode_steps=200)
 register("wayfold/Courier-v0", "wayfold.envs.grid:Courier", max_episode_steps=150)
 register("wayfold/Arena-v0", "wayfold.envs.arena:Arena", max_episode_steps=150)
 for _task in range(5):
-    register(
-        f"wayfold/Office{_task or ''}-v0",
-        "wayfold.envs.office:Office",
-        max_episode_steps=1_000,
-        kwargs={"task": _task},
-    )
+    _name = f"wayfold/Office{_task or ''}-v0"
+    register(_name, _OFFICE, max_episode_steps=1_000, kwargs={"task": _task})

@@ -22,6 +22,7 @@ UPSTAIRS = ("clothes", "toys")
 DISPLAY = (37.5, 11.0)
 DRAWN_TO_DISPLAY = 0.2  # of the shoppers
 PARKED = -1
+Point = tuple[float, float]
 
 
 def simulate_carts(
@@ -30,7 +31,7 @@ def simulate_carts(
     carts: int = 10,
     staff: int = 0,
     floors: int = 1,
-    display: tuple[float, float] | None = DISPLAY,
+    display: Point | None = DISPLAY,
     sleep_after: float | None = None,
     first_day: str = "2024-03-04",
     noise: float = 0.3,
@@ -160,10 +161,7 @@ def _parking_position(rng: np.random.Generator) -> Stop:
 
 
 def _cart_day(
-    parking: Stop,
-    display: tuple[float, float] | None,
-    upstairs: tuple[str, ...],
-    rng: np.random.Generator,
+    parking: Stop, display: Point | None, upstairs: tuple[str, ...], rng: np.random.Generator
 ) -> tuple[NDArray, NDArray]:
     """Return a cart's path (4, knots), and the times at which its trips begin and end, in turn."""
     habits, knots, trip_bounds = list(HABITS.values()), [timed_path([parking], 1.0)], []

@@ -109,12 +109,10 @@ class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._limit, self._deadline, self._steps = max_episode_steps, deadline, 0
         self._is_hung = False
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
         with blaming(what := "The environment's reset", _REMEDY):
-            observation, info = self._call(what, lambda: self.env.reset(seed=seed, options=options))
+            observation, info = self._call(what, lambda: self.env.reset(**arguments))
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -162,10 +160,9 @@ def _find_factory(name: str, deadline: float | None) -> EnvFactory:
         if callable(factory := getattr(module, attribute, None)):
             return factory
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == attribute]
+    newest = max(versions, key=lambda spec: spec.version or 0, default=None)
     try:
-        spec = (
-            max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(attribute)
-        )
+        spec = newest or gym.spec(attribute)
     except gym.error.Error as error:
         raise WayfoldError(f"Unknown environment {name}. {error} {remedy}") from None
     # The spec travels, so that workers need not repeat whatever registered it.
@@ -177,7 +174,9 @@ def _episode_limit(env: Env, name: str) -> int:
 
     `env` must cut its episodes at MAX_EPISODE_STEPS.
     """
-    declared = min(_declared_limits(env), default=None)
+    # `env.spec` shows a TimeLimit only around an environment that gym.make made.
+    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)]
+    declared = min(limits, default=None)
     if declared and declared <= MAX_EPISODE_STEPS:
         return declared
     lengths, truncations = [], []
@@ -201,11 +200,6 @@ def _layers(env: Env) -> Iterator[Env]:
     yield env
     while isinstance(env, gym.Wrapper):
         yield (env := env.env)
-
-
-def _declared_limits(env: Env) -> Iterator[int]:
-    # `env.spec` shows a TimeLimit only around an environment that gym.make made.
-    return (layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit))
 
 
 def _trial_policies(space: gym.Space[Any]) -> Iterator[Callable[[], Any]]:

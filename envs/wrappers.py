@@ -105,9 +105,7 @@ class RolloutRecorder(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._rollouts = rollouts
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, **_: Any) -> tuple[Any, dict[str, Any]]:
         assert seed is not None
         self._rollout = Rollout.begin(self.env, seed)
         self._rollouts.append(self._rollout)
@@ -127,10 +125,8 @@ class DeferredReward(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._queries: list[RewardQuery] = []
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
         self._queries.append(RewardQuery([deepcopy(observation)], [], 0))
         return observation, info
 

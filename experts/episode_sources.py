@@ -11,14 +11,9 @@ import numpy as np
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.agent import Agent
-from ..algorithms.control.exploration import (
-    ActionSequence,
-    CountBasedExplorer,
-    GoExploreArchive,
-    new_seed,
-)
+from ..algorithms.control.exploration import ActionSequence, CountBasedExplorer, GoExploreArchive
 from ..algorithms.encoder.inputs import layout_for
-from ..algorithms.episodes import Rollout
+from ..algorithms.episodes import Rollout, new_seed
 from ..algorithms.spaces import Layout
 
 MIN_EPISODES = 16

@@ -173,9 +173,8 @@ def _is_missing(task: Any) -> bool:
     if isinstance(task, tuple | frozenset):
         return any(map(_is_missing, task))
     if is_dataclass(task):
-        return any(
-            _is_missing(getattr(task, field.name)) for field in fields(task) if field.compare
-        )
+        compared = (field.name for field in fields(task) if field.compare)
+        return any(_is_missing(getattr(task, name)) for name in compared)
     equal = task == task
     return not equal if isinstance(equal, bool | np.bool_) else equal is task
 

@@ -36,9 +36,7 @@ class ExpertWorker:
         self._last_judged: list[Rollout] = []
 
     @classmethod
-    def with_simulator(
-        cls, expert: Expert, env: gym.Env[Any, Any], rng: np.random.Generator
-    ) -> Self:
+    def with_simulator(cls, expert: Expert, env: gym.Env, rng: np.random.Generator) -> Self:
         """Make a worker that plays its episodes in `env`."""
         return cls(expert, Simulator(env, rng), rng)
 

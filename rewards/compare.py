@@ -26,19 +26,14 @@ from ..envs.wrappers import TaskAwareObservation
 from ..storage.agents import write_policy
 from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from .encoding import (
-    ENCODER,
-    TrainedEncoder,
-    agent_result,
-    sample_held_out,
-    store_and_evaluate,
-    train_in_rounds,
-)
+from . import encoding
+from .encoding import TrainedEncoder
 from .options import CompareOptions
 from .problem import Problem, resolve_problem
 from .results import ArmScore, CompareResult, PolicyScore
 from .startup import refuse_changed_code, start_experts
 
+Comparison = Problem[CompareOptions]
 ArmName = Literal["state", "embedding", "true_task", "recurrent"]
 ARM_LABELS: dict[ArmName, str] = {
     "state": "State only",
@@ -88,7 +83,7 @@ def compare(options: CompareOptions) -> CompareResult:
             if finished := run.begin(problem.data, CompareResult):
                 return finished.announce()
             learn_encoder = partial(_learn_encoder, problem, run, cluster)
-            trained = run.checkpointer.load_or_compute(ENCODER, learn_encoder)
+            trained = run.checkpointer.load_or_compute(encoding.ENCODER, learn_encoder)
             arms = _train_arms(problem, trained.encoder, names, run, cluster)
 
         from .report import agent_page
@@ -97,7 +92,7 @@ def compare(options: CompareOptions) -> CompareResult:
         assert first.policy is not None
         write_policy(run.path, first.policy)
         result = CompareResult(
-            **dict(agent_result(problem, run, trained)),
+            **dict(encoding.agent_result(problem, run, trained)),
             policy_steps=first.steps,
             test_episodes=len(first.test.returns),
             arms={name: _arm_score(name, arms[name], problem.optimum) for name in names},
@@ -106,23 +101,17 @@ def compare(options: CompareOptions) -> CompareResult:
         return run.finish(result, agent_page(result, trained, run)).announce()
 
 
-def _learn_encoder(
-    problem: Problem[CompareOptions], run: RunFolder, cluster: Cluster
-) -> TrainedEncoder:
+def _learn_encoder(problem: Comparison, run: RunFolder, cluster: Cluster) -> TrainedEncoder:
     """Reuse the encoder, or train it on sampled batches as the paper does."""
-    with start_experts(problem, run, cluster, skip_after=ENCODER) as pool:
+    with start_experts(problem, run, cluster, skip_after=encoding.ENCODER) as pool:
         if problem.reused and not problem.learns_encoder:
-            held_out = sample_held_out(problem, pool)
-            return store_and_evaluate(problem, run, problem.reused, [], held_out)
-        return train_in_rounds(problem, run, pool)
+            held_out = encoding.sample_held_out(problem, pool)
+            return encoding.store_and_evaluate(problem, run, problem.reused, [], held_out)
+        return encoding.train_in_rounds(problem, run, pool)
 
 
 def _train_arms(
-    problem: Problem[CompareOptions],
-    encoder: Encoder,
-    names: list[ArmName],
-    run: RunFolder,
-    cluster: Cluster,
+    problem: Comparison, encoder: Encoder, names: list[ArmName], run: RunFolder, cluster: Cluster
 ) -> dict[ArmName, list[TrainingOutcome]]:
     """Find the budget with a pilot training, then train each arm on each seed as a Ray task."""
     from ..distributed.dqn_training import DqnTraining, train_in_parallel
@@ -131,13 +120,9 @@ def _train_arms(
 
     def training(name: ArmName, seed: int) -> DqnTraining:
         arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
-        return DqnTraining(
-            partial(arm, evaluating=False),
-            options.dqn,
-            seed,
-            recurrent=name == "recurrent",
-            make_evaluation_env=partial(arm, evaluating=True),
-        )
+        make_env, make_test_env = partial(arm, evaluating=False), partial(arm, evaluating=True)
+        described = DqnTraining(make_env, options.dqn, seed, recurrent=name == "recurrent")
+        return replace(described, make_evaluation_env=make_test_env)
 
     def on_pilot_evaluation(steps: int, mean: float) -> None:
         report_progress("Finding the budget", steps, options.dqn.max_steps, f"return {mean:.4g}")
@@ -196,9 +181,8 @@ class TrueTasks:
             )
         task = info["task"]
         is_hashable = isinstance(task, int | float | np.generic | str | tuple | frozenset)
-        number = self._numbers.setdefault(
-            task if is_hashable else repr(task), len(self._numbers) + 1
-        )
+        key = task if is_hashable else repr(task)
+        number = self._numbers.setdefault(key, len(self._numbers) + 1)
         self.codes = extend_codes(self.codes, number + 1, self._rng)
         return number
 
@@ -212,23 +196,16 @@ class Arm(gym.Wrapper[np.ndarray, Any, np.ndarray, Any]):
     """
 
     def __init__(
-        self,
-        source: EnvSource,
-        encoder: Encoder,
-        name: ArmName,
-        true_tasks: TrueTasks,
-        evaluating: bool,
+        self, source: EnvSource, encoder: Encoder, name: ArmName, tasks: TrueTasks, evaluating: bool
     ) -> None:
         self._embedded = TaskAwareObservation(source.make(), encoder, binned=True)
         super().__init__(self._embedded)
-        self._name, self._true_tasks, self._evaluating = name, true_tasks, evaluating
+        self._name, self._true_tasks, self._evaluating = name, tasks, evaluating
         self._dimension = encoder.dimension
         self.task = 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        row, info = self.env.reset(seed=seed, options=options)
+    def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        row, info = self.env.reset(**arguments)
         return self._observation(row, 0.0, info), info
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:

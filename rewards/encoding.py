@@ -78,7 +78,7 @@ def start_explorer(
         explorer = SystematicExplorer(env, horizon, options.plan, rng, may_give_up=may_give_up)
         # Stored episodes have no `info` and no rewards, so they serve only experts with a reward.
         if problem.reused and problem.reward_expert and all(pool.ask(HasReward()).values()):
-            explorer.reuse(read_rollouts(options.encoder, *env_identity(problem), *problem.spaces))
+            explorer.reuse(read_rollouts(options.encoder, *env_identity(problem), problem.spaces))
         explorer.explore_until_repeats()
         yield explorer
 

@@ -34,9 +34,8 @@ def export(options: ExportOptions) -> ExportResult:
     encoder, expert = read_encoder(options.run), options.expert
     if (index := encoder.block_of(expert)) is None:
         known = ", ".join(name for block in encoder.blocks for name in block.experts)
-        remedy = (
-            f"Choose from: {known}." if known else "Train it again with `encoder=` and `expert=`."
-        )
+        retrain = "Train it again with `encoder=` and `expert=`."
+        remedy = f"Choose from: {known}." if known else retrain
         raise WayfoldError(f"No block of {options.run} holds the tasks of {expert}. {remedy}")
     block = replace(encoder.blocks[index], experts=(expert,))
     stored = read_machines(options.run)[index : index + 1]  # The oldest runs have none.

@@ -5,10 +5,9 @@ systematic exploration, where the environment allows one, with episodes that see
 """
 
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
-import numpy as np
+from numpy.random import Generator, default_rng
 
 from ..algorithms.batches import UNJUDGED, SimilarityBatch
 from ..algorithms.control.agent import Agent
@@ -19,6 +18,7 @@ from ..algorithms.episodes import Rollout
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log, report_progress, report_result
+from ..envs.factory import Env
 from ..experts.client import HELD_OUT_EVERY
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from ..storage.agents import read_agent
@@ -66,7 +66,7 @@ def judge(options: JudgeOptions) -> Path:
             )
         if guide:
             guide.encoder.check_spaces(*spaces)
-        rng = np.random.default_rng([options.seed, len(earlier_steps), *name.encode()])
+        rng = default_rng([options.seed, len(earlier_steps), *name.encode()])
         try:
             worker = ExpertWorker.with_simulator(import_expert(expert), env, rng)
             code = {"its code": expert_fingerprint(expert)}
@@ -93,12 +93,7 @@ def judge(options: JudgeOptions) -> Path:
 
 
 def _make_batch(
-    worker: ExpertWorker,
-    guide: Agent | None,
-    env: gym.Env[Any, Any],
-    horizon: int,
-    steps: int,
-    rng: np.random.Generator,
+    worker: ExpertWorker, guide: Agent | None, env: Env, horizon: int, steps: int, rng: Generator
 ) -> SimilarityBatch:
     """Judge the guide's episodes, up to `steps / 2` of systematic exploration, and sampled ones."""
     sampled, systematic = worker.follow(guide) if guide else [], []

@@ -45,19 +45,17 @@ def agent_page(result: AgentResult, trained: "TrainedEncoder", run: RunFolder) -
     arms = {label: list(by_seed.values()) for label, by_seed in curves.items()}
     scores = isinstance(result, SweepResult) and heat_map(result)
     encoder, batch, encoder_rows = trained.encoder, trained.plotted_batch, run.logged("encoder")
-    return render(
-        __package__,
-        "compare.html" if is_comparison else "sweep.html" if scores else "train.html",
-        {
-            "heat_map": scores,
-            "run": result,
-            "snaps": any(block.snaps for block in encoder.blocks),
-            "embeddings": batch and embedding_plot(encoder, batch),
-            "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
-            "machines": [(machine, machine_plot(machine)) for machine in trained.machines],
-            "returns": arms and return_plot(arms, result.optimum),
-        },
-    )
+    template = "compare.html" if is_comparison else "sweep.html" if scores else "train.html"
+    contents = {
+        "heat_map": scores,
+        "run": result,
+        "snaps": any(block.snaps for block in encoder.blocks),
+        "embeddings": batch and embedding_plot(encoder, batch),
+        "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
+        "machines": [(machine, machine_plot(machine)) for machine in trained.machines],
+        "returns": arms and return_plot(arms, result.optimum),
+    }
+    return render(__package__, template, contents)
 
 
 def export_page(result: ExportResult, machines: Sequence[ObservedSwitches]) -> str:
@@ -111,19 +109,13 @@ def machine_plot(machine: ObservedSwitches) -> Figure | None:
     for task, (x, y) in points.items():
         text, box = ("reset", None) if task is None else (str(task), circle)
         axes.text(x, y, text, ha="center", va="center", bbox=box, zorder=3)
+    arrow: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 14, "linewidth": 1.5}
+    arrow |= {"shrinkA": 18, "shrinkB": 15}
     for switch in machine.switches:
-        arrow = FancyArrowPatch(
-            points[switch.source],
-            points[switch.target],
-            connectionstyle=f"arc3,rad={-0.12 * (switch in labelled)}",
-            arrowstyle="-|>",
-            mutation_scale=14,
-            linewidth=1.5,
-            shrinkA=18,
-            shrinkB=15,
-            color=colours[switch.label] if switch in labelled else "#566173",
-        )
-        axes.add_patch(arrow)
+        ends = points[switch.source], points[switch.target]
+        curve = f"arc3,rad={-0.12 * (switch in labelled)}"
+        colour = colours[switch.label] if switch in labelled else "#566173"
+        axes.add_patch(FancyArrowPatch(*ends, connectionstyle=curve, color=colour, **arrow))
     keys = [Line2D([], [], color=colour) for colour in colours.values()]
     texts = [textwrap.fill(label, 32) for label in labels]
     figure.legend(keys, texts, loc="outside right center", title="On", frameon=False)
@@ -138,10 +130,8 @@ def _ring(machine: ObservedSwitches) -> dict[int | None, tuple[float, float]]:
         order += [target for target in targets if target not in order]
     ring = [*order[1:], *(task for task in range(machine.tasks) if task not in order)]
     turns = np.pi - 2 * np.pi * np.arange(machine.tasks) / machine.tasks
-    return {
-        None: (-1.7, 0.0),
-        **dict(zip(ring, zip(np.cos(turns), np.sin(turns), strict=True), strict=True)),
-    }
+    points = zip(np.cos(turns), np.sin(turns), strict=True)
+    return {None: (-1.7, 0.0), **dict(zip(ring, points, strict=True))}
 
 
 def encoder_plot(rows: MetricRows) -> Figure:
@@ -177,10 +167,9 @@ def return_plot(arms: Mapping[str, Sequence[MetricRows]], optimum: float | None)
     figure = new_figure(height=3.6)
     axes = figure.subplots()
     for number, (label, trainings) in enumerate(arms.items()):
-        steps = np.unique(np.concatenate([_column(rows, "steps") for rows in trainings]))
-        returns = [
-            np.interp(steps, _column(rows, "steps"), _column(rows, "return")) for rows in trainings
-        ]
+        curves = [(_column(rows, "steps"), _column(rows, "return")) for rows in trainings]
+        steps = np.unique(np.concatenate([own_steps for own_steps, _ in curves]))
+        returns = [np.interp(steps, *curve) for curve in curves]
         # Dashes keep an arm in sight when it lies on the one before.
         style = "--" if number == 2 else "-"
         (line,) = axes.plot(steps, np.median(returns, axis=0), style, label=label)
@@ -228,7 +217,6 @@ def heat_map(result: SweepResult) -> Figure:
         colour = "black" if trial.score > np.mean(image.get_clim()) else "white"
         axes.text(column, row, text, ha="center", va="center", color=colour)
     row, column = next(iter(cells))
-    axes.add_patch(
-        Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, color="red", lw=2, clip_on=False)
-    )
+    corner = column - 0.5, row - 0.5
+    axes.add_patch(Rectangle(corner, 1, 1, fill=False, color="red", lw=2, clip_on=False))
     return figure

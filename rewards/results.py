@@ -62,12 +62,10 @@ class PolicyScore(Record):
     task_switches: float | None = None
     """How often the task changed in an episode."""
 
-    @staticmethod
-    def of(mean_return: float, task_switches: float, optimum: float | None) -> "PolicyScore":
+    @classmethod
+    def of(cls, mean_return: float, task_switches: float, optimum: float | None) -> Self:
         share = mean_return / optimum if optimum and optimum > 0 else None
-        return PolicyScore(
-            mean_return=mean_return, share_of_optimum=share, task_switches=task_switches
-        )
+        return cls(mean_return=mean_return, share_of_optimum=share, task_switches=task_switches)
 
     def describe(self, label: str, optimum: float | None) -> str:
         """Return the score as one line for the terminal."""

@@ -29,7 +29,7 @@ def start_experts(
 ) -> Iterator[ExpertPool]:
     """Start the experts. Past the checkpoint `skip_after`, only the reward expert is needed."""
     experts = {**problem.experts.live, **problem.experts.stored}
-    required = problem.reward_expert
+    source, required = problem.source, problem.reward_expert
     if run.checkpointer.load(skip_after):
         experts = {required: experts[required]} if required else {}
     warn_of_uploads(experts.values())
@@ -37,9 +37,7 @@ def start_experts(
     def record(row: dict[str, str]) -> None:
         run.log({"stage": "experts", **row})
 
-    with start_expert_pool(
-        experts, problem.source, problem.seed, cluster, record, required
-    ) as pool:
+    with start_expert_pool(experts, source, problem.seed, cluster, record, required) as pool:
         if required and not pool.ask(HasReward(), only=required)[required]:
             raise WayfoldError(
                 f"The expert {required} judges tasks and holds no reward. Give `reward_of=` "

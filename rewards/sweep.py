@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..algorithms.batches import NamedBatches
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.options import LearnerOptions
+from ..algorithms.encoder.options import TrainerName
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import report_progress
@@ -23,15 +23,8 @@ from ..distributed.runtime import ray_for_job
 from ..envs.factory import EnvSource
 from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from .encoding import (
-    ENCODER,
-    HeldOut,
-    TrainedEncoder,
-    sample_held_out,
-    sample_training,
-    start_explorer,
-    store_and_evaluate,
-)
+from . import encoding
+from .encoding import HeldOut, TrainedEncoder
 from .options import SweepOptions
 from .policies import POLICY_LEARNERS
 from .policies.dqn import dqn_training
@@ -44,6 +37,9 @@ from .train import train_result
 if TYPE_CHECKING:
     from ..algorithms.encoder.training import EncoderTrial, KeepAlive, Rung
 
+SweepProblem = Problem[SweepOptions]
+Points = list[dict[str, Any]]
+"""Each trial's values, by the options' dotted names."""
 BATCHES = "batches"
 """Checkpoint key of the `SweepBatches`. Once it is saved, experts are needed only for rewards."""
 
@@ -99,7 +95,7 @@ def sweep(options: SweepOptions) -> SweepResult:
                 best, trials = _search(problem, points, batches, run, cluster)
                 problem = replace(problem, options=options.at(trials[0].settings))
                 keep_best = partial(_keep_best, problem, run, best, batches)
-                trained = run.checkpointer.load_or_compute(ENCODER, keep_best)
+                trained = run.checkpointer.load_or_compute(encoding.ENCODER, keep_best)
                 outcome = _learn_policy(problem, run, pool, trained.encoder)
 
         from .report import agent_page
@@ -114,7 +110,7 @@ def sweep(options: SweepOptions) -> SweepResult:
         return run.finish(result, agent_page(result, trained, run)).announce()
 
 
-def _check(problem: Problem[SweepOptions]) -> None:
+def _check(problem: SweepProblem) -> None:
     options = problem.options
     if not problem.learns_encoder:
         raise WayfoldError("With `encoder=` and no `expert=`, there is nothing to learn. Name one.")
@@ -127,34 +123,26 @@ def _check(problem: Problem[SweepOptions]) -> None:
         problem.require_discrete_actions()
 
 
-def _collect(problem: Problem[SweepOptions], pool: ExpertPool) -> SweepBatches:
+def _collect(problem: SweepProblem, pool: ExpertPool) -> SweepBatches:
     """Ask the experts for all the batches that the sweep needs."""
     from ..algorithms.encoder.evaluation import batches_to_learn
     from ..algorithms.encoder.training import collect_batches
 
-    training, validation = collect_batches(
-        partial(sample_training, pool),
-        problem.layouts[0],
-        problem.options.learner,
-        pool.stored_batches(),
-        needed=problem.reused is None,
-    )
+    request, layout = partial(encoding.sample_training, pool), problem.layouts[0]
+    options, stored, needed = problem.options.learner, pool.stored_batches(), problem.reused is None
+    training, validation = collect_batches(request, layout, options, stored, needed=needed)
     if not batches_to_learn(training, problem.reused):
         raise WayfoldError(
             "The reused encoder predicts every expert, so there is nothing to sweep."
         )
-    held_out = sample_held_out(problem, pool)
+    held_out = encoding.sample_held_out(problem, pool)
     # A folder has only one batch to spare, which must serve twice.
     spared = [(name, batch) for name, batch in held_out.items() if name in problem.experts.stored]
     return SweepBatches(training, [*validation, *spared], held_out)
 
 
 def _search(
-    problem: Problem[SweepOptions],
-    points: list[dict[str, Any]],
-    batches: SweepBatches,
-    run: RunFolder,
-    cluster: Cluster,
+    problem: SweepProblem, points: Points, batches: SweepBatches, run: RunFolder, cluster: Cluster
 ) -> tuple["Rung", list[TrialScore]]:
     """Run a trial for each point. Returns the best one's last rung, and all scores, best first."""
     from ..distributed.tune import OrderedAsha, run_trials
@@ -192,7 +180,7 @@ def _search(
 
 
 def make_trials(
-    problem: Problem[SweepOptions], points: list[dict[str, Any]], batches: SweepBatches
+    problem: SweepProblem, points: Points, batches: SweepBatches
 ) -> list["EncoderTrial"]:
     """Describe each point's trial. Trials are sent to other nodes, so they hold no expert."""
     from ..algorithms.encoder.evaluation import batches_to_learn
@@ -201,28 +189,19 @@ def make_trials(
 
     @cache  # Clustering the experts is slow, and depends on only these two options.
     def trial_data(is_match: bool, previous_action: bool | None) -> RoundData:
-        cluster_experts = partial(
-            clusters_for_trainer,
-            trainer_name="match" if is_match else "triplet",
-            options=LearnerOptions(previous_action=previous_action),
-            suspect_mistakes=False,
-        )
+        trainer: TrainerName = "match" if is_match else "triplet"
+        cluster = partial(clusters_for_trainer, trainer, previous_action, suspect_mistakes=False)
         training = batches_to_learn(batches.training, problem.reused)
         names = {name for name, _ in training}
         validation = [(name, batch) for name, batch in batches.validation if name in names]
-        return RoundData(cluster_experts(training), cluster_experts([*training, *validation]))
+        return RoundData(cluster(training), cluster([*training, *validation]))
 
     def make_trial(options: SweepOptions) -> EncoderTrial:
         dqn_return = partial(_dqn_return, problem.source, options.dqn, options.seed)
-        return EncoderTrial(
-            problem.spaces,
-            options.trainer,
-            options.learner,
-            options.seed,
-            problem.reused,
-            trial_data(options.trainer == "match", options.learner.previous_action),
-            dqn_return if options.sweep.score == "return" else None,
-        )
+        scorer = dqn_return if options.sweep.score == "return" else None
+        trainer, learner, seed = options.trainer, options.learner, options.seed
+        data = trial_data(trainer == "match", learner.previous_action)
+        return EncoderTrial(problem.spaces, trainer, learner, seed, problem.reused, data, scorer)
 
     return [make_trial(problem.options.at(point)) for point in points]
 
@@ -236,7 +215,7 @@ def _dqn_return(
 
 
 def _keep_best(
-    problem: Problem[SweepOptions], run: RunFolder, best: "Rung", batches: SweepBatches
+    problem: SweepProblem, run: RunFolder, best: "Rung", batches: SweepBatches
 ) -> TrainedEncoder:
     """Make the best trial's encoder and training curves those of the run."""
     from ..algorithms.encoder.evaluation import assign_remaining_experts
@@ -245,16 +224,17 @@ def _keep_best(
         run.log({"stage": "encoder", **row})
     encoder = assign_remaining_experts(best.encoder, batches.training)
     seen = [batch for _, batch in batches.training]
-    return store_and_evaluate(problem, run, encoder, seen, batches.held_out)
+    return encoding.store_and_evaluate(problem, run, encoder, seen, batches.held_out)
 
 
 def _learn_policy(
-    problem: Problem[SweepOptions], run: RunFolder, pool: ExpertPool, encoder: Encoder
+    problem: SweepProblem, run: RunFolder, pool: ExpertPool, encoder: Encoder
 ) -> PolicyOutcome | None:
     learner_class, explorer = POLICY_LEARNERS[problem.options.policy], None
     with ExitStack() as stack:
         # A trial that was scored by return had no exploration, and its training is repeated as is.
         if problem.options.policy != "none" and problem.options.sweep.score != "return":
             may_give_up = not learner_class.needs_full_exploration
-            explorer = stack.enter_context(start_explorer(problem, pool, may_give_up=may_give_up))
+            exploring = encoding.start_explorer(problem, pool, may_give_up=may_give_up)
+            explorer = stack.enter_context(exploring)
         return learner_class(problem, run, pool, explorer).learn(encoder)

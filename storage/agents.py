@@ -64,9 +64,8 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
     """Return the encoder of a run, even of one that was stopped after storing it."""
     stopped = stopped_encoder(run)
     if not stopped and ENCODER not in (result := read_result(run))["files"]:
-        raise WayfoldError(
-            f"{run} is a `{result['command']}` run, with no encoder. Give a `train` run."
-        )
+        command = result["command"]
+        raise WayfoldError(f"{run} is a `{command}` run, with no encoder. Give a `train` run.")
     with reading_tensors(Path(stopped or run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
         kinds = description.get("kinds", {})
         codec_types = {codec.kind: codec for codec in CODECS}
@@ -77,11 +76,10 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
             codec_type = codec_types[kinds.get(name, _DEFAULT_CODEC)]
             codecs[name] = codec_type.from_arrays(layout, _group(arrays, name))
         for index, block in enumerate(description["blocks"]):
-            name, experts = f"block{index}", tuple(block.get("experts", ()))
+            name = f"block{index}"
             memory_type = memory_types[kinds.get(name, _DEFAULT_MEMORY)]
-            blocks.append(
-                memory_type.from_arrays(_group(arrays, name), snaps=block["snaps"], experts=experts)
-            )
+            common = {"snaps": block["snaps"], "experts": tuple(block.get("experts", ()))}
+            blocks.append(memory_type.from_arrays(_group(arrays, name), **common))
         return Encoder(EncoderInputs(**codecs), blocks)
 
 

@@ -56,17 +56,15 @@ def add_batch(
         mask = None if absent is None else pa.array(absent)
         return pa.ListArray.from_arrays(offsets, (rows + layout.starts).ravel(), mask=mask)
 
-    table = pa.table(
-        {
-            "episode": np.repeat(np.arange(len(batch.lengths)), batch.lengths),
-            "step": batch.times,
-            "observation": list_column(batch.observations, layouts[0]),
-            "action": list_column(batch.actions, layouts[1], batch.times == 0),
-            "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
-        },
-        metadata={_KEY: json.dumps({"format": FORMAT, "expert": expert, "code": code})},
-    )
-    pq.write_table(table, sink := pa.BufferOutputStream())
+    columns = {
+        "episode": np.repeat(np.arange(len(batch.lengths)), batch.lengths),
+        "step": batch.times,
+        "observation": list_column(batch.observations, layouts[0]),
+        "action": list_column(batch.actions, layouts[1], batch.times == 0),
+        "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
+    }
+    header = json.dumps({"format": FORMAT, "expert": expert, "code": code})
+    pq.write_table(pa.table(columns, metadata={_KEY: header}), sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
     number, checksum = len(batch_files(folder)), hashlib.sha256(content).hexdigest()[:8]
     path = folder / f"batch-{number:04}-{checksum}.parquet"
@@ -166,9 +164,8 @@ def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
 def _labels(table: pa.Table, name: str) -> np.ndarray:
     """Number a column's distinct values from 0, in sorted order. Null and NaN get UNJUDGED."""
     column = pc.dictionary_encode(table[name].combine_chunks())
-    value_ranks = pc.if_else(
-        pc.is_null(column.dictionary, nan_is_null=True), None, pc.rank(column.dictionary)
-    )
+    is_missing = pc.is_null(column.dictionary, nan_is_null=True)
+    value_ranks = pc.if_else(is_missing, None, pc.rank(column.dictionary))
     ranks = pc.fill_null(value_ranks.take(column.indices), 0).to_numpy()
     return (np.unique(np.append(ranks, 0), return_inverse=True)[1][:-1] - 1).astype(np.int32)
 

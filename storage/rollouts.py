@@ -14,6 +14,7 @@ from gymnasium import Space, spaces
 from ..algorithms.episodes import Episode, Rollout
 from ..algorithms.spaces import Layout
 from ..experts.episode_sources import rollouts_to_batch
+from .batches import Spaces
 from .tensors import reading_tensors, write_tensors
 
 ROLLOUTS, FORMAT = "walks.safetensors", 1
@@ -35,11 +36,7 @@ def write_rollouts(
 
 
 def read_rollouts(
-    run: str | PathLike[str],
-    name: str,
-    code: str,
-    observation_space: Space[Any],
-    action_space: Space[Any],
+    run: str | PathLike[str], name: str, code: str, env_spaces: Spaces
 ) -> list[Rollout]:
     """Return a run's rollouts, with rewards of 0 and empty infos.
 
@@ -50,26 +47,15 @@ def read_rollouts(
     with reading_tensors(path, FORMAT) as (description, arrays):
         if description["world"] != name or description.get("code", code) != code:
             return []
-        ends = np.cumsum(arrays["lengths"])[:-1]
-        return [
-            Rollout(
-                int(seed),
-                Episode(
-                    [_unflatten(observation_space, iter(row)) for row in observations],
-                    [_unflatten(action_space, iter(row)) for row in actions[1:]],
-                    [{} for _ in observations],
-                ),
-                rewards=[0.0] * len(actions[1:]),
-                terminated=bool(terminated),
-            )
-            for seed, observations, actions, terminated in zip(
-                arrays["seeds"],
-                np.split(arrays["observations"], ends),
-                np.split(arrays["actions"], ends),
-                arrays["terminated"],
-                strict=True,
-            )
-        ]
+        ends, rollouts = np.cumsum(arrays["lengths"])[:-1], []
+        episodes = np.split(arrays["observations"], ends), np.split(arrays["actions"], ends)
+        stored = zip(arrays["seeds"], *episodes, arrays["terminated"], strict=True)
+        for seed, observation_rows, action_rows, terminated in stored:
+            observations = [_unflatten(env_spaces[0], iter(row)) for row in observation_rows]
+            actions = [_unflatten(env_spaces[1], iter(row)) for row in action_rows[1:]]
+            episode = Episode(observations, actions, [{} for _ in observations])
+            rollouts.append(Rollout(int(seed), episode, [0.0] * len(actions), bool(terminated)))
+        return rollouts
 
 
 def _unflatten(space: Space[Any], row: Iterator[float]) -> Any:

@@ -43,7 +43,7 @@ class ExpertCluster:
 
 
 def cluster_experts(
-    batches: NamedBatches, *, with_actions: bool | None, suspect_mistakes: bool
+    batches: NamedBatches, with_actions: bool | None, suspect_mistakes: bool
 ) -> list[ExpertCluster]:
     """Return the clusters. An expert that no machine explains is in none, unless all are so.
 
@@ -101,22 +101,19 @@ def _pool_experts(
         symbols = [exact[i] for i in indices]
     else:
         symbols = region_symbols(searched, with_actions=with_actions)
-    searched = list(map(_with_skips_as_group, searched, symbols))
+    named = list(zip(names, map(_with_skips_as_group, searched, symbols), strict=True))
 
     clusters = []
-    for experts, machine, evidence in find_shared_machines(names, searched, symbols, with_actions):
+    for experts, machine, evidence in find_shared_machines(named, symbols, with_actions):
         own = [(name, batch) for name, batch in batches if name in experts]
         states = evidence.states(machine) if exact else smoothed_states(evidence, machine)
         tasks = split_by_batch(states, [batch for _, batch in own])
-        relabelled = [
-            (name, replace(batch, groups=groups))
-            for (name, batch), groups in zip(own, tasks, strict=True)
-        ]
+        pairs = zip(own, tasks, strict=True)
+        relabelled = [(name, replace(batch, groups=groups)) for (name, batch), groups in pairs]
         whole = concatenate_batches([batch for _, batch in relabelled])
         latest = concatenate_batches([*dict(relabelled).values()])
-        clusters.append(
-            ExpertCluster(experts, [whole], [latest], is_pooled=True, needs_actions=with_actions)
-        )
+        pool = ExpertCluster(experts, [whole], [latest], is_pooled=True, needs_actions=with_actions)
+        clusters.append(pool)
     return clusters
 
 

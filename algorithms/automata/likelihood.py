@@ -58,14 +58,10 @@ class Evidence:
             labels.append(np.where(judged, batch.groups + first_label, UNJUDGED))
             weights.append(min(1, rate + len(batch.lengths) / judged.sum()))
             excess_changes.append(changed - rate * both_judged)
-        return cls(
-            np.concatenate(symbols).astype(np.int32),
-            np.concatenate([batch.times == 0 for batch in batches]),
-            np.concatenate(labels).astype(np.int32),
-            label_starts,
-            np.array(weights),
-            np.concatenate(excess_changes),
-        )
+        all_symbols, all_labels = (np.concatenate(a).astype(np.int32) for a in (symbols, labels))
+        resets = np.concatenate([batch.times == 0 for batch in batches])
+        changes = np.concatenate(excess_changes)
+        return cls(all_symbols, resets, all_labels, label_starts, np.array(weights), changes)
 
     def states(self, machine: TaskMachine) -> np.ndarray:
         """Return the machine's state after each step: (steps,)."""

@@ -10,7 +10,7 @@ from itertools import permutations
 
 import numpy as np
 
-from ..batches import SimilarityBatch
+from ..batches import NamedBatches
 from .agreement import MIN_SKILL, agreement
 from .consistency import count_symbols
 from .likelihood import Evidence
@@ -28,22 +28,19 @@ _MAX_SWITCHES_TO_GUARD = 16
 
 
 def find_shared_machines(
-    names: Sequence[str],
-    batches: Sequence[SimilarityBatch],
-    symbols: Sequence[np.ndarray],
-    with_actions: bool,
+    batches: NamedBatches, symbols: Sequence[np.ndarray], with_actions: bool
 ) -> Iterator[tuple[list[str], TaskMachine, Evidence]]:
     """Yield the experts, the machine and the evidence of each cluster.
 
-    `names` has the sender of each batch, and `with_actions` says whether symbols include actions.
+    `symbols` has an array for each batch, and `with_actions` says whether they include actions.
     """
 
     def evidence_of(experts: Sequence[str]) -> Evidence:
-        indices = [index for index, name in enumerate(names) if name in experts]
-        return Evidence.of([batches[i] for i in indices], [symbols[i] for i in indices])
+        indices = [index for index, (name, _) in enumerate(batches) if name in experts]
+        return Evidence.of([batches[i][1] for i in indices], [symbols[i] for i in indices])
 
-    by_expert = {name: evidence_of([name]) for name in dict.fromkeys(names)}
-    newest = dict(zip(names, batches, strict=True))
+    newest = dict(batches)
+    by_expert = {name: evidence_of([name]) for name in newest}
 
     def skill(name: str, machine: TaskMachine) -> float:
         groups = newest[name].groups
@@ -51,7 +48,7 @@ def find_shared_machines(
 
     # The candidates are one machine for all, and one for each expert that no simple one predicts.
     single_task = TaskMachine(np.ones((2, count_symbols(symbols)), np.int64), with_actions)
-    machines = [hill_climb(evidence_of(names), single_task)]
+    machines = [hill_climb(evidence_of([*newest]), single_task)]
     simple = [] if _may_be_product(machines[0]) else machines[:]
     for name, evidence in by_expert.items():
         is_predicted = any(skill(name, machine) >= MIN_SKILL for machine in simple)
@@ -59,18 +56,15 @@ def find_shared_machines(
             machines.append(hill_climb(evidence, single_task))
             simple.append(machines[-1])
 
-    likelihoods = np.array(
-        [[*map(own.log_likelihood, [single_task, *machines])] for own in by_expert.values()]
-    )
+    compared = [single_task, *machines]
+    likelihoods = np.array([[*map(own.log_likelihood, compared)] for own in by_expert.values()])
     gains = likelihoods[:, 1:] - likelihoods[:, :1]
     chosen = _select_machines(gains, np.array([*map(description_length, machines)]))
     for index in chosen:
         machine = machines[index]
-        experts = [
-            name
-            for name, row in zip(by_expert, gains, strict=True)
-            if index == chosen[row[chosen].argmax()] and skill(name, machine) >= _MIN_MEMBER_SKILL
-        ]
+        rows = zip(by_expert, gains, strict=True)
+        favouring = [name for name, row in rows if index == chosen[row[chosen].argmax()]]
+        experts = [name for name in favouring if skill(name, machine) >= _MIN_MEMBER_SKILL]
         if experts:
             evidence = evidence_of(experts)
             is_fitted = index == 0 and len(experts) == len(by_expert)

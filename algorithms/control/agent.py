@@ -79,9 +79,7 @@ class Agent:
         self._action = self.policy.first_action + int(action)
         return self._action
 
-    def embed(
-        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
-    ) -> np.ndarray:
+    def embed(self, observations: Sequence, actions: Sequence | None = None) -> np.ndarray:
         """Embed each step of one episode. This does not affect the episode that `act` plays.
 
         Parameters
@@ -98,9 +96,7 @@ class Agent:
         """
         return self.encoder.embed(observations, actions)
 
-    def tasks(
-        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
-    ) -> np.ndarray:
+    def tasks(self, observations: Sequence, actions: Sequence | None = None) -> np.ndarray:
         """Number the task at each step of one episode.
 
         Parameters

@@ -18,6 +18,7 @@ from zlib import crc32
 
 import numpy as np
 
+from ..episodes import new_seed
 from .replay import ReplayBatch
 
 MAX_CELLS_PER_TASK = 1_024
@@ -30,11 +31,6 @@ class ActionSequence:
 
     seed: int
     actions: Sequence[Any] = ()
-
-
-def new_seed(rng: np.random.Generator) -> int:
-    """Draw a seed for an environment's reset."""
-    return int(rng.integers(2**31))
 
 
 @dataclass(slots=True)

@@ -120,9 +120,8 @@ def make_plan(
         model = TabularModel(log, machine, rewards, explorer.action_count)
         solution = model.solve(discount)
         binned = encoder.inputs.observation.encode(np.array(log.observations))
-        columns = (
-            np.concatenate([np.r_[encoder.block_columns[b]] for b in blocks]) + binned.shape[1]
-        )
+        block_columns = np.concatenate([np.r_[encoder.block_columns[b]] for b in blocks])
+        columns = block_columns + binned.shape[1]
         actions = solution.actions[1:]  # No action is taken in START.
         policy = TablePolicy(binned, embeddings[1:], columns, actions, explorer.first_action)
 

@@ -75,10 +75,8 @@ class QPolicy(Policy):
 
     @classmethod
     def from_tensors(cls, description: Description, tensors: Mapping[str, np.ndarray]) -> Self:
-        layers = [
-            (tensors[f"layer{depth}/weight"], tensors[f"layer{depth}/bias"])
-            for depth in range(description["layers"])
-        ]
+        names = [f"layer{depth}" for depth in range(description["layers"])]
+        layers = [(tensors[f"{name}/weight"], tensors[f"{name}/bias"]) for name in names]
         return cls(layers, description["first_action"])
 
 

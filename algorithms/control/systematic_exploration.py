@@ -19,8 +19,8 @@ import numpy as np
 
 from ..automata.task_machine import START, TaskMachine
 from ..encoder.inputs import layout_for
-from ..episodes import Rollout
-from .exploration import ActionSequence, new_seed
+from ..episodes import Rollout, new_seed
+from .exploration import ActionSequence
 from .options import PlanOptions
 from .transition_log import RESET, TransitionLog
 
@@ -235,9 +235,8 @@ class SystematicExplorer:
         `per_task` asks for each move under each task, and `noisy` says that rewards are random.
         """
         known = len(self.rollouts)
-        frontier = Frontier(
-            self.log, machines, self.action_count, self._samples, per_task=per_task, noisy=noisy
-        )
+        demands = {"per_task": per_task, "noisy": noisy}
+        frontier = Frontier(self.log, machines, self.action_count, self._samples, **demands)
         self.is_random = frontier.is_random or noisy
         self._play_round(frontier)
         # A few unlucky slips can make a random environment look small and deterministic.

@@ -119,9 +119,7 @@ class Encoder:
         """
         return self.step_row(embedding, self.inputs.row(observation, action))[1]
 
-    def embed(
-        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
-    ) -> np.ndarray:
+    def embed(self, observations: Sequence, actions: Sequence | None = None) -> np.ndarray:
         """Embed every prefix of one episode.
 
         Parameters
@@ -143,9 +141,7 @@ class Encoder:
         rows = self.inputs.episode_rows(observations, actions)
         return self.embed_rows(rows, np.array([len(rows)]))
 
-    def tasks(
-        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
-    ) -> np.ndarray:
+    def tasks(self, observations: Sequence, actions: Sequence | None = None) -> np.ndarray:
         """Find the task at every step of one episode.
 
         Parameters

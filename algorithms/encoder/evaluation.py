@@ -7,13 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy.ndimage import binary_opening
 
+from ..automata import consistency
 from ..automata.agreement import MIN_SKILL, MIN_WORST_GROUP_PURITY, Agreement, agreement
-from ..automata.consistency import (
-    history_conflicts,
-    may_hold_mistakes,
-    skips_in_runs,
-    step_conflicts,
-)
 from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
 from .encoder import Encoder
 
@@ -73,19 +68,16 @@ class ExpertEvaluation:
         cls, name: str, encoder: Encoder, batch: SimilarityBatch, *, learned: bool = True
     ) -> "ExpertEvaluation":
         """Test `encoder`. Only an expert that it was `learned` from can have been discounted."""
-        untested = cls(
-            name,
-            int((batch.groups != UNJUDGED).sum()),
-            batch.group_count,
-            history_conflicts(batch, with_actions=encoder.uses_actions),
-            step_conflicts(batch, with_actions=encoder.uses_actions),
-        )
+        steps, uses_actions = int((batch.groups != UNJUDGED).sum()), encoder.uses_actions
+        history_conflicts = consistency.history_conflicts(batch, with_actions=uses_actions)
+        step_conflicts = consistency.step_conflicts(batch, with_actions=uses_actions)
+        untested = cls(name, steps, batch.group_count, history_conflicts, step_conflicts)
         if batch.group_count < 2:
             return untested
         block = encoder.block_of(name)
         tested = encoder if block is None else encoder.single_block(block)
         scores = batch_agreement(tested, batch)
-        may_err = may_hold_mistakes(batch, with_actions=encoder.uses_actions)
+        may_err = consistency.may_hold_mistakes(batch, with_actions=uses_actions)
         if may_err and scores.worst_group_purity < MIN_WORST_GROUP_PURITY:
             cleaned = batch_agreement(tested, _without_isolated_steps(batch))
             scores = replace(scores, worst_group_purity=cleaned.worst_group_purity)
@@ -141,10 +133,10 @@ def _best_block(encoder: Encoder, batch: SimilarityBatch) -> tuple[int, Agreemen
 
 def _shows_new_tasks(batch: SimilarityBatch, reused: Encoder | None) -> bool:
     if reused is None or batch.group_count < 2:
-        return reused is None and (batch.group_count > 1 or skips_in_runs(batch))
+        return reused is None and (batch.group_count > 1 or consistency.skips_in_runs(batch))
     scores = batch_agreement(reused, batch)
     if scores.is_explained and scores.purity < MIN_PURITY_TO_REUSE:
-        return not may_hold_mistakes(batch, with_actions=reused.uses_actions)
+        return not consistency.may_hold_mistakes(batch, with_actions=reused.uses_actions)
     return not scores.is_explained
 
 

@@ -32,12 +32,15 @@ class GatedCell(nn.Module):
 
     def forward(self, features: Tensor, state: Tensor) -> Tensor:
         """Map features, (batch, inputs), and states, (batch, dimension), to the next states."""
-        proposal, gate = self._preactivations(features, state)
-        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
+        return self.forward_with_saturation(features, state)[0]
 
     def forward_with_saturation(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the next states, and by how much each row saturates the tanh: (batch,)."""
-        proposal, gate = self._preactivations(features, state)
+        hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
+        if self.start is not None:
+            hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
+        proposing, gating = hidden.relu().chunk(2, dim=-1)
+        proposal, gate = self.proposal(proposing), self.gate(gating)
         saturation = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
         return torch.lerp(state, proposal.tanh(), gate.sigmoid()), saturation
 
@@ -61,10 +64,3 @@ class GatedCell(nn.Module):
     def weights(self) -> dict[str, np.ndarray]:
         """Return a NumPy copy of each parameter, for `GatedCellMemory`."""
         return {name: value.numpy(force=True).copy() for name, value in self.state_dict().items()}
-
-    def _preactivations(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
-        if self.start is not None:
-            hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
-        proposing, gating = hidden.relu().chunk(2, dim=-1)
-        return self.proposal(proposing), self.gate(gating)

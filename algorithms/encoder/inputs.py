@@ -71,9 +71,7 @@ class EncoderInputs:
         action_row = layout.row(action) if acted else np.zeros(len(layout.sizes))
         return self.rows(row, action_row, np.array(acted))
 
-    def episode_rows(
-        self, observations: Sequence[Any], actions: Sequence[Any] | None
-    ) -> np.ndarray:
+    def episode_rows(self, observations: Sequence, actions: Sequence | None) -> np.ndarray:
         """Return the input rows of one episode's T observations and T - 1 actions."""
         rows = self.observation.layout.rows(observations)
         if self.action is None or not len(rows):

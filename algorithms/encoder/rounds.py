@@ -117,18 +117,16 @@ class EncoderTraining:
             has_gained = has_new_groups or score > to_beat + MIN_GAIN
             rounds_without_gain = 0 if has_gained else rounds_without_gain + 1
             perfect_rounds = perfect_rounds + 1 if best_score > PERFECT else 0
-            is_last = (
-                rounds_without_gain >= stopping.patience
-                or perfect_rounds >= stopping.perfect_rounds
-                or number == self.options.max_rounds
-            )
+            has_stalled = rounds_without_gain >= stopping.patience
+            is_perfect = perfect_rounds >= stopping.perfect_rounds
+            is_last = has_stalled or is_perfect or number == self.options.max_rounds
             yield Round(number, encoder, score, best, best_score, restored is not None, is_last)
             if is_last:
                 return
 
     def _train(self, clusters: Sequence[ExpertCluster], warm_start: Encoder | None) -> Encoder:
         """Train each cluster's block for one round. Its trainer goes on from the last round."""
-        inputs, blocks = self._fit_inputs(clusters), []
+        trainer_type, inputs, blocks = TRAINERS[self.trainer_name], self._fit_inputs(clusters), []
         if self.reused:
             extra = inputs.size - self.reused.inputs.size
             blocks = [block.with_extra_features(extra) for block in self.reused.blocks]
@@ -137,9 +135,8 @@ class EncoderTraining:
             width = self.options.width or (64 if groups <= 16 else 128 if groups <= 64 else 256)
             trainer = self._trainers.get(key := (cluster.experts[0], cluster.is_pooled))
             if trainer is None or trainer.inputs is not inputs or trainer.width < width:
-                trainer = self._trainers[key] = TRAINERS[self.trainer_name](
-                    inputs, width, self.options, self._rng, self.log_update
-                )
+                trainer = trainer_type(inputs, width, self.options, self._rng, self.log_update)
+                self._trainers[key] = trainer
                 index = warm_start.block_of(cluster.experts[0]) if warm_start else None
                 if warm_start and warm_start.inputs is inputs and index is not None:
                     trainer.warm_start(warm_start.blocks[index])

@@ -129,21 +129,15 @@ def collect_batches(
 
 
 def clusters_for_trainer(
-    batches: NamedBatches,
-    trainer_name: TrainerName,
-    options: LearnerOptions,
-    *,
-    suspect_mistakes: bool,
+    trainer: TrainerName, with_actions: bool | None, batches: NamedBatches, suspect_mistakes: bool
 ) -> list[ExpertCluster]:
-    """Cluster the experts. `cluster_experts` explains `suspect_mistakes`."""
+    """Cluster the experts. `cluster_experts` explains `with_actions` and `suspect_mistakes`."""
     if not batches:
         return []
-    clusters = cluster_experts(
-        batches, with_actions=options.previous_action, suspect_mistakes=suspect_mistakes
-    )
+    clusters = cluster_experts(batches, with_actions, suspect_mistakes)
     # The paper's trainers can remember more than the groups show, with no machine's help.
     is_one_pool = len(clusters) == 1 and clusters[0].is_pooled
-    if trainer_name != "match" and is_one_pool and all(map(_is_learnable, dict(batches).values())):
+    if trainer != "match" and is_one_pool and all(map(_is_learnable, dict(batches).values())):
         return [ExpertCluster.as_judged(batches)]
     return clusters
 
@@ -180,12 +174,9 @@ class _LiveData(RoundData):
 
     def _cluster(self) -> None:
         new = batches_to_learn(self.batches, self._setup.reused)
-        self.training = self.testing = clusters_for_trainer(
-            new,
-            self._setup.trainer_name,
-            self._setup.options,
-            suspect_mistakes=self._suspect_mistakes,
-        )
+        trainer, with_actions = self._setup.trainer_name, self._setup.options.previous_action
+        clusters = clusters_for_trainer(trainer, with_actions, new, self._suspect_mistakes)
+        self.training = self.testing = clusters
 
 
 def _first_batches(
@@ -278,9 +269,8 @@ class EncoderTrial:
             log_update(metrics)
             keep_alive()
 
-        training = EncoderTraining(
-            self.spaces, self.trainer, self.options, self.seed, on_update, self.reused
-        )
+        setup = self.spaces, self.trainer, self.options, self.seed
+        training = EncoderTraining(*setup, on_update, self.reused)
         with repeatable_torch(self.seed):
             for result in training.rounds(self.data, TRIAL_STOPPING):
                 rows.append({"round": result.number, "agreement": result.score})

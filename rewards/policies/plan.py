@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 
 from ...algorithms.control.evaluation import Evaluation, evaluate
-from ...algorithms.control.exploration import NUM_ENVS, new_seed
+from ...algorithms.control.exploration import NUM_ENVS
 from ...algorithms.control.policies import TablePolicy
 from ...algorithms.control.systematic_exploration import SystematicExplorer
 from ...algorithms.encoder.encoder import Encoder
-from ...algorithms.episodes import Rollout
+from ...algorithms.episodes import Rollout, new_seed
 from ...envs.wrappers import RolloutRecorder, TaskAwareObservation
 from ...experts.client import JudgeRollouts
 from ...experts.reward import RewardQuery

@@ -79,7 +79,7 @@ def test_more_experts_than_cores_walk_on_their_own():
     experts = dict.fromkeys(map(str, range(int(ray.cluster_resources()["CPU"]) + 1)), numbering)
     with start_expert_pool(experts, GRID, [0]) as pool:
         episodes = {batch.observations.tobytes() for batch in pool.sample(1).values()}
-        actor = pool.actors["0"]
+        actor = pool.clients["0"].actor
     assert len(episodes) == len(experts)
     with pytest.raises(ray.exceptions.RayActorError):
         ray.get(actor.answer.remote(HasReward()))
@@ -89,7 +89,7 @@ def test_an_expert_is_placed_by_a_resource():
     node = "node:__internal_head__"
     with start_expert_pool({"alice": f"wayfold.envs.experts:naming@{node}"}, GRID, [0]) as pool:
         held = ray.get(
-            pool.actors["alice"].__ray_call__.remote(
+            pool.clients["alice"].actor.__ray_call__.remote(
                 lambda _: ray.get_runtime_context().get_assigned_resources()
             )
         )
@@ -119,7 +119,7 @@ def test_an_expert_is_not_restarted_on_changed_code(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with start_expert_pool({"alice": "edited_expert:expert"}, GRID, [0]) as pool:
         (tmp_path / "edited_expert.py").write_text(SECRET_EXPERT.replace("4 -", "40 *"))
-        ray.kill(pool.actors["alice"])
+        ray.kill(pool.clients["alice"].actor)
         with pytest.raises(WayfoldError, match="its code has changed"):
             [pool.sample(1) for _ in range(20)]
 
@@ -131,7 +131,7 @@ def test_a_restarted_expert_still_holds_the_rollouts_that_it_was_sent():
         second.step(env, 0)
     with start_expert_pool({"alice": numbering}, GRID, [0]) as pool:
         pool.ask(JudgeRollouts([first], append=True))
-        ray.kill(pool.actors["alice"])
+        ray.kill(pool.clients["alice"].actor)
         assert pool.ask(JudgeRollouts([second], append=True))["alice"].lengths.tolist() == [2, 2]
 
 
