@@ -81,14 +81,9 @@ def measures_of(visits: Sequences, log_dwell: NDArray | None, gate: Gate) -> Mea
         log_seconds.data = np.log(log_seconds.data)
         parts.append((DWELL, cells, no_cell, log_seconds, cells))
     kinds, cell, outcome, numerators, denominator_row = zip(*parts, strict=True)
-    measures = Measures(
-        np.repeat(kinds, list(map(len, cell))),
-        np.concatenate(cell),
-        np.concatenate(outcome),
-        sparse.vstack(numerators, format="csr"),
-        np.concatenate(denominator_row),
-        sparse.csr_array(denominators),
-    )
+    keys = np.repeat(kinds, list(map(len, cell))), np.concatenate(cell), np.concatenate(outcome)
+    stacked, rows = sparse.vstack(numerators, format="csr"), np.concatenate(denominator_row)
+    measures = Measures(*keys, stacked, rows, sparse.csr_array(denominators))
     return measures.select(gate.is_enough(np.diff(measures.numerators.indptr)))
 
 

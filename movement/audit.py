@@ -18,14 +18,7 @@ from ..algorithms.cells import grid_addresses
 from ..algorithms.phmm.evaluation import next_cell_accuracy
 from ..algorithms.phmm.sequences import Sequences, sample_tracks
 from ..algorithms.privacy import attacks
-from ..algorithms.privacy.attacks import (
-    AttackErrors,
-    SharedVisits,
-    TradeOff,
-    TruePositions,
-    Uniqueness,
-    measure_uniqueness,
-)
+from ..algorithms.privacy.attacks import AttackErrors, SharedVisits, TradeOff, TruePositions
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
 from ..core.options import command, spell_as_flags
@@ -116,7 +109,7 @@ class _CellSizeAudit(NamedTuple):
     visits: int
     people: NDArray  # (trips,) whose each is
     tally: Tally
-    uniqueness: Uniqueness
+    uniqueness: attacks.Uniqueness
     trade_offs: list[TradeOff]  # one for each set of features
 
 
@@ -205,10 +198,11 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
             "Add tracks, or use a smaller `cell=`."
         )
     trips = np.cumsum(visits.first) - 1
-    uniqueness = measure_uniqueness(all_cells, trips, people[trips], options.min_tracks, rng)
+    owners = people[trips]
+    uniqueness = attacks.measure_uniqueness(all_cells, trips, owners, options.min_tracks, rng)
 
     kept = sample_tracks(trips, MAX_ATTACKED_VISITS, rng)
-    visits, cells = MeasuredVisits._make(column[kept] for column in visits), all_cells[kept]
+    visits, cells = visits.select(kept), all_cells[kept]
     shared, truth = _shared_and_true(visits, cells, spec)
     lengths = np.diff(np.flatnonzero(visits.first), append=len(cells))
 

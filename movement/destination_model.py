@@ -20,6 +20,7 @@ from ..tracks.readers.base import Source
 from ..tracks.trips import TripSpec
 from ..tracks.visit_spec import VisitSpec
 from ..tracks.visit_trips import VisitTripSpec
+from ..tracks.visits import number_labels
 from .model_input import PredictionRows, fix_rows, visit_rows
 
 
@@ -191,9 +192,9 @@ class DestinationModel:
         others = queries if among is None else self._read(among, options)
         query_embeddings, embeddings = (self._ensemble.embed(r.steps) for r in (queries, others))
         first_row = np.unique(others.step_of, return_index=True)[1]
-        track_of_step = _track_numbers(others)[first_row]
-        matches = []
-        for track, row in enumerate(np.flatnonzero(np.diff(_track_numbers(queries), append=-1))):
+        track_of_step = number_labels(others.keys["track_id"])[first_row]
+        track_of_query, matches = number_labels(queries.keys["track_id"]), []
+        for track, row in enumerate(np.flatnonzero(np.diff(track_of_query, append=-1))):
             query = query_embeddings[queries.step_of[row]]
             steps, distance = closest_steps(query, embeddings, track_of_step)
             kept = np.flatnonzero((track_of_step[steps] != track) | (among is not None))[:count]
@@ -226,11 +227,6 @@ class DestinationModel:
 
 def _side_by_side(keys: pa.Table, values: pa.Table) -> pa.Table:
     return pa.table(keys.columns + values.columns, names=keys.column_names + values.column_names)
-
-
-def _track_numbers(rows: PredictionRows) -> NDArray:
-    """Return each row's track, from 0."""
-    return rows.keys["track_id"].combine_chunks().dictionary_encode().indices.to_numpy()
 
 
 def _check_count(count: int) -> None:

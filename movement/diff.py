@@ -8,14 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from ..algorithms.changes import (
-    DWELL,
-    MIN_TRACKS_PER_PERIOD,
-    Changes,
-    find_changes,
-    measures_of,
-    shared_changes,
-)
+from ..algorithms import changes as permutation
+from ..algorithms.changes import DWELL, MIN_TRACKS_PER_PERIOD, Changes
 from ..algorithms.phmm import habits
 from ..algorithms.phmm.sequences import Sequences
 from ..core.errors import WayfoldError
@@ -120,10 +114,10 @@ def diff(options: DiffOptions) -> DiffResult:
         sharing = restrict_if_personal(run, gate)
 
         sequences = Sequences.of_tracks(cells, np.zeros((len(cells), 0)), both.lengths, len(names))
-        measures = measures_of(sequences, log_dwell, gate)
+        measures = permutation.measures_of(sequences, log_dwell, gate)
         is_after, rng = np.arange(sum(sizes)) >= sizes[0], np.random.default_rng(options.seed)
-        compared = find_changes(measures, is_after, options.confidence, rng)
-        table = _to_table(shared_changes(compared, sequences, is_after, gate), names)
+        compared = permutation.find_changes(measures, is_after, options.confidence, rng)
+        table = _to_table(permutation.shared_changes(compared, sequences, is_after, gate), names)
         if not len(table):
             raise nothing_to_share("cell", gate)
 
@@ -168,19 +162,13 @@ def _check_comparable(periods: list[Visits], both: Visits) -> tuple[np.ndarray |
 def _to_table(changes: Changes, names: pa.Array) -> pa.Table:
     """Return a row for each measure, as in `ChangedMeasure`, the most significant first."""
     change, margin, is_dwell = changes.after - changes.before, changes.margin, changes.kind == DWELL
-    levels = {"before": changes.before, "after": changes.after}
-    differences = {"change": change, "low": change - margin, "high": change + margin}
     is_cell = (changes.outcome >= 0) & (changes.outcome < len(names))
-    columns = {
-        "measure": pa.array(MEASURE_NAMES).take(changes.kind),
-        "cell": names.take(changes.cell),
-        "next_cell": names.take(pa.array(changes.outcome, mask=~is_cell)),
-        **{name: np.where(is_dwell, np.exp(level), level) for name, level in levels.items()},
-        **{
-            name: np.where(is_dwell, np.expm1(difference.clip(max=50)), difference.clip(-1, 1))
-            for name, difference in differences.items()
-        },
-        "changed": changes.changed,
-        "tracks": changes.tracks.sum(axis=1),
-    }
+    columns = {"measure": pa.array(MEASURE_NAMES).take(changes.kind)}
+    columns["cell"] = names.take(changes.cell)
+    columns["next_cell"] = names.take(pa.array(changes.outcome, mask=~is_cell))
+    for name, level in ("before", changes.before), ("after", changes.after):
+        columns[name] = np.where(is_dwell, np.exp(level), level)
+    for name, value in ("change", change), ("low", change - margin), ("high", change + margin):
+        columns[name] = np.where(is_dwell, np.expm1(value.clip(max=50)), value.clip(-1, 1))
+    columns |= {"changed": changes.changed, "tracks": changes.tracks.sum(axis=1)}
     return pa.table(columns).take(np.argsort(-np.abs(change) / margin, kind="stable"))

@@ -13,14 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ..algorithms.destinations import training
-from ..algorithms.destinations.batches import (
-    HIDDEN_FOLD,
-    TEST_FOLD,
-    BatchSpec,
-    assign_folds,
-    draw_approaches,
-)
+from ..algorithms.destinations import batches, training
+from ..algorithms.destinations.batches import HIDDEN_FOLD, TEST_FOLD, BatchSpec
 from ..algorithms.destinations.evaluation import DestinationEvaluation, group_trips, held_out_errors
 from ..algorithms.destinations.features import map_site
 from ..algorithms.destinations.model import Ensemble
@@ -46,14 +40,7 @@ from ..tracks.visits import Visits
 from .destination_model import write_destinations
 from .fit import MAX_FEATURES
 from .options import EmbedOptions
-from .reports.embed import (
-    real_tracks_report,
-    shared_tracks_report,
-    visits_report,
-    write_cell_layers,
-    write_real_layers,
-    write_shared_layers,
-)
+from .reports import embed as reports
 from .sharing import (
     GatedResult,
     nothing_to_share,
@@ -144,9 +131,8 @@ def embed(options: EmbedOptions) -> EmbedResult:
     if result.errors:
         unit = "{:.1%} wrong cells" if result.input == "visits" else "{:,.1f} m"
         model, usual = (unit.format(result.errors[name].mean) for name in ("model", "usual"))
-        report_result(
-            f"Mean held-out error: {model}. By the usual destination from each spot: {usual}."
-        )
+        baseline = f"By the usual destination from each spot: {usual}."
+        report_result(f"Mean held-out error: {model}. {baseline}")
     report_finished_run(result)
     return result
 
@@ -169,22 +155,19 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
 
     evaluation, counts = _train(data, tracks.files, spec.extent, options, run, by_cell=False)
     write_destinations(run.path, evaluation.model, spec)
-    metres = {
-        "extent": spec.extent,
-        "noise": spec.motion.noise,
-        "stay_radius": spec.stay_radius,
-        "separation": evaluation.batch_spec.separation * spec.extent,
-        "vicinity": evaluation.batch_spec.vicinity * spec.extent,
-    }
+    batch = evaluation.batch_spec
+    metres = {"extent": spec.extent, "noise": spec.motion.noise, "stay_radius": spec.stay_radius}
+    metres["separation"] = batch.separation * spec.extent
+    metres["vicinity"] = batch.vicinity * spec.extent
     fields = _common_fields(evaluation, tally, options) | sharing
     result = EmbedResult(input="tracks", stops=stays, gap_stops=gaps, metres=metres, **fields)
     values, metrics = _report_values(result, trips), run.logged("encoder")
     if gate.hides:
-        write_shared_layers(run.path, counts, spec)
-        page = shared_tracks_report(values, metrics, counts, evaluation.model.site, spec)
+        reports.write_shared_layers(run.path, counts, spec)
+        page = reports.shared_tracks_report(values, metrics, counts, evaluation.model.site, spec)
     else:
-        write_real_layers(run.path, tracks, evaluation)
-        page = real_tracks_report(values, metrics, tracks, evaluation)
+        reports.write_real_layers(run.path, tracks, evaluation)
+        page = reports.real_tracks_report(values, metrics, tracks, evaluation)
     return run.finish(result, page)
 
 
@@ -214,12 +197,12 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
 
     evaluation, counts = _train(data, files, spec.site_extent(trips), options, run, by_cell=True)
     write_destinations(run.path, evaluation.model, spec)
-    write_cell_layers(run.path, counts, spec)
+    reports.write_cell_layers(run.path, counts, spec)
     fields = _common_fields(evaluation, visits.tally, options) | sharing
     stays = int(trips.steps.staying.sum())
     result = EmbedResult(input="visits", stops=stays, features=visits.features, **fields)
-    page = visits_report(_report_values(result, trips), run.logged("encoder"), counts, spec)
-    return run.finish(result, page)
+    values, metrics = _report_values(result, trips), run.logged("encoder")
+    return run.finish(result, reports.visits_report(values, metrics, counts, spec))
 
 
 def _train(
@@ -240,7 +223,7 @@ def _train(
     trips, batch_spec = data.trips, _batch_spec(options, extent)
     _check_enough_stops(trips, extent, batch_spec, options.stay, by_cell=by_cell)
 
-    folds = assign_folds(trips, options.held_out, learner.blocks, rng)
+    folds = batches.assign_folds(trips, options.held_out, learner.blocks, rng)
     is_test, folds = folds == TEST_FOLD, np.where(data.allowed, folds, HIDDEN_FOLD)
     if data.gate.hides and len(np.unique(folds[data.allowed & ~is_test])) < 2:
         raise nothing_to_share("destination", data.gate)
@@ -308,7 +291,7 @@ def _check_enough_stops(
             "learner.stops_per_batch in a `config=` file."
         )
     rng = np.random.default_rng(0)
-    if all(len(draw_approaches(stops, spec, rng)) < 2 for _ in range(20)):
+    if all(len(batches.draw_approaches(stops, spec, rng)) < 2 for _ in range(20)):
         raise WayfoldError(
             "There are too few stops for a batch: every trip leads to one place. Lower `stay=` "
             f"from {stay:g} s, or learner.separation from {spec.separation * extent:.3g} in a "

@@ -14,15 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..algorithms.cells import Cell, CellSelection, cell_key, select_cells
-from ..algorithms.phmm.arrivals import (
-    ArrivalCache,
-    ArrivalQuery,
-    DwellModel,
-    arrival_after,
-    arrival_during,
-    arrival_probabilities,
-    new_arrival_cache,
-)
+from ..algorithms.phmm import arrivals
+from ..algorithms.phmm.arrivals import ArrivalCache, ArrivalQuery, DwellModel, new_arrival_cache
 from ..algorithms.phmm.emissions import statistics
 from ..algorithms.phmm.filtering import UNKNOWN, forecast, new_forward_state, observe
 from ..algorithms.phmm.forecasts import CHUNK_VISITS, MAX_HORIZON, forecast_all, particle_uniforms
@@ -56,12 +49,9 @@ class Forecaster:
         scaled = replace(raw, features=model.scaling.apply(raw.features))
         forecasts = forecast_all(model.posterior, scaled, model.scaling.blur, horizon)
         keys = visits.table.select(["track_id", "step"]).take(np.arange(len(raw)).repeat(horizon))
-        columns = [
-            *keys.columns,
-            np.tile(np.arange(1, horizon + 1), len(raw)),
-            pa.array(self.outcomes, model.cell_type).take(forecasts.likeliest.ravel()),
-            forecasts.probability.ravel(),
-        ]
+        horizons = np.tile(np.arange(1, horizon + 1), len(raw))
+        cells = pa.array(self.outcomes, model.cell_type).take(forecasts.likeliest.ravel())
+        columns = [*keys.columns, horizons, cells, forecasts.probability.ravel()]
         return pa.table(columns, names=NEXT_CELL_COLUMNS)
 
     def arrivals(self, visits: Visits, cache: ArrivalCache) -> pa.Table:
@@ -73,7 +63,7 @@ class Forecaster:
             rows = slice(start, start + CHUNK_VISITS)
             cells = raw.cells[rows].astype(np.int64)  # as a filter's, to share its compiled kernels
             chunk = raw.steps[rows], cells, *self.encode(raw.features[rows])
-            parts.append(arrival_probabilities(posterior, habits, cache, *states, chunk))
+            parts.append(arrivals.arrival_probabilities(posterior, habits, cache, *states, chunk))
         return pa.table([*visits.table.columns[:2], np.concatenate(parts)], names=ARRIVAL_COLUMNS)
 
     def arrival_cache(self, reach: CellSelection, within: float) -> ArrivalCache:
@@ -222,9 +212,9 @@ class TrackFilter:
             raise WayfoldError(f"elapsed cannot be {elapsed!r}. Give the seconds so far in now_in.")
         if now_in is None:
             self._check_begun()
-            return arrival_after(posterior, habits, cache, *states)
+            return arrivals.arrival_after(posterior, habits, cache, *states)
         visit = self._is_new, int(forecaster.cell_numbers([now_in])[0]), float(elapsed)
-        return arrival_during(posterior, habits, forecaster.dwell, cache, states, visit)
+        return arrivals.arrival_during(posterior, habits, forecaster.dwell, cache, states, visit)
 
     def _check_begun(self) -> None:
         if self._is_new:

@@ -243,9 +243,6 @@ class MovementModel:
 
 
 # The options are explained where they are declared.
-MovementModel.__doc__ = (inspect.getdoc(MovementModel) or "").format(
-    options="\n".join(
-        f"{name}\n    {help_text(field)}"
-        for name, field in MovementModelOptions.model_fields.items()
-    )
-)
+_FIELDS = MovementModelOptions.model_fields
+_OPTIONS_HELP = "\n".join(f"{name}\n    {help_text(field)}" for name, field in _FIELDS.items())
+MovementModel.__doc__ = (inspect.getdoc(MovementModel) or "").format(options=_OPTIONS_HELP)

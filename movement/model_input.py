@@ -112,9 +112,8 @@ def fix_rows(source: Source, spec: TripSpec, options: ReadOptions) -> Prediction
     if outside == len(keys):
         raise WayfoldError(f"No fix of {name} is in the run's window. Give tracks of that place.")
     if outside:
-        log.warning(
-            f"{outside:,} fixes are {CAUSES['outside_window']}, and keep the last forecast."
-        )
+        cause = CAUSES["outside_window"]
+        log.warning(f"{outside:,} fixes are {cause}, and keep the last forecast.")
     log_tally(store.rows_read, store.dropped)
     order = pc.sort_indices(keys["track_id"]).to_numpy()
     return PredictionRows(keys.take(order), np.concatenate(step_of)[order], Steps.joined(parts))

@@ -159,11 +159,9 @@ class Summary:
         features = self._features(self.spec.features, visits)
         if self.spec.by_zone:
             features = {name: column for name, column in features.items() if name == "log_dwell"}
-        keys = {
-            "track_id": self._ids.take(numbers.repeat(lengths)),
-            "step": np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths),
-            "cell": pa.array(names).take(cell_of),
-        }
+        ids, cells = self._ids.take(numbers.repeat(lengths)), pa.array(names).take(cell_of)
+        steps = np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths)
+        keys = {"track_id": ids, "step": steps, "cell": cells}
         person = {PERSON: self._people[numbers].repeat(lengths)} if self._keep_people else {}
         table = pa.table(keys | features | person)
         paths = visits.paths.copy() if visits.paths.size else None

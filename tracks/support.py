@@ -142,7 +142,12 @@ def count_support(parts: Iterable[tuple[CellSequences, NDArray]]) -> NDArray:
         person = np.unique(people, return_inverse=True)[1][route_tracks % size]
         route_people, n_tracks = np.unique(route_tracks // size * size + person, return_counts=True)
         rows = np.column_stack([routes[route_people // size], np.ones_like(n_tracks), n_tracks])
-        total = _merge_routes(np.vstack([total, rows]))
+        # Keep a row for each route, with the sum of its people and the maximum of its tracks.
+        rows = np.vstack([total, rows])
+        distinct, index = _distinct(rows[:, :3])
+        n_people, max_tracks = np.bincount(index, rows[:, 3]), np.zeros(len(distinct), np.int64)
+        np.maximum.at(max_tracks, index, rows[:, 4])
+        total = np.column_stack([distinct, n_people.astype(np.int64), max_tracks])
     return total[total[:, 3] > 1]
 
 
@@ -154,11 +159,3 @@ def _distinct(routes: NDArray) -> tuple[NDArray, NDArray]:
     distinct = np.empty((number.max() + 1, 3), np.int64)
     distinct[number] = routes
     return distinct, number
-
-
-def _merge_routes(rows: NDArray) -> NDArray:
-    """Return one row for each route, with the sum of its people and the maximum of its tracks."""
-    routes, route_of = _distinct(rows[:, :3])
-    people, max_tracks = np.bincount(route_of, rows[:, 3]), np.zeros(len(routes), np.int64)
-    np.maximum.at(max_tracks, route_of, rows[:, 4])
-    return np.column_stack([routes, people.astype(np.int64), max_tracks])

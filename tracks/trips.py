@@ -278,12 +278,8 @@ def _filter_to_steps(
     departure = time[np.maximum.accumulate(np.arange(len(time)) * (starts | (halted > stay)))]
     velocity = np.column_stack([v_x[rows], v_y[rows]])
     speed = np.hypot(*velocity.T)
-    motion = [
-        *(velocity.T / (speed + cleaning.pause_speed)),
-        speed,
-        np.log1p(halted / interval),
-        np.log1p((time - departure) / interval),
-    ]
+    heading = velocity.T / (speed + cleaning.pause_speed)
+    motion = [*heading, speed, np.log1p(halted / interval), np.log1p((time - departure) / interval)]
     positions = np.column_stack([x[rows], y[rows], fixes.floor[rows]])
     steps = Steps(positions, np.column_stack(motion), halted > stay, starts)
     return filtered, halt_start, rows, steps

@@ -20,15 +20,8 @@ import pyarrow.parquet as pq
 
 from ..core.errors import WayfoldError
 from ..storage.files import check_format
-from .database import (
-    Relation,
-    aggregate_row,
-    explain_read_errors,
-    number_sql,
-    quote_name,
-    read_sample,
-    scratch_database,
-)
+from . import database as db
+from .database import Relation, aggregate_row, explain_read_errors, scratch_database
 from .readers.base import Source, check_file, is_path, source_name
 from .readers.csv import find_header
 from .readers.data_frame import as_arrow
@@ -157,7 +150,7 @@ def _read_table(path: Path) -> pa.Table:
             raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
     with scratch_database() as database, explain_read_errors(path):
         rows = open_table(database, path, _has_keys)
-        return _typed_csv(rows, read_sample(database, rows), str(path))
+        return _typed_csv(rows, db.read_sample(database, rows), str(path))
 
 
 def _typed_csv(rows: Relation, sample: Relation, source: str) -> pa.Table:
@@ -167,14 +160,14 @@ def _typed_csv(rows: Relation, sample: Relation, source: str) -> pa.Table:
     """
     selected = []
     for name in rows.columns:
-        text = quote_name(name)
+        text = db.quote_name(name)
         if _canonical(name) in _LABEL_COLUMNS:
             integer = f"try_cast({text} AS BIGINT)"
             is_exact = f"bool_and({integer}::VARCHAR IS NOT DISTINCT FROM {text})"
             selected.append(f"{integer if aggregate_row(rows, is_exact)[0] else text} AS {text}")
             continue
         boolean = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        number = f"coalesce({number_sql(sample, name, source)}, {boolean})"
+        number = f"coalesce({db.number_sql(sample, name, source)}, {boolean})"
         is_numeric = f"2 * count({number}) > count({text})"
         if _canonical(name) == "step" or aggregate_row(rows, is_numeric)[0]:
             selected.append(f"{number} AS {text}")

@@ -63,7 +63,7 @@ class Visits:
     @property
     def lengths(self) -> NDArray[np.int64]:
         """(tracks,) each track's number of visits."""
-        return np.bincount(_numbered(self.table["track_id"]))
+        return np.bincount(number_labels(self.table["track_id"]))
 
     @property
     def tracks(self) -> NDArray[np.int64]:
@@ -94,7 +94,7 @@ class Visits:
         """Say whose the rows are: by the person column, the support record, or else the ids."""
         table, support = self.table, self.support
         if PERSON in table.column_names:
-            people = PeopleCounts(_numbered(table[PERSON]))
+            people = PeopleCounts(number_labels(table[PERSON]))
             return VisitSource(len(table), people, not support or support.names_people)
         if support:
             people = PeopleCounts(self.tracks, support.bounds(*self.cells_and_tracks()))
@@ -103,9 +103,9 @@ class Visits:
         is_text = ids.type in (pa.string(), pa.large_string())
         if is_text and self.spec and not self.spec.trips:
             ids = pc.replace_substring_regex(ids, r"#\d+$", "")  # `a` and `a#2` are one person.
-        return VisitSource(len(table), PeopleCounts(_numbered(ids)))
+        return VisitSource(len(table), PeopleCounts(number_labels(ids)))
 
 
-def _numbered(labels: pa.ChunkedArray) -> NDArray[np.int32]:
+def number_labels(labels: pa.ChunkedArray) -> NDArray[np.int32]:
     """Number the labels from 0, in order of first appearance."""
     return labels.combine_chunks().dictionary_encode().indices.to_numpy()

@@ -103,9 +103,8 @@ def count_destinations(data: GatedTrips, groups: TripGroups) -> DestinationCount
         by_group.append(count_distinct(destination[shown], tracks[shown], len(positions)))
         halfway.append(data.positions[shown].sum(axis=0) / max(shown.sum(), 1))
     totals = count_distinct(destination[rows], tracks[rows])
-    return DestinationCounts(
-        positions, totals, is_stay, np.array(by_group), groups.sizes, np.array(halfway)
-    )
+    of_groups = np.array(by_group), groups.sizes, np.array(halfway)
+    return DestinationCounts(positions, totals, is_stay, *of_groups)
 
 
 def _microaggregate(

@@ -69,11 +69,9 @@ class DwellModel(NamedTuple):
         unit = scaling.deviation[feature] if np.isfinite(scaling.deviation[feature]) else 0.0
         # The blur only kept the sampler's states from collapsing, so it is taken out again.
         variance = (covariances[..., feature, feature] - scaling.blur[feature]).clip(min=0)
-        return cls(
-            scaling.mean[feature] + unit * means[..., feature],
-            (unit * np.sqrt(variance)).clip(min=MIN_DEVIATION),
-            float(scaling.knee[feature]),
-        )
+        mean = scaling.mean[feature] + unit * means[..., feature]
+        deviation = (unit * np.sqrt(variance)).clip(min=MIN_DEVIATION)
+        return cls(mean, deviation, float(scaling.knee[feature]))
 
     def quantiles(self) -> NDArray:
         """Return (M, K, N_QUANTILES) equally likely dwells, in seconds."""

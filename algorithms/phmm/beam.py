@@ -49,13 +49,9 @@ class Beam(NamedTuple):
 def allocate_beam(visits: VisitArrays, n_states: int) -> Beam:
     """Allocate a beam with room for the longest track."""
     longest = int(visits.step.max()) + 1
-    return Beam(
-        np.empty(longest * n_states, dtype=np.uint8),
-        np.empty(longest * n_states, dtype=np.float32),
-        np.zeros(longest + 1, dtype=np.int64),
-        np.empty(longest),
-        np.empty(n_states),
-    )
+    state, belief = np.empty(longest * n_states, np.uint8), np.empty(longest * n_states, np.float32)
+    end = np.zeros(longest + 1, np.int64)
+    return Beam(state, belief, end, slice_variable=np.empty(longest), scratch=np.empty(n_states))
 
 
 @kernel

@@ -113,7 +113,8 @@ class Chains:
 
         After each task, `on_task` gets a row of metrics and the sweeps of all chains together.
         """
-        runs = [self._resume(number, chain, keep) for number, chain in enumerate(chains)]
+        names = [f"{self.stage}{number}" for number in range(len(chains))]
+        runs = [self._resume(name, chain, keep) for name, chain in zip(names, chains, strict=True)]
 
         def next_task(number: int) -> ChainTask | None:
             run = runs[number]
@@ -121,7 +122,7 @@ class Chains:
             return ChainTask(_sweep, (self.hyper, run.chain, more, keep)) if more else None
 
         for done in self.runner.run_tasks(self.corpus, len(runs), next_task):
-            run, name, (block, seconds) = runs[done.number], self._name(done.number), done.value
+            run, (block, seconds) = runs[done.number], done.value
             run.chain, run.trace = block.chain, np.concatenate([run.trace, block.trace])
             run.task_sweeps = max(1, int(len(block.trace) * TASK_SECONDS / seconds))
             row = {"chain": done.number, "sweep": run.chain.sweeps, "seconds": round(seconds, 3)}
@@ -129,23 +130,19 @@ class Chains:
             row |= zip(TRACED, block.trace[-1].tolist(), strict=True)
             on_task(row, sum(other.chain.sweeps for other in runs))
             for draw in block.draws:  # Each is saved once, and not with every later task.
-                self.checkpointer.save(f"{name}-draw{len(run.draws)}", draw)
+                self.checkpointer.save(f"{names[done.number]}-draw{len(run.draws)}", draw)
                 run.draws.append(draw)
-            self.checkpointer.save(name, replace(run, draws=[]))
+            self.checkpointer.save(names[done.number], replace(run, draws=[]))
         return runs
 
-    def _resume(self, number: int, chain: Chain, keep: tuple[int, ...]) -> ChainRun:
+    def _resume(self, name: str, chain: Chain, keep: tuple[int, ...]) -> ChainRun:
         """Load a chain's checkpoint with its draws or, if it has none, begin at `chain`."""
-        name = self._name(number)
         if not (run := self.checkpointer.load(name)):
             sweeps = min(FIRST_TASK_VISITS // len(self.corpus.sequences) + 1, MAX_FIRST_SWEEPS)
             run = ChainRun(chain, np.empty((0, len(TRACED))), [], sweeps)
         n_draws = sum(0 < sweep <= run.chain.sweeps for sweep in set(keep))
         run.draws = [self.checkpointer.load(f"{name}-draw{index}") for index in range(n_draws)]
         return run
-
-    def _name(self, number: int) -> str:
-        return f"{self.stage}{number}"
 
 
 def _search(

@@ -199,15 +199,9 @@ def new_forward_state(model: Posterior) -> ForwardState:
     """Allocate a state. It may be used for one track after another."""
     depth = max(model.outcome_concentration.shape[1] - 1, PAIR)
     recent, history = np.zeros(depth, dtype=np.int64), np.zeros(depth + 1, dtype=np.int64)
-    return ForwardState(
-        np.zeros_like(model.overall),
-        recent,
-        history,
-        recent.copy(),
-        history.copy(),
-        np.zeros(np.diff(model.candidate_starts).max()),
-        np.zeros((2, model.overall.shape[1])),
-    )
+    belief, scratch = np.zeros_like(model.overall), np.zeros((2, model.overall.shape[1]))
+    probs = np.zeros(np.diff(model.candidate_starts).max())
+    return ForwardState(belief, recent, history, recent.copy(), history.copy(), probs, scratch)
 
 
 @bare

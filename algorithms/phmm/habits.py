@@ -128,16 +128,11 @@ def fit_habits(
             is_rare = ~gate.allowed_items(beliefs[is_visit].argmax(axis=1), N_HABITS)
             probs[:, is_rare] = pooled_probs[:, None]
         fits.append((probs, switch_prob))
-    return Habits(
-        context_keys,
-        event_keys,
-        np.searchsorted(context_of, np.arange(len(context_keys) + 1)),
-        np.column_stack([mean, deviation]),
-        pooled_probs,
-        np.array([probs for probs, _ in fits], np.float32),
-        np.array([switch_prob for _, switch_prob in fits]),
-        np.array([1 - HALFWAY_VISITS / (len(sample) + HALFWAY_VISITS) / 2]),
-    )
+    event_probs, switch_probs = zip(*fits, strict=True)
+    starts = np.searchsorted(context_of, np.arange(len(context_keys) + 1))
+    shared = context_keys, event_keys, starts, np.column_stack([mean, deviation]), pooled_probs
+    weight = np.array([1 - HALFWAY_VISITS / (len(sample) + HALFWAY_VISITS) / 2])
+    return Habits(*shared, np.array(event_probs, np.float32), np.array(switch_probs), weight)
 
 
 def _allowed_contexts(sequences: Sequences, n_named: int, gate: Gate) -> tuple[NDArray, NDArray]:

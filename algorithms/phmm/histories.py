@@ -80,15 +80,9 @@ def index_corpus(
         event[seen, length] = n_events + number
         n_events += len(distinct)
 
-    visits = VisitArrays(
-        history=history,
-        event=event,
-        step=sequences.steps.view(),
-        statistics=statistics(sequences.features, blur, np.float32),
-        history_starts=np.cumsum([0, *map(len, keys)]),
-        n_events=n_events,
-        n_moves=len(moves),
-    )
+    steps, stats = sequences.steps.view(), statistics(sequences.features, blur, np.float32)
+    history_starts = np.cumsum([0, *map(len, keys)])
+    visits = VisitArrays(history, event, steps, stats, history_starts, n_events, len(moves))
     # Ray's shared arrays are read-only, and numba would compile everything again for those.
     for array in visits:
         if isinstance(array, np.ndarray):

@@ -108,28 +108,19 @@ def _begin_search(
     held = sample.held_out(HELD_OUT_SHARE, rng)
     training = sample.select(~held)
     distinct = len(np.unique(training.features, axis=0))
-    n_clusters = min(
-        hyper.n_states,
-        STATES_PER_FEATURE * training.features.shape[1],
-        len(training) // VISITS_PER_STATE,
-        distinct,
-    )
+    by_features = STATES_PER_FEATURE * training.features.shape[1]
+    n_clusters = min(hyper.n_states, by_features, len(training) // VISITS_PER_STATE, distinct)
     if n_clusters <= 1 or held.sum() < 2:
         return new_chain(corpus.visits, np.zeros(len(corpus.sequences), np.int64), hyper, rng)
     pilot, points = _index_like(training, corpus), training.features
     # Rounded features are too coarse to tell moves apart, and between zones no move recurs.
     if corpus.addresses is not None and distinct > len(training) / 2:
-        points = np.column_stack([points, MOVE_WEIGHT * _common_moves(pilot)])
+        moves = pilot.visits.event[:, 0]
+        commonest = np.argsort(-np.bincount(moves[moves != UNSEEN]), kind="stable")[:COMMON_MOVES]
+        points = np.column_stack([points, MOVE_WEIGHT * (moves[:, None] == commonest)])  # one-hot
     clusters = KMeans(n_clusters, n_init=1, random_state=int(rng.integers(2**31))).fit(points)
     first = _run_pilot(pilot, clusters.labels_, sample, held, hyper, rng)
     return MergeSearch(rng, sample, held, first, first, n_clusters)
-
-
-def _common_moves(corpus: Corpus) -> NDArray[np.bool_]:
-    """Return an (N, moves) one-hot code of each visit's move, among the commonest moves."""
-    moves = corpus.visits.event[:, 0]
-    counts = np.bincount(moves[moves != UNSEEN])
-    return moves[:, None] == np.argsort(-counts, kind="stable")[:COMMON_MOVES]
 
 
 def _index_like(training: Sequences, corpus: Corpus) -> Corpus:
@@ -153,9 +144,8 @@ def _run_pilot(
     sizes = swaps.sum(axis=1).clip(min=1)
     confusion = (swaps + swaps.T) / np.minimum.outer(sizes, sizes)
     scored = np.isin(sample.tracks, sample.tracks[held])
-    densities = log_densities(
-        build_posterior(pilot, draws, hyper), sample.select(scored), pilot.blur
-    )
+    model = build_posterior(pilot, draws, hyper)
+    densities = log_densities(model, sample.select(scored), pilot.blur)
     used = np.flatnonzero(np.bincount(paths[-1]) >= MIN_STATE_VISITS)
     return PilotRun(paths[-1], used, confusion, densities[held[scored]])
 

@@ -27,14 +27,9 @@ class Patterns:
     def select(self, cells: NDArray[np.bool_], patterns: NDArray[np.bool_]) -> "Patterns":
         """Keep the patterns in the mask `patterns`, and the visits to the cells in `cells`."""
         number = np.append(np.where(patterns, np.cumsum(patterns) - 1, -1), -1)
-        return Patterns(
-            self.visits[:, patterns] * cells[:, None],
-            self.shares[patterns],
-            self.means[patterns],
-            self.stability[patterns],
-            number[self.labels],
-            self.agreement,
-        )
+        visits = self.visits[:, patterns] * cells[:, None]
+        by_pattern = self.shares[patterns], self.means[patterns], self.stability[patterns]
+        return Patterns(visits, *by_pattern, number[self.labels], self.agreement)
 
 
 def find_patterns(paths: NDArray, cells: NDArray, n_cells: int, features: NDArray) -> Patterns:
@@ -60,22 +55,14 @@ def find_patterns(paths: NDArray, cells: NDArray, n_cells: int, features: NDArra
             sums[:, column] += np.bincount(matched[kept], values[kept], minlength=n_patterns)
         agreed += matched == reference
 
-    by_cell, agreement, known = (
-        visits.reshape(n_cells, n_patterns),
-        agreed / len(paths),
-        reference >= 0,
-    )
+    by_cell = visits.reshape(n_cells, n_patterns)
+    agreement, known = agreed / len(paths), reference >= 0
     stability = np.bincount(reference[known], agreement[known]) / np.bincount(reference[known])
     order = np.argsort(-by_cell.sum(axis=0), kind="stable")
     expected = by_cell[:, order] / len(paths)
-    return Patterns(
-        visits=expected,
-        shares=expected.sum(axis=0) / expected.sum(),
-        means=(sums / by_cell.sum(axis=0)[:, None])[order],
-        stability=stability[order],
-        labels=np.where(known, np.argsort(order)[reference], -1),
-        agreement=agreement,
-    )
+    shares, means = expected.sum(axis=0) / expected.sum(), sums / by_cell.sum(axis=0)[:, None]
+    labels = np.where(known, np.argsort(order)[reference], -1)
+    return Patterns(expected, shares, means[order], stability[order], labels, agreement)
 
 
 def match_states(path: NDArray, reference: NDArray, n_patterns: int) -> NDArray:
@@ -86,9 +73,7 @@ def match_states(path: NDArray, reference: NDArray, n_patterns: int) -> NDArray:
     """
     n_states = int(path.max()) + 1
     pairs = path.astype(np.int64) * (n_patterns + 1) + reference + 1
-    shared = np.bincount(pairs, minlength=n_states * (n_patterns + 1)).reshape(
-        n_states, n_patterns + 1
-    )
+    shared = np.bincount(pairs, minlength=n_states * (n_patterns + 1)).reshape(n_states, -1)
     matched = shared.argmax(axis=1) - 1
     states, patterns = linear_sum_assignment(shared[:, 1:], maximize=True)
     close = 2 * shared[states, patterns + 1] >= shared[states].max(axis=1)

@@ -65,14 +65,10 @@ class Retained(NamedTuple):
     @classmethod
     def everything(cls, corpus: Corpus, n_draws: int, n_states: int) -> Self:
         """Return the masks that remove nothing."""
-        return cls(
-            np.arange(corpus.sequences.n_cells + 1, dtype=np.int32),
-            corpus.addresses,
-            np.ones(len(corpus.history_keys), bool),
-            np.ones(corpus.visits.n_events, bool),
-            np.zeros(corpus.visits.n_events, bool),
-            np.ones((n_draws, n_states), bool),
-        )
+        cell_number = np.arange(corpus.sequences.n_cells + 1, dtype=np.int32)
+        histories = np.ones(len(corpus.history_keys), bool)
+        events, states = np.ones(corpus.visits.n_events, bool), np.ones((n_draws, n_states), bool)
+        return cls(cell_number, corpus.addresses, histories, events, ~events, states)
 
 
 def build_posterior(
@@ -115,22 +111,16 @@ def build_posterior(
         by_move = counts[: visits.n_moves][kept_moves].T
         move_weights.append(_move_weights(by_move, outcome_concentration[0]))
         event, state = np.nonzero(counts * (kept.events | kept.summed)[:, None])
-        outcome_rows.append(
-            _sum_withheld(event_history[event], state, event_candidate[event], counts[event, state])
-        )
+        entries = event_history[event], state, event_candidate[event], counts[event, state]
+        outcome_rows.append(_sum_withheld(*entries))
 
-    return Posterior(
-        history_keys,
-        *candidates,
-        _popularity(corpus, kept),
-        np.array(coefficients),
-        np.array(overall),
-        np.array(move_weights),
-        np.array([draw.state_concentration for draw in draws]),
-        *_sparse(state_rows, len(history_keys)),
-        np.array([draw.outcome_concentration for draw in draws]),
-        *_sparse(outcome_rows, len(history_keys)),
-    )
+    popularity = _popularity(corpus, kept)
+    dense = np.array(coefficients), np.array(overall), np.array(move_weights)
+    state_concentrations = np.array([draw.state_concentration for draw in draws])
+    outcome_concentrations = np.array([draw.outcome_concentration for draw in draws])
+    of_states = state_concentrations, *_sparse(state_rows, len(history_keys))
+    of_outcomes = outcome_concentrations, *_sparse(outcome_rows, len(history_keys))
+    return Posterior(history_keys, *candidates, popularity, *dense, *of_states, *of_outcomes)
 
 
 def _renumber_histories(corpus: Corpus, kept: Retained) -> tuple[NDArray, NDArray]:

@@ -3,7 +3,7 @@
 Tracks lie end to end without padding, so memory is proportional to the number of visits.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,13 +60,8 @@ class Sequences:
         """Keep whole tracks or their beginnings. The last outcome of a cut track becomes UNSEEN."""
         cut = np.roll(~keep & (self.steps > 0), -1)
         outcomes = np.where(cut, UNSEEN, self.outcomes).astype(np.int32)
-        return replace(
-            self,
-            cells=self.cells[keep],
-            outcomes=outcomes[keep],
-            steps=self.steps[keep],
-            features=self.features[keep],
-        )
+        columns = self.cells[keep], outcomes[keep], self.steps[keep], self.features[keep]
+        return type(self)(*columns, self.n_cells)
 
     def held_out(self, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
         """Return an (N,) mask of that share of the tracks or, if they are few, of their ends."""
@@ -111,18 +106,13 @@ class Scaling(NamedTuple):
         compressed = _compress_tails(features, knee)
         deviation = np.where(np.ptp(compressed, axis=0) > 0, compressed.std(axis=0), np.inf)
         steps = np.array([_rounding_step(column) for column in compressed.T]) / deviation
-        return cls(
-            knee,
-            compressed.mean(axis=0),
-            deviation,
-            np.maximum(ROUNDING_BLUR * steps, MIN_BLUR) ** 2,
-        )
+        blur = np.maximum(ROUNDING_BLUR * steps, MIN_BLUR) ** 2
+        return cls(knee, compressed.mean(axis=0), deviation, blur)
 
     def apply(self, features: NDArray) -> NDArray:
         """Scale (N, D) features. One that was constant in training becomes 0."""
-        return ((_compress_tails(features, self.knee) - self.mean) / self.deviation).clip(
-            -MAX_Z_SCORE, MAX_Z_SCORE
-        )
+        z_scores = (_compress_tails(features, self.knee) - self.mean) / self.deviation
+        return z_scores.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
 
 
 def _knee(column: NDArray) -> float:

@@ -71,12 +71,9 @@ class ModelCells:
     def renumber(self, sequences: Sequences) -> Sequences:
         """Convert sequences from the data's cell numbers to the model's."""
         outcomes = np.where(self.number == UNKNOWN, HIDDEN, self.number)[sequences.outcomes]
-        return replace(
-            sequences,
-            cells=self.number[sequences.cells],
-            outcomes=np.where(sequences.outcomes == UNSEEN, UNSEEN, outcomes).astype(np.int32),
-            n_cells=int(self.number[-1]),
-        )
+        outcomes = np.where(sequences.outcomes == UNSEEN, UNSEEN, outcomes).astype(np.int32)
+        cells, n_cells = self.number[sequences.cells], int(self.number[-1])
+        return replace(sequences, cells=cells, outcomes=outcomes, n_cells=n_cells)
 
 
 def without_rare_stays(sequences: Sequences, log_dwell: NDArray, gate: Gate) -> Sequences:
@@ -124,15 +121,11 @@ def shared_posterior(
         allowed = gate.select(others).allowed_rows(visits.history[others, length])
         summed[visits.event[others, length]] = allowed
 
-    kept = Retained(
-        cells.number,
-        cells.addresses,
-        np.bincount(visits.history[histories], minlength=len(corpus.history_keys)) > 0,
-        np.bincount(visits.event[events], minlength=visits.n_events) > 0,
-        summed,
-        np.array([gate.allowed_items(draw.seating.states, hyper.n_states) for draw in draws]),
-    )
-    kept.events[visits.n_moves - 1] = True  # Leaving is possible from every cell.
+    has_history = np.bincount(visits.history[histories], minlength=len(corpus.history_keys)) > 0
+    has_event = np.bincount(visits.event[events], minlength=visits.n_events) > 0
+    has_event[visits.n_moves - 1] = True  # Leaving is possible from every cell.
+    states = np.array([gate.allowed_items(draw.seating.states, hyper.n_states) for draw in draws])
+    kept = Retained(cells.number, cells.addresses, has_history, has_event, summed, states)
     draws = [_backed_off(draw, histories, events) for draw in draws]
     model = build_posterior(corpus, draws, hyper, kept)
     if not cells.border:

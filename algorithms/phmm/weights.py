@@ -69,19 +69,12 @@ def allocate_weights(visits: VisitArrays, n_states: int) -> tuple[StateWeights, 
     n_short, n_histories = visits.history_starts[[PAIR + 1, order + 1]]
     # Rows are used in order, so the memory pages of the unused ones are never touched.
     n_rows = n_short + (n_short - visits.history_starts[PAIR]) * n_states
-    states = StateWeights(
-        np.empty((n_rows, n_states), dtype=np.float32),
-        np.empty((n_rows, 2)),
-        np.empty((n_short, n_states), dtype=np.int32),
-        np.empty(1, dtype=np.int64),
-        np.empty(AFTER_STATE + 1),
-    )
-    outcomes = OutcomeWeights(
-        np.empty((visits.n_events, n_states + 1), dtype=np.float32),
-        np.empty((n_histories, n_states + 1, 2)),
-        np.empty((order + 1, 3)),
-    )
-    return states, outcomes
+    weight, stick = np.empty((n_rows, n_states), np.float32), np.empty((n_rows, 2))
+    rows_after, rows_used = np.empty((n_short, n_states), np.int32), np.empty(1, np.int64)
+    states = StateWeights(weight, stick, rows_after, rows_used, np.empty(AFTER_STATE + 1))
+    weight = np.empty((visits.n_events, n_states + 1), np.float32)
+    stick = np.empty((n_histories, n_states + 1, 2))
+    return states, OutcomeWeights(weight, stick, np.empty((order + 1, 3)))
 
 
 @inlined

@@ -83,10 +83,8 @@ def recommend(trade_offs: Sequence[TradeOff], asked_cell: float | None) -> Trade
     worthwhile = [t for t in trade_offs if not t.leaks and t.lead >= MIN_LEAD]
     # Exact features are never advised: an attack that fails on them here may succeed elsewhere.
     rounded = [t for t in worthwhile if t.features != "paper"]
-    cells_alone = [t for t in trade_offs if t.features == "none"]
-    return max(
-        rounded or cells_alone, key=lambda t: (t.cell == asked_cell, t.errors.regressor_mean)
-    )
+    choices = rounded or [t for t in trade_offs if t.features == "none"]
+    return max(choices, key=lambda t: (t.cell == asked_cell, t.errors.regressor_mean))
 
 
 def attack(
@@ -189,7 +187,8 @@ def measure_uniqueness(
     weights = 1 / np.bincount(owners)[owners] / (owners.max() + 1)  # equal for every person
     is_common = replace(Gate.of(people, min_tracks), is_personal=False).allowed_rows(cells)
     routes, masks = np.split(cells, starts[1:]), np.split(is_common, starts[1:])
-    thinned = [_without_repeats(route[mask]) for route, mask in zip(routes, masks, strict=True)]
+    common_parts = (route[mask] for route, mask in zip(routes, masks, strict=True))
+    thinned = [part[np.diff(part, prepend=-1) != 0] for part in common_parts]  # without repeats
 
     track_of_visit = np.repeat(np.arange(len(starts)), list(map(len, routes)))
     passed = csr_array((np.ones(len(cells), dtype=bool), (cells, track_of_visit)))
@@ -202,10 +201,6 @@ def measure_uniqueness(
             is_singled_out[trial, count:] = (owners[matches] == owners[track]).all()
     shares = (float(weights @ _is_unique(version, owners)) for version in (routes, thinned))
     return Uniqueness(is_singled_out.mean(axis=0).tolist(), *shares)
-
-
-def _without_repeats(route: NDArray) -> NDArray:
-    return route[np.diff(route, prepend=-1) != 0]
 
 
 def _is_unique(routes: list[NDArray], owners: NDArray) -> NDArray:

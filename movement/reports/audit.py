@@ -1,9 +1,8 @@
 """The report of `wayfold audit`. It names no cell and no track."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ...algorithms.privacy.attacks import MIN_ERROR_SHARE
@@ -12,14 +11,11 @@ from ...tracks.stages.tally import CAUSES
 
 
 def audit_report(result: Mapping[str, Any]) -> str:
-    """Return the page, given the fields of the run's result."""
-    context = {"run": result, "min_error_share": MIN_ERROR_SHARE, "causes": CAUSES}
-    return render(__package__, "audit.html", context | {"trade_off": _figure(result["options"])})
+    """Return the page, given the fields of the run's result.
 
-
-def _figure(options: Sequence[Mapping[str, Any]]) -> Figure:
-    """Draw forecast accuracy against the attacker's error, a line for each set of features."""
-    figure = new_figure(9, 3.4)
+    Its figure has forecast accuracy against the attacker's error, a line for each set of features.
+    """
+    options, figure = result["options"], new_figure(9, 3.4)
     axes = figure.subplots()
     for kind in dict.fromkeys(option["features"] for option in options):
         line = [option for option in options if option["features"] == kind]
@@ -35,4 +31,5 @@ def _figure(options: Sequence[Mapping[str, Any]]) -> Figure:
     axes.set_ylabel("next cell right")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     figure.legend(title="features", frameon=False, loc="outside right upper")
-    return figure
+    context = {"run": result, "min_error_share": MIN_ERROR_SHARE, "causes": CAUSES}
+    return render(__package__, "audit.html", context | {"trade_off": figure})

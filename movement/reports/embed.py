@@ -311,14 +311,10 @@ def real_tracks_report(
 ) -> str:
     """Return the page of a run on raw tracks that hides nothing, with real paths and stops."""
     figures = RealTrackFigures(tracks, evaluation)
-    context = {
-        "spec": tracks.spec,
-        "cleaning": figures.cleaning(),
-        "stops": figures.stops_and_batch(),
-        "groups": figures.groups(),
-        "batch": evaluation.sample_batch.approaches.shape,
-    }
-    return _page("embed_real_tracks.html", result, metrics, context)
+    context = {"spec": tracks.spec, "batch": evaluation.sample_batch.approaches.shape}
+    maps = {"cleaning": figures.cleaning(), "stops": figures.stops_and_batch()}
+    maps["groups"] = figures.groups()
+    return _page("embed_real_tracks.html", result, metrics, context | maps)
 
 
 def shared_tracks_report(
@@ -345,23 +341,15 @@ def visits_report(
         order = np.argsort(-tracks, kind="stable")[:count]
         return [(cells[index], tracks[index]) for index in order if tracks[index]]
 
-    groups = zip(counts.group_sizes, counts.by_group, strict=True)
-    context = {
-        "spec": spec,
-        "stop_map": stop_map,
-        "stops": busiest(counts.tracks, 15),
-        "groups": [(size, busiest(tracks, 4)) for size, tracks in groups],
-    }
+    by_group = zip(counts.group_sizes, counts.by_group, strict=True)
+    stops, groups = busiest(counts.tracks, 15), [(size, busiest(row, 4)) for size, row in by_group]
+    context = {"spec": spec, "stop_map": stop_map, "stops": stops, "groups": groups}
     return _page("embed_visits.html", result, metrics, context)
 
 
 def _page(template: str, result: Fields, metrics: MetricRows, context: dict[str, Any]) -> str:
     by_cell = result["input"] == "visits"
-    common = {
-        "run": result,
-        "causes": CAUSES,
-        "methods": METHODS,
-        "errors": result["errors"] and error_figure(result["errors"], by_cell),
-        "learning": learning_figure(metrics, by_cell),
-    }
+    common: dict[str, Any] = {"run": result, "causes": CAUSES, "methods": METHODS}
+    common["errors"] = result["errors"] and error_figure(result["errors"], by_cell)
+    common["learning"] = learning_figure(metrics, by_cell)
     return render(__package__, template, common | context)

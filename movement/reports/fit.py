@@ -40,20 +40,17 @@ _ROUND_SECONDS = (0.1, 0.3, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 7200, 
 
 
 def movement_report(
-    result: RunResult,
-    fitted: PhmmFit,
-    visits: Visits,
-    data: PhmmData,
-    floor_plans: FloorPlans | None = None,
+    result: RunResult, fitted: PhmmFit, visits: Visits, data: PhmmData, plans: FloorPlans | None
 ) -> str:
     """Render the page. Cells and flows that the gate does not allow are in no map and no table."""
     run = result.model_dump(by_alias=True, exclude_unset=True)
     sequences, names = data.sequences, data.cell_names
     is_shown = data.gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * is_shown
-    cell_map = CellMap.of(names, counts, visits.spec, floor_plans) if visits.spec else None
+    cell_map = CellMap.of(names, counts, visits.spec, plans) if visits.spec else None
     flows, seconds = _flows(sequences, data.gate, is_shown), _usual_stays(data)
-    mix = fitted.patterns.visits  # (cells, patterns)
+    patterns, paths, side = fitted.patterns, visits.paths, cell_map.side if cell_map else None
+    mix = patterns.visits  # (cells, patterns)
     context = {
         "run": run,
         "spec": visits.spec,
@@ -67,7 +64,7 @@ def movement_report(
                 **pattern,
                 "map": cell_map and pattern_map(cell_map, mix[:, i] / (counts + PSEUDO_VISITS)),
                 "top_cells": [names[cell] for cell in _largest(mix[:, i], 3)],
-                "examples": _examples(visits, fitted.patterns, i, cell_map),
+                "examples": None if paths is None else example_figure(paths, patterns, i, side),
             }
             for i, pattern in enumerate(run["patterns"])
         ],
@@ -164,8 +161,12 @@ def pattern_map(cell_map: CellMap, shares: NDArray) -> Figure:
     return figure
 
 
-def example_figure(paths: NDArray, side: float | None) -> Figure:
-    """Draw up to three `paths` (examples, points, 2), in metres from the cell's corner."""
+def example_figure(paths: NDArray, patterns: Patterns, pattern: int, side: float | None) -> Figure:
+    """Draw the three visits of a pattern on which the most draws agree.
+
+    `paths` is (visits, points, 2), in metres from the cell's corner.
+    """
+    paths = paths[_largest(patterns.agreement * (patterns.labels == pattern), 3)]
     figure = new_figure(2.6, 0.9)
     for i, axes in enumerate(figure.subplots(1, 3)):
         axes.set(xticks=[], yticks=[], visible=i < len(paths))
@@ -194,16 +195,6 @@ def _usual_stays(data: PhmmData) -> NDArray | None:
     sequences = data.sequences
     log_dwell = sequences.features[:, data.features.index(DWELL)].clip(-25, 25)
     return np.exp(ndimage.mean(log_dwell, sequences.cells, np.arange(sequences.n_cells)))
-
-
-def _examples(
-    visits: Visits, patterns: Patterns, pattern: int, cell_map: CellMap | None
-) -> Figure | None:
-    """Draw the three visits of a pattern on which the most draws agree, if paths were kept."""
-    if visits.paths is None:
-        return None
-    clearest = _largest(patterns.agreement * (patterns.labels == pattern), 3)
-    return example_figure(visits.paths[clearest], cell_map.side if cell_map else None)
 
 
 def _largest(values: NDArray, count: int) -> NDArray:

@@ -78,9 +78,8 @@ class CellMap:
                 for cell, label in enumerate(map(str, labels)):
                     floor = label.removeprefix(f"{zone.name}@")
                     if label == zone.name or (floor != label and zone.floor in (None, floor)):
-                        drawable.append(
-                            (cell, shape, "" if label == zone.name else floor, zone.name)
-                        )
+                        floor = "" if label == zone.name else floor
+                        drawable.append((cell, shape, floor, zone.name))
         if not (drawable := [entry for entry in drawable if visits[entry[0]]]):
             return None
         cells, shapes, floors, names = zip(*drawable, strict=True)
@@ -109,7 +108,7 @@ class CellMap:
         has_value = ~np.isnan(values[self.cells])
         floors, sizes = np.unique(self.floors[has_value], return_counts=True)
         floors = np.sort(floors[np.argsort(-sizes, kind="stable")[:MAX_FLOORS]])
-        low, high = self.view
+        (low, high), plans = self.view, self.plans.images if self.plans else {}
         width = 2.6 if small else 8.5
         aspect = np.clip((high - low)[1] / (high - low)[0], 0.3, 0.85)
         figure = new_figure(width, 0.8 * width * aspect * len(floors) + (0.2 if small else 0.6))
@@ -127,7 +126,8 @@ class CellMap:
             )
             shapes.set_transform(axes.transData)
             axes.add_collection(shapes, autolim=False)
-            self._draw_plan(axes, floor)
+            if (plan := plans.get(floor, plans.get(None))) is not None:
+                axes.imshow(plan, extent=(low[0], high[0], low[1], high[1]), zorder=0)
             axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
             if floor:
                 axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
@@ -136,12 +136,6 @@ class CellMap:
             else:
                 self._label(axes, on_floor[has_value[on_floor]])
         return figure, panels, shapes
-
-    def _draw_plan(self, axes: Axes, floor: str) -> None:
-        images = self.plans.images if self.plans else {}
-        if (image := images.get(floor, images.get(None))) is not None:
-            (west, south), (east, north) = self.view
-            axes.imshow(image, extent=(west, east, south, north), zorder=0)
 
     def _label(self, axes: Axes, on_floor: NDArray) -> None:
         axes.ticklabel_format(useOffset=False, style="plain")

@@ -9,6 +9,7 @@ from ...tracks.geometry.cells import Grid
 from ...tracks.visit_spec import VisitSpec
 
 COMPASS = ("east", "north-east", "north", "north-west", "west", "south-west", "south", "south-east")
+LEVELS = ("very low", "low", "usual", "high", "very high")
 _KNOWN_FEATURES = {"log_dwell", "pauses", "heading_x", "heading_y"}
 _KNOWN_FEATURES |= {"right", "left", "up", "down", "mean_x", "mean_y"}
 
@@ -28,14 +29,11 @@ def describe_patterns(
     descriptions = []
     for row, z_score in zip(means, z_scores, strict=True):
         mean = dict(zip(names, row, strict=True))
-        words = [
-            _dwell(mean, dwell_quantiles),
-            _pauses(mean),
-            _direction(mean),
-            _side_of_cell(mean, side),
-        ]
+        words = [_dwell(mean, dwell_quantiles), _pauses(mean), _direction(mean)]
+        words.append(_side_of_cell(mean, side))
         others = [i for i in np.argsort(-np.abs(z_score)) if names[i] not in _KNOWN_FEATURES]
-        words += [f"{_level(z_score[i])} {names[i]}" for i in others[:3]]
+        levels = np.searchsorted([-1.2, -0.4, 0.4, 1.2], z_score)
+        words += [f"{LEVELS[levels[i]]} {names[i]}" for i in others[:3]]
         descriptions.append(", ".join(filter(None, words)) or "any visit")
     return descriptions
 
@@ -88,8 +86,3 @@ def _side_of_cell(mean: dict[str, float], side: float | None) -> str:
 
 def _compass(x: float, y: float) -> str:
     return COMPASS[round(np.arctan2(y, x) / (np.pi / 4)) % 8]
-
-
-def _level(score: float) -> str:
-    levels = ("very low", "low", "usual", "high", "very high")
-    return levels[np.searchsorted([-1.2, -0.4, 0.4, 1.2], score)]

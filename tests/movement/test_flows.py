@@ -95,4 +95,4 @@ def test_mistakes_are_explained():
 def test_too_many_visits_are_refused_before_they_are_read(tmp_path):
     VISITS.assign(step=0).to_parquet(faulty := tmp_path / "visits.parquet")
     with pytest.raises(WayfoldError, match="32 visits or more, and this command takes 20"):
-        visit_files.read_all_visits([faulty, faulty], most=20)
+        visit_files.read_all_visits([faulty, faulty], max_visits=20)

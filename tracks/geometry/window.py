@@ -9,6 +9,7 @@ as from a faulty receiver. Throughout, `cell` is the size of a cell in metres.
 """
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,13 +182,8 @@ def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArr
         if len(bins["fixes"]) < MAX_BINS:
             break
         side *= 8
-    corners = np.array(
-        [
-            project(crs, np.asarray(bins[east]), np.asarray(bins[north]))
-            for east in ("west", "east")
-            for north in ("south", "north")
-        ]
-    )
+    sides = product(("west", "east"), ("south", "north"))
+    corners = np.array([project(crs, np.asarray(bins[x]), np.asarray(bins[y])) for x, y in sides])
     finite = np.isfinite(corners).all(axis=(0, 1))
     counts = np.asarray(bins["fixes"])
     return corners.min(axis=0).T[finite], corners.max(axis=0).T[finite], counts[finite]
@@ -227,11 +223,8 @@ def _other_sites(store: FixStore, crs: str | None, main: Box, cell: float) -> li
     for label in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_SITE_FIXES)]:
         members = clusters[label]
         of_local_tracks = members[mostly_outside[track[members]]]
-        is_site = (
-            counts[of_local_tracks].sum() >= 0.01 * total
-            or len(np.unique(track[of_local_tracks])) >= 5
-            or sizes[label] >= 0.1 * total
-        )
+        is_large = counts[of_local_tracks].sum() >= 0.01 * total or sizes[label] >= 0.1 * total
+        is_site = is_large or len(np.unique(track[of_local_tracks])) >= 5
         low, high = boxes[members, :2].min(axis=0), boxes[members, 2:].max(axis=0)
         if is_site and (high > low).any():  # a faulty receiver repeats one position
             sites.append((*low.tolist(), *high.tolist()))

@@ -95,9 +95,7 @@ def _read_polygons(path: Path) -> Iterator[ZoneShape]:
 
 def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | None]:
     given = {"id": feature.get("id"), **(feature.get("properties") or {})}
-    properties = {
-        key.lower(): str(value) for key, value in given.items() if value not in (None, "")
-    }
+    properties = {key.lower(): str(v) for key, v in given.items() if v not in (None, "")}
     name = next((properties[key] for key in _NAME_KEYS if key in properties), f"zone {number}")
     return name, properties.get("floor")
 

@@ -205,11 +205,13 @@ def correct_clock_faults(
     shifts, resets = dict[Period, int](), set[Period]()
     for _, rows in groupby(periods, key=lambda row: row[0]):
         for early, late in combinations([row[1:] for row in rows], 2):
+            offsets = (early[0] - (origin - _EPOCH).days for origin in _ORIGINS)
+            is_at_origin = early[0] < 0 or any(-1 <= offset <= TOLERANCE_DAYS for offset in offsets)
             days = round((late[0] - early[0]) / ROLLOVER_DAYS) * ROLLOVER_DAYS
             if days and max(early[0] + days - late[1], late[0] - early[1] - days) <= TOLERANCE_DAYS:
                 is_future = late[0] > (date.today() - _EPOCH).days + TOLERANCE_DAYS
                 shifts[late if is_future else early] = -days if is_future else days
-            elif _starts_at_origin(early) and late[0] > early[1] + 5 * GAP_DAYS:
+            elif is_at_origin and late[0] > early[1] + 5 * GAP_DAYS:
                 resets.add(early)
     if not (shifts or resets):
         return None
@@ -219,11 +221,6 @@ def correct_clock_faults(
     time = f"time + CASE {' '.join(cases)} ELSE 0 END" if shifts else "time"
     is_reset = " OR ".join(map(_within_sql, sorted(resets))) or "false"
     return [replace(source, corrected_time=time, clock_reset=is_reset) for source in sources]
-
-
-def _starts_at_origin(period: Period) -> bool:
-    offsets = (period[0] - (origin - _EPOCH).days for origin in _ORIGINS)
-    return period[0] < 0 or any(-1 <= offset <= TOLERANCE_DAYS for offset in offsets)
 
 
 def _within_sql(period: Period) -> str:

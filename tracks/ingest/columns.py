@@ -123,11 +123,8 @@ class Columns:
 
     def with_time(self, time: str, names: Sequence[str]) -> "Columns":
         """Return these columns with another as the time, and with the date that goes with it."""
-        dates = (
-            matching_day(names, time),
-            *candidates(names, "date"),
-            matching_day(names, self.time),
-        )
+        own_day, earlier_day = matching_day(names, time), matching_day(names, self.time)
+        dates = own_day, *candidates(names, "date"), earlier_day
         return replace(self, time=time, date=next((d for d in dates if d and d != time), None))
 
 

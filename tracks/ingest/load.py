@@ -21,13 +21,7 @@ from ..database import SAMPLE_ROWS, Connection, explain_read_errors, read_batche
 from ..options import ReadOptions, SummaryOptions
 from ..readers.base import Source, is_path, source_name
 from ..readers.parquet import count_parquet_rows
-from .checks import (
-    check_exclusions,
-    check_fix_count,
-    check_same_kind,
-    check_usable,
-    correct_clock_faults,
-)
+from . import checks
 from .columns import Columns, PositionKind, is_named_after
 from .fixes import FixStore
 from .people import IdResolver, people_of_tracks
@@ -45,20 +39,25 @@ def load_fixes(
     position_kind: PositionKind = "coordinates",
 ) -> FixStore:
     """Read the sources' fixes into a store, which is valid for as long as the database is open."""
-    check_fix_count(count_parquet_rows(sources))
-    names = _unique_names(sources)
+    checks.check_fix_count(count_parquet_rows(sources))
+    stems = [Path(source).stem if is_path(source) else "table" for source in sources]
+    uses = Counter(stems)  # Files with the same stem are numbered.
+    names = [stem if uses[stem] == 1 else f"{stem}-{n}" for n, stem in enumerate(stems, start=1)]
     parsed = _open_sources(database, sources, names, options, position_kind)
     loaded = _spool_sources(parsed)
-    if corrected := correct_clock_faults(database, loaded.spool, parsed):
+    if corrected := checks.correct_clock_faults(database, loaded.spool, parsed):
         parsed, loaded = corrected, _spool_sources(corrected)
 
     resolver = IdResolver(database, loaded.parts, parsed, options)
-    resolved, tags_are_shared = resolver.resolve(names, _splits_into_trips(parsed[0], options))
+    splits_trips, is_cart = False, is_named_after(parsed[0].columns.track or "", "cart")
+    if isinstance(options, SummaryOptions):  # A tag's trips may belong to different people.
+        splits_trips = bool(is_cart or options.split_idle or options.end_zone)
+    resolved, tags_are_shared = resolver.resolve(names, splits_trips)
     pairs = zip(resolved, parsed, strict=True)
     if tags_are_shared or any(new.id_prefix or new.roles != old.roles for new, old in pairs):
         users = loaded.parts["person"].unique().drop_null().sort() if tags_are_shared else None
         loaded = _spool_sources(resolved, users)
-    check_exclusions(options.exclude, loaded.excluded_ids)
+    checks.check_exclusions(options.exclude, loaded.excluded_ids)
 
     spool = loaded.spool
     database.execute(f"CREATE VIEW fixes AS SELECT east, north FROM read_parquet('{spool.path}')")
@@ -84,13 +83,6 @@ def load_fixes(
     )
 
 
-def _unique_names(sources: Sequence[Source]) -> list[str]:
-    """Return the files' stems, numbered where several are the same."""
-    stems = [Path(source).stem if is_path(source) else "table" for source in sources]
-    uses = Counter(stems)
-    return [stem if uses[stem] == 1 else f"{stem}-{n}" for n, stem in enumerate(stems, start=1)]
-
-
 def _open_sources(
     database: Connection,
     sources: Sequence[Source],
@@ -108,18 +100,10 @@ def _open_sources(
             has_rows = bool(parsed.sample.limit(1).fetchall())
         if has_rows:
             chosen.setdefault(parsed.header, parsed.columns)
-            check_same_kind(first := first or parsed, parsed)
+            checks.check_same_kind(first := first or parsed, parsed)
         # The samples of many files would fill memory, and only the first is used much again.
         result.append(replace(parsed, sample=parsed.raw.limit(SAMPLE_ROWS)) if index else parsed)
     return result
-
-
-def _splits_into_trips(source: ParsedSource, options: ReadOptions) -> bool:
-    """Return whether each tag will be cut into trips, which may belong to different people."""
-    is_cart = is_named_after(source.columns.track or "", "cart")
-    return isinstance(options, SummaryOptions) and bool(
-        is_cart or options.split_idle or options.end_zone
-    )
 
 
 class _SpooledSources(NamedTuple):
@@ -147,7 +131,7 @@ def _spool_sources(
                 for rows in read_batches(source.rows(), ROWS_PER_READ):
                     counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
                     faults.update(dict(enumerate(counts.tolist())))
-                    check_fix_count(total.total() + faults.total())
+                    checks.check_fix_count(total.total() + faults.total())
                     if counts[EXCLUDED]:
                         ids = rows["track"].filter(pc.equal(rows["fault"], EXCLUDED))
                         excluded_ids |= set(ids.unique().tolist())
@@ -156,7 +140,7 @@ def _spool_sources(
                     if counts[0]:
                         parts.append(_summarise_parts(rows, index))
                         spool.add(_with_extra_columns(rows, person_names))
-                check_usable(source, faults)
+                checks.check_usable(source, faults)
             total += faults
     dropped = +Counter({fault: total[code] for code, fault in enumerate(FAULTS, start=1)})
     if not total[0] and (dropped["excluded"] or dropped["outside_period"]):
@@ -174,11 +158,9 @@ def _summarise_parts(rows: pa.RecordBatch, source_index: int) -> pa.Table:
     aggregates = [("time", "min"), ("time", "max"), ("time", "count")]
     groups = pa.table(rows).group_by(keys, use_threads=False).aggregate(aggregates)
     absent = pa.nulls(len(groups), pa.string())
-    return pa.table(
-        {name: groups[name] if name in keys else absent for name in KEY_ROLES}
-        | {"source": np.full(len(groups), source_index), "rows": groups["time_count"]}
-        | {"first": groups["time_min"], "last": groups["time_max"]}
-    )
+    columns = {name: groups[name] if name in keys else absent for name in KEY_ROLES}
+    columns |= {"source": np.full(len(groups), source_index), "rows": groups["time_count"]}
+    return pa.table(columns | {"first": groups["time_min"], "last": groups["time_max"]})
 
 
 def _with_extra_columns(rows: pa.RecordBatch, person_names: pa.Array | None) -> pa.RecordBatch:

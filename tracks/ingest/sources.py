@@ -11,17 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.progress import log
-from ..database import (
-    Connection,
-    aggregate_row,
-    is_text_column,
-    label_sql,
-    number_sql,
-    quote_name,
-    quote_text,
-    read_sample,
-    text_sql,
-)
+from .. import database as db
+from ..database import Connection, label_sql, number_sql, quote_name, quote_text
 from ..options import ReadOptions
 from ..readers.base import ReadRequest, Source, is_path, source_name
 from ..readers.registry import find_reader
@@ -67,7 +58,7 @@ def open_source(
     request = ReadRequest(database, options, name, is_only_source, partial(is_header, options))
     raw, options = reader.open(source, request)
 
-    header, sample = tuple(raw.columns), read_sample(database, raw)
+    header, sample = tuple(raw.columns), db.read_sample(database, raw)
     earlier = chosen_columns.get(header)
     columns = earlier or stay_rows.adjust_columns(
         find_columns(header, options, label, position_kind), sample, options
@@ -94,7 +85,7 @@ def original_keys(source: ParsedSource) -> pa.Table:
     """
     columns = source.columns
     time, is_number = quote_name(columns.time), holds_numbers(source.sample, columns.time)
-    if is_number and is_text_column(source.raw, columns.time):
+    if is_number and db.is_text_column(source.raw, columns.time):
         time = number_sql(source.sample, columns.time, source.name)
     track = quote_name(columns.track) if columns.track else "NULL"
     rows = source.rows(f"{track} AS given_id", f"{time} AS given_time").filter("fault = 0")
@@ -139,7 +130,7 @@ def _find_recordings(source: ParsedSource, time: str, options: ReadOptions) -> t
     used = columns.track, columns.person, columns.time, columns.east, options.day_column, given
     recordings = [given] if given else []
     for column in recording_candidates([n for n in source.header if n not in used], columns.track):
-        n_values, n_rows, latest = aggregate_row(
+        n_values, n_rows, latest = db.aggregate_row(
             source.sample, f"count(DISTINCT {quote_name(column)}), count(*), max({time})"
         )
         repeats_the_date = is_named_after(column, "day") and (latest or 0) > FIRST_DATE_MS
@@ -171,7 +162,7 @@ def _describe_columns(source: ParsedSource, options: ReadOptions) -> str:
 
 def _example(source: ParsedSource, column: str, role: str) -> str:
     """Return one value and how it was read, which shows the unit and the order of day and month."""
-    values = source.sample.project(f"{text_sql(column)}, {source.roles[role]} AS ms")
+    values = source.sample.project(f"{db.text_sql(column)}, {source.roles[role]} AS ms")
     for text, milliseconds in values.filter("ms > 0").limit(1).fetchall():
         if role == "time" and FIRST_DATE_MS < milliseconds < 1e14:
             return f" ({text} is {np.datetime64(milliseconds // 1000, 's')} UTC)"

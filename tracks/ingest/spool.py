@@ -23,14 +23,8 @@ RUN_ROWS = 3_000_000
 BLOCK_ROWS = 16_384
 BLOCKS_PER_READ = 64
 
-SCHEMA = pa.schema(
-    [
-        ("track", pa.int32()),
-        ("time", pa.int64()),  # milliseconds
-        ("east", pa.float64()),
-        ("north", pa.float64()),
-        ("floor", pa.int32()),
-    ]
+SCHEMA = pa.schema(  # Times are in milliseconds.
+    {"track": "int32", "time": "int64", "east": "float64", "north": "float64", "floor": "int32"}
 )
 TRACK, TIME, EAST, NORTH, FLOOR = range(5)
 ColumnArrays = list[NDArray]

@@ -11,17 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
-from ..database import (
-    SAMPLE_ROWS,
-    Relation,
-    aggregate_row,
-    is_text_column,
-    mostly_matches,
-    number_sql,
-    quote_name,
-    quote_text,
-    text_sql,
-)
+from .. import database as db
+from ..database import SAMPLE_ROWS, Relation, aggregate_row, quote_name, text_sql
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, candidates, given_column, matching_day, unit_in
 from .rows import DAY_MS, ParsedSource
@@ -150,7 +141,7 @@ def _read_successive_rows(stays: ParsedSource) -> _SuccessiveRows:
     rows = stays.rows().filter("fault = 0")
     if aggregate_row(stays.sample, "count(*)")[0] >= SAMPLE_ROWS:
         ids = rows.limit(SAMPLE_ROWS).project("track").distinct().order("track").limit(EXAMINED_IDS)
-        listed = ", ".join(["NULL", *(quote_text(track) for (track,) in ids.fetchall())])
+        listed = ", ".join(["NULL", *(db.quote_text(track) for (track,) in ids.fetchall())])
         rows = rows.filter(f"track IN ({listed})").limit(EXAMINED_ROWS)
     over = f"OVER (PARTITION BY {stays.keys_sql} ORDER BY time, duration DESC)"
     rows = rows.distinct().project(
@@ -288,11 +279,11 @@ def _duration_sql(source: ParsedSource, column: str, options: ReadOptions) -> st
     unit, text = _duration_unit(source.columns, options), text_sql(column)
     if holds_numbers(source.sample, column):
         _check_no_thousands(source, column)
-        number = number_sql(source.sample, column, source.name)
+        number = db.number_sql(source.sample, column, source.name)
         if options.frame_rate and source.columns.counts_frames and not unit:
             return f"{number} / {options.frame_rate!r}"
         return f"{number} * {SECONDS[unit or 's']!r}::DOUBLE"
-    if is_text_column(source.raw, column):
+    if db.is_text_column(source.raw, column):
         if unit != "h":
             text = rf"regexp_replace({text}, '^(\d+):(\d\d(\.\d+)?)$', '\1 min \2 s')"
         text = rf"regexp_replace(regexp_replace({text}, '^P(\d+D)?T?', '\1 '), '(days?),', '\1')"
@@ -328,4 +319,4 @@ def _milliseconds_sql(seconds: str) -> str:
 
 
 def _holds_times_of_day(source: ParsedSource, column: str) -> bool:
-    return mostly_matches(source.sample, text_sql(column), _TIME_OF_DAY)
+    return db.mostly_matches(source.sample, text_sql(column), _TIME_OF_DAY)

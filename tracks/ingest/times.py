@@ -7,26 +7,12 @@ error names the option that settles it.
 from itertools import product
 
 from ...core.errors import WayfoldError
-from ..database import (
-    Relation,
-    aggregate_row,
-    column_type,
-    is_text_column,
-    mostly_matches,
-    number_sql,
-    quote_name,
-    quote_text,
-    text_sql,
-)
+from .. import database as db
+from ..database import Relation, aggregate_row, number_sql, quote_name, text_sql
 from ..options import ReadOptions
+from . import time_zones
 from .columns import SECONDS, Columns, unit_in
-from .time_zones import (
-    LocalTimes,
-    abbreviation_offsets,
-    check_no_clock_change,
-    resolve_time_zone,
-    seconds_in_zone_sql,
-)
+from .time_zones import LocalTimes, resolve_time_zone
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
@@ -66,19 +52,19 @@ def seconds_sql(
     unfiltered, in a projection or through `aggregate_row`.
     """
     value, text = quote_name(columns.time), text_sql(columns.time)
-    dtype, is_local = column_type(rows, columns.time), "true"
+    dtype, is_local = db.column_type(rows, columns.time), "true"
     if dtype.startswith(("INTERVAL", "TIMESTAMP WITH")):
         return f"epoch({value})"
     if dtype.startswith("DATE"):
         return _epoch_sql(value, options)
-    is_text = is_text_column(rows, columns.time) or dtype.startswith("TIME")
+    is_text = db.is_text_column(rows, columns.time) or dtype.startswith("TIME")
     if dtype.startswith("TIMESTAMP"):
         seconds = _epoch_sql(value, options)
     elif is_text and not holds_numbers(sample, columns.time):
         text = _replace_abbreviations(rows, sample, text, options, source)
         seconds = _parse_text_sql(rows, sample, _with_date(sample, text, columns), options, source)
         is_local = f"NOT regexp_full_match({text}, '{_HAS_ZONE}')"
-    elif mostly_matches(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
+    elif db.mostly_matches(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
         seconds = _epoch_sql(f"try_strptime({text}, '%Y%m%d%H%M%S')", options)
     else:
         return _count_sql(sample, columns, options, source)
@@ -92,14 +78,14 @@ def seconds_sql(
     keys = map(quote_name, filter(None, (columns.track, columns.person, *columns.recordings)))
     times = LocalTimes(rows, seconds, is_local, ", ".join(keys) or "0", east, north)
     if options.time_zone:
-        return seconds_in_zone_sql(times, resolve_time_zone(options.time_zone), source)
-    check_no_clock_change(times, source)
+        return time_zones.seconds_in_zone_sql(times, resolve_time_zone(options.time_zone), source)
+    time_zones.check_no_clock_change(times, source)
     return seconds
 
 
 def holds_numbers(sample: Relation, column: str) -> bool:
     """Return whether the column has plain numbers, as opposed to dates or times of day."""
-    return mostly_matches(sample, text_sql(column), _NUMBER)
+    return db.mostly_matches(sample, text_sql(column), _NUMBER)
 
 
 def _epoch_sql(moment: str, options: ReadOptions) -> str:
@@ -162,7 +148,7 @@ def _iso_offset(name: str, year: int, options: ReadOptions, source: str) -> str:
     zone = options.time_zone and resolve_time_zone(options.time_zone)
     offsets = [
         f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
-        for seconds in sorted(abbreviation_offsets(name, year, zone))
+        for seconds in sorted(time_zones.abbreviation_offsets(name, year, zone))
     ]
     if len(offsets) > 1 or not (offsets or zone):
         meaning = f"could be UTC{' or UTC'.join(offsets)}" if offsets else "is not known"
@@ -176,7 +162,7 @@ def _iso_offset(name: str, year: int, options: ReadOptions, source: str) -> str:
 def _with_date(sample: Relation, text: str, columns: Columns) -> str:
     """Return SQL that puts a date before times of day: the date column's, or 1 January 1970."""
     time_of_day = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"
-    if not mostly_matches(sample, text, time_of_day):
+    if not db.mostly_matches(sample, text, time_of_day):
         return text
     if not columns.date:
         return f"('1970-01-01 ' || {text})"
@@ -204,7 +190,7 @@ def _parse_text_sql(
     readings = []
     for order in [options.date_order] if options.date_order else _DATES:
         formats = map(" ".join, product(_DATES[order] + _UNAMBIGUOUS_DATES, _TIMES_OF_DAY))
-        listed = ", ".join(map(quote_text, [*formats, *_TIMESTAMPS]))
+        listed = ", ".join(map(db.quote_text, [*formats, *_TIMESTAMPS]))
         readings.append(f"coalesce({iso}, epoch(try_strptime({normalised}, [{listed}])))")
     if len(readings) == 1:
         return readings[0]

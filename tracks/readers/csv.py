@@ -57,8 +57,9 @@ def open_csv(database: Connection, path: Path, is_header: HeaderTest) -> Relatio
     """Return the rows below the header, with a column of text for each name in it."""
     header, status = find_header(path, is_header), path.stat()
     short_lengths = _check_rows(path.resolve(), header, (status.st_size, status.st_mtime_ns))
-    has_units = _is_row_of_units(header.next_row)
-    names = _column_names(header, has_units, path)
+    units = [value.strip().strip("[]()") for value in header.next_row]
+    has_units = not set(units).isdisjoint(UNITS) and not re.search(r"\d", "".join(units))
+    names = _column_names(header, units if has_units else [], path)
     # DuckDB caches what it has read of a CSV, up to its limit. It cannot evict decompressed text.
     if status.st_size > MAX_CACHED_BYTES and path.suffix.lower() not in (".gz", ".zst"):
         database.execute(f"SET memory_limit = '{MAX_CACHED_BYTES}B'")
@@ -125,16 +126,11 @@ def _count_filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def _is_row_of_units(row: Sequence[str]) -> bool:
-    units = {value.strip().strip("[]()") for value in row}
-    return bool(units.intersection(UNITS)) and not re.search(r"\d", "".join(row))
-
-
-def _column_names(header: CsvHeader, has_units: bool, path: Path) -> list[str]:
+def _column_names(header: CsvHeader, units: list[str], path: Path) -> list[str]:
     """Return the header's names, with any unit from the row below, as in `x [cm]`."""
     names = list(map(unescape_name, header.names))
-    for i, unit in enumerate(header.next_row[: len(names)] if has_units else ()):
-        if names[i] and (unit := unit.strip().strip("[]()")) in SCALED_UNITS:
+    for i, unit in enumerate(units[: len(names)]):
+        if names[i] and unit in SCALED_UNITS:
             names[i] += f" [{unit}]"
     folded = [name.casefold() for name in names]
     if repeated := [name for name in names if name and folded.count(name.casefold()) > 1]:

@@ -223,7 +223,9 @@ def check_merging(
         low, high = _group_ranges(sample.floor, starts)
         repeats = (low != high) & (low == np.roll(low, 1)) & (high == np.roll(high, 1))
         share = sizes[repeats].sum() / sizes.sum()
-        is_misread = share > 0.6 and _has_steady_rate(sample.time[starts])
+        steps, is_misread = np.diff(sample.time[starts]), False
+        if share > 0.6 and len(steps):  # and the rate is steady: most steps are near the median
+            is_misread = np.mean(np.abs(steps / np.median(steps) - 1) < 0.5) > 0.6
         advice = "Otherwise export one zone for each time."
     else:
         # Rounded times and sensor noise put the fixes of one time a little apart.
@@ -258,12 +260,6 @@ def check_discarding(store: FixStore, dropped: Mapping[str, int]) -> None:
             f"({causes}). Check that `id_column=` names tracks and not rows, and "
             "check `unit=`, `time_unit=` and `max_speed=`."
         )
-
-
-def _has_steady_rate(times: NDArray) -> bool:
-    """Return whether most intervals are close to the median interval."""
-    steps = np.diff(times)
-    return bool(len(steps) and np.mean(np.abs(steps / np.median(steps) - 1) < 0.5) > 0.6)
 
 
 def _group_ranges(values: NDArray, starts: NDArray) -> tuple[NDArray, NDArray]:

@@ -43,35 +43,18 @@ class Cuts(NamedTuple):
     """Where the visit begins on the step that leads to its first fix, from 0 to 1."""
 
 
-def measure_visits(
-    fixes: Fixes, begins: NDArray, cuts: Cuts, corners: NDArray, cleaning: Cleaning
-) -> NDArray:
-    """Return the (visits, 8) measures. Mean positions are relative to the cells' `corners`."""
-    limits = cleaning.max_gap, cleaning.pause_speed, cleaning.pause_seconds
-    measures = _sum_steps(fixes, begins, cuts, *limits)
-    seconds = measures[:, SECONDS, None]
-    origins = np.column_stack([fixes.x[cuts.start], fixes.y[cuts.start]]) - corners
-    measures[:, MEAN_X:PAUSES] = origins + measures[:, MEAN_X:PAUSES] / seconds.clip(min=1e-9)
-    return measures
-
-
 def chosen_features(kind: Features, measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
     """Return the feature columns of one `kind`. `sizes` has the size of each visit's cell."""
     if kind == "rough":
         return _rough_features(measures)
     if kind == "coarse":
         return _coarse_features(measures, sizes)
-    return _paper_features(measures) if kind == "paper" else {}
-
-
-def _paper_features(measures: NDArray) -> dict[str, NDArray]:
-    names = ("right", "left", "up", "down", "mean_x", "mean_y")
-    return {
-        "log_dwell": np.log(measures[:, SECONDS]).round(4),
-        # Adding 0.0, here and below, turns -0.0 into 0.0.
-        **{name: measures[:, column].round(3) + 0.0 for column, name in enumerate(names, RIGHT)},
-        "pauses": measures[:, PAUSES].astype(np.int32),
-    }
+    if kind != "paper":
+        return {}
+    features = {"log_dwell": np.log(measures[:, SECONDS]).round(4)}
+    for column, name in enumerate(("right", "left", "up", "down", "mean_x", "mean_y"), RIGHT):
+        features[name] = measures[:, column].round(3) + 0.0  # This turns -0.0 into 0.0, as below.
+    return features | {"pauses": measures[:, PAUSES].astype(np.int32)}
 
 
 def _coarse_features(measures: NDArray, sizes: NDArray) -> dict[str, NDArray]:
@@ -156,14 +139,20 @@ class CutIntoVisits:
     """How many points of each visit's path to keep."""
 
     def step(self, state: StreamState, smoothed: tuple[Pieces, NDArray]) -> MeasuredVisits:
-        (fixes, begins, _, rows, _), radii = smoothed
+        pieces, radii = smoothed
+        fixes, begins = pieces.fixes, pieces.begins
         cuts = self._cut(fixes, begins, margins=np.minimum(0.7 * radii, self.cells.scale / 4))
         starts, corners = cuts.start, self.cells.corners_and_sizes(cuts.code)[:, :2]
         lasts = np.append(starts[1:], len(begins)) - 1
         points = np.linspace(starts, lasts, self.path_points, axis=1).round().astype(int)
         paths = np.stack([fixes.x[points], fixes.y[points]], axis=-1) - corners[:, None]
-        measures = measure_visits(fixes, begins, cuts, corners, self.cleaning)
-        return _visits_at(starts, fixes, begins, rows, cuts.code, measures, paths)
+        limits = self.cleaning.max_gap, self.cleaning.pause_speed, self.cleaning.pause_seconds
+        measures = _sum_steps(fixes, begins, cuts, *limits)
+        # Mean positions are relative to the cells' corners.
+        origins = np.column_stack([fixes.x[starts], fixes.y[starts]]) - corners
+        seconds = measures[:, SECONDS, None].clip(min=1e-9)
+        measures[:, MEAN_X:PAUSES] = origins + measures[:, MEAN_X:PAUSES] / seconds
+        return _visits_at(starts, pieces, cuts.code, measures, paths)
 
     def _cut(self, fixes: Fixes, begins: NDArray, margins: NDArray) -> Cuts:
         """Find where the visits begin. `margins` is (pieces,), in metres."""
@@ -237,25 +226,18 @@ class CutZonesIntoVisits:
         measures = np.zeros((len(starts), N_MEASURES))
         measures[:, SECONDS] = seconds
         codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2))
-        begins = pieces.trip_begins()
-        visits = _visits_at(starts, pieces.fixes, begins, pieces.rows, codes, measures, paths)
-        return visits.select(~pieces.parked[starts])
+        trips = pieces._replace(begins=pieces.trip_begins())
+        return _visits_at(starts, trips, codes, measures, paths).select(~pieces.parked[starts])
 
 
 def _visits_at(
-    starts: NDArray,
-    fixes: Fixes,
-    begins: NDArray,
-    rows: NDArray,
-    codes: NDArray,
-    measures: NDArray,
-    paths: NDArray,
+    starts: NDArray, trips: Pieces, codes: NDArray, measures: NDArray, paths: NDArray
 ) -> MeasuredVisits:
     """Assemble the visits whose first fixes are `starts`."""
-    has_people = len(fixes.person) > 0
+    fixes, has_people = trips.fixes, len(trips.fixes.person) > 0
     people = np.maximum.reduceat(fixes.person, starts) if has_people else np.full(len(starts), -1)
-    keys = fixes.track[starts], begins[starts], codes, fixes.floor[starts]
-    n_rows = np.add.reduceat(rows, starts, dtype=np.int32)
+    keys = fixes.track[starts], trips.begins[starts], codes, fixes.floor[starts]
+    n_rows = np.add.reduceat(trips.rows, starts, dtype=np.int32)
     return MeasuredVisits(*keys, measures, paths.astype(np.float32), people, n_rows)
 
 

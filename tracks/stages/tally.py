@@ -56,16 +56,14 @@ class Tally(Options):
         """Add up several tallies. The sum has seconds only if each of them does."""
         timed = [] if any(tally.seconds is None for tally in tallies) else tallies
         causes = sorted({cause for tally in timed for cause in tally.dropped_seconds})
+        lost = {cause: sum(t.dropped_seconds.get(cause, 0) for t in timed) for cause in causes}
         return cls(
             fixes=sum(tally.fixes for tally in tallies),
             dropped=sum((Counter(tally.dropped) for tally in tallies), Counter[str]()),
             splits=sum(tally.splits for tally in tallies),
             parked_seconds=sum(tally.parked_seconds for tally in tallies),
             seconds=sum(tally.seconds or 0 for tally in timed) if timed else None,
-            dropped_seconds={
-                cause: sum(tally.dropped_seconds.get(cause, 0) for tally in timed)
-                for cause in causes
-            },
+            dropped_seconds=lost,
         )
 
     def log_losses(self) -> None:
