@@ -248,10 +248,9 @@ torch's names. The description has the number of "blocks", and the spec as "trac
 
 def write_destinations(folder: Path, ensemble: Ensemble, spec: TripSpec | VisitTripSpec) -> None:
     """Write the model's file into a run's folder."""
-    groups: dict[str, Any] = {
-        group: dict(zip(STORED_ARRAYS[group], values, strict=True))
-        for group, values in (("atlas", ensemble.site), ("scaling", ensemble.scaling))
-    }
+    groups: dict[str, Any] = {}
+    for group, values in ("atlas", ensemble.site), ("scaling", ensemble.scaling):
+        groups[group] = dict(zip(STORED_ARRAYS[group], values, strict=True))
     for number, block in enumerate(ensemble.blocks):
         groups |= {f"block{number}/cell": block.cell, f"block{number}/head": block.head}
     arrays = {f"{group}/{name}": groups[group][name] for group in groups for name in groups[group]}

@@ -38,12 +38,8 @@ def restrict_if_personal(
     if is_personal := gate.is_personal or shows_paths:
         run.make_personal()
     log_if_personal(gate, "run")
-    return {
-        "people": gate.people,
-        "min_tracks": gate.min_tracks,
-        "hides": gate.hides,
-        "personal": is_personal,
-    }
+    of_gate = {"people": gate.people, "min_tracks": gate.min_tracks, "hides": gate.hides}
+    return of_gate | {"personal": is_personal}
 
 
 def log_if_personal(gate: Gate, output: str) -> None:

@@ -4,7 +4,7 @@ This file chooses the cells and writes the table. `tracks/pipeline.py` lists the
 Commands that take raw tracks, such as `fit`, summarise them through `summarise_inputs`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -54,7 +54,9 @@ def summarise(options: SummariseOptions) -> pa.Table:
     ['x0y0', 'x1y0', 'x2y0']
     """
     path = None if options.out is None else _output_path(options)
-    visits = summarise_inputs(options.inputs, options, report=report_result)
+    spec = _given_spec(options.inputs, options)
+    with summarising(options.inputs, options, spec, report=report_result) as summary:
+        visits = summary.whole()
     if path:
         write_visits(path, [visits])
         _report_written(path)
@@ -71,15 +73,11 @@ def summarise_to_file(options: SummariseOptions) -> None:
 
 
 def summarise_inputs(
-    sources: Sequence[Source],
-    options: SummaryOptions,
-    *,
-    with_paths: bool = False,
-    report: Callable[[str], None] = log.info,
+    sources: Sequence[Source], options: SummaryOptions, *, with_paths: bool = False
 ) -> Visits:
-    """Summarise a command's raw tracks in memory. `report` gets a line on what was made."""
+    """Summarise a command's raw tracks in memory."""
     spec = _given_spec(sources, options)
-    with summarising(sources, options, spec, with_paths=with_paths, report=report) as summary:
+    with summarising(sources, options, spec, with_paths=with_paths) as summary:
         return summary.whole()
 
 

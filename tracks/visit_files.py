@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from ..core.errors import WayfoldError
 from ..storage.files import check_format
 from . import database as db
-from .database import Relation, aggregate_row, explain_read_errors, scratch_database
+from .database import Relation
 from .readers.base import Source, check_file, is_path, source_name
 from .readers.csv import find_header
 from .readers.data_frame import as_arrow
@@ -80,7 +80,7 @@ def is_visits(source: Source) -> bool:
         return False
     if not is_parquet(path):
         return _has_keys(find_header(path, _has_keys).names)
-    with scratch_database() as database, explain_read_errors(path):
+    with db.scratch_database() as database, db.explain_read_errors(path):
         return _has_keys(open_table(database, path, _has_keys).columns)
 
 
@@ -148,7 +148,7 @@ def _read_table(path: Path) -> pa.Table:
             return pq.ParquetFile(path).read()
         except (OSError, ValueError) as error:
             raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
-    with scratch_database() as database, explain_read_errors(path):
+    with db.scratch_database() as database, db.explain_read_errors(path):
         rows = open_table(database, path, _has_keys)
         return _typed_csv(rows, db.read_sample(database, rows), str(path))
 
@@ -164,12 +164,12 @@ def _typed_csv(rows: Relation, sample: Relation, source: str) -> pa.Table:
         if _canonical(name) in _LABEL_COLUMNS:
             integer = f"try_cast({text} AS BIGINT)"
             is_exact = f"bool_and({integer}::VARCHAR IS NOT DISTINCT FROM {text})"
-            selected.append(f"{integer if aggregate_row(rows, is_exact)[0] else text} AS {text}")
+            selected.append(f"{integer if db.aggregate_row(rows, is_exact)[0] else text} AS {text}")
             continue
         boolean = f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
         number = f"coalesce({db.number_sql(sample, name, source)}, {boolean})"
         is_numeric = f"2 * count({number}) > count({text})"
-        if _canonical(name) == "step" or aggregate_row(rows, is_numeric)[0]:
+        if _canonical(name) == "step" or db.aggregate_row(rows, is_numeric)[0]:
             selected.append(f"{number} AS {text}")
     return rows.project(", ".join(selected)).to_arrow_table()
 

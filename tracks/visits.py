@@ -68,8 +68,7 @@ class Visits:
     @property
     def tracks(self) -> NDArray[np.int64]:
         """(visits,) the number of each visit's track, from 0."""
-        lengths = self.lengths
-        return np.repeat(np.arange(len(lengths)), lengths)
+        return number_labels(self.table["track_id"]).astype(np.int64)
 
     def feature_matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Return the (visits, features) values of the named columns."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ..phmm.sequences import FEW_TRACKS
@@ -63,9 +64,7 @@ class TrackExpert:
         self._track_end = np.repeat(np.cumsum(lengths) - 1, lengths)
         self._track_start = self._track_end + 1 - np.repeat(lengths, lengths)
 
-    def draw(
-        self, excluded: list[int], count: int, rng: np.random.Generator
-    ) -> list[ApproachBatch]:
+    def draw(self, excluded: list[int], count: int, rng: Generator) -> list[ApproachBatch]:
         """Return `count` batches, in which no step of the `excluded` folds has any weight."""
         included = ~np.isin(self._folds, excluded)
         middles = rng.choice(np.flatnonzero(included), (count, SEGMENTS))
@@ -87,9 +86,7 @@ class TrackExpert:
         weights = self._weights[rows] * ~self._trips.arrived[rows]
         return float(losses @ weights), float(weights.sum())
 
-    def _batch(
-        self, middles: NDArray, included: NDArray, rng: np.random.Generator
-    ) -> ApproachBatch:
+    def _batch(self, middles: NDArray, included: NDArray, rng: Generator) -> ApproachBatch:
         first, last = self._track_start[middles], self._track_end[middles]
         starts = np.minimum(middles - SEGMENT_STEPS // 2, last + 1 - SEGMENT_STEPS)
         wanted = np.maximum(starts, first) + np.arange(SEGMENT_STEPS)[:, None]
@@ -102,7 +99,7 @@ class TrackExpert:
         return ApproachBatch(inputs, geometry, destinations, weights, on_the_way[chosen])
 
 
-def draw_approaches(destinations: NDArray, spec: BatchSpec, rng: np.random.Generator) -> NDArray:
+def draw_approaches(destinations: NDArray, spec: BatchSpec, rng: Generator) -> NDArray:
     """Return (at most P, K) indices into `destinations`. Each row lies in one stop's vicinity."""
     is_free, rows = np.ones(len(destinations), dtype=bool), list[NDArray]()
     while is_free.any() and len(rows) < spec.stops:
@@ -113,7 +110,7 @@ def draw_approaches(destinations: NDArray, spec: BatchSpec, rng: np.random.Gener
     return np.array(rows, dtype=np.int64).reshape(-1, spec.approaches)
 
 
-def assign_folds(trips: Trips, test_share: float, blocks: int, rng: np.random.Generator) -> NDArray:
+def assign_folds(trips: Trips, test_share: float, blocks: int, rng: Generator) -> NDArray:
     """Return (N,) a fold for each step, by whole tracks.
 
     With few tracks it goes by trips, and the last trips of each track are the test fold.

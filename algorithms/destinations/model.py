@@ -129,11 +129,8 @@ def head_shapes(dimension: int, width: int, n_candidates: int) -> dict[str, tupl
 
     "options" gives each candidate's own logit, and "pull" the weights of its relations.
     """
-    return {
-        "hidden": (dimension, width),
-        "options": (width, n_candidates + 1),
-        "pull": (width, N_RELATIONS),
-    }
+    outputs = {"options": (width, n_candidates + 1), "pull": (width, N_RELATIONS)}
+    return {"hidden": (dimension, width), **outputs}
 
 
 def head_logits(

@@ -83,9 +83,8 @@ class DwellModel(NamedTuple):
         return self._seconds(self.mean)
 
     def _seconds(self, compressed: NDArray) -> NDArray:
-        logs = compressed
-        if self.knee:
-            logs = self.knee * np.sinh(compressed.clip(-_LOG_RANGE, _LOG_RANGE))
+        bounded = compressed.clip(-_LOG_RANGE, _LOG_RANGE)
+        logs = self.knee * np.sinh(bounded) if self.knee else compressed
         return np.exp(logs.clip(-_LOG_RANGE, _LOG_RANGE))
 
     def log_survival(self, seconds: NDArray) -> NDArray:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ..kernels import inlined, kernel
@@ -70,11 +71,7 @@ def dwell_bins(log_dwell: NDArray) -> NDArray[np.int64]:
 
 
 def fit_habits(
-    sequences: Sequences,
-    features: Sequence[str],
-    gate: Gate,
-    cells: ModelCells,
-    rng: np.random.Generator,
+    sequences: Sequences, features: Sequence[str], gate: Gate, cells: ModelCells, rng: Generator
 ) -> Habits:
     """Fit the habits to what `gate` allows of `sequences`, whose features are unscaled.
 

@@ -9,6 +9,7 @@ gets no worse.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 
@@ -45,7 +46,7 @@ class PilotRun(NamedTuple):
 class MergeSearch(NamedTuple):
     """A search in progress. Like a chain, it can be sent, saved and resumed exactly."""
 
-    rng: np.random.Generator
+    rng: Generator
     sample: Sequences
     held: NDArray  # the mask of the sample's held-out visits
     best: PilotRun
@@ -54,7 +55,7 @@ class MergeSearch(NamedTuple):
     failures: int = 0
 
 
-def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator) -> Chain:
+def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> Chain:
     """Run a whole search, and return the chain that it starts."""
     search = search_step(corpus, hyper, rng)
     while isinstance(search, MergeSearch):
@@ -63,7 +64,7 @@ def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator
 
 
 def search_step(
-    corpus: Corpus, hyper: Hyperparameters, search: np.random.Generator | MergeSearch
+    corpus: Corpus, hyper: Hyperparameters, search: Generator | MergeSearch
 ) -> MergeSearch | Chain:
     """Try one more round of merges, or begin a search from a generator.
 
@@ -100,9 +101,7 @@ def extend_chain(
     return Chain(chain.draw._replace(seating=seating), chain.rng)
 
 
-def _begin_search(
-    corpus: Corpus, hyper: Hyperparameters, rng: np.random.Generator
-) -> MergeSearch | Chain:
+def _begin_search(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> MergeSearch | Chain:
     """Cluster a sample. If the data supports only one cluster, return a chain of one state."""
     sample = corpus.sequences.sample(SAMPLE_VISITS, rng)
     held = sample.held_out(HELD_OUT_SHARE, rng)
@@ -133,7 +132,7 @@ def _run_pilot(
     sample: Sequences,
     held: NDArray,
     hyper: Hyperparameters,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> PilotRun:
     """Sample briefly from `states`, count how visits swap states, and score the held-out visits."""
     chain = new_chain(pilot.visits, states, hyper, np.random.default_rng(rng.integers(2**63)))

@@ -9,6 +9,7 @@ at which a visit opened a table are stored as the bits of one number.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ..kernels import bare, inlined
@@ -99,11 +100,7 @@ def count_outcomes(
 
 @bare
 def seat_states(
-    visits: VisitArrays,
-    seating: Seating,
-    states: StateWeights,
-    seated: NDArray,
-    rng: np.random.Generator,
+    visits: VisitArrays, seating: Seating, states: StateWeights, seated: NDArray, rng: Generator
 ) -> None:
     """Resample the tables that each visit's state opens. `seated` is scratch for the counts."""
     seated[: states.rows_used[0]] = 0
@@ -130,11 +127,7 @@ def seat_states(
 
 @bare
 def seat_outcomes(
-    visits: VisitArrays,
-    seating: Seating,
-    outcomes: OutcomeWeights,
-    seated: NDArray,
-    rng: np.random.Generator,
+    visits: VisitArrays, seating: Seating, outcomes: OutcomeWeights, seated: NDArray, rng: Generator
 ) -> None:
     """Resample the tables that each visit's outcome opens, and the parent of each table."""
     seated[:] = 0

@@ -21,6 +21,7 @@ from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ..kernels import inlined, kernel
@@ -98,7 +99,7 @@ def state_weight(
     level: int,
     row: int,
     state: int,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> float:
     """Return p(state | row), drawing it and its ancestors if need be. `row` is the visit's own."""
     if states.weight[row, state] > 0:
@@ -118,7 +119,7 @@ def state_weight(
 
 @inlined
 def outcome_weight(
-    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
+    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: Generator
 ) -> float:
     """Return p(the visit's outcome | its history, state), drawing it if need be."""
     order = visits.event.shape[1] - 1
@@ -132,7 +133,7 @@ def outcome_weight(
 
 @inlined
 def draw_outcome_parents(
-    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: np.random.Generator
+    visits: VisitArrays, outcomes: OutcomeWeights, visit: int, state: int, rng: Generator
 ) -> None:
     """Draw the weights that the visit's outcome backs off to: the pooled ones, then the state's."""
     order, any_state = visits.event.shape[1] - 1, outcomes.weight.shape[1] - 1
@@ -151,7 +152,7 @@ def _draw_outcome(
     visit: int,
     length: int,
     column: int,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> None:
     """Draw one weight, whose parents have been drawn."""
     event, stick = (
@@ -185,7 +186,7 @@ def outcome_priors(
 
 
 @inlined
-def _break_stick(stick: NDArray, shape: float, prior: float, rng: np.random.Generator) -> float:
+def _break_stick(stick: NDArray, shape: float, prior: float, rng: Generator) -> float:
     """Break off the next weight of a Dirichlet draw whose concentration is `prior`."""
     stick[SHAPE] -= shape
     piece = stick[LENGTH] * beta_draw(shape, stick[SHAPE] + prior, rng)
@@ -194,7 +195,7 @@ def _break_stick(stick: NDArray, shape: float, prior: float, rng: np.random.Gene
 
 
 @inlined
-def beta_draw(shape: float, rest: float, rng: np.random.Generator) -> float:
+def beta_draw(shape: float, rest: float, rng: Generator) -> float:
     """Draw from Beta(shape, rest). numba's own sampler never returns when both are tiny."""
     if rest <= 0:  # rounding, at the last weight of a row
         return 1.0
@@ -230,7 +231,7 @@ def resample_concentrations(
     state_tables: NDArray,
     outcome_tables: NDArray,
     prior: LogNormalPrior,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> None:
     """Resample every concentration in place, given the table counts of its level.
 
@@ -250,11 +251,7 @@ def resample_concentrations(
 
 @kernel
 def _metropolis(
-    values: NDArray,
-    tables: NDArray,
-    counts: NDArray,
-    prior: LogNormalPrior,
-    rng: np.random.Generator,
+    values: NDArray, tables: NDArray, counts: NDArray, prior: LogNormalPrior, rng: Generator
 ) -> None:
     """Update one level's concentrations in place. `counts` holds the customers of each row."""
     sizes, rows = _histogram(counts)

@@ -23,6 +23,8 @@ NEIGHBOURS = (-2, -1, 1, 2)  # visits, whose cells and features the regressor al
 MIN_ERROR_SHARE = 0.6  # of the attacker's error from the cells alone. Less is a leak.
 MIN_LEAD = 0.05  # in next-cell accuracy over the cells alone, for features to be worth keeping
 
+Columns = Mapping[str, NDArray]  # (N,) for each name
+
 
 class SharedVisits(NamedTuple):
     """What the cells alone tell of N visits. Each track's are together and in order."""
@@ -88,11 +90,7 @@ def recommend(trade_offs: Sequence[TradeOff], asked_cell: float | None) -> Trade
 
 
 def attack(
-    visits: SharedVisits,
-    features: Mapping[str, NDArray],
-    truth: TruePositions,
-    is_test: NDArray,
-    seed: int,
+    visits: SharedVisits, features: Columns, truth: TruePositions, is_test: NDArray, seed: int
 ) -> AttackErrors:
     """Locate the visits of the (N,) mask `is_test`, knowing the true positions of the others."""
     entrances = _usual_entrances(visits, truth.entry, ~is_test)
@@ -132,7 +130,7 @@ def sum_distances(visits: SharedVisits, moves: NDArray, entrances: NDArray) -> N
     return exits
 
 
-def _displacements(visits: SharedVisits, features: Mapping[str, NDArray]) -> NDArray:
+def _displacements(visits: SharedVisits, features: Columns) -> NDArray:
     """Return (N, 2) the way from entry to exit, as well as the features tell it."""
     if "right" in features:
         east, north = features["right"] - features["left"], features["up"] - features["down"]

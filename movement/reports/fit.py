@@ -48,7 +48,10 @@ def movement_report(
     is_shown = data.gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * is_shown
     cell_map = CellMap.of(names, counts, visits.spec, plans) if visits.spec else None
-    flows, seconds = _flows(sequences, data.gate, is_shown), _usual_stays(data)
+    flows, seconds = _flows(sequences, data.gate, is_shown), None
+    if DWELL in data.features:  # A cell's usual stay is the geometric mean of its dwells.
+        log_dwell = sequences.features[:, data.features.index(DWELL)].clip(-25, 25)
+        seconds = np.exp(ndimage.mean(log_dwell, sequences.cells, np.arange(sequences.n_cells)))
     patterns, paths, side = fitted.patterns, visits.paths, cell_map.side if cell_map else None
     mix = patterns.visits  # (cells, patterns)
     context = {
@@ -186,15 +189,6 @@ def _flows(sequences: Sequences, gate: Gate, is_shown: NDArray) -> NDArray:
     between_shown = is_shown[sequences.cells] & np.append(is_shown, False)[sequences.outcomes]
     pairs, counts = np.unique(keys[between_shown & gate.allowed_rows(keys)], return_counts=True)
     return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
-
-
-def _usual_stays(data: PhmmData) -> NDArray | None:
-    """Return the geometric mean of each cell's dwells in seconds, if the visits have dwells."""
-    if DWELL not in data.features:
-        return None
-    sequences = data.sequences
-    log_dwell = sequences.features[:, data.features.index(DWELL)].clip(-25, 25)
-    return np.exp(ndimage.mean(log_dwell, sequences.cells, np.arange(sequences.n_cells)))
 
 
 def _largest(values: NDArray, count: int) -> NDArray:

@@ -71,9 +71,7 @@ def _direction(mean: dict[str, float]) -> str:
         distance = np.hypot(mean["right"] + mean["left"], mean["up"] + mean["down"])
     else:
         return ""
-    if np.hypot(x, y) <= distance / 2:
-        return "no one direction"
-    return f"heading {_compass(x, y)}"
+    return "no one direction" if np.hypot(x, y) <= distance / 2 else f"heading {_compass(x, y)}"
 
 
 def _side_of_cell(mean: dict[str, float], side: float | None) -> str:

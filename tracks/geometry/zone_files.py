@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
@@ -88,16 +87,12 @@ def _read_polygons(path: Path) -> Iterator[ZoneShape]:
                 continue
             shape = shapely.from_geojson(json.dumps(geometry))
             if shape.area > 0 or "Polygon" in shape.geom_type:  # not a map's markers and lines
-                yield *_name_and_floor(feature, number), shape
+                given = {"id": feature.get("id"), **(feature.get("properties") or {})}
+                known = {key.lower(): str(v) for key, v in given.items() if v not in (None, "")}
+                name = next((known[key] for key in _NAME_KEYS if key in known), f"zone {number}")
+                yield name, known.get("floor"), shape
     except (ValueError, TypeError, AttributeError, ShapelyError) as error:
         raise WayfoldError(f"{path} is not GeoJSON: {error}. Export the zones again.") from None
-
-
-def _name_and_floor(feature: dict[str, Any], number: int) -> tuple[str, str | None]:
-    given = {"id": feature.get("id"), **(feature.get("properties") or {})}
-    properties = {key.lower(): str(v) for key, v in given.items() if v not in (None, "")}
-    name = next((properties[key] for key in _NAME_KEYS if key in properties), f"zone {number}")
-    return name, properties.get("floor")
 
 
 def _read_rectangles(path: Path) -> Iterator[ZoneShape]:

@@ -37,6 +37,7 @@ _MOVING_OBJECT = (
     "id|uid|mmsi|individuallocalidentifier|(user|person|pedestrian|ped|visitor|customer|shopper"
     "|subject|agent|object|device|tag|cart|vehicle|taxi|animal|individual)(id|no|number)?"
 )
+_NOT_TRACK_ID = "(event|row|record|point|fix|frame|floor|zone|map|site)id"
 _ID_WORD = "(id|no|nr|number|name|code|key|hash|uuid|guid)"
 _PERSON = (
     "uid|individuallocalidentifier"
@@ -279,12 +280,8 @@ def _id_candidates(names: Sequence[str]) -> list[str]:
     """Return the best columns for the track ids. More than one is a tie."""
     if _matching(names, _TRACK):  # A person makes many tracks, so a person's id does not compete.
         return _matching(names, f"{_TRACK}|id")
-    other_ids = [
-        name
-        for name in names
-        if (re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name) or _matches(name, _PERSON))
-        and not _matches(name, "(event|row|record|point|fix|frame|floor|zone|map|site)id")
-    ]
+    ids = [n for n in names if re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", n) or _matches(n, _PERSON)]
+    other_ids = [name for name in ids if not _matches(name, _NOT_TRACK_ID)]
     objects = _matching(names, _MOVING_OBJECT)
     if len(objects) > 1 and not _matching(objects, "id"):
         # A person may have several devices, and a cart several people.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..database import Connection
 from .rows import ParsedSource
-from .spool import Spool
+from .spool import Spool, concatenate_columns
 
 BATCH_FIXES = 1_000_000  # A longer track is a batch of its own.
 CHUNK_FIXES = 2_000_000  # the most of one track in a chunk
@@ -40,9 +40,7 @@ class Fixes(NamedTuple):
 
 def concatenate_fixes(parts: list[Fixes]) -> Fixes:
     """Join the parts and empty the list, so that a long track is not in memory twice."""
-    joined = Fixes(*map(np.concatenate, zip(*parts, strict=True)))
-    parts.clear()
-    return joined
+    return Fixes(*concatenate_columns(parts))
 
 
 @dataclass(frozen=True)
@@ -93,11 +91,9 @@ class FixStore:
     def chunks(self) -> Iterator[tuple[Fixes, bool]]:
         """Yield the batches with long tracks split, and whether each one's last track continues."""
         ends = np.cumsum(self.sizes)
-        splits = [
-            split
-            for track in np.flatnonzero((self.sizes > CHUNK_FIXES) & (not self.has_stays))
-            for split in range(ends[track] - self.sizes[track], ends[track], CHUNK_FIXES)[1:]
-        ]
+        splits: list[int] = []
+        for track in np.flatnonzero((self.sizes > CHUNK_FIXES) & (not self.has_stays)):
+            splits += range(ends[track] - self.sizes[track], ends[track], CHUNK_FIXES)[1:]
         chunk_ends = np.union1d(self._batch_ends(), np.array(splits, dtype=np.int64))
         chunks = self._rebatch(self.spool.read(), np.diff(chunk_ends, prepend=0))
         return zip(chunks, np.isin(chunk_ends, splits).tolist(), strict=True)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ...core.progress import log
 from .. import database as db
-from ..database import Connection, label_sql, number_sql, quote_name, quote_text
+from ..database import Connection
 from ..options import ReadOptions
 from ..readers.base import ReadRequest, Source, is_path, source_name
 from ..readers.registry import find_reader
@@ -52,7 +52,7 @@ def open_source(
     sources by their header. A source with one of those headers gets the same, unchecked.
     """
     if options.time_zone:
-        database.execute(f"SET TimeZone = {quote_text(resolve_time_zone(options.time_zone))}")
+        database.execute(f"SET TimeZone = {db.quote_text(resolve_time_zone(options.time_zone))}")
     row_filter, label = RowFilter.from_options(database, options), source_name(source)
     reader = find_reader(source := Path(source) if is_path(source) else source)
     request = ReadRequest(database, options, name, is_only_source, partial(is_header, options))
@@ -68,7 +68,7 @@ def open_source(
     if not earlier:
         columns = replace(columns, recordings=_find_recordings(parsed, roles["time"], options))
     keys = zip(("person", *RECORDING_ROLES), (columns.person, *columns.recordings), strict=False)
-    roles |= {role: f"nullif({label_sql(raw, column)}, '')" for role, column in keys if column}
+    roles |= {role: f"nullif({db.label_sql(raw, column)}, '')" for role, column in keys if column}
     parsed = replace(parsed, columns=columns, roles=roles)
     if earlier:
         return stay_rows.with_chosen_duration(parsed, options)
@@ -84,16 +84,15 @@ def original_keys(source: ParsedSource) -> pa.Table:
     The user can then join results to their own table.
     """
     columns = source.columns
-    time, is_number = quote_name(columns.time), holds_numbers(source.sample, columns.time)
+    time, is_number = db.quote_name(columns.time), holds_numbers(source.sample, columns.time)
     if is_number and db.is_text_column(source.raw, columns.time):
-        time = number_sql(source.sample, columns.time, source.name)
-    track = quote_name(columns.track) if columns.track else "NULL"
+        time = db.number_sql(source.sample, columns.time, source.name)
+    track = db.quote_name(columns.track) if columns.track else "NULL"
     rows = source.rows(f"{track} AS given_id", f"{time} AS given_time").filter("fault = 0")
     as_timestamp = source.reader.has_unix_times or (columns.date and not is_number)
-    selected = (
-        f"{'given_id' if columns.track and not source.id_prefix else 'track'} AS track_id, "
-        f"{'to_timestamp(time / 1000)' if as_timestamp else 'given_time'} AS time"
-    )
+    ids = "given_id" if columns.track and not source.id_prefix else "track"
+    times = "to_timestamp(time / 1000)" if as_timestamp else "given_time"
+    selected = f"{ids} AS track_id, {times} AS time"
     keys = rows.order("track, time, given_time").project(selected).to_arrow_table()
     if not source.reader.has_typed_ids:
         with suppress(pa.ArrowInvalid):  # ids become numbers if that loses nothing
@@ -106,17 +105,17 @@ def original_keys(source: ParsedSource) -> pa.Table:
 def _required_roles(source: ParsedSource, options: ReadOptions, default_id: str) -> dict[str, str]:
     """Return the SQL for the five roles that every source has."""
     raw, columns, name = source.raw, source.columns, source.name
-    track = label_sql(raw, columns.track) if columns.track else quote_text(default_id)
-    floor = f"coalesce({label_sql(raw, columns.floor)}, '')" if columns.floor else "''"
+    track = db.label_sql(raw, columns.track) if columns.track else db.quote_text(default_id)
+    floor = f"coalesce({db.label_sql(raw, columns.floor)}, '')" if columns.floor else "''"
     if columns.by_zone:
         # The cell, `zone` or `zone@floor`, is stored in place of the floor, which is a label too.
-        zone = f"nullif(nfc_normalize({label_sql(raw, columns.east)}), '')"
-        floor = f"concat_ws('@', coalesce({zone}, {quote_text(ELSEWHERE)}), nullif({floor}, ''))"
+        zone = f"nullif(nfc_normalize({db.label_sql(raw, columns.east)}), '')"
+        floor = f"concat_ws('@', coalesce({zone}, {db.quote_text(ELSEWHERE)}), nullif({floor}, ''))"
         east = north = "0::DOUBLE"
     else:
         in_degrees = columns.geographic
         east, north = (
-            number_sql(source.sample, column, name, comma_is_decimal=in_degrees)
+            db.number_sql(source.sample, column, name, comma_is_decimal=in_degrees)
             + f" * {1 if in_degrees else metres_per_unit(column, options.unit, name)}::DOUBLE"
             for column in (columns.east, columns.north)
         )
@@ -131,7 +130,7 @@ def _find_recordings(source: ParsedSource, time: str, options: ReadOptions) -> t
     recordings = [given] if given else []
     for column in recording_candidates([n for n in source.header if n not in used], columns.track):
         n_values, n_rows, latest = db.aggregate_row(
-            source.sample, f"count(DISTINCT {quote_name(column)}), count(*), max({time})"
+            source.sample, f"count(DISTINCT {db.quote_name(column)}), count(*), max({time})"
         )
         repeats_the_date = is_named_after(column, "day") and (latest or 0) > FIRST_DATE_MS
         if 2 * n_values <= n_rows and not repeats_the_date:  # `seq` may only number the rows

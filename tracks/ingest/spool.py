@@ -107,7 +107,7 @@ class Spool:
                 if wanted is not None:
                     keep = wanted[rows[TRACK]] & (rows[TIME] >= start[1] if start else True)
                     rows = [column[keep] for column in rows]
-                rows = _sort(_concatenate([*carried, rows]))
+                rows = _sort(concatenate_columns([*carried, rows]))
                 n_ready = len(rows[TIME])
                 if done < len(blocks):
                     next_track, next_time = first_track[blocks[done]], first_time[blocks[done]]
@@ -118,7 +118,7 @@ class Spool:
                     yield [column[:n_ready] for column in rows]
 
     def _write_run(self) -> None:
-        rows = _concatenate(self._pending)
+        rows = concatenate_columns(self._pending)
         present = np.flatnonzero(np.bincount(rows[TRACK]))
         rank = np.zeros(len(self.tracks.names), dtype=np.int32)
         rank[present] = self.tracks.ranks(present)
@@ -165,7 +165,7 @@ class LabelEncoder:
         return np.argsort(pc.sort_indices(pa.array(names, pa.string()))).astype(np.int32)
 
 
-def _concatenate(parts: list[ColumnArrays]) -> ColumnArrays:
+def concatenate_columns(parts: list) -> ColumnArrays:
     """Join the parts and empty the list, so that the rows are not in memory twice."""
     joined = list(map(np.concatenate, zip(*parts, strict=True)))
     parts.clear()

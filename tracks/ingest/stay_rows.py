@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import WayfoldError
 from .. import database as db
-from ..database import SAMPLE_ROWS, Relation, aggregate_row, quote_name, text_sql
+from ..database import SAMPLE_ROWS, Relation
 from ..options import ReadOptions
 from .columns import SECONDS, Columns, candidates, given_column, matching_day, unit_in
 from .rows import DAY_MS, ParsedSource
@@ -41,8 +41,8 @@ def adjust_columns(columns: Columns, sample: Relation, options: ReadOptions) -> 
     """
 
     def distinct(*names: str | None) -> int:
-        listed = ", ".join(quote_name(name) for name in names if name)
-        return aggregate_row(sample, f"count(DISTINCT ({listed}))")[0]
+        listed = ", ".join(db.quote_name(name) for name in names if name)
+        return db.aggregate_row(sample, f"count(DISTINCT ({listed}))")[0]
 
     names, given = sample.columns, options.end_column or options.duration_column
     has_duration = given or candidates(names, "end") or candidates(names, "duration")
@@ -66,7 +66,7 @@ def start_time_sql(source: ParsedSource, options: ReadOptions) -> str:
     likely_day = matching_day(source.raw.columns, columns.time)
     is_time_of_day = f"coalesce(max({seconds}) < {2 * DAY_SECONDS}, false)"
     is_undecided = likely_day and not (day or options.time_column)
-    if is_undecided and aggregate_row(source.sample, is_time_of_day)[0]:
+    if is_undecided and db.aggregate_row(source.sample, is_time_of_day)[0]:
         raise WayfoldError(
             f"In {source.name}, {columns.time} could count from the beginning of {likely_day}, or "
             f"from one moment for all the rows. Add `day_column={likely_day!r}` for the first, or "
@@ -125,7 +125,7 @@ def _try_column(
             raise WayfoldError(f"{error} {remedy}") from None
         return None  # a column that nobody asked for need not be readable
     is_mostly_valid = f"2 * count(*) FILTER ({stays.roles['duration']} >= 0) > count(*)"
-    if not aggregate_row(stays.sample, is_mostly_valid)[0]:
+    if not db.aggregate_row(stays.sample, is_mostly_valid)[0]:
         return None
     if pairs_with_start:
         return stays
@@ -139,7 +139,7 @@ def _try_column(
 def _read_successive_rows(stays: ParsedSource) -> _SuccessiveRows:
     """Read some whole tracks, since the first rows of a file may be in any order."""
     rows = stays.rows().filter("fault = 0")
-    if aggregate_row(stays.sample, "count(*)")[0] >= SAMPLE_ROWS:
+    if db.aggregate_row(stays.sample, "count(*)")[0] >= SAMPLE_ROWS:
         ids = rows.limit(SAMPLE_ROWS).project("track").distinct().order("track").limit(EXAMINED_IDS)
         listed = ", ".join(["NULL", *(db.quote_text(track) for (track,) in ids.fetchall())])
         rows = rows.filter(f"track IN ({listed})").limit(EXAMINED_ROWS)
@@ -191,8 +191,8 @@ def _check_unit(stays: ParsedSource, rows: _SuccessiveRows, options: ReadOptions
     column = stays.columns.duration
     if not column or _duration_unit(stays.columns, options):
         return
-    text = text_sql(column)
-    example, all_have_two_parts = aggregate_row(
+    text = db.text_sql(column)
+    example, all_have_two_parts = db.aggregate_row(
         stays.sample, rf"min({text}), bool_and(regexp_full_match({text}, '\d+:\d\d'))"
     )
     if all_have_two_parts and not (len(rows.step) and np.median(rows.duration / rows.step) > 0.1):
@@ -240,8 +240,8 @@ def _time_until_end_sql(
     if is_time_of_day and not (end.date or day or _holds_times_of_day(source, start.time)):
         # The end has no date, so compare it with the start's time of day.
         clock = replace(start, time=f"clock of {start.time}")
-        added = f"*, regexp_extract({text_sql(start.time)}, '{_TIME_OF_DAY}')"
-        added += f" AS {quote_name(clock.time)}"
+        added = f"*, regexp_extract({db.text_sql(start.time)}, '{_TIME_OF_DAY}')"
+        added += f" AS {db.quote_name(clock.time)}"
         source = replace(source, raw=source.raw.project(added), sample=source.sample.project(added))
         began = _milliseconds_sql(_day_and_time_sql(source, clock, None, options))
     if not options.time_unit and not unit_in(column) and unit_in(start.time) in SECONDS:
@@ -276,7 +276,7 @@ def _day_and_time_sql(
 
 def _duration_sql(source: ParsedSource, column: str, options: ReadOptions) -> str:
     """Return SQL for the seconds in a number, an interval, or text: 1:05:00, 1h 5m or PT1H5M."""
-    unit, text = _duration_unit(source.columns, options), text_sql(column)
+    unit, text = _duration_unit(source.columns, options), db.text_sql(column)
     if holds_numbers(source.sample, column):
         _check_no_thousands(source, column)
         number = db.number_sql(source.sample, column, source.name)
@@ -292,8 +292,8 @@ def _duration_sql(source: ParsedSource, column: str, options: ReadOptions) -> st
 
 def _check_no_thousands(source: ParsedSource, column: str) -> None:
     """Raise an error at 1.500 beside whole numbers such as 200, where it probably means 1500."""
-    text = text_sql(column)
-    example, n_others, n_whole = aggregate_row(
+    text = db.text_sql(column)
+    example, n_others, n_whole = db.aggregate_row(
         source.sample,
         rf"""min({text}) FILTER (regexp_full_match({text}, '[1-9]\d{{0,2}}\.\d\d0')),
              count(*) FILTER (NOT regexp_full_match({text}, '\d{{1,3}}(\.\d{{3}})*')),
@@ -319,4 +319,4 @@ def _milliseconds_sql(seconds: str) -> str:
 
 
 def _holds_times_of_day(source: ParsedSource, column: str) -> bool:
-    return db.mostly_matches(source.sample, text_sql(column), _TIME_OF_DAY)
+    return db.mostly_matches(source.sample, db.text_sql(column), _TIME_OF_DAY)

@@ -147,11 +147,8 @@ def check_no_clock_change(times: LocalTimes, source: str) -> None:
 def seconds_in_zone_sql(times: LocalTimes, zone: str, source: str) -> str:
     """Return `times.seconds`, with the first pass through a repeated hour put before the second."""
     occupied, seconds = _occupied_half_hours(times), times.seconds
-    changes = [
-        change
-        for change in clock_changes_near(occupied, zone)
-        if _covers(occupied, change.moment, change.moment + abs(change.after - change.before))
-    ]
+    near = clock_changes_near(occupied, zone)
+    changes = [c for c in near if _covers(occupied, c.moment, c.moment + abs(c.after - c.before))]
     nearby = _read_nearby_rows(times, [change.moment for change in changes])
     for change in changes:
         rows = nearby.select(np.abs(nearby.time - change.moment) < CONTEXT_SECONDS)

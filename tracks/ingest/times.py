@@ -8,7 +8,7 @@ from itertools import product
 
 from ...core.errors import WayfoldError
 from .. import database as db
-from ..database import Relation, aggregate_row, number_sql, quote_name, text_sql
+from ..database import Relation
 from ..options import ReadOptions
 from . import time_zones
 from .columns import SECONDS, Columns, unit_in
@@ -51,7 +51,7 @@ def seconds_sql(
     In an hour that the clocks repeat, the result depends on the row's number. So use it on `rows`
     unfiltered, in a projection or through `aggregate_row`.
     """
-    value, text = quote_name(columns.time), text_sql(columns.time)
+    value, text = db.quote_name(columns.time), db.text_sql(columns.time)
     dtype, is_local = db.column_type(rows, columns.time), "true"
     if dtype.startswith(("INTERVAL", "TIMESTAMP WITH")):
         return f"epoch({value})"
@@ -68,14 +68,16 @@ def seconds_sql(
         seconds = _epoch_sql(f"try_strptime({text}, '%Y%m%d%H%M%S')", options)
     else:
         return _count_sql(sample, columns, options, source)
-    if not aggregate_row(sample, f"bool_or({is_local})")[0]:
+    if not db.aggregate_row(sample, f"bool_or({is_local})")[0]:
         return seconds
 
     east, north = (
-        "NULL::DOUBLE" if columns.by_zone else number_sql(sample, c, source, comma_is_decimal=True)
+        "NULL::DOUBLE"
+        if columns.by_zone
+        else db.number_sql(sample, c, source, comma_is_decimal=True)
         for c in (columns.east, columns.north)
     )
-    keys = map(quote_name, filter(None, (columns.track, columns.person, *columns.recordings)))
+    keys = map(db.quote_name, filter(None, (columns.track, columns.person, *columns.recordings)))
     times = LocalTimes(rows, seconds, is_local, ", ".join(keys) or "0", east, north)
     if options.time_zone:
         return time_zones.seconds_in_zone_sql(times, resolve_time_zone(options.time_zone), source)
@@ -85,7 +87,7 @@ def seconds_sql(
 
 def holds_numbers(sample: Relation, column: str) -> bool:
     """Return whether the column has plain numbers, as opposed to dates or times of day."""
-    return db.mostly_matches(sample, text_sql(column), _NUMBER)
+    return db.mostly_matches(sample, db.text_sql(column), _NUMBER)
 
 
 def _epoch_sql(moment: str, options: ReadOptions) -> str:
@@ -95,14 +97,14 @@ def _epoch_sql(moment: str, options: ReadOptions) -> str:
 
 def _count_sql(sample: Relation, columns: Columns, options: ReadOptions, source: str) -> str:
     """Return SQL for the seconds in a count of frames or of some unit of time."""
-    number = number_sql(sample, columns.time, source)
+    number = db.number_sql(sample, columns.time, source)
     unit = options.time_unit or unit_in(columns.time)
     if columns.counts_frames or (options.frame_rate and options.time_column and not unit):
         if options.frame_rate is None:
             raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
         return f"{number} / {options.frame_rate!r}"
     if unit not in SECONDS:
-        typical, spacing = aggregate_row(
+        typical, spacing = db.aggregate_row(
             sample,
             f"coalesce(median(abs({number})), 0), "
             f"(max({number}) - min({number})) / count(DISTINCT {number})",
@@ -125,7 +127,7 @@ def _replace_abbreviations(
     DuckDB would guess at them, and takes BST for the time of Dhaka.
     """
     has_letters = f"bool_or(regexp_matches({text}, '{_CLOCK}.*([A-Za-z]{{3}}|[A-Z]T)'))"
-    if not aggregate_row(sample, has_letters)[0]:
+    if not db.aggregate_row(sample, has_letters)[0]:
         return text
     for pattern, replacement in (
         (r"(\S+:\d\d [A-Z]{2,5}) (\d{4})$", r"\2 \1"),  # Mon Jul 01 12:00:00 BST 2024
@@ -166,7 +168,7 @@ def _with_date(sample: Relation, text: str, columns: Columns) -> str:
         return text
     if not columns.date:
         return f"('1970-01-01 ' || {text})"
-    return f"(regexp_replace({text_sql(columns.date)}, '[ T]00:00:00.*', '') || ' ' || {text})"
+    return f"(regexp_replace({db.text_sql(columns.date)}, '[ T]00:00:00.*', '') || ' ' || {text})"
 
 
 def _parse_text_sql(
@@ -176,7 +178,7 @@ def _parse_text_sql(
     # DuckDB would read 01/02/24 as a day in the year 1, and guess at a zone such as CST.
     is_iso = f"substr({text}, 5, 1) IN ('-', '/') AND NOT suffix({text}, 'ST')"
     iso = f"if({is_iso}, epoch(try_cast({text} AS TIMESTAMPTZ)), NULL)"
-    if aggregate_row(sample, f"count({iso}) = count({text})")[0]:
+    if db.aggregate_row(sample, f"count({iso}) = count({text})")[0]:
         return iso
 
     normalised = text
@@ -195,7 +197,7 @@ def _parse_text_sql(
     if len(readings) == 1:
         return readings[0]
     dmy, mdy = readings
-    n_dmy, n_mdy, ambiguous = aggregate_row(
+    n_dmy, n_mdy, ambiguous = db.aggregate_row(
         rows, f"count({dmy}), count({mdy}), min({text}) FILTER ({dmy} != {mdy})"
     )
     if ambiguous and n_dmy == n_mdy:

@@ -198,10 +198,8 @@ def _contains_whole_rows(row: Sequence[str], header: CsvHeader) -> bool:
         return False  # escaped text may hold any lines
     lines = [line for line in re.split("[\r\n]", header.separator.join(row)) if line.strip()]
     widths = len(header.names), len(header.next_row)  # either may end in a separator
-    n_whole = sum(
-        line.count(header.separator) + 1 in widths and bool(re.search(r"\d", line))
-        for line in lines
-    )
+    with_digits = [line for line in lines if re.search(r"\d", line)]
+    n_whole = sum(line.count(header.separator) + 1 in widths for line in with_digits)
     return n_whole > max(1, 0.75 * len(lines))  # a few of many may be broken in other ways
 
 

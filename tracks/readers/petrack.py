@@ -66,10 +66,8 @@ def _rate_and_unit(path: Path, comments: str, options: ReadOptions) -> ReadOptio
         raise WayfoldError(
             f"{path} does not give the unit of x and y. Add `unit='m'` or `unit='cm'`."
         )
-    stated = {
-        "frame_rate": rate and float(rate[1].replace(",", ".")),
-        "unit": unit and (unit[1] or unit[2]).lower(),
-    }
+    stated_rate = rate and float(rate[1].replace(",", "."))
+    stated = {"frame_rate": stated_rate, "unit": unit and (unit[1] or unit[2]).lower()}
     return ReadOptions.resolve(stated, {"frame_rate": options.frame_rate, "unit": options.unit})
 
 

@@ -63,9 +63,7 @@ def calibrate(
     """
     if len(sample.end):
         return _calibrate_stays(sample, options, cell)
-    is_indoors = not geographic and (
-        not len(sample.x) or max(np.ptp(sample.x), np.ptp(sample.y)) < INDOORS
-    )
+    is_small = not len(sample.x) or max(np.ptp(sample.x), np.ptp(sample.y)) < INDOORS
     seconds, metres = _displacements(sample, 1)
     interval = float(np.median(seconds)) if len(seconds) else 1.0
     white_noise, noise = measure_noise(sample, interval)
@@ -86,7 +84,7 @@ def calibrate(
         max_speed=options.max_speed or max(10 * speed, 70),  # A walker may board a train.
         max_gap=options.max_gap or max(10 * interval, 30),
         resume_radius=max(cell / 2, 6 * noise, median_step),
-        longest_silence=SILENCE_INDOORS if is_indoors else SILENCE_OUTDOORS,
+        longest_silence=SILENCE_INDOORS if is_small and not geographic else SILENCE_OUTDOORS,
         pause_speed=speed / 5,
         pause_seconds=max(2, interval),
     )

@@ -49,9 +49,8 @@ class LostTime:
         """Return the lost seconds, given each track's duration before cleaning."""
         inside, kept = (np.nan_to_num(last - first) for first, last in (self._inside, self._kept))
         inside = inside if self._has_window else durations
-        at_ends = Counter(
-            outside_window=milliseconds(durations - inside), lone_fix=milliseconds(inside - kept)
-        )
+        outside, lone = milliseconds(durations - inside), milliseconds(inside - kept)
+        at_ends = Counter(outside_window=outside, lone_fix=lone)
         return {cause: lost / 1000 for cause, lost in sorted((self._lost + at_ends).items())}
 
 
