@@ -152,8 +152,6 @@ def _check_comparable(periods: list[Visits], both: Visits) -> tuple[np.ndarray |
             "The periods were cut into trips by different rules, which can pass for a change. "
             "Summarise one with `grid=` and the other's name."
         )
-    if early and late and early.features != late.features:
-        return None, [*warnings, "The periods round dwell differently, so it is not compared."]
     if habits.DWELL not in both.features:
         return None, [*warnings, f"The visits have no {habits.DWELL}, so dwell is not compared."]
     return both.table[habits.DWELL].to_numpy(), warnings

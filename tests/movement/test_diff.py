@@ -77,9 +77,11 @@ def test_periods_that_were_made_differently(store, tmp_path):
         wayfold.diff(store, carts(DISPLAY, 0, cell=10), out=tmp_path / "grid")
     with pytest.raises(WayfoldError, match="needs 5 tracks"):
         wayfold.diff(store, store[:40], out=tmp_path / "few")
+    with pytest.raises(WayfoldError, match="differ in their grid or features"):
+        wayfold.diff(store, carts(DISPLAY, 0, features="coarse"), out=tmp_path / "features")
     assert not list(tmp_path.iterdir())
-    other = carts(DISPLAY, 0, split_idle=450, features="coarse")
-    trips, dwell = wayfold.diff(store, other, out=tmp_path / "rules")["warnings"]
+    periods = (carts(DISPLAY, 0, split_idle=idle, features="none") for idle in (400, 450))
+    trips, dwell = wayfold.diff(*periods, out=tmp_path / "rules")["warnings"]
     assert "different rules" in trips
     assert "not compared" in dwell
 
@@ -87,7 +89,7 @@ def test_periods_that_were_made_differently(store, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"plan_bounds": None}, "together with `plan_bounds=`"),
+        ({"plan_bounds": None}, r"together with `plan_bounds=\(W, S, E, N\)`"),
         ({"plan_bounds": (900, 900, 960, 940)}, "far from the tracks"),
         ({"floor_plan": "2=plan.png"}, "The floors are: 0, 1"),
         ({"floor_plan": "plan.pdf"}, "Save it as a PNG"),

@@ -178,7 +178,8 @@ def test_predict_refuses_what_the_run_cannot_read(run):
 
 def test_the_commands(run, run_wayfold, tmp_path):
     NEW.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
-    code = "from wayfold.cli.main import app, sys; app(standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from wayfold.cli.commands import app\n"
+    code += "app(standalone_mode=False); print(*sys.modules)"
     command = [sys.executable, "-c", code, "predict", run.path, "new.csv", "--out", "to.parquet"]
     loaded = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
