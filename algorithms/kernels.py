@@ -109,14 +109,17 @@ def _describe(value: Any, seen: dict[Any, int]) -> object:
                 return seen[value]
             seen[value] = len(seen)
             options = getattr(value, "numba_options", None)
-            parts = options, value.__code__, value.__defaults__, *_values_read(value)
+            # A cached kernel imports the modules of its helpers, so moving one is a change too.
+            parts = value.__module__, options, value.__code__, value.__defaults__
+            parts += _values_read(value)
         case CodeType():
             names = value.co_names, value.co_varnames, value.co_argcount
             parts = value.co_code, value.co_exceptiontable, names, value.co_consts
         case EnumType():
             parts = tuple(value)
         case type():
-            parts = value.__name__, *map(vars(value).get, ("_fields", "_field_defaults"))
+            keys = "__module__", "_fields", "_field_defaults"
+            parts = value.__name__, *map(vars(value).get, keys)
         case ModuleType():
             parts = (value.__name__,)
         case numba.types.BaseTuple() if members := getattr(value, "types", ()):

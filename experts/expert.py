@@ -34,8 +34,7 @@ class Expert:
     'alice'
     """
 
-    # Stored fingerprints depend on the names of this class, `Reward`, their attributes and
-    # `judge_alone`. Renaming one would make an unchanged expert count as changed code.
+    # Stored fingerprints depend on the names of this class's and `Reward`'s attributes.
     def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
         self._judge = judge
         self.name, self.reward = name, reward
@@ -121,7 +120,13 @@ class Expert:
         return self.reward.function if self.reward else self._judge
 
     def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> "Expert":
-        """Return a copy whose judge and reward function are decorated with `wrap`."""
+        """Return a copy with decorated functions. wayfold uses it to tell when an expert hangs.
+
+        Parameters
+        ----------
+        wrap
+            A decorator, which is applied to the judge and to the reward function.
+        """
         other = copy(self)
         other._judge = wrap(self._judge)
         other.reward = self.reward and replace(self.reward, function=wrap(self.reward.function))

@@ -57,11 +57,16 @@ def compare(options: CompareOptions) -> CompareResult:
 
     Examples
     --------
-    A real comparison takes minutes, so this one is not run with the tests.
-
-    >>> result = wayfold.compare("wayfold/SparseGrid-v0", out="run")  # doctest: +SKIP
-    >>> result.arms["embedding"].mean_return > result.arms["state"].mean_return  # doctest: +SKIP
-    True
+    >>> config = {
+    ...     "env_options": {"size": 3, "targets": [[0, 0], [2, 2]]},
+    ...     "max_episode_steps": 16,
+    ...     "learner": {"batch_steps": 200, "held_out_steps": 200, "max_rounds": 1},
+    ...     "dqn": {"evaluation_episodes": 1, "test_episodes": 1},
+    ...     "compare": {"seeds": 1, "steps": 64},  # A real comparison needs thousands of steps.
+    ... }
+    >>> result = wayfold.compare(expert="wayfold.envs.experts:numbering", config=config, out="run")
+    >>> list(result.arms)
+    ['state', 'embedding', 'true_task', 'recurrent']
     """
     problem = resolve_problem(options)
     if problem.reward_expert:

@@ -115,6 +115,13 @@ def test_a_kernel_is_compiled_again_only_if_something_in_it_has_changed(folder):
     assert call(folder, FIRST) == [second, [*FIRST]]
 
 
+def test_a_kernel_is_compiled_again_if_its_helper_has_moved(folder):
+    call(folder, ["nested_helper"])
+    (folder / "helpers.py").rename(folder / "moved.py")
+    (folder / "helpers.py").write_text("from moved import *")
+    assert call(folder, ["nested_helper"]) == [{"nested_helper": 40}, []]
+
+
 def test_a_cache_that_a_power_cut_left_as_zeros_is_written_again(folder):
     call(folder, ["constant"])
     for file in folder.glob("__pycache__/*"):

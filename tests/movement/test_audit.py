@@ -38,6 +38,7 @@ def test_people_are_counted_and_routes_are_called_personal(run):
     assert "x0y0" not in page + json.dumps(run.to_dict())
 
 
+@pytest.mark.slow
 def test_the_command_audits_zones_without_ray(run_wayfold, tmp_path):
     rings = [[[x, -1], [x + 10, -1], [x + 10, 30], [x, 30], [x, -1]] for x in range(0, 60, 10)]
     features = [{"geometry": {"type": "Polygon", "coordinates": [ring]}} for ring in rings]

@@ -127,6 +127,7 @@ def test_visits_alone_teach_destinations(tmp_path):
     assert halfway.to_cell.tolist() == ["x8y2", "x8y-2"] * 3
 
 
+@pytest.mark.slow
 def test_a_run_that_hides_nothing_draws_every_stop(tmp_path):
     run = wayfold.embed(crossing(12, seed=0), out=tmp_path, min_tracks=1, config=BRIEF)
     assert (
@@ -135,6 +136,7 @@ def test_a_run_that_hides_nothing_draws_every_stop(tmp_path):
     assert "before and after cleaning" in run.report.read_text()
 
 
+@pytest.mark.slow
 def test_own_visits_keep_their_cells_and_rare_ones_are_hidden(tmp_path):
     routes = [[1, 5, 6, 11], [2, 5, 6, 12]] * 15 + [[1, 5, 6, 987_654]]
     visits = pd.DataFrame(

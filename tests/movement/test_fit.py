@@ -158,6 +158,7 @@ def test_the_report_hides_cells_and_flows_that_few_tracks_use(tmp_path):
         assert ("<td>hall" in page, "clinic" in page, shortcut in page) == (True, rare, rare)
 
 
+@pytest.mark.slow
 def test_zones_on_two_floors_are_drawn_with_their_names_as_text(tmp_path):
     rings = [[[x, 0], [x + 15, 0], [x + 15, 30], [x, 30], [x, 0]] for x in (0, 15, 30, 45)]
     features = [

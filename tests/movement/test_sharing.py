@@ -72,7 +72,15 @@ def check_hides(run, people_by_cell):
     assert (run["people"], run["personal"]) == (12, False)
 
 
-@pytest.mark.parametrize("way", ["raw", "parquet", "csv", "pandas", "days"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "raw",
+        "parquet",
+        "pandas",
+        *(pytest.param(way, marks=pytest.mark.slow) for way in ("csv", "days")),
+    ],
+)
 def test_a_fit_counts_people_however_the_visits_reach_it(way, people_by_cell, tmp_path):
     inputs, options = [TRACKS], {"cell": 100}
     if way == "days":

@@ -22,6 +22,7 @@ def test_knowing_the_task_beats_the_state_alone(tmp_path):
     assert wayfold.load(run).policy is not None
 
 
+@pytest.mark.slow
 def test_the_true_task_arm_is_skipped_without_a_true_task(tmp_path, repository, monkeypatch):
     monkeypatch.syspath_prepend(repository / "examples")
     config = {"compare": {"seeds": 2}, "dqn": {"max_steps": 512, "test_episodes": 4}}

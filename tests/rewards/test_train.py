@@ -66,6 +66,7 @@ def test_playing_needs_neither_ray_nor_torch(sparse_run):
     assert subprocess.check_output([sys.executable, "-c", program, sparse_run]) == b"set()\n"
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_and_the_saved_config_repeats_it(tmp_path):
     def stored(name, **arguments):
         run = wayfold.train(out=tmp_path / name, **arguments)
@@ -104,6 +105,7 @@ def test_an_encoder_is_reused_without_experts(sparse_run, tmp_path, caplog):
     assert (run["experts"], run["trainer"], run["policy_steps"]) == ([], None, 2_048)
 
 
+@pytest.mark.slow
 def test_the_report_says_when_the_task_depends_on_something_unseen(tmp_path, caplog):
     caplog.set_level("INFO", "wayfold")
     rng = np.random.default_rng(0)

@@ -165,6 +165,7 @@ def test_batches_are_judged_without_ray_and_add_up(tmp_path):
         wayfold.train(misleading_corridor, folder, out=tmp_path / "refused")
 
 
+@pytest.mark.slow
 def test_a_folder_that_tests_nothing_is_sent_back_to_its_expert(tmp_path):
     idle = wayfold.Expert.from_task(lambda episode: [0] * len(episode.observations))
     folder = wayfold.judge(None, idle, steps=1_000, out=tmp_path / "batches")

@@ -98,6 +98,7 @@ def test_office_world_is_solved_in_the_published_number_of_steps():
     )
 
 
+@pytest.mark.slow
 def test_slippery_moves_are_learned():
     env = gym.make("wayfold/SparseGrid-v0", slip=0.2)
     agent, explorer = planned(env, 100)

@@ -23,7 +23,7 @@ def test_match_holds_at_ten_times_the_length(learn):
     assert min(accuracy(), accuracy(reference_grid(1_000))) >= 0.99
 
 
-@pytest.mark.parametrize("trainer", ["em", "triplet"])
+@pytest.mark.parametrize("trainer", [pytest.param("em", marks=pytest.mark.slow), "triplet"])
 def test_the_papers_trainers_learn_three_tasks(learn, trainer):
     assert learn(three_tasks, trainer=trainer)[1]() >= 0.99
 
