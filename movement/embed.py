@@ -180,7 +180,7 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
     if len(visits.features) > MAX_FEATURES:
         raise WayfoldError(
-            f"Every other numeric column is a feature. There are {len(visits.features)}, and "
+            f"Each further numeric column is a feature. There are {len(visits.features)}, and "
             f"`embed` takes {MAX_FEATURES}. Drop some."
         )
 

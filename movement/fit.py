@@ -218,8 +218,7 @@ def read_visits_to_fit(sources: Sequence[Source]) -> Visits:
 def _read_inputs(options: FitOptions) -> Visits:
     """Read visits or, if an option says how to make cells, summarise raw tracks."""
     if options.inputs and (options.cell or options.zones or options.grid or options.zone_column):
-        # The gate needs to know whose each track is, and a run stores neither people nor ids. Kept
-        # ids would only change the tracks' order.
+        # Keep person numbers in memory for the gate, and drop the ids. A run stores neither.
         linked = options.model_copy(update={"keep_ids": False, "keep_people": True})
         return summarise_inputs(options.inputs, linked, with_paths=options.examples)
     for name in (*SummaryOptions.model_fields, "examples") if options.inputs else ():
@@ -255,8 +254,8 @@ def _check_size(sequences: Sequences) -> None:
         )
     if n_features > MAX_FEATURES:
         raise WayfoldError(
-            f"Every other numeric column is a feature. There are {n_features}, and a fit takes "
-            f"{MAX_FEATURES}. Drop some."
+            f"Each numeric column but track_id, step, cell and person is a feature. There are "
+            f"{n_features}, and a fit takes {MAX_FEATURES}. Drop some."
         )
     if n_visits > (limit := _max_visits(n_features)):
         raise WayfoldError(

@@ -85,7 +85,7 @@ def compare(options: CompareOptions) -> CompareResult:
     with new_run("compare", options) as run:
         with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, CompareResult):
+            if finished := run.begin(problem.input_identity, CompareResult):
                 return finished.announce()
             learn_encoder = partial(_learn_encoder, problem, run, cluster)
             trained = run.checkpointer.load_or_compute(encoding.ENCODER, learn_encoder)

@@ -105,7 +105,7 @@ def infer_exactly(
     from ..algorithms.encoder.evaluation import batch_agreement
     from ..algorithms.encoder.training import learn_encoder_exactly
 
-    learner = problem.options.learner
+    options = problem.options.learner
     explored = explore_tasks(explorer, lambda new: pool.ask(JudgeRollouts(new, append=True)))
     if not explored:
         raise NoExactEncoder(
@@ -113,13 +113,13 @@ def infer_exactly(
             "steps or contradicts itself"
         )
     batches, needs_actions = explored
-    if needs_actions and learner.previous_action is False:
+    if needs_actions and options.previous_action is False:
         raise NoExactEncoder("the tasks depend on the action, and learner.previous_action is false")
-    reads_actions = needs_actions or bool(learner.previous_action)
+    reads_actions = needs_actions or bool(options.previous_action)
     encoder = learn_encoder_exactly(
         batches,
         problem.spaces,
-        learner.model_copy(update={"previous_action": reads_actions}),
+        options.model_copy(update={"previous_action": reads_actions}),
         seed=problem.options.seed,
         log_metrics=lambda row: run.log({"stage": "encoder", **row}),
         reused=problem.reused,

@@ -135,7 +135,7 @@ class TrainOptions(ProblemOptions):
     """Learn an encoder from private experts, then a policy on it."""
 
     policy: Annotated[PolicyName, Flag()] = "dqn"
-    """How the policy is learned. A plan needs discrete observations, and none learns no policy."""
+    """How the policy is learned. plan needs discrete observations, and none skips this step."""
     plan: PlanOptions = PlanOptions()
 
 

@@ -102,7 +102,7 @@ class Problem(Generic[JobOptionsT]):
         return [self.options.seed, int(self.reused is not None)]
 
     @property
-    def data(self) -> object:
+    def input_identity(self) -> object:
         """What a resumed job must be given again, besides its options."""
         stored = self.experts.stored.items()
         training = [(name, batch) for name, expert in stored for batch in expert.training]

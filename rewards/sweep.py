@@ -84,7 +84,7 @@ def sweep(options: SweepOptions) -> SweepResult:
     with new_run("sweep", options) as run:
         with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, SweepResult):
+            if finished := run.begin(problem.input_identity, SweepResult):
                 return finished.announce()
             from ..distributed.tune import require_room
 

@@ -4,9 +4,9 @@ The steps are:
 
 1. Check the input, claim the run folder, and start Ray and one actor for each expert.
 2. If the actions are discrete, begin a systematic exploration. The encoder and the policy may both
-   use it.
+   use it. It takes environment steps at once, up to `plan.max_steps` in all.
 3. Learn the encoder, by the method that `_learn_encoder` chooses among those in `encoding.py`.
-4. Learn the policy, with the learner that `policy=` names in `policies/`.
+4. Learn the policy, with the policy learner that `policy=` names in `policies/`.
 5. Write the report and the result.
 """
 
@@ -74,7 +74,7 @@ def train(options: TrainOptions) -> TrainResult:
     with new_run("train", options) as run:
         with ray_for_job(options, SLOW_IMPORTS) as cluster:
             refuse_changed_code(problem, run, cluster)
-            if finished := run.begin(problem.data, TrainResult):
+            if finished := run.begin(problem.input_identity, TrainResult):
                 return finished.announce()
             may_give_up = not policy_type.needs_full_exploration
             with (
@@ -82,8 +82,8 @@ def train(options: TrainOptions) -> TrainResult:
                 start_explorer(problem, pool, may_give_up=may_give_up) as explorer,
             ):
                 policy_learner = policy_type(problem, run, pool, explorer)
-                held_out = policy_learner.held_out_batches  # A plan draws these in its own way.
-                learn_encoder = partial(_learn_encoder, problem, run, pool, explorer, held_out)
+                get_held_out = policy_learner.held_out_batches  # A plan also tests itself on these.
+                learn_encoder = partial(_learn_encoder, problem, run, pool, explorer, get_held_out)
                 trained = run.checkpointer.load_or_compute(ENCODER, learn_encoder)
                 pool.stop(keep=problem.reward_expert)
                 outcome = policy_learner.learn(trained.encoder)

@@ -23,7 +23,10 @@ ROLLOUTS, FORMAT = "walks.safetensors", 1
 def write_rollouts(
     folder: Path, rollouts: Sequence[Rollout], layouts: tuple[Layout, Layout], name: str, code: str
 ) -> None:
-    """Store the rollouts. `name` identifies the environment and options, and `code` its code."""
+    """Store the rollouts. `name` identifies the environment, and `code` is its fingerprint.
+
+    The format calls rollouts "walks", and the environment's name "world".
+    """
     batch = rollouts_to_batch(rollouts, layouts)
     arrays = {
         "observations": batch.observations,

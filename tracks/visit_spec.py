@@ -49,7 +49,7 @@ class VisitSpec(Options):
     """How tracks become visits. The field names are part of the visits and model files."""
 
     places: Grid | Zones = Field(discriminator="kind")
-    """The cells."""
+    """The cells, under the name that stored files give them."""
     crs: str | None
     """The projection of latitude and longitude. None if the tracks were in metres."""
     window: Box

@@ -18,7 +18,7 @@ Description = dict[str, Any]
 
 
 class Policy(ABC):
-    """Chooses an action from an input: the binned observation, then the episode's embedding."""
+    """Chooses an action from an input: the observation's features, then the episode's embedding."""
 
     file_name: ClassVar[str] = "policy.safetensors"
     """Its file in a run's folder. Kinds may share it. A new name goes in `storage.run_contents`."""
@@ -41,9 +41,9 @@ class Policy(ABC):
     def from_tensors(cls, description: Description, tensors: Mapping[str, np.ndarray]) -> Self:
         """Rebuild a policy from what `to_tensors` returned."""
 
-    def greedy(self, inputs: np.ndarray, memories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the actions and the unchanged memories, in the form that `evaluate` calls."""
-        return self.act(inputs), memories
+    def greedy(self, inputs: np.ndarray, lstm_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions and the unchanged `lstm_state`, as `evaluate` expects of a policy."""
+        return self.act(inputs), lstm_state
 
 
 @dataclass(frozen=True)

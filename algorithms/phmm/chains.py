@@ -2,6 +2,7 @@
 
 A task takes a chain's whole state and returns it. So how the sweeps are cut into tasks, where the
 tasks run and whether one is repeated changes no result. A `ChainRunner` decides where they run.
+"Task" here is Ray's word for a unit of work, also where the runner uses no Ray.
 """
 
 import socket

@@ -3,7 +3,8 @@
 The PHMM looks a few cells back, which is enough for the next cell but not for the next minutes. A
 *habit* is a hidden state that rarely changes, so it can stand for a shopping list. Each habit has
 its own distribution over the *events* that can follow a *context*. A context is a cell with the one
-before it. An event adds the next cell and the visit's dwell, rounded to a power of two.
+before it. An event adds the next cell and the visit's dwell, rounded to a power of two. (In
+`histories.py`, an event has no dwell.)
 
 The model is fitted by collapsed variational Bayes (CVB0). Several independent fits are kept, since
 each divides the tracks in its own way.

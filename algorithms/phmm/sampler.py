@@ -94,36 +94,36 @@ def run_sweeps(
     The draws of the sweeps in `keep` are kept. Those are counted from 1, from the chain's start.
     """
     seating, rng = deepcopy(chain.draw.seating), deepcopy(chain.rng)
-    states, outcomes = allocate_weights(visits, hyper.n_states)
-    states.concentration[:] = chain.draw.state_concentration
-    outcomes.concentration[:] = chain.draw.outcome_concentration
-    draw = Draw(seating, states.concentration, outcomes.concentration)
+    weights = state_weights, outcome_weights = allocate_weights(visits, hyper.n_states)
+    state_weights.concentration[:] = chain.draw.state_concentration
+    outcome_weights.concentration[:] = chain.draw.outcome_concentration
+    draw = Draw(seating, state_weights.concentration, outcome_weights.concentration)
     beam = allocate_beam(visits, hyper.n_states)
-    seated = [np.empty(weights.weight.shape, dtype=np.int32) for weights in (states, outcomes)]
+    seated = [np.empty(hierarchy.weight.shape, dtype=np.int32) for hierarchy in weights]
     n_visits = len(seating.states)
     trace, draws = np.empty((sweeps, len(TRACED))), []
 
     for sweep in range(sweeps):
         # 1. Count the visits and the tables at each back-off level.
-        tables = np.zeros_like(states.concentration), np.zeros_like(outcomes.concentration)
-        count_states(visits, seating, states, tables[0])
-        count_outcomes(visits, seating, outcomes, tables[1])
+        tables = np.zeros_like(draw.state_concentration), np.zeros_like(draw.outcome_concentration)
+        count_states(visits, seating, state_weights, tables[0])
+        count_outcomes(visits, seating, outcome_weights, tables[1])
         # 2. Resample the concentrations, but not from the initial tables, which are arbitrary.
         if chain.sweeps + sweep > 0:
-            resample_concentrations(visits, states, outcomes, *tables, hyper.concentration, rng)
+            resample_concentrations(visits, *weights, *tables, hyper.concentration, rng)
         # 3. Draw each state's Gaussian.
         totals = emissions.totals_by_state(visits.statistics, seating.states, hyper.n_states)
         coefficients = emissions.draw_coefficients(totals, hyper.emission, rng)
         # 4. Resample every track's states with the beam sampler.
         log_fit = resample_states(
-            visits, seating.states, states, outcomes, coefficients, beam, hyper.caps, rng
+            visits, seating.states, *weights, coefficients, beam, hyper.caps, rng
         )
         # 5. Resample the tables, given the new states.
-        seat_states(visits, seating, states, seated[0], rng)
-        seat_outcomes(visits, seating, outcomes, seated[1], rng)
+        seat_states(visits, seating, state_weights, seated[0], rng)
+        seat_outcomes(visits, seating, outcome_weights, seated[1], rng)
 
         in_use = np.count_nonzero(totals[:, 0] >= IN_USE_SHARE * n_visits)
-        trace[sweep] = np.append([log_fit / n_visits, in_use], states.concentration)
+        trace[sweep] = np.append([log_fit / n_visits, in_use], state_weights.concentration)
         if chain.sweeps + sweep + 1 in keep:
             draws.append(deepcopy(draw))
     return SweepsOutcome(Chain(draw, rng, chain.sweeps + sweeps), trace, draws)

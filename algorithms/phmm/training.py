@@ -8,10 +8,11 @@
 4. Sample on the training tracks alone, and score the PHMM on the held-out visits.
 5. Give the chains the held-out tracks too, sample on, and keep draws from after the warm-up.
 6. Match the states across draws into patterns, and check that the chains agree.
-7. Turn the draws into count tables, without whatever too few people support.
+7. Turn the draws into arrays of counts, without whatever too few people support.
 8. Fit the habits, a second model that serves forecasts of arrival times.
 
-A *sweep* resamples the concentrations, the Gaussians, every track's states and the table counts.
+A *sweep* resamples the concentrations, the Gaussians, every track's states, and the tables of the
+Chinese restaurant franchise (`seating.py`). The model itself is defined in `__init__.py`.
 """
 
 import math

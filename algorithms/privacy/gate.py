@@ -2,8 +2,10 @@
 
 Nothing may be shown that fewer than `min_tracks` people support. Every table, figure and model
 count of a movement run asks a `Gate`, and no other code compares a count with that threshold.
-The gate counts people, not tracks. Where the rows do not say which tracks are one person's, it uses
-a lower bound on their number. It needs no run folder: `movement/sharing.py` applies it to one.
+The gate counts people, not tracks, despite the option's name. Where the rows do not say which
+tracks are one person's, it uses a lower bound on their number. With fewer than twice that many
+people in all, it hides nothing, and the output is personal. `movement/sharing.py` applies it to a
+run.
 """
 
 from dataclasses import dataclass, replace
