@@ -30,7 +30,9 @@ def test_a_mistake_on_an_experts_side_gives_one_message(run_wayfold, tmp_path):
     )
     done = run_wayfold("train", "--expert", "mine:bob", "--out", "run")
     assert done.returncode == 2
-    assert re.fullmatch(r"wayfold: Expert mine:bob: .*wrong length.*\n", done.stderr)
+    method, message = done.stderr.splitlines()
+    assert method.startswith("Inferring the encoder exactly")
+    assert re.fullmatch(r"wayfold: Expert mine:bob: .*wrong length.*", message)
     assert not (tmp_path / "run").exists()
 
 

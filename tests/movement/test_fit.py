@@ -203,7 +203,7 @@ def test_the_commands(store_run, run_wayfold, tmp_path):
     simulate_store(2).to_pandas().rename(columns={"time": "when"}).to_csv(tmp_path / "raw.csv")
     flags = ["raw.csv", "--time-column", "when"]
     done = run_wayfold("summarise", *flags, "--grid", store_run.path, "--out", "visits.csv")
-    assert (done.returncode, "in 2 tracks" in done.stderr) == (0, True)
+    assert (done.returncode, "in 2 tracks" in done.stdout) == (0, True)
     done = run_wayfold("predict", store_run.path, *flags, "--horizon", 2, "--out", "next.parquet")
     assert done.returncode == 0
     visits, forecasts = (
