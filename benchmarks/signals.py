@@ -43,15 +43,15 @@ max_episode_steps = 16
 """
 LEARNING = """
 trainer = "match"
-learner = { batch_steps = 200, held_out_steps = 500, max_rounds = 2 }
-dqn = { max_steps = 256, width = 16, evaluation_episodes = 2, test_episodes = 2 }
+learner = { batch_steps = 200, held_out_steps = 500, max_rounds = 1 }
+dqn = { max_steps = 64, width = 16, evaluation_episodes = 2, test_episodes = 2 }
 """
 CONFIGS = {
     "judge": WORLD,
     "train": WORLD + LEARNING,
     "compare": WORLD + LEARNING + "compare.seeds = 1",
-    "sweep": WORLD + LEARNING + "sweep = { first_rung = 1, space.learner.dimension = [4, 8] }",
-    "embed": "max_steps = 500\nlearner = { blocks = 1, width = 8, dimension = 4 }",
+    "sweep": WORLD + LEARNING + "sweep = { first_rung = 1, space.learner.dimension = [4] }",
+    "embed": "max_steps = 200\nlearner = { blocks = 1, width = 8, dimension = 4 }",
 }
 # Each command's arguments and output, in an order in which each finds its inputs. `~` is the
 # folder of the inputs, and `~/NAME/` holds what the command NAME wrote when it was left alone.
@@ -59,7 +59,7 @@ VISITS = "~/summarise/out/visits.parquet"
 COMMANDS = {
     "summarise": ("~/tracks.parquet --cell 5", "visits.parquet"),
     "audit": ("~/tracks.parquet --zones ~/zones.csv", "run"),
-    "fit": (f"{VISITS} --chains 2 --sweeps 10", "run"),
+    "fit": (f"{VISITS} --chains 1 --sweeps 10", "run"),
     "embed": (VISITS, "run"),
     "predict": (f"~/fit/out/run {VISITS} --horizon 3", "next.parquet"),
     "flows": (f"{VISITS} --after *", "flows.csv"),
