@@ -52,7 +52,12 @@ def test_a_public_name_explains_its_arguments(public):
             )
 
 
-@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
+def as_case(public):
+    is_slow = public.__name__ in ("DestinationModel", "compare")
+    return pytest.param(public, id=public.__name__, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("public", [*map(as_case, PUBLIC)])
 def test_a_public_name_has_an_example_that_runs(public, local_ray, tmp_path, monkeypatch):
     examples = doctest.DocTestFinder().find(public, module=False, globs={"wayfold": wayfold})
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

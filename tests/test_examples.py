@@ -42,6 +42,7 @@ def test_the_tune_search_over_the_encoder(monkeypatch, capsys):
     assert percentage_printed_by("tune_encoder.py", "1", monkeypatch, capsys) > 30
 
 
+@pytest.mark.slow
 def test_the_tune_search_over_the_phmm(monkeypatch, capsys):
     wayfold.summarise(simulate_store(40, rate=1), cell=10, out="visits.parquet")
     assert percentage_printed_by("tune_phmm.py", "visits.parquet", monkeypatch, capsys) > 50

@@ -121,6 +121,7 @@ def test_a_checkout_has_the_version_of_the_nodes_that_installed_it(checkout, whe
     assert node == laptop
 
 
+@pytest.mark.slow
 def test_train_runs_from_the_installed_wheel(wheel, tmp_path):
     """In a new environment that borrows this one's libraries, but not its link to the checkout."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)

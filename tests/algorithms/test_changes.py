@@ -24,6 +24,7 @@ def test_one_measure_alone_gets_students_interval():
     assert changes.margin == pytest.approx([(high - low) / 2], rel=0.08)
 
 
+@pytest.mark.slow
 def test_false_alarms_keep_to_the_confidence_though_tracks_repeat_themselves():
     """Each track has a pace and a few cells of its own, so its visits are far from independent."""
     alarms = 0

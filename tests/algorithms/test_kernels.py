@@ -139,6 +139,7 @@ def test_kernels_run_where_no_cache_can_be_written(folder):
     assert not [*temporary.iterdir()]
 
 
+@pytest.mark.slow
 def test_the_kernels_of_wayfold_have_the_same_cache_files_in_every_process(repository):
     """A constant whose repr holds an address would have its kernel compiled at every run."""
     modules = [

@@ -79,12 +79,14 @@ def test_a_dead_expert_restarts_and_changes_no_batch(calm, tmp_path):
     assert digest(batches) == digest(calm)
 
 
+@pytest.mark.slow
 def test_an_expert_that_keeps_failing_is_dropped(calm):
     batches, faults = conversation({"alice": troubled(lambda: 1 / 0), "bob": numbering})
     assert faults == [("alice", "dropped")]
     assert digest(batches[1:]) == digest([{"bob": found["bob"]} for found in calm[1:]])
 
 
+@pytest.mark.slow
 def test_an_expert_that_hangs_is_skipped(nodes):
     rows, hanging = [], troubled(partial(time.sleep, 600))
     with start_expert_pool(

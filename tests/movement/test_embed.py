@@ -116,6 +116,7 @@ def test_files_in_degrees_on_floors_give_one_result_for_one_seed(on_a_full_disk,
         wayfold.predict(first, NEW)
 
 
+@pytest.mark.slow
 def test_visits_alone_teach_destinations(tmp_path):
     visits = wayfold.summarise(crossing(40, seed=0), cell=10)
     run = wayfold.embed(visits, out=tmp_path / "run", config=QUICK)

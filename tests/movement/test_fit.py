@@ -83,6 +83,7 @@ def test_the_run_folder(own_run):
     assert "no maps" in page
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_however_the_chains_are_run(own_run, tmp_path, monkeypatch):
     monkeypatch.setattr(chains, "TASK_SECONDS", 0.01)
     own_visits(0).sample(frac=1, random_state=0).to_csv(tmp_path / "visits.csv")

@@ -38,6 +38,7 @@ def run(local_ray, tmp_path_factory):
     return SWEEP(out=tmp_path_factory.mktemp("sweep"), policy="plan")
 
 
+@pytest.mark.slow
 def test_the_run_loads_as_its_best_trial(run, random_episode):
     scores = [trial["score"] for trial in run["trials"]]
     assert (len(scores), scores) == (4, sorted(scores, reverse=True))

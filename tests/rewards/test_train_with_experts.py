@@ -105,6 +105,7 @@ def misleading_corridor():
     return TransformReward(TimeLimit(grid, 30), lambda paid: 1e6 * paid)
 
 
+@pytest.mark.slow
 def test_dqn_earns_the_experts_reward_which_the_encoder_never_sees(tmp_path):
     def train(wage, **options):
         out = tmp_path / str(wage)

@@ -46,6 +46,7 @@ def test_observations_that_never_repeat(learn):
     assert learn(lambda: TransformObservation(three_tasks(), blur, space))[1]() >= 0.99
 
 
+@pytest.mark.slow
 def test_a_judge_that_passes_over_some_steps(learn):
     rng = np.random.default_rng(0)
     patchy = Expert.from_task(
@@ -64,6 +65,7 @@ def test_the_action_is_read_when_only_it_shows_the_task(learn):
         encoder.tasks([(0, 0)] * 2)
 
 
+@pytest.mark.slow
 def test_continuous_actions_do_not_hinder_the_encoder(learn):
     def steered():
         space = spaces.Box(0, 4.99, (1,))

@@ -173,6 +173,7 @@ def seat_one_table_for_each_dish(real):
         (emissions, "draw_coefficients", forget_the_half_in_the_exponent, 280),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_error_is_caught(
     plain_model, prior_measures, monkeypatch, module, name, plant, rounds
 ):

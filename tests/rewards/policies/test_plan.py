@@ -131,7 +131,7 @@ def planned(env, out):
     ("env", "optimum"),
     [
         (TMaze, 1),
-        (Pulsing, 103),
+        slow(Pulsing, 103),
         slow(partial(TMaze, length=25, horizon=100, lure=0.1), 1),
         slow(TimedDoor, 1),
         slow(UnjudgedCue, 1),
