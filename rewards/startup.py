@@ -33,6 +33,7 @@ def start_experts(
     if run.checkpointer.load(skip_after):
         experts = {required: experts[required]} if required else {}
     warn_of_uploads(experts.values())
+    cluster.grow_to(len(experts.keys() & problem.experts.live.keys()))
 
     def record(row: dict[str, str]) -> None:
         run.log({"stage": "experts", **row})

@@ -147,8 +147,8 @@ def test_a_random_expert_is_named_and_a_mistaken_one_is_not(tmp_path):
 def test_batches_are_judged_without_ray_and_add_up(tmp_path):
     folder = tmp_path / "batches"
     program = (
-        "import sys; from wayfold.cli.commands import app; app(sys.argv[1:], standalone_mode=False);"
-        "print({'ray', 'torch'} & set(sys.modules))"
+        "import sys; from wayfold.cli.commands import app;"
+        "app(sys.argv[1:], standalone_mode=False); print({'ray', 'torch'} & set(sys.modules))"
     )
     judge = "judge", "--expert", "wayfold.envs.experts:sparse", "--steps", "6000", "--out", folder
     assert subprocess.check_output([sys.executable, "-c", program, *judge]) == b"set()\n"
