@@ -82,11 +82,8 @@ def init_local(session_root: str, logging_level: int) -> None:
 def shut_down_local() -> None:
     """Stop a local Ray. `ray.shutdown` alone leaves its workers and agents running for a while."""
     servers: list[Any] = worker._global_node.live_processes() if worker._global_node else []
-    descendants = [
-        process
-        for _, server in servers
-        for process in psutil.Process(server.pid).children(recursive=True)
-    ]
+    parents = [psutil.Process(server.pid) for _, server in servers]
+    descendants = [child for parent in parents for child in parent.children(recursive=True)]
     ray.shutdown(wait_for_processes=True)
     for process in descendants:
         with suppress(psutil.NoSuchProcess):

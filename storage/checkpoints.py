@@ -146,9 +146,8 @@ class Checkpoints(Checkpointer):
         return self.folder / f"{name}.safetensors"
 
     def _entries(self, pattern: str) -> list[Path]:
-        return (
-            [] if self.folder.is_symlink() else [*filter(is_plain_file, self.folder.glob(pattern))]
-        )
+        paths = () if self.folder.is_symlink() else self.folder.glob(pattern)
+        return [*filter(is_plain_file, paths)]
 
     def _check_write(self, path: Path) -> bool:
         if not _is_checkpoint(path):
