@@ -269,7 +269,10 @@ def measure(command, inputs, work, options, pool):
         clean, worst = sum(not one.faults for one in own), max(one.seconds for one in own)
         cells.append(f"{clean}/{len(own)}, {worst:.2f} s")
     print(f"| `{command}` | {duration:.1f} s | {' | '.join(cells)} | {len(picks)} |", flush=True)
-    return [trial for trial in calm + trials if trial.faults]
+    failed = [trial for trial in calm + trials if trial.faults]
+    for trial in failed:
+        print(f"{trial.stop!r} at {trial.moment:.2f} s:", *trial.faults, sep="\n  ", flush=True)
+    return failed
 
 
 if __name__ == "__main__":
@@ -292,8 +295,4 @@ if __name__ == "__main__":
         for command in options.commands or COMMANDS:
             failed += measure(command, inputs, Path(folder, command), options, pool)
         assert files_in(inputs) == before, "An input has changed."
-    for trial in failed:
-        print(
-            f"{trial.command}, {trial.stop!r} at {trial.moment:.2f} s:", *trial.faults, sep="\n  "
-        )
     sys.exit(bool(failed))
