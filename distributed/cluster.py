@@ -21,6 +21,13 @@ from .versions import check_same, own_version
 # An autoscaler looks at the demand every five seconds, and reports what it did at its next look.
 _SECONDS_FOR_AUTOSCALER = 12
 
+SPREAD_ACTOR: Mapping[str, Any] = {"num_cpus": 0, "memory": 1, "scheduling_strategy": "SPREAD"}
+"""Options for actors that go to the nodes in turn.
+
+They reserve no CPU, or more actors than cores would wait for ever. They do reserve one byte, since
+Ray sends an actor that reserves nothing to a random node, whatever its strategy.
+"""
+
 
 @dataclass(frozen=True)
 class Cluster:

@@ -33,7 +33,7 @@ from ..experts.client import (
 )
 from ..experts.expert import Expert
 from ..experts.reward import RewardQuery
-from .cluster import Cluster, live_nodes, on_node
+from .cluster import SPREAD_ACTOR, Cluster, live_nodes, on_node
 from .expert_actor import ExpertActor, Heartbeat
 from .ray_private import delete_value, get_value
 from .retries import Attempts
@@ -288,8 +288,7 @@ class ExpertHandle(ExpertClient):
         self._pending.clear()
 
     def _start_actor(self) -> None:
-        # No CPU is reserved, or more experts than cores would wait for ever.
-        options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        options = dict(SPREAD_ACTOR)
         if resource := self._resource:
             options["resources"] = {resource: 0.001}
             self._cluster.require(

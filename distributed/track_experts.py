@@ -12,6 +12,7 @@ from ray.exceptions import RayActorError
 from ..algorithms.destinations.batches import ApproachBatch, BatchSpec, TrackExpert
 from ..algorithms.destinations.model import BlockWeights, Ensemble
 from ..algorithms.destinations.steps import Trips
+from .cluster import SPREAD_ACTOR
 from .retries import MAX_RESTARTS, out_of_attempts
 
 PREFETCH = 32  # batches that are asked for ahead of the learner
@@ -64,10 +65,7 @@ def start_track_experts(
     """Run an actor for each share, which is some trips and their steps' folds."""
     # An expert keeps nothing between calls, so Ray can restart it and repeat the call.
     actor_class: Any = ray.remote(TrackExpert).options(
-        num_cpus=0,  # or more experts than cores would wait for ever
-        scheduling_strategy="SPREAD",
-        max_restarts=MAX_RESTARTS,
-        max_task_retries=MAX_RESTARTS,
+        **SPREAD_ACTOR, max_restarts=MAX_RESTARTS, max_task_retries=MAX_RESTARTS
     )
     actors = [actor_class.remote(trips, folds, untrained, spec) for trips, folds in shares]
     try:

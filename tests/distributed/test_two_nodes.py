@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import ray
@@ -12,7 +13,7 @@ from ray.cluster_utils import Cluster as Nodes
 from wayfold import Expert, WayfoldError
 from wayfold.core.options import ClusterOptions
 from wayfold.distributed import serialisation
-from wayfold.distributed.cluster import Cluster
+from wayfold.distributed.cluster import SPREAD_ACTOR, Cluster
 from wayfold.distributed.executor import RayExecutor
 from wayfold.distributed.expert_pool import start_expert_pool
 from wayfold.distributed.ray_private import loopback_only
@@ -70,6 +71,17 @@ def test_a_placed_expert_needs_its_module_on_that_node_alone(calm):
     )
     with pytest.raises(WayfoldError, match="ModuleNotFoundError"):
         conversation({"alice": "vaulted:expert@node:__internal_head__"})
+
+
+def test_actors_go_to_the_nodes_in_turn(nodes):
+    @ray.remote(**SPREAD_ACTOR)
+    class Probe:
+        def node(self):
+            return ray.get_runtime_context().get_node_id()
+
+    # Random placement would alternate one time in 32.
+    found = [ray.get(Probe.remote().node.remote()) for _ in range(6)]
+    assert all(one != other for one, other in pairwise(found))
 
 
 def test_a_dead_expert_restarts_and_changes_no_batch(calm, tmp_path):
