@@ -3,7 +3,9 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 class WayfoldError(ValueError):
@@ -28,6 +30,17 @@ class ExpertCodeError(UserCodeError):
 
     public = ""
     """The message for the learner, without the exception's text or location."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a library that only some users need, or say which extra of wayfold brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise WayfoldError(
+            f"This needs the extra wayfold[{extra}], and {error.name or module} is not installed. "
+            f'In a checkout of wayfold, run: pip install ".[{extra}]"'
+        ) from error
 
 
 @contextmanager
