@@ -1,10 +1,8 @@
 """The learner's interface to an expert: the requests that it may send, and `ExpertClient`.
 
 Requests and replies are plain data, so they can cross any transport. Nothing else leaves an expert.
-There are two clients: `StoredExpert`, below, and `distributed.expert_pool.ExpertHandle`, for a Ray
-actor. To add another, such as one for a remote server, subclass `ExpertClient` and recognise its
-address in `rewards.problem.ExpertSet.add`. The server would pass each request to
-`ExpertWorker.answer`.
+`StoredExpert`, below, is the client for a folder, and `distributed.expert_pool` has those for a Ray
+actor and for an owner's server. `serving.messages` sends a request by its fields' annotations.
 """
 
 from abc import ABC, abstractmethod
@@ -76,6 +74,10 @@ class ComputeRewards(Request[list[np.ndarray]]):
 
 class ExpertFailure(Exception):
     """The expert failed in a way that may not recur, so it is worth a restart."""
+
+
+class ExpertLost(ExpertFailure):
+    """The expert can no longer be reached, or will answer no more, so the job goes on without."""
 
 
 class ExpertClient(ABC):

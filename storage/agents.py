@@ -34,7 +34,11 @@ _DEFAULT_CODEC, _DEFAULT_MEMORY = "soft_bins", "gated_cell"
 
 
 def write_encoder(folder: Path, encoder: Encoder) -> None:
-    """Write the arrays of each codec and each block, as `GROUP/NAME`, with their description."""
+    write_tensors(folder / ENCODER, ENCODER_FORMAT, *encoder_to_tensors(encoder))
+
+
+def encoder_to_tensors(encoder: Encoder) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return a description, and the arrays of each codec and each block as `GROUP/NAME`."""
     codecs = {name: codec for name, codec in vars(encoder.inputs).items() if codec}
     description: dict[str, Any] = {
         "layouts": {name: asdict(codec.layout)["parts"] for name, codec in codecs.items()},
@@ -47,7 +51,7 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
         arrays |= {f"{group}/{name}": array for name, array in part.to_arrays().items()}
         if part.kind not in (_DEFAULT_CODEC, _DEFAULT_MEMORY):
             description.setdefault("kinds", {})[group] = part.kind
-    write_tensors(folder / ENCODER, ENCODER_FORMAT, description, arrays)
+    return description, arrays
 
 
 def stopped_encoder(run: str | PathLike[str]) -> Path | None:
@@ -67,20 +71,25 @@ def read_encoder(run: str | PathLike[str]) -> Encoder:
         command = result["command"]
         raise WayfoldError(f"{run} is a `{command}` run, with no encoder. Give a `train` run.")
     with reading_tensors(Path(stopped or run) / ENCODER, ENCODER_FORMAT) as (description, arrays):
-        kinds = description.get("kinds", {})
-        codec_types = {codec.kind: codec for codec in CODECS}
-        memory_types = {memory.kind: memory for memory in MEMORIES}
-        codecs, blocks = {}, []
-        for name, parts in description["layouts"].items():
-            layout = Layout(tuple(Part(**part) for part in parts))
-            codec_type = codec_types[kinds.get(name, _DEFAULT_CODEC)]
-            codecs[name] = codec_type.from_arrays(layout, _group(arrays, name))
-        for index, block in enumerate(description["blocks"]):
-            name = f"block{index}"
-            memory_type = memory_types[kinds.get(name, _DEFAULT_MEMORY)]
-            common = {"snaps": block["snaps"], "experts": tuple(block.get("experts", ()))}
-            blocks.append(memory_type.from_arrays(_group(arrays, name), **common))
-        return Encoder(EncoderInputs(**codecs), blocks)
+        return encoder_from_tensors(description, arrays)
+
+
+def encoder_from_tensors(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Encoder:
+    """The inverse of `encoder_to_tensors`."""
+    kinds = description.get("kinds", {})
+    codec_types = {codec.kind: codec for codec in CODECS}
+    memory_types = {memory.kind: memory for memory in MEMORIES}
+    codecs, blocks = {}, []
+    for name, parts in description["layouts"].items():
+        layout = Layout(tuple(Part(**part) for part in parts))
+        codec_type = codec_types[kinds.get(name, _DEFAULT_CODEC)]
+        codecs[name] = codec_type.from_arrays(layout, _group(arrays, name))
+    for index, block in enumerate(description["blocks"]):
+        name = f"block{index}"
+        memory_type = memory_types[kinds.get(name, _DEFAULT_MEMORY)]
+        common = {"snaps": block["snaps"], "experts": tuple(block.get("experts", ()))}
+        blocks.append(memory_type.from_arrays(_group(arrays, name), **common))
+    return Encoder(EncoderInputs(**codecs), blocks)
 
 
 def write_policy(folder: Path, policy: Policy) -> None:

@@ -192,6 +192,13 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
             f"{space} has {width}. Use the `env=` that the batch was judged on."
         )
     rows = _numbers(values.flatten() if is_list else values, name).reshape(-1, width)
+    check_in_space(rows, name, space)
+    return (rows - layout.starts).astype(np.float32)
+
+
+def check_in_space(rows: np.ndarray, name: str, space: Space[Any]) -> None:
+    """Refuse rows of the environment's own finite numbers, (steps, width), that leave the space."""
+    layout = layout_for(space)
     low, high = np.array([*_bounds(space)], dtype=np.float64).T
     slack = 1e-6 * np.abs(rows) * (layout.sizes == 0)  # A float32 bound may round inward.
     outside = (rows + slack < low) | (rows - slack > high) | (layout.sizes > 0) & (rows % 1 != 0)
@@ -200,7 +207,6 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
             f"The {name} {rows[outside.any(axis=1)][0].tolist()!s:.200} is not in this "
             f"environment's {space}. Use the `env=` that the batch was judged on."
         )
-    return (rows - layout.starts).astype(np.float32)
 
 
 def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
