@@ -10,7 +10,9 @@ from ..algorithms.privacy.gate import Gate, count_distinct
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import log, report_result
+from ..tracks.ingest.sources import ELSEWHERE
 from ..tracks.stages.segmentation import DWELL_STEPS
+from ..tracks.stops import ROUNDING, choose_stop_rule, dwell_seconds, is_skipped, join_stays
 from ..tracks.table_files import check_table_path, write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
@@ -19,7 +21,6 @@ from .sharing import log_if_personal
 
 COLUMNS = ("next_cell", "count", "share", "tracks")
 MAX_PRINTED = 5  # rows
-ROUNDING = 1e-4  # of a log dwell as it is stored, which must not push an exact length over a limit
 
 
 @command(FlowsOptions)
@@ -27,7 +28,8 @@ def flows(options: FlowsOptions) -> pa.Table:
     """Count where people go after the place `after`.
 
     Only stays of over `min_stay` seconds count, at that place and after it: shorter visits are
-    passed over. A move between two of the place's cells goes on with the same stay.
+    passed over, and so are the cells of `skip`. A move between two of the place's cells goes on
+    with the same stay, and so does flicker between a zone and its surroundings.
 
     Returns
     -------
@@ -50,8 +52,10 @@ def flows(options: FlowsOptions) -> pa.Table:
     out, overwrite = options.out, options.overwrite
     path = None if out is None else check_table_path(out, COLUMNS, sources, overwrite=overwrite)
     visits = read_all_visits(sources)
-    gate = visits.gate(options.min_tracks)
-    counted, allowed = _count_flows(visits, gate, options)
+    rule = choose_stop_rule(visits, options)
+    stays = join_stays(visits, rule).visits
+    gate = stays.gate(options.min_tracks)
+    counted, allowed = _count_flows(stays, is_skipped(stays, rule.skip), gate, options)
     table = counted.filter(allowed)
 
     if not len(counted):
@@ -59,6 +63,8 @@ def flows(options: FlowsOptions) -> pa.Table:
     for row in table[:MAX_PRINTED].to_pylist():
         name = "(has left)" if row["next_cell"] is None else row["next_cell"]
         report_result(f"{row['share']:6.1%} {row['count']:>9,}  {name}")
+    if table["next_cell"][:1].to_pylist() == [ELSEWHERE]:
+        log.info(f"For the zones that come next, add `skip='{ELSEWHERE}'`.")
     if hidden := len(counted) - len(table):
         log.info(
             f"Rows left out, since fewer than {gate.min_people} people support them: {hidden:,}."
@@ -70,7 +76,9 @@ def flows(options: FlowsOptions) -> pa.Table:
     return table
 
 
-def _count_flows(visits: Visits, gate: Gate, options: FlowsOptions) -> tuple[pa.Table, NDArray]:
+def _count_flows(
+    visits: Visits, skipped: NDArray, gate: Gate, options: FlowsOptions
+) -> tuple[pa.Table, NDArray]:
     """Return the whole table, and whether the gate allows each of its rows."""
     names, cells = visits.numbered_cells()
     inside = select_cells(names.to_pylist(), options.after, "`after=`")[cells]
@@ -86,7 +94,7 @@ def _count_flows(visits: Visits, gate: Gate, options: FlowsOptions) -> tuple[pa.
     seconds = np.add.reduceat(seconds, starts) * (1 - ROUNDING)
 
     origins = np.flatnonzero(inside & (seconds > min_stay))
-    long_enough = np.flatnonzero(seconds > min_next_stay)
+    long_enough = np.flatnonzero((seconds > min_next_stay) & ~skipped[starts])
     following = np.append(long_enough, -1)[np.searchsorted(long_enough, origins, "right")]
     has_left = (following < 0) | (tracks[following] != tracks[origins])
     reached = np.where(has_left, len(names), cells[following])
@@ -116,4 +124,4 @@ def _dwell_seconds(visits: Visits, limits: set[float]) -> NDArray:
             edge = step ** (np.floor(np.log(limit) / np.log(step) + 1e-9) + 0.5)
             if not np.isclose(edge, limit, rtol=0.02):
                 log.warning(f"These visits round their dwell, so {limit:g} s acts as {edge:.3g} s.")
-    return np.exp(visits.table[DWELL].to_numpy().clip(-50, 50))
+    return dwell_seconds(visits)

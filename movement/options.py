@@ -11,7 +11,7 @@ from ..algorithms.destinations.options import DestinationOptions
 from ..algorithms.phmm.options import PhmmOptions
 from ..core.options import Argument, ConfigOptions, Flag, Options, PathName, Seed
 from ..storage.options import JobOptions, RunOptions, TableOptions
-from ..tracks.options import Bounds, Names, ReadOptions, SummaryOptions, TripOptions
+from ..tracks.options import Bounds, Names, ReadOptions, StopOptions, SummaryOptions, TripOptions
 
 
 def _flattened(sources: Any) -> list[Any]:
@@ -99,16 +99,18 @@ class PredictOptions(TableOptions, ReadOptions):
     """Count an arrival only this many seconds after a visit's end, or sooner."""
 
 
-class FlowsOptions(TableOptions, SharingOptions):
+class FlowsOptions(TableOptions, StopOptions, SharingOptions):
     """Count where people go after a place."""
 
     inputs: Annotated[Sources, Argument("VISITS...", variadic=True)] = Field([])
     """Visits, from summarise or of your own."""
     after: Annotated[Names, Flag("CELL")]
     """The cells that make up the place. They may be patterns such as 'till*'."""
-    min_stay: Annotated[NonNegativeFloat, Flag("SECONDS")] = 0
+    skip: Annotated[Names, Flag("CELL", "Stops")] = ()
+    """Pass over these cells, such as elsewhere."""
+    min_stay: Annotated[NonNegativeFloat, Flag("SECONDS", "Stops")] = 0
     """Count only longer stays, at the place and after it. Shorter visits are skipped."""
-    min_next_stay: Annotated[NonNegativeFloat | None, Flag("SECONDS")] = None
+    min_next_stay: Annotated[NonNegativeFloat | None, Flag("SECONDS", "Stops")] = None
     """Another such limit for the stays after the place."""
 
 

@@ -21,6 +21,7 @@ _choosing = partial(Flag, panel="Choosing tracks")
 _cleaning = partial(Flag, panel="Cleaning (measured on the data by default)")
 _visits = partial(Flag, panel="Visits")
 _trips = partial(Flag, panel="Trips from reused tags")
+_stops = partial(Flag, panel="Stops")
 _Column = Annotated[str | None, _reading("NAME")]
 
 
@@ -112,3 +113,14 @@ class TripOptions(CleaningOptions):
     """A halt of more than this many seconds is a destination."""
     stay_radius: Annotated[PositiveFloat | None, Flag("METRES")] = None
     """A halt lasts while the track keeps this near to its mean. Default: from the site's size."""
+
+
+class StopOptions(Options):
+    skip: Annotated[Names, _stops("CELL|none")] = ()
+    """Pass over these cells, such as elsewhere. A report chooses its corridors by default."""
+    min_stay: Annotated[NonNegativeFloat | None, _stops("SECONDS")] = None
+    """Pass over the visits that last no longer. A report chooses this from the data by default."""
+    group: Annotated[Names, _stops("[NAME=]PATTERN")] = ()
+    """Treat the cells that match as one, as in 'till*' or 'tills=till*'."""
+    flicker: Annotated[NonNegativeFloat, _stops("SECONDS")] = 30
+    """Leaving a zone for its surroundings and returning within this time may be one stay."""

@@ -34,7 +34,7 @@ class Visits:
     support: Support | None = None
     """How many people took each route, if a person may have several tracks."""
     files: tuple[VisitSource, ...] = field(default=(), repr=False)
-    """Whose the rows of each file are, if several were joined."""
+    """Whose the rows of each file are, if several files or several rows were joined."""
 
     @classmethod
     def joined(cls, parts: Sequence["Visits"]) -> "Visits":
@@ -47,7 +47,7 @@ class Visits:
         for i, name in enumerate(labels, start=1):
             if len({table[name].type for table in tables}) > 1:
                 tables = [table.set_column(i, name, table[name].cast("string")) for table in tables]
-        files = () if is_linked else tuple(part._source() for part in parts)
+        files = () if is_linked else tuple(it for part in parts for it in part.gate(1).sources)
         table = pa.concat_tables(tables, promote_options="permissive")
         table = table.add_column(0, "track_id", [np.repeat(np.arange(len(lengths)), lengths)])
         tallies = [part.tally for part in parts if part.tally]
