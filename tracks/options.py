@@ -4,7 +4,7 @@ from datetime import date
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from ..algorithms.cells import cell_names
 from ..core.options import Flag, Options, PathName
@@ -94,6 +94,8 @@ class SummaryOptions(CleaningOptions):
     """Use the cells, window, cleaning and features that this visits file or run has saved."""
     features: Annotated[Features | None, _visits()] = None
     """What each visit keeps beside its cell. `wayfold audit` compares them. Default: rough."""
+    daypart: Annotated[int | None, _visits("HOURS")] = Field(None, ge=1, le=24)
+    """Keep when each visit began, in blocks of this many hours, and whether at a weekend."""
     keep_ids: Annotated[bool, _visits()] = False
     """Keep the tracks' own ids, which are otherwise replaced."""
     keep_people: Annotated[bool, _visits()] = False

@@ -20,6 +20,7 @@ from .database import explain_scratch_errors, scratch_database
 from .ingest.checks import check_times_advance
 from .ingest.columns import PositionKind
 from .ingest.load import load_fixes
+from .ingest.site_clock import SiteClock
 from .options import Features, SummaryOptions
 from .pipeline import VisitPipeline
 from .readers.base import Source
@@ -51,9 +52,14 @@ def summarising(
         store = load_fixes(database, sources, options, "coordinates" if options.cell else wanted)
         check_times_advance(store)
         spec = adapt_visit_spec(spec, store, options) if spec else new_visit_spec(store, options)
+        clock = SiteClock.of(store, sources, options, spec.time_zone) if spec.daypart else None
+        if clock:
+            spec = spec.model_copy(update={"time_zone": clock.zone or spec.time_zone})
+            if not clock.is_dated:
+                log.warning("The times have no date: 0 is taken for midnight, and `weekend` is 0.")
         pipeline = VisitPipeline(store, spec, with_paths)
         with TemporaryFile() as scratch:  # It has no name, so it cannot outlive the process.
-            yield (summary := Summary(pipeline, scratch, options))
+            yield (summary := Summary(pipeline, scratch, options, clock))
     report(summary.describe())
     summary.tally.log_losses()
     pipeline.warn_if_end_zone_unused()
@@ -65,7 +71,14 @@ class Summary:
     A trip's *number* is its position in that table.
     """
 
-    def __init__(self, pipeline: VisitPipeline, scratch: IO[bytes], options: SummaryOptions):
+    def __init__(
+        self,
+        pipeline: VisitPipeline,
+        scratch: IO[bytes],
+        options: SummaryOptions,
+        clock: SiteClock | None,
+    ):
+        self._clock = clock
         self.spec, self._store, self._scratch = pipeline.spec, pipeline.store, scratch
         self._keep_people, self._cells = options.keep_people, set[str]()
         self._lengths, hashes = self._write_scratch(pipeline)
@@ -159,6 +172,9 @@ class Summary:
         features = self._features(self.spec.features, visits)
         if self.spec.by_zone:
             features = {name: column for name, column in features.items() if name == "log_dwell"}
+        if self._clock and self.spec.daypart:
+            began = self._store.began[visits.track] + 1000 * visits.span[:, 0]
+            features |= self._clock.dayparts(began, self.spec.daypart)
         ids, cells = self._ids.take(numbers.repeat(lengths)), pa.array(names).take(cell_of)
         steps = np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths)
         keys = {"track_id": ids, "step": steps, "cell": cells}

@@ -41,7 +41,16 @@ _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.t
 _LABEL = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)
 _PERSON_COLUMNS = ("person", "person_id", "user_id", "user")  # in order of preference
 _LABEL_COLUMNS = ("track_id", "cell", SUPPORT, *_PERSON_COLUMNS)
-_FEATURE_COLUMNS = ("log_dwell", "pauses", "heading_x", "heading_y", "mean_x", "mean_y")
+_FEATURE_COLUMNS = (
+    "log_dwell",
+    "pauses",
+    "heading_x",
+    "heading_y",
+    "mean_x",
+    "mean_y",
+    "daypart",
+    "weekend",
+)
 _KNOWN_COLUMNS = (*KEYS, *_PERSON_COLUMNS, *_FEATURE_COLUMNS, "right", "left", "up", "down")
 
 

@@ -65,6 +65,10 @@ class VisitSpec(Options):
     """Whether the rows had ends. The cleaning's `max_gap` is then the absence that ends a trip."""
     keeps_stops: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether the user has said that long stops are not parking."""
+    daypart: int | None = Field(default=None, exclude_if=lambda hours: hours is None)
+    """The hours in a block of the day, if visits have `daypart` and `weekend`."""
+    time_zone: str | None = Field(default=None, exclude_if=lambda zone: zone is None)
+    """The clock of those two features, for later times that are in UTC."""
 
     @property
     def has_map(self) -> bool:
@@ -73,7 +77,7 @@ class VisitSpec(Options):
 
     def matches(self, other: "VisitSpec") -> bool:
         """Return whether cells and features mean the same in both."""
-        fields = {"places", "crs", "features"}
+        fields = {"places", "crs", "features", "daypart"}
         return self.model_dump(include=fields) == other.model_dump(include=fields)
 
     def cuts_trips_like(self, other: "VisitSpec") -> bool:
@@ -149,6 +153,7 @@ def adapt_visit_spec(
         raise WayfoldError("Give one of `keep_stops=True` and `split_idle=`.")
     if options.keep_stops:
         spec = spec.model_copy(update={"keeps_stops": True})
+    spec = spec.model_copy(update={"daypart": options.daypart or spec.daypart})
     spec = _with_trip_rule(spec, store, options)
     # A prediction reads new tracks exactly as its run did.
     is_prediction = not (is_new or options.grid)

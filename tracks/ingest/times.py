@@ -39,7 +39,7 @@ _TIMESTAMPS = [
 
 _NUMBER = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
 _CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[AaPp][Mm])?"
-_HAS_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
+HAS_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
 _ABBREVIATION = rf"({_CLOCK})\s?\(?([A-Za-z]{{3,5}}|[A-Z]T)\)?$"
 
 
@@ -63,7 +63,7 @@ def seconds_sql(
     elif is_text and not holds_numbers(sample, columns.time):
         text = _replace_abbreviations(rows, sample, text, options, source)
         seconds = _parse_text_sql(rows, sample, _with_date(sample, text, columns), options, source)
-        is_local = f"NOT regexp_full_match({text}, '{_HAS_ZONE}')"
+        is_local = f"NOT regexp_full_match({text}, '{HAS_ZONE}')"
     elif db.mostly_matches(sample, text, r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"):
         seconds = _epoch_sql(f"try_strptime({text}, '%Y%m%d%H%M%S')", options)
     else:

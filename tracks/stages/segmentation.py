@@ -238,7 +238,20 @@ def _visits_at(
     people = np.maximum.reduceat(fixes.person, starts) if has_people else np.full(len(starts), -1)
     keys = fixes.track[starts], trips.begins[starts], codes, fixes.floor[starts]
     n_rows = np.add.reduceat(trips.rows, starts, dtype=np.int32)
-    return MeasuredVisits(*keys, measures, paths.astype(np.float32), people, n_rows)
+    span = _spans(starts, trips, measures[:, SECONDS])
+    return MeasuredVisits(*keys, measures, paths.astype(np.float32), people, n_rows, span)
+
+
+def _spans(starts: NDArray, trips: Pieces, seconds: NDArray) -> NDArray:
+    """Return (visits, 2) when each visit began and ended."""
+    time = trips.fixes.end if len(trips.fixes.end) else trips.fixes.time
+    # A visit begins once its trip's earlier visits, and the time lost between them, have passed.
+    lost = np.cumsum(np.diff(time, prepend=0) * ((trips.lost > 0) & ~trips.begins))
+    first = np.maximum.accumulate(np.arange(len(starts)) * trips.begins[starts])
+    passed = np.cumsum(seconds) - seconds + lost[starts]
+    began = time[starts][first] + passed - passed[first]
+    lasts = np.append(starts[1:], len(time)) - 1
+    return np.column_stack([began, began + seconds + lost[lasts] - lost[starts]])
 
 
 @kernel

@@ -89,6 +89,8 @@ class MeasuredVisits(NamedTuple):
     """The person whom the visit's own fixes name, or -1."""
     rows: NDArray
     """The number of input rows in the visit."""
+    span: NDArray
+    """(visits, 2) when it began and ended, in seconds since its track began."""
 
     def select(self, index: NDArray) -> "MeasuredVisits":
         return MeasuredVisits._make(column[index] for column in self)

@@ -35,10 +35,13 @@ class SplitStays:
 
 
 class SkipTimeBetweenStays:
-    """Applies `without_time_between`, so that the time between two stays is nobody's dwell."""
+    """Applies `without_time_between`, so that the time between two stays is nobody's dwell.
+
+    The fixes keep their true times in `end`.
+    """
 
     def step(self, state: StreamState, pieces: Pieces) -> Pieces:
-        return pieces._replace(fixes=without_time_between(pieces))
+        return pieces._replace(fixes=without_time_between(pieces)._replace(end=pieces.fixes.time))
 
 
 def split_stays(
