@@ -106,9 +106,11 @@ def _merge_inside(fixes: Fixes, inside: NDArray, away: NDArray) -> int:
     Fixes with the same track and time become their median.
     """
     track, time = fixes.track, fixes.time
-    kept, i, left_at, seconds_away = 0, 0, np.nan, 0.0
+    kept, i, left_at, seconds_away, previous_track = 0, 0, np.nan, 0.0, -1
     while i < len(inside):
-        end = i + 1
+        if track[i] != previous_track:
+            left_at, seconds_away = np.nan, 0.0
+        end, previous_track = i + 1, track[i]
         while end < len(inside) and (track[end], time[end]) == (track[i], time[i]):
             end += 1
         if end == i + 1 and inside[i]:

@@ -89,18 +89,18 @@ def _rough_features(measures: NDArray) -> dict[str, NDArray]:
 
 @kernel
 def _sum_steps(
-    fixes: Fixes, begins: NDArray, cuts: Cuts, max_gap: float, pause_speed: float, min_pause: float
-) -> NDArray:
-    """Return the (visits, 8) sums over each visit's steps.
+    fixes: Fixes, begins: NDArray, cuts: Cuts, limits: tuple, sums: NDArray, paused: NDArray
+) -> None:
+    """Add each visit's steps to its (visits, 8) `sums`, and to the seconds of its latest pause.
 
     `MEAN_X` and `MEAN_Y` hold integrals over time, of the offset from the visit's first fix.
     """
-    sums = np.zeros((len(cuts.start), N_MEASURES))
-    visit, paused = 0, 0.0
+    max_gap, pause_speed, min_pause = limits
+    visit = 0
     for i in range(1, len(begins)):
         crosses = visit + 1 < len(cuts.start) and cuts.start[visit + 1] == i
         if begins[i]:
-            visit, paused = visit + 1, 0.0
+            visit += 1
             continue
         seconds = fixes.time[i] - fixes.time[i - 1]
         dx, dy = fixes.x[i] - fixes.x[i - 1], fixes.y[i] - fixes.y[i - 1]
@@ -110,7 +110,7 @@ def _sum_steps(
         for part in range(1 + crosses):  # A step that crosses a border has a part in each visit.
             low, high = (cut, 1.0) if part else (0.0, cut)
             if part:
-                visit, paused = visit + 1, 0.0
+                visit += 1
             # All of a gap is spent at the fix before it.
             spent = seconds * (1 - part if is_gap else high - low)
             middle, first = 0.0 if is_gap else (low + high) / 2, cuts.start[visit]
@@ -119,9 +119,8 @@ def _sum_steps(
             sums[visit, UP if dy > 0 else DOWN] += abs(dy) * (high - low)
             sums[visit, MEAN_X] += spent * (fixes.x[i - 1] + middle * dx - fixes.x[first])
             sums[visit, MEAN_Y] += spent * (fixes.y[i - 1] + middle * dy - fixes.y[first])
-            paused_before, paused = paused, paused + spent if is_slow else 0.0
-            sums[visit, PAUSES] += paused_before < min_pause - 1e-6 <= paused
-    return sums
+            paused_before, paused[visit] = paused[visit], paused[visit] + spent if is_slow else 0.0
+            sums[visit, PAUSES] += paused_before < min_pause - 1e-6 <= paused[visit]
 
 
 BISECTIONS = 20
@@ -140,26 +139,43 @@ class CutIntoVisits:
 
     def step(self, state: StreamState, smoothed: tuple[Pieces, NDArray]) -> MeasuredVisits:
         pieces, radii = smoothed
+        cuts = self.cut(pieces, self.codes_of(pieces.fixes), radii)
+        n_visits = len(cuts.start)
+        return self.measure(pieces, cuts, np.zeros((n_visits, N_MEASURES)), np.zeros(n_visits))
+
+    def measure(
+        self, pieces: Pieces, cuts: Cuts, measures: NDArray, paused: NDArray
+    ) -> MeasuredVisits:
+        """Measure the visits, going on in place from their earlier `measures`.
+
+        `paused` is (visits,), the seconds for which each has been pausing, and is updated too.
+        """
         fixes, begins = pieces.fixes, pieces.begins
-        cuts = self._cut(fixes, begins, margins=np.minimum(0.7 * radii, self.cells.scale / 4))
         starts, corners = cuts.start, self.cells.corners_and_sizes(cuts.code)[:, :2]
         lasts = np.append(starts[1:], len(begins)) - 1
         points = np.linspace(starts, lasts, self.path_points, axis=1).round().astype(int)
         paths = np.stack([fixes.x[points], fixes.y[points]], axis=-1) - corners[:, None]
         limits = self.cleaning.max_gap, self.cleaning.pause_speed, self.cleaning.pause_seconds
-        measures = _sum_steps(fixes, begins, cuts, *limits)
         # Mean positions are relative to the cells' corners.
         origins = np.column_stack([fixes.x[starts], fixes.y[starts]]) - corners
-        seconds = measures[:, SECONDS, None].clip(min=1e-9)
-        measures[:, MEAN_X:PAUSES] = origins + measures[:, MEAN_X:PAUSES] / seconds
-        return _visits_at(starts, pieces, cuts.code, measures, paths)
+        means, seconds = measures[:, MEAN_X:PAUSES], measures[:, SECONDS, None]  # views
+        means[:] = (means - origins) * seconds
+        _sum_steps(fixes, begins, cuts, limits, measures, paused)
+        means[:] = origins + means / seconds.clip(min=1e-9)
+        return visits_at(starts, pieces, cuts.code, measures, paths)
 
-    def _cut(self, fixes: Fixes, begins: NDArray, margins: NDArray) -> Cuts:
-        """Find where the visits begin. `margins` is (pieces,), in metres."""
-        codes = np.empty(len(begins), dtype=np.int64)
+    def codes_of(self, fixes: Fixes) -> NDArray[np.int64]:
+        """Return the code of the cell that each fix is in."""
+        codes = np.empty(len(fixes.time), dtype=np.int64)
         for start in range(0, len(codes), BATCH_FIXES):
             span = slice(start, start + BATCH_FIXES)
             codes[span] = self._locate(fixes.x[span], fixes.y[span], fixes.floor[span])
+        return codes
+
+    def cut(self, pieces: Pieces, codes: NDArray, radii: NDArray) -> Cuts:
+        """Find where the visits begin, from each fix's code and each piece's smoothing radius."""
+        fixes, begins = pieces.fixes, pieces.begins
+        margins = np.minimum(0.7 * radii, self.cells.scale / 4)
         is_forced = begins.copy()
         is_forced[1:] |= fixes.floor[1:] != fixes.floor[:-1]
         # A run is the consecutive fixes in one cell. Only some runs begin a visit.
@@ -172,8 +188,9 @@ class CutIntoVisits:
         crossing = np.full(len(starts), 0.5)
         crossed = np.flatnonzero(~is_forced[starts])
         before, after = starts[crossed] - 1, starts[crossed]
-        leaves = self._fraction_in_cell(fixes, before, after, codes[crossed - 1])
-        enters = 1 - self._fraction_in_cell(fixes, after, before, codes[crossed])
+        both_ways = np.r_[before, after], np.r_[after, before], codes[np.r_[crossed - 1, crossed]]
+        leaves, in_new_cell = np.split(self._fraction_in_cell(fixes, *both_ways), 2)
+        enters = 1 - in_new_cell
         # The two differ if the step passes through other cells, in which there is no fix.
         crossing[crossed] = (leaves + enters) / 2
         return Cuts(starts, codes, crossing)
@@ -209,7 +226,7 @@ class CutIntoVisits:
         x, y, floor = fixes.x[origins], fixes.y[origins], fixes.floor[origins]
         dx, dy = fixes.x[targets] - x, fixes.y[targets] - y
         fraction = np.full(len(codes), 0.5)
-        for bisection in range(BISECTIONS):
+        for bisection in range(BISECTIONS if len(codes) else 0):
             is_within = self._locate(x + fraction * dx, y + fraction * dy, floor) == codes
             fraction += np.where(is_within, 1, -1) / 2 ** (bisection + 2)
         return fraction
@@ -227,10 +244,10 @@ class CutZonesIntoVisits:
         measures[:, SECONDS] = seconds
         codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2))
         trips = pieces._replace(begins=pieces.trip_begins())
-        return _visits_at(starts, trips, codes, measures, paths).select(~pieces.parked[starts])
+        return visits_at(starts, trips, codes, measures, paths).select(~pieces.parked[starts])
 
 
-def _visits_at(
+def visits_at(
     starts: NDArray, trips: Pieces, codes: NDArray, measures: NDArray, paths: NDArray
 ) -> MeasuredVisits:
     """Assemble the visits whose first fixes are `starts`."""

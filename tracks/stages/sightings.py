@@ -42,7 +42,7 @@ def split_sightings(
     A fix is added after the last row of each piece, to mark where that row ends. If tags
     `may_be_parked`, a long wait is left for `MarkParking` to find.
     """
-    kept = _one_per_time(fixes)
+    kept = one_per_time(fixes)
     dropped["same_time"] += len(kept) - int(kept.sum())
     fixes, is_steady = fixes.select(kept), cleaning.max_gap < LONG_GAP
     begins, gaps = np.diff(fixes.track, prepend=-1) != 0, np.diff(fixes.time)
@@ -100,7 +100,7 @@ def _interval_and_gap(sample: Fixes) -> tuple[float, float]:
 
 
 @kernel
-def _one_per_time(fixes: Fixes) -> NDArray:
+def one_per_time(fixes: Fixes) -> NDArray:
     """Return a mask that keeps one row for each track and time.
 
     It prefers the zone in which the track is seen next, and then a zone other than the previous.

@@ -16,13 +16,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from ...algorithms.kernels import kernel
+from ...algorithms.kernels import inlined, kernel
 from ...core.options import Options
 from ..ingest.fixes import Fixes
 from .calibration import SMOOTHING_SECONDS, Cleaning, measure_noise, still_radius
 from .stage import Pieces, StreamState
 
 MIN_FIXES, MAX_FIXES = 100, 2000  # on which a piece's own noise is measured
+APPROACH = 1.5  # radii: how far someone walks in a cluster before they are at its mean
+LONGEST_WAIT = 120.0
+"""Seconds after which the way into an unfinished cluster is drawn, to its mean so far."""
+NO_CLUSTER = (0.0, 0.0, 0.0, 0.0, np.nan, 0.0, 0.0)
+"""A cluster's first time, size and mean, then when and where the previous one was left."""
 
 
 @dataclass
@@ -34,17 +39,21 @@ class Smooth:
     """The size of a cell, in metres."""
 
     def step(self, state: StreamState, pieces: Pieces) -> tuple[Pieces, NDArray]:
-        fixes, cleaning, interval = pieces.fixes, self.cleaning, self.cleaning.interval
+        fixes, cleaning = pieces.fixes, self.cleaning
         edges = np.append(np.flatnonzero(pieces.begins), len(pieces.begins))
         radii = np.full(len(edges) - 1, cleaning.still_radius)
         for piece in np.flatnonzero(np.diff(edges) >= MIN_FIXES) if cleaning.per_track else ():
             start = edges[piece]
             sample = fixes.select(slice(start, min(edges[piece + 1], start + MAX_FIXES)))
-            radius = still_radius(*measure_noise(sample, interval), interval, self.cell)
-            if radius > max(3 * cleaning.still_radius, self.cell / 50):
-                radii[piece] = radius  # This device is much noisier than the rest.
+            radii[piece] = self.radius_for(sample)
         _smooth_pieces(fixes.time, fixes.x, fixes.y, edges, radii, cleaning.speed)
         return pieces, radii
+
+    def radius_for(self, sample: Fixes) -> float:
+        """Return the usual radius, unless this device is much noisier than the rest."""
+        usual, interval = self.cleaning.still_radius, self.cleaning.interval
+        radius = still_radius(*measure_noise(sample, interval), interval, self.cell)
+        return radius if radius > max(3 * usual, self.cell / 50) else usual
 
 
 @kernel
@@ -55,7 +64,8 @@ def _smooth_pieces(
         span = slice(edges[piece], edges[piece + 1])
         moving_average(time[span], x[span], SMOOTHING_SECONDS)
         moving_average(time[span], y[span], SMOOTHING_SECONDS)
-        _redraw_through_clusters(time[span], x[span], y[span], radii[piece], speed)
+        path, cluster = (time[span], x[span], y[span]), np.array(NO_CLUSTER)
+        redraw_through_clusters(path, radii[piece], speed, cluster, 0, True)
 
 
 @kernel
@@ -72,40 +82,69 @@ def moving_average(time: NDArray, values: NDArray, seconds: float) -> None:
 
 
 @kernel
-def _redraw_through_clusters(
-    time: NDArray, x: NDArray, y: NDArray, radius: float, speed: float
-) -> None:
-    """Move each fix in place to its cluster's mean, or onto the line between two such means."""
-    start = redrawn = 0
-    left_at, last_x, last_y = time[0], np.nan, np.nan
-    while start < len(time):
-        end, mean_x, mean_y = start + 1, x[start], y[start]
-        while end < len(time):
-            count = end - start
+def redraw_through_clusters(
+    path: tuple, radius: float, speed: float, cluster: NDArray, seen: int, is_finished: bool
+) -> int:
+    """Move fixes in place to their cluster's mean, or onto the line between two such means.
+
+    Returns how many of the `path` (time, x and y) were moved, which is all if it `is_finished`.
+    Otherwise call again with the rest, of which `seen` is the length, followed by the new fixes.
+    `cluster` keeps the state between such calls, and starts as `NO_CLUSTER`.
+    """
+    time, x, y = path
+    began, count, mean_x, mean_y, left_at, last_x, last_y = cluster
+    redrawn, is_passing, longest_approach = 0, False, APPROACH * radius / speed
+    for end in range(seen, len(time) + is_finished):
+        if count and end < len(time):
             # The factor allows for the uncertainty in the mean of a few fixes.
-            if (x[end] - mean_x) ** 2 + (y[end] - mean_y) ** 2 > radius**2 * (1 + 1 / count):
-                break
-            mean_x += (x[end] - mean_x) / (count + 1)
-            mean_y += (y[end] - mean_y) / (count + 1)
-            end += 1
-        # Someone who walks through a cluster is at its mean for an instant, not the whole time.
-        approach = min(1.5 * radius / speed, (time[end - 1] - time[start]) / 2)
-        arrives_at, leaves_at = time[start] + approach, time[end - 1] - approach
-        is_passing = leaves_at <= arrives_at + 1e-9
-        if start == 0:
-            last_x, last_y = (x[0], y[0]) if is_passing else (mean_x, mean_y)
-        while redrawn < end and time[redrawn] <= leaves_at + 1e-9:
-            fraction = 1.0
-            if time[redrawn] < arrives_at:
-                fraction = (time[redrawn] - left_at) / (arrives_at - left_at)
-            x[redrawn] = last_x + fraction * (mean_x - last_x)
-            y[redrawn] = last_y + fraction * (mean_y - last_y)
-            redrawn += 1
-        left_at, last_x, last_y, start = leaves_at, mean_x, mean_y, end
-    end_x, end_y = (x[-1], y[-1]) if is_passing else (last_x, last_y)
-    for i in range(redrawn, len(time)):
-        fraction = (time[i] - left_at) / (time[-1] - left_at)
-        x[i], y[i] = last_x + fraction * (end_x - last_x), last_y + fraction * (end_y - last_y)
+            squared_limit = radius**2 * (1 + 1 / count)
+            if (x[end] - mean_x) ** 2 + (y[end] - mean_y) ** 2 <= squared_limit:
+                mean_x += (x[end] - mean_x) / (count + 1)
+                mean_y += (y[end] - mean_y) / (count + 1)
+                count += 1
+                continue
+        if count:
+            # Someone who walks through a cluster is at its mean for an instant, not the whole time.
+            approach = min(longest_approach, (time[end - 1] - began) / 2)
+            arrives_at, leaves_at = began + approach, time[end - 1] - approach
+            is_passing = leaves_at <= arrives_at + 1e-9
+            if np.isnan(left_at):  # This is the first cluster.
+                left_at = began
+                last_x, last_y = (x[0], y[0]) if is_passing else (mean_x, mean_y)
+            way_in = (left_at, last_x, last_y), (arrives_at, mean_x, mean_y)
+            redrawn = _draw_line(path, redrawn, leaves_at + 1e-9, *way_in)
+            left_at, last_x, last_y = leaves_at, mean_x, mean_y
+        if end < len(time):
+            began, count, mean_x, mean_y = time[end], 1.0, x[end], y[end]
+    if is_finished:
+        finish = (time[-1], x[-1], y[-1]) if is_passing else (time[-1], last_x, last_y)
+        return _draw_line(path, redrawn, np.inf, (left_at, last_x, last_y), finish)
+
+    arrives_at = began + longest_approach
+    if time[-1] - began > LONGEST_WAIT + 2 * longest_approach and time[redrawn] < arrives_at:
+        if np.isnan(left_at):
+            left_at, last_x, last_y = began, mean_x, mean_y
+        way_in = (left_at, last_x, last_y), (arrives_at, mean_x, mean_y)
+        until = min(time[np.searchsorted(time, arrives_at)], time[-2])
+        redrawn = _draw_line(path, redrawn, until, *way_in)
+    cluster[:] = began, count, mean_x, mean_y, left_at, last_x, last_y
+    return redrawn
+
+
+@inlined
+def _draw_line(path: tuple, first: int, until: float, start: tuple, end: tuple) -> int:
+    """Move the fixes from `first` up to a time onto a line, and return the next fix.
+
+    `start` and `end` each have a time, x and y. Fixes after the end stay there.
+    """
+    time, x, y = path
+    i = first
+    while i < len(time) and time[i] <= until:
+        fraction = (time[i] - start[0]) / (end[0] - start[0]) if time[i] < end[0] else 1.0
+        x[i] = start[1] + fraction * (end[1] - start[1])
+        y[i] = start[2] + fraction * (end[2] - start[2])
+        i += 1
+    return i
 
 
 N_SNIPPETS, SNIPPET_FIXES = 24, 20  # the sample on which the noise is estimated
