@@ -27,7 +27,7 @@ from ..core.progress import log, report_progress, report_result
 from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
-from ..tracks.geometry.cells import Grid
+from ..tracks.geometry.cells import FoundPlaces, Grid
 from ..tracks.geometry.window import choose_crs
 from ..tracks.ingest.checks import check_times_advance
 from ..tracks.ingest.fixes import FixStore
@@ -138,12 +138,14 @@ def audit(options: AuditOptions) -> AuditResult:
     """
     if not options.inputs:
         raise WayfoldError("There are no tracks to audit. Name at least one file.")
-    if [options.cell, options.zones, options.grid].count(None) < 2:
+    if options.n_kinds_of_cells > 1:
         raise WayfoldError("Give only one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`.")
     with new_run("audit", options) as run, scratch_database() as database:
         store = load_fixes(database, options.inputs, options)
         check_times_advance(store)
         spec, audits = _asked_spec(store, options), []
+        if isinstance(spec.places, FoundPlaces):
+            raise WayfoldError("Visits to found places have no path to attack. Give `cell=METRES`.")
         with threadpool_limits(1):  # so that sums have one order
             for size in _audit_cell_sizes(store, spec, options):
                 audits.append(size)
@@ -164,7 +166,7 @@ def _asked_spec(store: FixStore, options: AuditOptions) -> VisitSpec:
     """Return the spec that `summarise` would use. Unset, a cell is about an eighth of the site."""
     if options.grid:
         return adapt_visit_spec(read_saved_spec(Path(options.grid), options), store, options)
-    if not (options.cell or options.zones):
+    if not options.n_kinds_of_cells:
         extent = site_extent(in_metres(store.sample(SAMPLE_FIXES), choose_crs(store)))
         options = options.model_copy(update={"cell": float(f"{extent / 8:.1g}")})
     return new_visit_spec(store, options)

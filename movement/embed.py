@@ -187,7 +187,10 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     gate, (names, cells) = visits.gate(options.min_tracks), visits.numbered_cells()
     if not (shown := gate.allowed_items(cells, len(names))).any():
         raise nothing_to_share("cell", gate)
-    visits = replace(visits, spec=shared_spec(visits.spec, hides_cells=not shown.all()))
+    named = names.filter(shown).to_pylist()
+    visits = replace(
+        visits, spec=shared_spec(visits.spec, hides_cells=not shown.all(), cells=named)
+    )
     spec = VisitTripSpec.of(visits, options.stay, shown)
     trips = spec.trips(visits)
     data = GatedTrips.of_cells(trips, gate, cells, destination_steps(trips.steps))

@@ -173,7 +173,9 @@ def fitted_model(prepared: PreparedVisits, fitted: PhmmFit) -> FittedPhmm:
         border=cells.border,
         cell_type=visits.table["cell"].type,
         features=data.features,
-        spec=shared_spec(visits.spec, hides_cells=len(cells.named) < len(data.cell_names)),
+        spec=shared_spec(
+            visits.spec, hides_cells=len(cells.named) < len(data.cell_names), cells=cells.named
+        ),
         scaling=fitted.scaling,
         posterior=fitted.posterior,
         habits=fitted.habits,
@@ -217,7 +219,7 @@ def read_visits_to_fit(sources: Sequence[Source]) -> Visits:
 
 def _read_inputs(options: FitOptions) -> Visits:
     """Read visits or, if an option says how to make cells, summarise raw tracks."""
-    if options.inputs and (options.cell or options.zones or options.grid or options.zone_column):
+    if options.inputs and (options.n_kinds_of_cells or options.zone_column):
         # Keep person numbers in memory for the gate, and drop the ids. A run stores neither.
         linked = options.model_copy(update={"keep_ids": False, "keep_people": True})
         return summarise_inputs(options.inputs, linked, with_paths=options.examples)

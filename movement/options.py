@@ -11,7 +11,15 @@ from ..algorithms.destinations.options import DestinationOptions
 from ..algorithms.phmm.options import PhmmOptions
 from ..core.options import Argument, ConfigOptions, Flag, Options, PathName, Seed
 from ..storage.options import JobOptions, RunOptions, TableOptions
-from ..tracks.options import Bounds, Names, ReadOptions, StopOptions, SummaryOptions, TripOptions
+from ..tracks.options import (
+    Bounds,
+    Names,
+    ReadOptions,
+    SharingOptions,
+    StopOptions,
+    SummaryOptions,
+    TripOptions,
+)
 
 
 def _flattened(sources: Any) -> list[Any]:
@@ -31,11 +39,6 @@ Sources = Annotated[list[Any], BeforeValidator(_flattened), PlainSerializer(_fil
 """Files, Arrow tables or data frames."""
 
 
-class SharingOptions(Options):
-    min_tracks: Annotated[int, Flag("K")] = Field(5, ge=1)
-    """Hide whatever fewer people than this support. 1 hides nothing."""
-
-
 class DrawingOptions(Options):
     floor_plan: Annotated[Names, Flag("IMAGE", "Maps")] = ()
     """An image to draw under the maps, or FLOOR=IMAGE for each floor."""
@@ -43,11 +46,13 @@ class DrawingOptions(Options):
     """That image's west, south, east and north edges, in the tracks' coordinates."""
 
 
-class SummariseOptions(ConfigOptions, TableOptions, SummaryOptions):
+class SummariseOptions(ConfigOptions, TableOptions, SummaryOptions, SharingOptions):
     """Turn raw tracks into visits, which keep no coordinate and no clock time."""
 
     inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([], exclude=True)
     """Raw tracks: CSV, Parquet, GPX or PeTrack files or, in Python, data frames."""
+    min_tracks: Annotated[int, Flag("K", "Visits")] = Field(5, ge=1)
+    """With `places=True`, save where a place is only if this many people stay there."""
 
 
 class AuditOptions(ConfigOptions, RunOptions, SummaryOptions, SharingOptions):

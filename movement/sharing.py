@@ -3,15 +3,14 @@
 Only `restrict_if_personal` needs a run folder. The rest also serves a table, or a model in memory.
 """
 
+from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from ..algorithms.privacy.gate import Gate
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..storage.run import RunFolder, RunResult
-from ..tracks.geometry.window import Box
+from ..tracks.geometry.window import rounded_outward
 from ..tracks.visit_spec import VisitSpec
 
 
@@ -59,20 +58,16 @@ def nothing_to_share(what: str, gate: Gate) -> WayfoldError:
     )
 
 
-def shared_spec(spec: VisitSpec | None, *, hides_cells: bool) -> VisitSpec | None:
+def shared_spec(
+    spec: VisitSpec | None, *, hides_cells: bool, cells: Iterable[object] = ()
+) -> VisitSpec | None:
     """Return the spec as a shared run may hold it.
 
     A window that was measured on the fixes would reveal the outermost hidden cells, so it is
-    rounded outward. One that the user gave is public.
+    rounded outward. One that the user gave is public. Of the places that were found in the
+    tracks, only those among `cells`, which the run names, keep their outlines.
     """
+    spec = spec and spec.with_found_places_among(cells)
     if not (spec and hides_cells) or spec.by_zone or spec.is_window_given:
         return spec
     return spec.model_copy(update={"window": rounded_outward(spec.window)})
-
-
-def rounded_outward(window: Box) -> Box:
-    """Round a window outward, to steps of between a quarter and a half of its longer side."""
-    low, high = np.reshape(window, (2, 2))
-    step = 2 ** np.ceil(np.log2((high - low).max() / 4))
-    west, south, east, north = (np.r_[np.floor(low / step), np.ceil(high / step)] * step).tolist()
-    return west, south, east, north

@@ -31,9 +31,9 @@ from .options import SummariseOptions
 def summarise(options: SummariseOptions) -> pa.Table:
     """Turn raw tracks into visits, which keep no coordinate and no clock time.
 
-    A visit is an unbroken period that a track spends in one cell. Give one of `cell`, `zones` and
-    `grid` to define the cells, unless the tracks name their zones. The columns, the units and the
-    thresholds of cleaning are found from the data, and the other arguments override them.
+    A visit is an unbroken period that a track spends in one cell. Give one of `cell`, `zones`,
+    `places` and `grid` to define the cells, unless the tracks name their zones. The columns, the
+    units and the thresholds of cleaning are found from the data, and other arguments override them.
 
     Returns
     -------
@@ -104,7 +104,7 @@ def _given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec
     """Check that there are tracks and at most one kind of cells, and read any `grid=`."""
     if not sources:
         raise WayfoldError("There are no tracks to read. Name at least one file.")
-    if [options.cell, options.zones, options.grid].count(None) < 2:
+    if options.n_kinds_of_cells > 1:
         raise WayfoldError(NO_CELLS_MESSAGE)
     return read_saved_spec(Path(options.grid), options) if options.grid else None
 

@@ -90,6 +90,12 @@ class SummaryOptions(CleaningOptions):
     """Use square cells with this side, in metres."""
     zones: Annotated[PathName | None, _visits("GEOJSON|CSV")] = None
     """Use the named polygons or rectangles in this file. Where they overlap, the smallest wins."""
+    places: Annotated[bool, _visits()] = False
+    """For GPS: use the places where people stay, found from the data. Only stays are visits."""
+    place_radius: Annotated[PositiveFloat | None, _visits("METRES")] = None
+    """The radius of such a place. Default: 100."""
+    place_stay: Annotated[PositiveFloat | None, _visits("SECONDS")] = None
+    """A halt of more than this many seconds is a stay at such a place. Default: 300."""
     grid: Annotated[PathName | None, _visits("VISITS|RUN")] = None
     """Use the cells, window, cleaning and features that this visits file or run has saved."""
     features: Annotated[Features | None, _visits()] = None
@@ -109,12 +115,22 @@ class SummaryOptions(CleaningOptions):
     end_zone: Annotated[Names, _trips("CELL")] = ()
     """A trip ends on leaving these cells, which may be patterns such as 'till*'."""
 
+    @property
+    def n_kinds_of_cells(self) -> int:
+        """How many options say what the cells are. There may be one at most."""
+        return sum(map(bool, (self.cell, self.zones, self.places, self.grid)))
+
 
 class TripOptions(CleaningOptions):
     stay: Annotated[PositiveFloat, Flag("SECONDS")] = 120
     """A halt of more than this many seconds is a destination."""
     stay_radius: Annotated[PositiveFloat | None, Flag("METRES")] = None
     """A halt lasts while the track keeps this near to its mean. Default: from the site's size."""
+
+
+class SharingOptions(Options):
+    min_tracks: Annotated[int, Flag("K")] = Field(5, ge=1)
+    """Hide whatever fewer people than this support. 1 hides nothing."""
 
 
 class StopOptions(Options):

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from ..core.errors import WayfoldError
 from ..core.progress import log, report_progress
+from .geometry.cells import FoundPlaces
 from .ingest.fixes import Fixes, FixStore
 from .stages.cleaning import KeepInWindow, SplitTracks, ToMetres, check_discarding
 from .stages.lost_time import LostTime, milliseconds
 from .stages.parking import DropParked, MarkParking
+from .stages.places import CutIntoStays
 from .stages.segmentation import SECONDS, CutIntoVisits, CutZonesIntoVisits
 from .stages.sightings import SplitSightings
 from .stages.smoothing import Smooth
@@ -59,6 +61,8 @@ def visit_stages(
     # Cut the trips into visits.
     if spec.by_zone:
         stages += [CutZonesIntoVisits()]
+    elif isinstance(cells, FoundPlaces):
+        stages += [DropParked(), CutIntoStays(cells, spec.has_stays)]
     else:
         stages += [SkipTimeBetweenStays()] if spec.has_stays else []
         stages += [DropParked(), Smooth(cleaning, cells.scale)]
@@ -106,6 +110,11 @@ class VisitPipeline:
                 yield visits
             report_progress("Summarising", done, int(store.sizes.sum()), "fixes")
         check_discarding(store, state.dropped)
+        if not self._trips and state.dropped["between_places"]:
+            raise WayfoldError(
+                "No track stays anywhere for long enough. Lower `place_stay=`. If each track is "
+                "one trip, and people stay between them, give `id_column=` the column of people."
+            )
         if not self._trips:
             raise WayfoldError(
                 f"No visit is left of {store.rows_read:,} fixes "

@@ -15,14 +15,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..core.errors import WayfoldError
 from ..core.progress import log, report_progress
-from .database import explain_scratch_errors, scratch_database
+from .database import Connection, explain_scratch_errors, scratch_database
+from .geometry.cells import FoundPlaces
 from .ingest.checks import check_times_advance
 from .ingest.columns import PositionKind
 from .ingest.load import load_fixes
 from .ingest.site_clock import SiteClock
-from .options import Features, SummaryOptions
+from .options import Features, SharingOptions, SummaryOptions
 from .pipeline import VisitPipeline
+from .places import with_found_places
 from .readers.base import Source
 from .stages.segmentation import chosen_features
 from .stages.stage import MeasuredVisits
@@ -47,22 +50,41 @@ def summarising(
     Read the summary inside the `with` block. Afterwards `report` gets a line on what was read and
     made, and what was left out is logged.
     """
-    wanted: PositionKind = "either" if spec or options.zones else "zones"
     with scratch_database() as database:
-        store = load_fixes(database, sources, options, "coordinates" if options.cell else wanted)
-        check_times_advance(store)
-        spec = adapt_visit_spec(spec, store, options) if spec else new_visit_spec(store, options)
-        clock = SiteClock.of(store, sources, options, spec.time_zone) if spec.daypart else None
-        if clock:
-            spec = spec.model_copy(update={"time_zone": clock.zone or spec.time_zone})
+        pipeline = open_pipeline(database, sources, options, spec, with_paths=with_paths)
+        clock = None
+        if pipeline.spec.daypart:
+            clock = SiteClock.of(pipeline.store, sources, options, pipeline.spec.time_zone)
             if not clock.is_dated:
                 log.warning("The times have no date: 0 is taken for midnight, and `weekend` is 0.")
-        pipeline = VisitPipeline(store, spec, with_paths)
         with TemporaryFile() as scratch:  # It has no name, so it cannot outlive the process.
             yield (summary := Summary(pipeline, scratch, options, clock))
     report(summary.describe())
     summary.tally.log_losses()
     pipeline.warn_if_end_zone_unused()
+
+
+def open_pipeline(
+    database: Connection,
+    sources: Sequence[Source],
+    options: SummaryOptions,
+    spec: VisitSpec | None = None,
+    *,
+    with_paths: bool = False,
+) -> VisitPipeline:
+    """Read the sources, and return their pipeline with `spec`, or with a new spec."""
+    wanted: PositionKind = "either" if spec or options.zones else "zones"
+    if options.cell or options.places:
+        wanted = "coordinates"
+    store = load_fixes(database, sources, options, wanted)
+    check_times_advance(store)
+    spec = adapt_visit_spec(spec, store, options) if spec else new_visit_spec(store, options)
+    if isinstance(spec.places, FoundPlaces):
+        if with_paths:
+            raise WayfoldError("Visits to found places have no paths. Drop `examples=True`.")
+        sharing = options if isinstance(options, SharingOptions) else SharingOptions()
+        spec = with_found_places(spec, store, sharing.min_tracks)
+    return VisitPipeline(store, spec, with_paths)
 
 
 class Summary:
@@ -78,8 +100,10 @@ class Summary:
         options: SummaryOptions,
         clock: SiteClock | None,
     ):
-        self._clock = clock
         self.spec, self._store, self._scratch = pipeline.spec, pipeline.store, scratch
+        self._clock, self._saved_spec = clock, self.spec.with_found_places_among()
+        if clock and clock.zone:
+            self._saved_spec = self._saved_spec.model_copy(update={"time_zone": clock.zone})
         self._keep_people, self._cells = options.keep_people, set[str]()
         self._lengths, hashes = self._write_scratch(pipeline)
         self.tally, (tracks, seconds, _) = pipeline.tally(), pipeline.trips()
@@ -106,7 +130,9 @@ class Summary:
         """Return the whole table."""
         tables, paths = zip(*((part.table, part.paths) for part in self.parts()), strict=True)
         all_paths = None if paths[0] is None else np.concatenate(paths)
-        return Visits(pa.concat_tables(tables), self.spec, self.tally, all_paths, self._support)
+        return Visits(
+            pa.concat_tables(tables), self._saved_spec, self.tally, all_paths, self._support
+        )
 
     def describe(self) -> str:
         """Return a line on what was read and made. Call it once the table has been read."""
@@ -170,7 +196,7 @@ class Summary:
         names, cell_of = self.spec.name_cells(visits, self._store.floors)
         self._cells.update(names)
         features = self._features(self.spec.features, visits)
-        if self.spec.by_zone:
+        if self.spec.by_zone or isinstance(self.spec.places, FoundPlaces):
             features = {name: column for name, column in features.items() if name == "log_dwell"}
         if self._clock and self.spec.daypart:
             began = self._store.began[visits.track] + 1000 * visits.span[:, 0]
@@ -181,7 +207,7 @@ class Summary:
         person = {PERSON: self._people[numbers].repeat(lengths)} if self._keep_people else {}
         table = pa.table(keys | features | person)
         paths = visits.paths.copy() if visits.paths.size else None
-        return Visits(table, self.spec, self.tally, paths, self._support)
+        return Visits(table, self._saved_spec, self.tally, paths, self._support)
 
     def _features(self, kind: Features, visits: MeasuredVisits) -> dict[str, NDArray]:
         sizes = self.spec.places.corners_and_sizes(visits.code)[:, 2]

@@ -5,7 +5,7 @@ it as the saved grid, which `grid=` names.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isclose
 from pathlib import Path
 from typing import Literal
@@ -18,8 +18,15 @@ from ..algorithms.cells import select_cells
 from ..core.errors import WayfoldError
 from ..core.options import Options
 from ..core.progress import log
-from .geometry.cells import Grid, Zones
-from .geometry.window import Box, choose_crs, data_extent, pad_window, window_in_metres
+from .geometry.cells import PRIVATE, FoundPlaces, Grid, Zones
+from .geometry.window import (
+    Box,
+    choose_crs,
+    data_extent,
+    pad_window,
+    rounded_outward,
+    window_in_metres,
+)
 from .geometry.zone_files import read_zones
 from .ingest.fixes import FixStore
 from .options import Features, SummaryOptions
@@ -31,6 +38,7 @@ from .stages.sightings import calibrate_sightings
 from .stages.stage import MeasuredVisits
 
 SAMPLE_FIXES = 500_000  # on which the thresholds of cleaning are measured
+PLACE_RADIUS, PLACE_STAY = 100.0, 300.0  # metres and seconds, as is usual for GPS
 
 
 class TripRule(Options):
@@ -48,7 +56,7 @@ class TripRule(Options):
 class VisitSpec(Options):
     """How tracks become visits. The field names are part of the visits and model files."""
 
-    places: Grid | Zones = Field(discriminator="kind")
+    places: Grid | Zones | FoundPlaces = Field(discriminator="kind")
     """The cells, under the name that stored files give them."""
     crs: str | None
     """The projection of latitude and longitude. None if the tracks were in metres."""
@@ -78,7 +86,21 @@ class VisitSpec(Options):
     def matches(self, other: "VisitSpec") -> bool:
         """Return whether cells and features mean the same in both."""
         fields = {"places", "crs", "features", "daypart"}
-        return self.model_dump(include=fields) == other.model_dump(include=fields)
+        own, others = (spec.with_found_places_among(()) for spec in (self, other))
+        return own.model_dump(include=fields) == others.model_dump(include=fields)
+
+    def with_found_places_among(self, cells: Iterable[object] | None = None) -> "VisitSpec":
+        """Forget where found places are, but for the public ones among `cells`, or all of those.
+
+        A grid, and the user's own zones, stay whole.
+        """
+        if not isinstance(places := self.places, FoundPlaces):
+            return self
+        zones = [zone for zone in places.zones if not zone.name.startswith(PRIVATE)]
+        if cells is not None:
+            names = {str(cell).partition("@")[0] for cell in cells}
+            zones = [zone for zone in zones if zone.name in names]
+        return self.model_copy(update={"places": places.with_zones(zones)})
 
     def cuts_trips_like(self, other: "VisitSpec") -> bool:
         """Return whether trips end alike in both. Radii that were measured may differ a little."""
@@ -114,16 +136,21 @@ def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
         crs = choose_crs(store, options.window)
         if options.cell:
             cells = Grid(side=options.cell)
+        elif options.places:
+            radius, stay = options.place_radius or PLACE_RADIUS, options.place_stay or PLACE_STAY
+            cells = FoundPlaces(zones=(), radius=radius, stay=stay)
         else:
             cells = read_zones(Path(str(options.zones)), crs, store.floors)
         if options.window:
             extent = window = window_in_metres(options.window, crs)
         else:
             extent = covered = data_extent(store, crs, cells.scale)
-            if isinstance(cells, Zones):
+            if isinstance(cells, Zones) and cells.zones:
                 west, south, east, north = zip(extent, cells.bounds, strict=True)
                 covered = min(west), min(south), max(east), max(north)
             window = pad_window(covered, cells.scale)
+            if options.places:  # The outermost stay may be a home.
+                window = rounded_outward(window)
         cleaning = _calibrate(store, crs, window, cells.scale, options)
         cells.check_extent(extent, cleaning.noise)
     spec = VisitSpec(
@@ -144,6 +171,8 @@ def adapt_visit_spec(
 ) -> VisitSpec:
     """Check that the fixes suit `spec`, and return it with what `options` say about trips."""
     _check_same_kind(spec, store)
+    if (options.place_radius or options.place_stay) and not options.places:
+        raise WayfoldError("`place_radius=` and `place_stay=` are for `places=True`. Add that.")
     if spec.has_stays != store.has_stays:  # Fixes and stays can share cells, but no thresholds.
         cleaning = _calibrate(store, spec.crs, spec.window, spec.places.scale, options)
         spec = spec.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
@@ -194,7 +223,7 @@ def _with_trip_rule(spec: VisitSpec, store: FixStore, options: SummaryOptions) -
     # Refuse an end zone that does not exist. A grid has no list of names to check.
     if options.end_zone and store.by_zone:
         select_cells(store.floors, options.end_zone, "`end_zone=`")
-    elif options.end_zone and isinstance(spec.places, Zones):
+    elif options.end_zone and isinstance(spec.places, Zones) and spec.places.zones:
         suffixes = [floor and f"@{floor}" for floor in store.floors]
         names = [zone.name + suffix for zone in spec.places.zones for suffix in suffixes]
         select_cells(names, options.end_zone, "`end_zone=`")
@@ -208,7 +237,7 @@ def _with_detected_parking(spec: VisitSpec, store: FixStore, options: SummaryOpt
     An end zone shows that the tags are reused, so the idle time is then chosen from the data.
     Otherwise the user has to decide.
     """
-    if spec.keeps_stops or (spec.trips and spec.trips.idle):
+    if spec.keeps_stops or (spec.trips and spec.trips.idle) or isinstance(spec.places, FoundPlaces):
         return spec
     if not (candidates := possibly_reused(store)).any():
         return spec

@@ -1,10 +1,10 @@
-"""The two ways to divide a site into cells: a square `Grid`, or named polygons (`Zones`).
+"""The ways to divide a site into cells: a square `Grid`, named polygons, or `FoundPlaces`.
 
-Both have the same methods. `locate` gives each point an integer *code*, and the others describe
+All have the same methods. `locate` gives each point an integer *code*, and the others describe
 the cell of a code. Their fields are stored in visits files and runs, and so are a file format.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import prod
 from typing import Literal
@@ -13,6 +13,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pydantic import PositiveFloat
+from scipy.spatial import KDTree
 
 from ...core.errors import WayfoldError
 from ...core.options import Options
@@ -20,6 +21,8 @@ from ..ingest.sources import ELSEWHERE
 from .window import Box
 
 MAX_CELLS = 2_000_000
+PRIVATE = "private "
+"""How the name of a found place begins, if too few people stay there."""
 _ROWS = 1 << 32  # a cell's code is its column times this, plus its row
 
 
@@ -126,4 +129,42 @@ class Zones(Options):
             raise WayfoldError(
                 "No zone meets the tracks. Give the zones in the tracks' coordinates: "
                 "metres, or longitude and then latitude."
+            )
+
+
+class FoundPlaces(Zones):
+    """Circles around the places where people stay. Where they overlap, the nearest centre wins."""
+
+    kind: Literal["places"] = "places"  # type: ignore[assignment]
+    radius: PositiveFloat
+    """Of each circle, in metres. A stay keeps as near to its own mean."""
+    stay: PositiveFloat
+    """A stay lasts for more seconds than this."""
+    identity: str = ""
+    """The same wherever `place 1` means the same. It is empty until the places are found."""
+
+    def with_zones(self, zones: Iterable[Zone], identity: str | None = None) -> "FoundPlaces":
+        identity = identity or self.identity
+        return FoundPlaces(
+            zones=tuple(zones), radius=self.radius, stay=self.stay, identity=identity
+        )
+
+    @cached_property
+    def _centres(self) -> KDTree:
+        return KDTree(shapely.get_coordinates(shapely.centroid(self.shapes)))
+
+    def locate(self, x: NDArray, y: NDArray, floor: NDArray, floors: Sequence[str]) -> NDArray:
+        distances, codes = self._centres.query(np.column_stack([x, y]))
+        return np.where(distances <= self.radius, codes, -1)
+
+    @property
+    def scale(self) -> float:
+        return 2 * self.radius
+
+    def check_extent(self, extent: Box, noise: float) -> None:
+        """Raise an error if the whole site is within one place."""
+        if 20 * noise < (longer := max(np.subtract(extent[2:], extent[:2]))) < self.radius:
+            raise WayfoldError(
+                f"The tracks cover {longer:,.1f} m, so they are all at one place. "
+                f"Try `place_radius={float(f'{longer / 30:.1g}'):g}`."
             )

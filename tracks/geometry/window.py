@@ -133,6 +133,14 @@ def pad_window(box: Box, cell: float) -> Box:
     return west, south, east, north
 
 
+def rounded_outward(window: Box) -> Box:
+    """Round a window outward, to steps of between a quarter and a half of its longer side."""
+    low, high = np.reshape(window, (2, 2))
+    step = 2 ** np.ceil(np.log2((high - low).max() / 4))
+    west, south, east, north = (np.r_[np.floor(low / step), np.ceil(high / step)] * step).tolist()
+    return west, south, east, north
+
+
 def window_in_metres(box: Box, crs: str | None, option: str = "`window=`") -> Box:
     """Check and project a box that the user gave. `option` is its name in the message."""
     if crs and box[0] - box[2] > 180:  # across the antimeridian

@@ -27,9 +27,11 @@ CAUSES = {
     "outside_period": "outside the period",
     "parked": "parked",
     "after_end_zone": "on the way back from an end zone",
+    "between_places": "on the way from one stay to the next",
 }
 """The words for each cause of dropping a fix. The keys are part of the stored tally."""
-REQUESTED = ("excluded", "outside_period", "parked", "after_end_zone")  # These never warn.
+REQUESTED = ("excluded", "outside_period", "parked", "after_end_zone", "between_places")
+"""The causes that never give a warning."""
 WARNING_SHARE = 0.2  # Losing more of the fixes to one cause gives a warning.
 
 
