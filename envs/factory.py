@@ -39,6 +39,8 @@ class EnvSource:
     """Seconds that one call of the environment may take. Unset, there is no limit."""
     fingerprint: str = ""
     """A hash of the code of its factory, its wrappers and its class."""
+    can_play: bool = True
+    """False if only the spaces are known, as for logged episodes."""
 
     @classmethod
     def of(
@@ -65,6 +67,11 @@ class EnvSource:
             code = fingerprint((resolved, *classes), modules)
             limit = max_episode_steps or _episode_limit(trial, name)
             return cls(name, factory, limit, deadline, code)
+
+    @classmethod
+    def of_spaces(cls, name: str, spaces: tuple[gym.Space, gym.Space], limit: int) -> "EnvSource":
+        """Describe an environment of which there is no simulator."""
+        return cls(name, partial(_SpacesOnly, *spaces), limit, can_play=False)
 
     def make(self) -> "CheckedEnv":
         """Return a new copy of the environment."""
@@ -99,6 +106,14 @@ class EnvSource:
             solve = getattr(env, "optimal_return", None)
             with blaming("The environment's optimal_return", _REMEDY):
                 return float(solve(horizon)) if solve else None
+
+
+class _SpacesOnly(gym.Env[Any, Any]):
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        raise WayfoldError("This job must play episodes, and has no environment. Add `env=ENV`.")
 
 
 class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):

@@ -1,6 +1,6 @@
-"""Where an expert's episodes come from: the `EpisodeSource` interface, and a simulator behind it.
+"""Where an expert's episodes come from: the `EpisodeSource` interface, a simulator and a log.
 
-To add another source, such as a log, implement `EpisodeSource` and pass it to `ExpertWorker`.
+To add another source, implement `EpisodeSource` and pass it to `ExpertWorker`.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -120,6 +120,28 @@ class Simulator:
                 action = self._actions.sample()
             rollout.step(self._env, action)
         return rollout
+
+
+class LoggedEpisodes:
+    """Episodes that were played before, in their order. Nothing can steer them."""
+
+    def __init__(
+        self, rollouts: Sequence[Rollout], observation_space: gym.Space, action_space: gym.Space
+    ) -> None:
+        self._unread = iter(rollouts)
+        self.layouts = layout_for(observation_space), layout_for(action_space)
+
+    def episodes(self, steps: int, *, explore: bool) -> Iterator[Rollout]:
+        """Yield the next episodes, which fall short of `steps` only at the end of the log."""
+        while steps > 0 and (rollout := next(self._unread, None)):
+            steps -= rollout.steps + 1
+            yield rollout
+
+    def observe(self, rollouts: Sequence[Rollout], tasks: Sequence[Sequence[Hashable]]) -> None:
+        pass
+
+    def follow(self, guide: Agent) -> list[Rollout]:
+        return []
 
 
 def rollouts_to_batch(

@@ -69,7 +69,7 @@ def start_explorer(
 
     It goes on from the episodes that the run of `encoder=` stored, where those are still valid.
     """
-    if not isinstance(problem.spaces[1], Discrete):
+    if not (problem.source.can_play and isinstance(problem.spaces[1], Discrete)):
         yield None
         return
     options, rng = problem.options, np.random.default_rng(problem.seed)

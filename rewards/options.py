@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -61,7 +62,7 @@ GivenEnv: TypeAlias = Annotated[
 class EnvOptions(Options):
     """The options that say how to make the environment."""
 
-    env: Annotated[GivenEnv, Flag("ENV", positional=True)] = REFERENCE_GRID
+    env: Annotated[GivenEnv | None, Flag("ENV", positional=True)] = REFERENCE_GRID
     """A Gymnasium id, module:id or module:factory or, in Python, a function that makes one."""
     seed: Seed = 0
     max_episode_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
@@ -72,7 +73,7 @@ class EnvOptions(Options):
 
     def env_source(self) -> EnvSource:
         limits = self.max_episode_steps, self.cluster.deadline
-        return EnvSource.of(self.env, self.env_options, *limits)
+        return EnvSource.of(self.env or REFERENCE_GRID, self.env_options, *limits)
 
     @field_validator("env_options")
     @classmethod
@@ -87,12 +88,16 @@ class EnvOptions(Options):
 class JudgeOptions(ConfigOptions, EnvOptions):
     """Add one expert's batch to a folder, without Ray. train takes that folder as an expert."""
 
-    expert: Annotated[GivenExpert, Flag("EXPERT", positional=True)] = Field(exclude=True)
-    """The expert's module:name or, in Python, an `Expert`."""
+    expert: Annotated[GivenExpert | None, Flag("EXPERT", positional=True)] = Field(
+        None, exclude=True
+    )
+    """The expert's module:name or, in Python, an `Expert`. Unset, it works from the rewards."""
+    episodes: Annotated[PathName | None, Flag("LOG")] = None
+    """Judge these logged episodes, with no simulator: Parquet, or a Minari data set's folder."""
     out: Annotated[PathName, Flag("FOLDER")] = Field(exclude=True)
     """The folder to which each call adds a batch."""
-    steps: Annotated[int, Flag("N")] = Field(default=60_000, ge=1, le=1_000_000)
-    """About how many steps to judge."""
+    steps: Annotated[int | None, Flag("N")] = Field(default=None, ge=1, le=1_000_000)
+    """About how many steps to judge. Default: all of a log, and 60,000 in an environment."""
     explore_from: Annotated[PathName | None, Flag("RUN")] = None
     """A run whose encoder and policy steer the episodes toward tasks that chance seldom reaches."""
 
@@ -129,6 +134,14 @@ class ProblemOptions(JobOptions, EnvOptions):
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [value]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_default_env_for_folders(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Leave `env` unset if all experts are folders, since those record their spaces."""
+        experts = cls._one_or_several(given.get("expert", []))
+        are_folders = [isinstance(one, str | PathLike) and Path(one).is_dir() for one in experts]
+        return {"env": None, **given} if experts and all(are_folders) else given
 
 
 class TrainOptions(ProblemOptions):

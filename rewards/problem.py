@@ -15,11 +15,13 @@ from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
+from ..envs import REFERENCE_GRID
 from ..envs.factory import EnvSource
 from ..experts.client import StoredExpert
 from ..experts.expert import Expert
 from ..storage.agents import read_encoder
 from ..storage.batches import Spaces, read_batches
+from ..storage.recorded_spaces import common_spaces, read_recorded_spaces
 from .options import GivenExpert, ProblemOptions, name_of
 
 EXAMPLE_EXPERTS = ["wayfold.envs.experts:numbering", "wayfold.envs.experts:naming"]
@@ -126,7 +128,7 @@ class Problem(Generic[JobOptionsT]):
 
 def resolve_problem(options: JobOptionsT) -> Problem[JobOptionsT]:
     """Make the environment once, read any encoder and folders of batches, and name the experts."""
-    source = options.env_source()
+    source = options.env_source() if options.env else _source_for_folders(options)
     with source.make() as env:
         spaces, inner = (env.observation_space, env.action_space), env.unwrapped
         is_built_in = type(inner).__module__.startswith("wayfold.envs.")
@@ -149,6 +151,22 @@ def resolve_problem(options: JobOptionsT) -> Problem[JobOptionsT]:
     # The environment knows only the optimum of its own reward.
     optimum = options.optimum if options.optimum is not None or reward_of else source.optimum()
     return Problem(options, source, spaces, experts, reused, reward_expert, learns_encoder, optimum)
+
+
+def _source_for_folders(options: ProblemOptions) -> EnvSource:
+    """With no `env=`, return the spaces that the experts' folders record, if those are enough."""
+    folders = [name_of(expert) for expert in options.expert if _is_folder(expert)]
+    records = [record for folder in folders for record in read_recorded_spaces(Path(folder))]
+    if records and getattr(options, "policy", None) == "none" and not options.reward_of:
+        common = common_spaces(records)
+        name = common.env or "logged episodes"
+        return EnvSource.of_spaces(name, common.spaces, common.max_episode_steps)
+    if any(record.env != REFERENCE_GRID for record in records):
+        raise WayfoldError(
+            "A policy needs an environment to play in, and a folder of batches holds none. Add "
+            "`env=ENV`, or learn the encoder alone with wayfold train `policy='none'`."
+        )
+    return options.env_source()
 
 
 def check_module_name(expert: str) -> None:

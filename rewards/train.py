@@ -112,12 +112,12 @@ def _learn_encoder(
         log.info("Reusing the encoder as it is, because no expert was named.")
         return store_and_evaluate(problem, run, problem.reused, [], get_held_out())
 
-    if explorer is None:
+    if problem.experts.stored:
+        reason = "a folder of batches cannot judge new episodes"
+    elif explorer is None:
         reason = "only discrete actions can be explored systematically"
     elif problem.options.trainer != "match":
         reason = f"the trainer {problem.options.trainer} learns only from sampled batches"
-    elif problem.experts.stored:
-        reason = "a folder of batches cannot judge new episodes"
     else:
         log.info(
             "Inferring the encoder exactly from a systematic exploration, because the actions are "

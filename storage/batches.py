@@ -44,11 +44,13 @@ def add_batch(
     expert: str,
     layouts: tuple[Layout, Layout],
     code: Mapping[str, str] | None = None,
+    recorded: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write the batch to a new file in the folder, and return its path.
 
     Names sort from the oldest, and two writers at once cannot take the same one. `code` holds the
     fingerprints of the expert and the environment, each under what a message calls it.
+    `recorded` is the JSON of a `RecordedSpaces`.
     """
 
     def list_column(rows: np.ndarray, layout: Layout, absent: np.ndarray | None = None) -> pa.Array:
@@ -63,7 +65,8 @@ def add_batch(
         "action": list_column(batch.actions, layouts[1], batch.times == 0),
         "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
     }
-    header = json.dumps({"format": FORMAT, "expert": expert, "code": code})
+    spaces_entry = {"spaces": recorded} if recorded else {}
+    header = json.dumps({"format": FORMAT, "expert": expert, "code": code, **spaces_entry})
     pq.write_table(pa.table(columns, metadata={_KEY: header}), sink := pa.BufferOutputStream())
     content = sink.getvalue().to_pybytes()
     number, checksum = len(batch_files(folder)), hashlib.sha256(content).hexdigest()[:8]
@@ -77,7 +80,7 @@ def changed_code(folder: Path, expert: str, code: Mapping[str, str]) -> list[str
 
     The batches must have passed `read_batches`.
     """
-    headers = (_header(pq.read_schema(path)) for path in batch_files(folder))
+    headers = (read_header(pq.read_schema(path)) for path in batch_files(folder))
     earlier = [header.get("code") for header in headers if header.get("expert") == expert]
     earlier = [old for old in earlier if isinstance(old, dict)]
     return [key for key, now in code.items() if any(old.get(key, now) != now for old in earlier)]
@@ -105,7 +108,7 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
                         f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
                         f"{MAX_NUMBERS:,} numbers. Keep fewer batches in it."
                     )
-                header = _header(file.schema_arrow)
+                header = read_header(file.schema_arrow)
                 check_format(Path("It"), header.get("format", FORMAT), FORMAT)
                 name = header.get("expert")
                 batch = _to_batch(_read_table(path, file.schema_arrow), env_spaces)
@@ -119,7 +122,8 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
             ) from None
 
 
-def _header(schema: pa.Schema) -> Any:
+def read_header(schema: pa.Schema) -> Any:
+    """Return the JSON that wayfold keeps in a batch's schema."""
     return json.loads((schema.metadata or {}).get(_KEY, "{}"))
 
 
@@ -136,9 +140,10 @@ def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
     return table.unify_dictionaries()
 
 
-def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
-    """Sort the rows by episode and step, and check every value against the spaces."""
-    episodes, steps = _labels(table, "episode"), _numbers(table["step"].combine_chunks(), "step")
+def episode_order(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order of the rows by episode and step, and the number of rows of each episode."""
+    episodes = column_labels(table, "episode")
+    steps = column_numbers(table["step"].combine_chunks(), "step")
     order = np.lexsort([steps, episodes])
     lengths = np.bincount(episodes + 1)[1:]
     if episodes.min() < 0 or lengths.max() > MAX_EPISODE_STEPS + 1:
@@ -149,7 +154,14 @@ def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
             f"In episode {table['episode'][int(wrong[0])].as_py()!r:.50}, a step is missing or "
             "comes twice. Number each episode's steps 0, 1, 2 and so on, from the reset."
         )
-    groups = _labels(table, "group")[order]
+    return order, lengths
+
+
+def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
+    """Sort the rows by episode and step, and check every value against the spaces."""
+    order, lengths = episode_order(table)
+    times = table["step"].to_numpy()[order]
+    groups = column_labels(table, "group")[order]
     if groups.max() >= MAX_TASKS:
         raise WayfoldError(
             f"It has over {MAX_TASKS:,} groups. Give one to each task, not each step."
@@ -161,7 +173,7 @@ def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
     return SimilarityBatch(observations, actions, groups, lengths)
 
 
-def _labels(table: pa.Table, name: str) -> np.ndarray:
+def column_labels(table: pa.Table, name: str) -> np.ndarray:
     """Number a column's distinct values from 0, in sorted order. Null and NaN get UNJUDGED."""
     column = pc.dictionary_encode(table[name].combine_chunks())
     is_missing = pc.is_null(column.dictionary, nan_is_null=True)
@@ -170,7 +182,8 @@ def _labels(table: pa.Table, name: str) -> np.ndarray:
     return (np.unique(np.append(ranks, 0), return_inverse=True)[1][:-1] - 1).astype(np.int32)
 
 
-def _numbers(values: pa.Array, name: str) -> np.ndarray:
+def column_numbers(values: pa.Array, name: str) -> np.ndarray:
+    """Return the finite numbers of the column `name`, as float64."""
     kind = values.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         raise WayfoldError(f"Its column {name} holds {kind}. Write numbers there.")
@@ -182,22 +195,28 @@ def _numbers(values: pa.Array, name: str) -> np.ndarray:
 
 def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
     """Return a column of observations or actions as rows of the space's layout, (steps, width)."""
-    layout, values = layout_for(space), column.combine_chunks()
-    width = len(layout.sizes)
+    values = column.combine_chunks()
     is_list = hasattr(values, "flatten") and hasattr(values.type, "value_type")
     widths = pc.fill_null(pc.list_value_length(values), 0).to_numpy() if is_list else np.ones(1)
+    width = _check_widths(widths, name, space)
+    rows = column_numbers(values.flatten() if is_list else values, name).reshape(-1, width)
+    check_in_space(rows, name, space)
+    return (rows - layout_for(space).starts).astype(np.float32)
+
+
+def _check_widths(widths: np.ndarray, name: str, space: Space[Any]) -> int:
+    width = len(layout_for(space).sizes)
     if (widths != width).any():
         raise WayfoldError(
             f"An {name} has {widths[widths != width][0]:.0f} numbers, and this environment's "
-            f"{space} has {width}. Use the `env=` that the batch was judged on."
+            f"{space} has {width}. Use the `env=` that the episodes came from."
         )
-    rows = _numbers(values.flatten() if is_list else values, name).reshape(-1, width)
-    check_in_space(rows, name, space)
-    return (rows - layout.starts).astype(np.float32)
+    return width
 
 
 def check_in_space(rows: np.ndarray, name: str, space: Space[Any]) -> None:
     """Refuse rows of the environment's own finite numbers, (steps, width), that leave the space."""
+    _check_widths(np.array(rows.shape[1:]), name, space)
     layout = layout_for(space)
     low, high = np.array([*_bounds(space)], dtype=np.float64).T
     slack = 1e-6 * np.abs(rows) * (layout.sizes == 0)  # A float32 bound may round inward.
@@ -205,7 +224,7 @@ def check_in_space(rows: np.ndarray, name: str, space: Space[Any]) -> None:
     if outside.any():
         raise WayfoldError(
             f"The {name} {rows[outside.any(axis=1)][0].tolist()!s:.200} is not in this "
-            f"environment's {space}. Use the `env=` that the batch was judged on."
+            f"environment's {space}. Use the `env=` that the episodes came from."
         )
 
 
