@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .experts.expert import Expert
     from .loading import load
     from .movement.audit import audit
+    from .movement.describe import describe
     from .movement.destination_model import DestinationModel
     from .movement.diff import diff
     from .movement.embed import embed
@@ -51,6 +52,7 @@ _MODULE_OF = {
     "TaskAwareObservation": ".envs.wrappers",
     "audit": ".movement.audit",
     "compare": ".rewards.compare",
+    "describe": ".movement.describe",
     "diff": ".movement.diff",
     "embed": ".movement.embed",
     "expected_arrivals": ".algorithms.phmm.arrivals",
@@ -76,6 +78,7 @@ __all__ = [
     "WayfoldError",
     "audit",
     "compare",
+    "describe",
     "diff",
     "embed",
     "expected_arrivals",

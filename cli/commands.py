@@ -21,6 +21,7 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "judge": (rewards.JudgeOptions, "rewards.judge:judge"),
     "export": (rewards.ExportOptions, "rewards.export:export"),
     "summarise": (movement.SummariseOptions, "movement.summarise:summarise_to_file"),
+    "describe": (movement.DescribeOptions, "movement.describe:describe"),
     "audit": (movement.AuditOptions, "movement.audit:audit"),
     "fit": (movement.FitOptions, "movement.fit:fit"),
     "embed": (movement.EmbedOptions, "movement.embed:embed"),

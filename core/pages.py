@@ -29,6 +29,7 @@ def render(package: str, template: str, context: dict[str, Any]) -> str:
     pages.filters["percent"] = "{:.1%}".format
     pages.filters["count"] = "{:,}".format
     pages.filters["metres"] = metres
+    pages.filters["time_span"] = time_span
     pages.filters["flags"] = spell_as_flags
     with warnings.catch_warnings():
         # A zone's name may be in a script that the figures' font lacks. The tables still have it.
@@ -38,6 +39,15 @@ def render(package: str, template: str, context: dict[str, Any]) -> str:
 
 def metres(length: float) -> str:
     return f"{length:,.{0 if length >= 100 else 1 if length >= 10 else 2}f}\N{NO-BREAK SPACE}m"
+
+
+def time_span(seconds: float | None) -> str:
+    """Write a length of time to two digits or more, such as "84 min" or "3.5 h". None gives ""."""
+    if seconds is None:
+        return ""
+    units = (3 * 86_400, 86_400, "days"), (4 * 3600, 3600, "h"), (120, 60, "min"), (-1, 1, "s")
+    value, unit = next((seconds / size, unit) for least, size, unit in units if seconds >= least)
+    return f"{value:,.0f} {unit}" if value >= 10 else f"{round(value, 1):g} {unit}"
 
 
 def _data_url(figure: Figure) -> str:

@@ -55,6 +55,17 @@ class SummariseOptions(ConfigOptions, TableOptions, SummaryOptions, SharingOptio
     """With `places=True`, save where a place is only if this many people stay there."""
 
 
+class DescribeOptions(
+    ConfigOptions, RunOptions, SummaryOptions, StopOptions, DrawingOptions, SharingOptions
+):
+    """Say how long people stay, when they come and which way they go."""
+
+    inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
+    """Raw tracks, which give exact lengths and the hours of the day, or visits."""
+    by: Annotated[str | None, Flag("COLUMN")] = None
+    """Split every figure by this column or, for raw tracks, by weekday, hour or date."""
+
+
 class AuditOptions(ConfigOptions, RunOptions, SummaryOptions, SharingOptions):
     """Attack the visits that summarise would make, and recommend cells and features."""
 

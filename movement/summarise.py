@@ -16,10 +16,10 @@ from ..storage.run_contents import read_result
 from ..tracks.geometry.window import window_in_metres
 from ..tracks.ingest.columns import NO_CELLS_MESSAGE
 from ..tracks.options import SummaryOptions
-from ..tracks.readers.base import Source
+from ..tracks.readers.base import Source, source_name
 from ..tracks.summary import summarising
 from ..tracks.table_files import check_table_path, is_csv
-from ..tracks.visit_files import read_visits, to_table, write_visits
+from ..tracks.visit_files import is_visits, read_visits, to_table, write_visits
 from ..tracks.visit_spec import VisitSpec
 from ..tracks.visits import KEYS, Visits
 from .destination_model import read_destinations
@@ -54,7 +54,7 @@ def summarise(options: SummariseOptions) -> pa.Table:
     ['x0y0', 'x1y0', 'x2y0']
     """
     path = None if options.out is None else _output_path(options)
-    spec = _given_spec(options.inputs, options)
+    spec = given_spec(options.inputs, options)
     with summarising(options.inputs, options, spec, report=report_result) as summary:
         visits = summary.whole()
     if path:
@@ -66,7 +66,7 @@ def summarise(options: SummariseOptions) -> pa.Table:
 @command(SummariseOptions)
 def summarise_to_file(options: SummariseOptions) -> None:
     """Write what `summarise` would, without holding all the visits in memory. The CLI runs this."""
-    path, spec = _output_path(options), _given_spec(options.inputs, options)
+    path, spec = _output_path(options), given_spec(options.inputs, options)
     with summarising(options.inputs, options, spec, report=report_result) as summary:
         write_visits(path, summary.parts())
     _report_written(path)
@@ -76,7 +76,7 @@ def summarise_inputs(
     sources: Sequence[Source], options: SummaryOptions, *, with_paths: bool = False
 ) -> Visits:
     """Summarise a command's raw tracks in memory."""
-    spec = _given_spec(sources, options)
+    spec = given_spec(sources, options)
     with summarising(sources, options, spec, with_paths=with_paths) as summary:
         return summary.whole()
 
@@ -100,7 +100,19 @@ def read_saved_spec(path: Path, options: SummaryOptions) -> VisitSpec:
     return spec.model_copy(update={"features": options.features or spec.features})
 
 
-def _given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec | None:
+def are_raw_tracks(sources: Sequence[Source], options: SummaryOptions) -> bool:
+    """Return whether the sources are raw tracks, as opposed to visits, and check the options."""
+    kinds = {is_visits(source): source_name(source) for source in sources}
+    if len(kinds) > 1:
+        raise WayfoldError(f"{kinds[True]} holds visits, and {kinds[False]} not. Give one kind.")
+    for name in SummaryOptions.model_fields if True in kinds else ():
+        if value := getattr(options, name):
+            option = f"`{name}=True`" if value is True else f"`{name}=`"
+            raise WayfoldError(f"{option} is for raw tracks, and these are visits. Drop it.")
+    return False in kinds
+
+
+def given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec | None:
     """Check that there are tracks and at most one kind of cells, and read any `grid=`."""
     if not sources:
         raise WayfoldError("There are no tracks to read. Name at least one file.")

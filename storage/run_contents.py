@@ -28,6 +28,10 @@ _OUTPUTS = {
     "fit": {"model.safetensors", "patterns.parquet"},
     "embed": {"destinations.safetensors", "stops.geojson", "groups.geojson"},
     "diff": {"changes.parquet"},
+    "describe": {
+        f"{name}.parquet"
+        for name in ("cells", "journeys", "entries", "flows", "routes", "occupancy")
+    },
 }
 """What each command may write beside the four files of every run. No other name is ever removed."""
 

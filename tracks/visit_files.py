@@ -83,14 +83,14 @@ def write_visits(path: Path, parts: Iterable[Visits]) -> None:
 def is_visits(source: Source) -> bool:
     """Return whether the source holds visits, as opposed to raw tracks."""
     if not is_path(source):
-        return _has_keys(as_arrow(source).column_names)
+        return has_keys(as_arrow(source).column_names)
     check_file(path := Path(source))
     if is_track_format(path):
         return False
     if not is_parquet(path):
-        return _has_keys(find_header(path, _has_keys).names)
+        return has_keys(find_header(path, has_keys).names)
     with db.scratch_database() as database, db.explain_read_errors(path):
-        return _has_keys(open_table(database, path, _has_keys).columns)
+        return has_keys(open_table(database, path, has_keys).columns)
 
 
 def read_visits(source: Source) -> Visits:
@@ -158,7 +158,7 @@ def _read_table(path: Path) -> pa.Table:
         except (OSError, ValueError) as error:
             raise WayfoldError(f"Cannot read {path}: {error}. Export it again.") from None
     with db.scratch_database() as database, db.explain_read_errors(path):
-        rows = open_table(database, path, _has_keys)
+        rows = open_table(database, path, has_keys)
         return _typed_csv(rows, db.read_sample(database, rows), str(path))
 
 
@@ -252,7 +252,7 @@ def _check_count(visits: int, max_visits: int) -> None:
         )
 
 
-def _has_keys(names: Sequence[str]) -> bool:
+def has_keys(names: Sequence[str]) -> bool:
     return set(KEYS) <= set(map(_canonical, names))
 
 

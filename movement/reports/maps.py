@@ -3,6 +3,7 @@
 The user's own floor plans, if any are given, go under the cells.
 """
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import shapely
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import PathCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.path import Path as Outline
+from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from shapely.plotting import patch_from_polygon
@@ -25,11 +30,14 @@ from ...core.pages import new_figure
 from ...tracks.geometry.cells import Grid
 from ...tracks.geometry.window import Box, window_in_metres
 from ...tracks.readers.base import check_file
+from ...tracks.stops import group_names
 from ...tracks.visit_spec import VisitSpec
 from ..options import DrawingOptions
 
 MAX_FLOORS = 4
-MAX_NAMES = 50  # of zones. With more on a floor, none is written.
+MAX_NAMES = 80  # of zones. With more on a floor, none is written.
+MAX_LETTERS = 24  # of a name
+_SHIFTS = [(x, y) for x in (0, 1, -1, 2, -2) for y in (0, -1, 1)]  # that a name may move, in lines
 CELL_OPACITY = 0.65  # over a floor plan
 MAX_PIXELS = 1400  # on a side. No map is drawn larger.
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
@@ -65,8 +73,12 @@ class CellMap:
         visits: NDArray,
         spec: VisitSpec,
         plans: FloorPlans | None = None,
+        groups: Sequence[str] = (),
     ) -> Self | None:
-        """Map the cells named `labels`, but for those with no `visits`. None if none is left."""
+        """Map the cells named `labels`, but for those with no `visits`. None if none is left.
+
+        A zone that is in one of `groups` is drawn for the group's label.
+        """
         places, drawable = spec.places, []
         if isinstance(places, Grid):
             for cell, parsed in enumerate(map(parse_cell, labels)):
@@ -74,11 +86,17 @@ class CellMap:
                     x, y, floor = parsed
                     drawable.append((cell, shapely.box(x, y, x + 1, y + 1), floor, ""))
         else:
-            for zone, shape in zip(places.zones[::-1], places.shapes[::-1], strict=True):
-                for cell, label in enumerate(map(str, labels)):
-                    floor = label.removeprefix(f"{zone.name}@")
-                    if label == zone.name or (floor != label and zone.floor in (None, floor)):
-                        floor = "" if label == zone.name else floor
+            cells_of: dict[str, list[tuple[int, str]]] = {}
+            for cell, label in enumerate(map(str, labels)):
+                name, _, floor = label.rpartition("@")
+                cells_of.setdefault(label, []).append((cell, ""))
+                cells_of.setdefault(name, []).append((cell, floor))
+            grouped = group_names([zone.name for zone in places.zones], groups)
+            for zone, name, shape in [*zip(places.zones, grouped, places.shapes, strict=True)][
+                ::-1
+            ]:
+                for cell, floor in cells_of.get(name, ()):
+                    if not floor or zone.floor in (None, floor):
                         drawable.append((cell, shape, floor, zone.name))
         if not (drawable := [entry for entry in drawable if visits[entry[0]]]):
             return None
@@ -144,11 +162,57 @@ class CellMap:
             axes.set(xlabel=f"column x, each {self.side:g} m wide", ylabel="row y")
             return
         axes.set(xlabel="metres east", ylabel="metres north")
-        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-        for i in on_floor if len(on_floor) <= MAX_NAMES else ():
-            x, y = self.centres[i]
-            name = self.names[i][:24]
-            axes.text(x, y, name, fontsize=8, ha="center", va="top", bbox=box, parse_math=False)
+        if len(on_floor) <= MAX_NAMES:
+            widths = [self.outlines[i].get_extents().width for i in on_floor]
+            names = [self.names[i] for i in on_floor]
+            axes.add_artist(ZoneLabels(names, self.centres[on_floor], widths))
+
+
+class ZoneLabels(Artist):
+    """The names of zones, placed as the figure is drawn, since only then are their sizes known.
+
+    A name that is wider than its zone is wrapped or turned. One that would cover an earlier name
+    moves a little or, failing that, is left out.
+    """
+
+    zorder = 4
+
+    def __init__(self, names: Sequence[str], centres: NDArray, widths: Sequence[float]) -> None:
+        super().__init__()
+        self._zones = list(zip(names, centres, widths, strict=True))
+        self.boxes: list[Bbox] = []
+        """Where the names were last drawn, in pixels."""
+        self.set_in_layout(False)
+
+    def draw(self, renderer: RendererBase) -> None:
+        assert self.axes
+        to_pixels, frame, self.boxes = self.axes.transData.transform, self.axes.bbox, []
+        backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+        text = Text(fontsize=7, ha="center", va="center", bbox=backing, parse_math=False)
+        text.set_figure(self.axes.figure)
+        line = renderer.points_to_pixels(9)
+        for name, centre, width in self._zones:
+            at = to_pixels(centre)
+            room = to_pixels(np.add(centre, (width, 0)))[0] - at[0]
+            short = name if len(name) <= MAX_LETTERS else name[: MAX_LETTERS - 1] + "…"
+            text.set(text=short, rotation=0, position=at)
+            if text.get_window_extent(renderer).width > room:
+                text.set_text(textwrap.fill(short, 9, break_long_words=False))
+            box = text.get_window_extent(renderer)
+            if box.width > room + 2 and not _is_free(box, self.boxes, frame):
+                text.set(text=short, rotation=90)
+                box = text.get_window_extent(renderer)
+            for shift in line * np.array(_SHIFTS):
+                if _is_free(moved := box.translated(*shift), self.boxes, frame):
+                    text.set_position(at + shift)
+                    text.draw(renderer)
+                    self.boxes.append(moved.padded(line / 10))
+                    break
+
+
+def _is_free(box: Bbox, taken: Sequence[Bbox], frame: Bbox) -> bool:
+    is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
+    return is_inside and not box.count_overlaps(taken)
 
 
 def read_floor_plans(
