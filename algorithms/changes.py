@@ -4,6 +4,9 @@ Every measure is a ratio of two sums over tracks, so a track that repeats a move
 one piece of evidence. Whole tracks are assigned to the two periods at random, which shows how large
 the *largest* of all the standardised differences gets by chance (Westfall and Young's maxT). That
 one number sets the width of every interval, and allows for measures that move together.
+
+Whole journeys are compared apart from those, so that a site with many cells does not need a larger
+change in them.
 """
 
 from typing import NamedTuple
@@ -11,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import stdtrit
 
 from ..core.progress import report_progress
 from .phmm.sequences import Sequences
@@ -20,6 +24,7 @@ REACH, DWELL, FLOW = range(3)
 """The share of tracks that visit a cell, the mean log of their time there, and a move's share."""
 NO_CELL = -1
 PERMUTATIONS, PERMUTATIONS_AT_ONCE = 999, 37
+TRIM = 0.05  # the share of the journeys that is left out at each end
 MIN_TRACKS_PER_PERIOD = 5  # in a cell, for an error to be estimated. This is no rule of privacy.
 
 
@@ -59,19 +64,22 @@ def measures_of(visits: Sequences, log_dwell: NDArray | None, gate: Gate) -> Mea
     """Return each cell's reach, flows and, with `log_dwell`, dwell.
 
     A measure with too few tracks for the gate could never be shown, so it is left out here and
-    widens no other's interval.
+    widens no other's interval. A visit whose outcome is negative is in no flow.
     """
     tracks, n_cells = visits.tracks, visits.n_cells
 
     def sum_by_track(rows: NDArray, weights: NDArray) -> sparse.csr_array:
-        return sparse.csr_array((weights, (rows, tracks)), (rows.max() + 1, tracks[-1] + 1))
+        sums = sparse.csr_array((weights, (rows, tracks)), (rows.max() + 1, tracks[-1] + 1))
+        sums.eliminate_zeros()
+        return sums
 
     moves, move_of_visit = _distinct_moves(visits)
     origins, outcomes = np.divmod(moves, n_cells + 1)
-    visited = sum_by_track(visits.cells, np.ones(len(visits)))
-    moved = sum_by_track(move_of_visit, np.ones(len(visits)))
-    reached, cells, no_cell = visited.sign(), np.arange(n_cells), np.full(n_cells, NO_CELL)
-    denominators = sparse.vstack([reached, visited, np.ones((1, visited.shape[1]))], format="csr")
+    is_move = 1.0 * (visits.outcomes >= 0)
+    left, moved = sum_by_track(visits.cells, is_move), sum_by_track(move_of_visit, is_move)
+    reached = sum_by_track(visits.cells, np.ones(len(visits))).sign()
+    cells, no_cell = np.arange(n_cells), np.full(n_cells, NO_CELL)
+    denominators = sparse.vstack([reached, left, np.ones((1, left.shape[1]))], format="csr")
     parts = [
         (REACH, cells, no_cell, reached, np.full(n_cells, 2 * n_cells)),
         (FLOW, origins, outcomes, moved, n_cells + origins),
@@ -92,13 +100,14 @@ def find_changes(
 ) -> Changes:
     """Compare the periods, given (T,) whether each track is in the later one."""
     pooled, maxima = _PooledComparison(measures), []
-    for done in range(0, PERMUTATIONS, PERMUTATIONS_AT_ONCE):
-        report_progress("Comparing", done, PERMUTATIONS, "permutations")
+    total = PERMUTATIONS * int(np.ceil(1 / (1 - confidence) / PERMUTATIONS))
+    for done in range(0, total, PERMUTATIONS_AT_ONCE):
+        report_progress("Comparing", done, total, "permutations")
         permuted = np.column_stack([rng.permutation(is_after) for _ in range(PERMUTATIONS_AT_ONCE)])
         difference, error = pooled.compare(permuted)
         maxima += list(np.fmax.reduce(np.abs(difference) / error, axis=0, initial=0.0))
     # The true assignment is one more permutation. A tie with the critical value is no change.
-    critical = np.sort(maxima)[int(np.ceil(confidence * (PERMUTATIONS + 1) - 1e-9)) - 1]
+    critical = np.sort(maxima)[int(np.ceil(confidence * (total + 1) - 1e-9)) - 1]
 
     pooled_error = pooled.compare(is_after[:, None])[1][:, 0]
     before, variance_before = _ratios(measures, ~is_after)
@@ -126,10 +135,13 @@ def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate:
     moves, move_of_visit = _distinct_moves(visits)
     move = np.searchsorted(moves, changes.cell * width + changes.outcome) * is_flow
     has_cell, has_move = np.zeros((2, len(move), 2), bool)
+    is_move = visits.outcomes >= 0
     for period, rows in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
-        period_gate = gate.select(rows)
-        has_cell[:, period] = period_gate.allowed_items(visits.cells[rows], width)[changes.cell]
-        has_move[:, period] = period_gate.allowed_items(move_of_visit[rows], len(moves))[move]
+        is_reached = gate.select(rows).allowed_items(visits.cells[rows], width)
+        movers, moving = gate.select(rows & is_move), rows & is_move
+        is_left = movers.allowed_items(visits.cells[moving], width)
+        has_cell[:, period] = np.where(is_flow, is_left[changes.cell], is_reached[changes.cell])
+        has_move[:, period] = movers.allowed_items(move_of_visit[moving], len(moves))[move]
     is_shown = has_cell & (has_move | ~is_flow[:, None])
     levels = np.column_stack([changes.before, changes.after])
     max_hidden = (gate.min_people - 1) / changes.denominators
@@ -142,6 +154,23 @@ def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate:
     margin, tracks = np.minimum(widened, widest), changes.tracks * is_shown
     shared = changes._replace(before=before, after=after, margin=margin, tracks=tracks)
     return Changes._make(column[kept] for column in shared)
+
+
+def shift_between(before: NDArray, after: NDArray, confidence: float) -> tuple[float, float]:
+    """Return the difference of two trimmed means, and half the width of its interval.
+
+    This is Yuen's test, which a few broken or forgotten tracks do not upset.
+    """
+    means, variances, sizes = np.zeros((3, 2))
+    for i, values in enumerate(map(np.sort, (before, after))):
+        n_trimmed = int(TRIM * len(values))
+        kept = values[n_trimmed : len(values) - n_trimmed]
+        means[i], sizes[i] = kept.mean(), len(kept)
+        squares = len(values) * values.clip(kept[0], kept[-1]).var()
+        variances[i] = max(squares / len(kept) / (len(kept) - 1), 1e-9)
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    margin = stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(variances.sum())
+    return float(means[1] - means[0]), float(margin)
 
 
 class _PooledComparison:
@@ -190,5 +219,5 @@ def _ratios(measures: Measures, chosen: NDArray) -> tuple[NDArray, NDArray]:
 
 def _distinct_moves(visits: Sequences) -> tuple[NDArray, NDArray]:
     """Return the moves, each as `cell * (n_cells + 1) + outcome`, and the index of each visit's."""
-    keys = visits.cells.astype(np.int64) * (visits.n_cells + 1) + visits.outcomes
+    keys = visits.cells.astype(np.int64) * (visits.n_cells + 1) + visits.outcomes.clip(min=0)
     return np.unique(keys, return_inverse=True)

@@ -130,13 +130,17 @@ class FlowsOptions(TableOptions, StopOptions, SharingOptions):
     """Another such limit for the stays after the place."""
 
 
-class DiffOptions(ConfigOptions, RunOptions, DrawingOptions, SharingOptions):
-    """Say what changed between two periods, in reach, dwell and flows."""
+class DiffOptions(
+    ConfigOptions, RunOptions, SummaryOptions, StopOptions, DrawingOptions, SharingOptions
+):
+    """Say what changed between two periods or layouts, in journeys, reach, dwell and flows."""
 
     before: Annotated[Any, Argument("BEFORE")] = Field(None, exclude=True)
-    """The visits of the earlier period."""
+    """The raw tracks or the visits of the earlier period."""
     after: Annotated[Any, Argument("AFTER")] = Field(None, exclude=True)
-    """The visits of the later period."""
+    """The same of the later period."""
+    zones_after: Annotated[PathName | None, Flag("GEOJSON|CSV", "Visits")] = None
+    """The zones of the later period's raw tracks, if the layout has changed."""
     inputs: Sources = Field([])
     """Both periods, as a config file names them."""
     confidence: Annotated[float, Flag("P")] = Field(0.99, ge=0.5, le=0.999)

@@ -17,7 +17,6 @@ from ..tracks.ingest.site_clock import HOUR_MS, WEEKDAYS, weekday_of
 from ..tracks.stops import (
     DWELL,
     StopRule,
-    Stops,
     dwell_seconds,
     find_stops,
     group_cells,
@@ -61,8 +60,8 @@ class SiteRows(NamedTuple):
             tracks,
             seconds=dwell_seconds(visits) if DWELL in visits.features else unknown,
             journey=unknown if journeys is None else journeys[tracks],
-            begins_stay=_begins(join_stays(visits, rule)),
-            begins_stop=_begins(find_stops(visits, rule)),
+            begins_stay=join_stays(visits, rule).begins(),
+            begins_stop=find_stops(visits, rule).begins(),
             is_skipped=is_skipped(grouped, rule.skip),
             person=np.zeros(0) if span is None else visits.table[PERSON].to_numpy(),
             span=np.zeros((0, 2)) if span is None else span,
@@ -181,11 +180,6 @@ def occupancy_table(rows: SiteRows, days: NDArray, *, is_dated: bool) -> pa.Tabl
         columns["present"] = np.bincount(slot, shares) / np.append(days, days.sum())[of_day]
         tables.append(pa.table(columns).filter(gate.allowed_items(slot, len(keys))))
     return pa.concat_tables(tables)
-
-
-def _begins(stops: Stops) -> NDArray[np.bool_]:
-    """Return whether each of the original visits is the first of its stop."""
-    return np.diff(np.maximum.accumulate(stops.of_visit), prepend=-1) > 0
 
 
 def _by_kind_of_track(rows: SiteRows, kinds: NDArray, keys: dict, n_tracks: int) -> pa.Table:

@@ -9,12 +9,12 @@ from collections import Counter
 import pytest
 
 import wayfold
-from wayfold.envs import artificial, carts, city, store
+from wayfold.envs import artificial, carts, city, clinic, store
 
 PUBLIC = [
     *(getattr(wayfold, name) for name in wayfold.__all__),
     *(store.simulate_store, carts.simulate_carts, carts.store_zones, artificial.ArtificialModel),
-    *(city.city_stays, city.simulate_city),
+    *(city.city_stays, city.simulate_city, clinic.simulate_clinic),
 ]
 
 

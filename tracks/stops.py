@@ -62,6 +62,10 @@ class Stops(NamedTuple):
     of_visit: NDArray[np.int64]
     """For each of the original visits, the row that it became part of, or -1."""
 
+    def begins(self) -> NDArray[np.bool_]:
+        """Return whether each of the original visits is the first of its row."""
+        return np.diff(np.maximum.accumulate(self.of_visit), prepend=-1) > 0
+
 
 def choose_stop_rule(visits: Visits, options: StopOptions, *, for_report: bool = False) -> StopRule:
     """Check the options, and return their rule.
@@ -240,6 +244,7 @@ def _passing_seconds(stays: Visits, rule: StopRule) -> float:
         return limit if np.mean(seconds > limit) > 0.02 else 0
     for limit in SHORT_VISITS:
         is_short = seconds * (1 - ROUNDING) <= limit
-        if is_short.mean() > 0.25 and seconds[is_short].sum() < 0.2 * seconds.sum():
+        leaves_routes = np.count_nonzero(~is_short) >= 2 * len(stays.lengths)
+        if leaves_routes and is_short.mean() > 0.25 and np.average(is_short, weights=seconds) < 0.6:
             return limit
     return 0

@@ -126,8 +126,13 @@ def read_all_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) -> 
     return parts[0] if len(parts) == 1 else Visits.joined(parts)
 
 
-def read_each_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) -> list[Visits]:
-    """Read each source, and check that they all have the same cells and features."""
+def read_each_visits(
+    sources: Sequence[Source], max_visits: int = MAX_VISITS, *, any_zones: bool = False
+) -> list[Visits]:
+    """Read each source, and check that they all have the same cells and features.
+
+    With `any_zones`, each may have zones of its own.
+    """
     parts: list[Visits] = []
     for source in sources:
         if not parts and is_visits(source):
@@ -136,7 +141,7 @@ def read_each_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) ->
         _check_count(sum(len(part.table) for part in parts), max_visits)
         # Visits without a spec agree with any, so compare with the first that has one.
         first, spec = next(((i, part.spec) for i, part in enumerate(parts) if part.spec), (0, None))
-        same_grid = not (spec and latest.spec) or spec.matches(latest.spec)
+        same_grid = not (spec and latest.spec) or spec.matches(latest.spec, any_zones=any_zones)
         if not same_grid or set(latest.features) != set(parts[0].features):
             other = sources[0 if same_grid else first]
             raise WayfoldError(

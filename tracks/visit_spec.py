@@ -83,9 +83,11 @@ class VisitSpec(Options):
         """Whether the cells have shapes to draw."""
         return isinstance(self.places, Grid) or bool(self.places.zones)
 
-    def matches(self, other: "VisitSpec") -> bool:
-        """Return whether cells and features mean the same in both."""
+    def matches(self, other: "VisitSpec", *, any_zones: bool = False) -> bool:
+        """Return whether cells and features mean the same in both, or have `any_zones`."""
         fields = {"places", "crs", "features", "daypart"}
+        if any_zones and self.places.kind == other.places.kind == "zones":
+            fields -= {"places", "crs"}
         own, others = (spec.with_found_places_among(()) for spec in (self, other))
         return own.model_dump(include=fields) == others.model_dump(include=fields)
 

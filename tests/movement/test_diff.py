@@ -4,11 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import ttest_ind
 
 import wayfold
 from wayfold import WayfoldError
+from wayfold.algorithms.changes import shift_between
 from wayfold.cli.commands import app
 from wayfold.envs.carts import DISPLAY, simulate_carts
+from wayfold.envs.clinic import simulate_clinic
+from wayfold.envs.store import simulate_store
 from wayfold.movement.options import DrawingOptions
 from wayfold.movement.reports.maps import read_floor_plans
 from wayfold.tracks.visit_files import read_visits
@@ -62,6 +66,48 @@ def test_the_command_says_that_a_small_change_is_ordinary(tmp_path, monkeypatch,
     assert (result["format"], result["changed"], result["changes"]) == (1, False, [])
     again = wayfold.diff(config="run/config.toml", out="again")
     assert again["compared"] == result["compared"]
+
+
+def test_a_shorter_journey_between_two_layouts(tmp_path):
+    before, after = simulate_clinic(100), simulate_clinic(100, layout=2, scale=0.85, seed=1)
+    run = wayfold.diff(before, after, group="HFA*", out=tmp_path)
+    medians = [
+        (rows.end - rows.start).dt.total_seconds().groupby(rows.patient_id).sum().median()
+        for rows in (before.to_pandas(), after.to_pandas())
+    ]
+    journey = run.journey_seconds
+    assert [journey.before, journey.after] == pytest.approx(medians)
+    assert journey.low < -0.15 < journey.high < 0
+    assert run.verdict.startswith(f"The median journey fell from {medians[0] / 60:.0f} min to ")
+    assert (run.added, run.removed) == (["triage"], ["acuity"])
+    flows = pd.read_parquet(tmp_path / "changes.parquet").query("measure == 'flow'")
+    assert "HFA*" in set(flows.cell)
+    assert "corridor" not in {*flows.cell, *flows.next_cell}
+
+
+def test_a_renamed_zone_is_listed_and_is_no_change_in_behaviour(tmp_path):
+    for name, last in ("old", "east"), ("new", "exit"):
+        zones = f"name,x0,y0,x1,y1\nwest,0,0,15,40\nmid,20,0,35,40\n{last},40,0,60,40"
+        (tmp_path / f"{name}.csv").write_text(zones)
+    old, new = tmp_path / "old.csv", tmp_path / "new.csv"
+    tracks = [simulate_store(30, rate=0.5, seed=seed) for seed in (0, 1)]
+    visits = wayfold.summarise(tracks[0], zones=old), wayfold.summarise(tracks[1], zones=new)
+    for run in (
+        wayfold.diff(*tracks, zones=old, zones_after=new, out=tmp_path / "raw"),
+        wayfold.diff(*visits, out=tmp_path / "visits"),
+    ):
+        assert (run.added, run.removed, run.changed) == (["exit"], ["east"], False)
+        assert set(pd.read_parquet(run.path / "changes.parquet").cell) == {"west", "mid"}
+    with pytest.raises(WayfoldError, match="Give one kind"):
+        wayfold.diff(tracks[0], visits[1], out=tmp_path / "mixed")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_shift_agrees_with_scipy(seed):
+    before, after = np.split(np.random.default_rng(seed).standard_t(2, 90), [15 + 20 * seed])
+    shift, margin = shift_between(before, after, 0.95)
+    interval = ttest_ind(after, before, equal_var=False, trim=0.05).confidence_interval(0.95)
+    assert (shift - margin, shift + margin) == pytest.approx(tuple(interval))
 
 
 def test_a_moved_display_is_found_and_an_unmoved_one_is_not(store, tmp_path):
