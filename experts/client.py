@@ -8,7 +8,7 @@ actor and for an owner's server. `serving.messages` sends a request by its field
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -56,6 +56,15 @@ class FollowEncoder(Request[None]):
     """From now on, also explore the tasks that this encoder finds rare."""
 
     encoder: Encoder
+
+
+Finding = Literal["memory", "no memory", "constant", "unexplained"]
+"""What an expert found in the rewards that it observed. With "unexplained", they vary in a way that
+neither the present nor any memory that it tried accounts for."""
+
+
+class FindMemory(Request[Finding]):
+    """Say whether the reward has memory. Only an expert that observes rewards ever denies it."""
 
 
 class HasReward(Request[bool]):

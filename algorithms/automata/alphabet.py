@@ -1,0 +1,76 @@
+"""Turning observations or actions into the symbols of a task machine, without any labels."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.cluster.vq import vq
+from scipy.special import xlogy
+from scipy.stats import chi2
+
+from ..outcomes import number_distinct
+from ..spaces import row_keys
+
+_MIN_MEAN_REPEATS = 3
+_TEST_LEVELS = 6
+_SIGNIFICANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """Each distinct row is a symbol where rows repeat, and otherwise each K-means region is."""
+
+    columns: np.ndarray
+    """The columns that it reads."""
+    centres: np.ndarray | None = None
+    """(regions, columns), in units of `scales`."""
+    scales: np.ndarray | float = 1.0
+    _numbers: dict[bytes, int] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, columns: np.ndarray, regions: int) -> "Alphabet":
+        """Return an alphabet of these columns of the rows, with at most that many `regions`."""
+        rows = rows[:, columns]
+        distinct = len(np.unique(row_keys(rows)))
+        if distinct <= regions or _MIN_MEAN_REPEATS * distinct <= len(rows):
+            return cls(columns)
+        from sklearn.cluster import KMeans
+
+        scales = rows.std(axis=0) + 1e-30
+        centres = KMeans(regions, n_init=1, random_state=0).fit(rows / scales).cluster_centers_
+        return cls(columns, centres, scales)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.centres is None
+
+    def symbol(self, row: np.ndarray) -> int:
+        """Return the symbol of one row. An exact alphabet grows by a row that is new."""
+        if self.centres is None:
+            return self._numbers.setdefault(row[self.columns].tobytes(), len(self._numbers))
+        return int(np.square(self.centres - row[self.columns] / self.scales).sum(axis=1).argmin())
+
+    def symbols(self, rows: np.ndarray) -> np.ndarray:
+        """Return the symbols of many rows: (steps,)."""
+        if self.centres is not None:
+            return vq(rows[:, self.columns] / self.scales, self.centres)[0].astype(np.int64)
+        keys = row_keys(rows[:, self.columns])
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return np.array([self.symbol(row) for row in rows[first]])[inverse]
+
+
+def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    """Return the columns that depend on their previous value, as a position does and noise not."""
+    persistent = []
+    for column, values in enumerate(rows.T):
+        edges = np.unique(values)[1:]
+        if len(edges) > 2 * _TEST_LEVELS:
+            edges = np.quantile(values, np.arange(1, _TEST_LEVELS) / _TEST_LEVELS)
+        now = number_distinct(edges.searchsorted(values, side="right"))
+        before = number_distinct(np.where(resets, -1, np.roll(now, 1)))
+        counts = np.zeros((before.max() + 1, now.max() + 1))
+        np.add.at(counts, (before, now), 1)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(values)
+        freedom = max((len(counts) - 1) * now.max(), 1)
+        if 2 * xlogy(counts, counts / expected).sum() > chi2.isf(_SIGNIFICANCE, freedom):
+            persistent.append(column)
+    return np.array(persistent, dtype=np.int64)

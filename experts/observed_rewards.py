@@ -1,0 +1,176 @@
+"""The expert that has nothing but the rewards of its own episodes.
+
+It alternates between playing episodes (`algorithms/control/experiments.py`) and revising what it
+takes the reward to remember (`reward_memory.py`), until new episodes change nothing. Only then does
+it judge. So its tasks are the same in every batch, and no reward leaves it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..algorithms.batches import MAX_TASKS
+from ..algorithms.control.agent import Agent
+from ..algorithms.control.experiments import Experimenter, Moves, Position, random_walk
+from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.episodes import Rollout, new_seed
+from ..algorithms.automata.task_machine import START
+from ..algorithms.spaces import Layout
+from .client import Finding
+from .episode_sources import MIN_EPISODES, Simulator
+from .reward_memory import Experience, RewardMemory
+
+FIRST_STEPS, MAX_STEPS = 2_000, 40_000
+PATIENCE, PATIENCE_WITH_NOISE, PATIENCE_WITHOUT_MEMORY = 2_000, 6_000, 16_000
+"""It stops once its hypothesis has stood for this many steps, and for half as many as came before.
+
+The first is for one that accounts for every reward, and the last is for having found nothing.
+"""
+_MIN_ROUND_STEPS, _ROUND_SHARE = 500, 1 / 8
+_GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
+_SHORT_EPISODE_STEPS = 64
+_MAX_NEW_TABULAR_STEPS = 3_000
+_EFFORT_ON_LOGS = 8
+
+
+class RewardObserver:
+    """Judges episodes by what the reward remembers. It is also the source of its own episodes.
+
+    Without an `env`, it learns from the first episodes that it is asked to judge.
+    """
+
+    def __init__(
+        self,
+        layouts: tuple[Layout, Layout],
+        env: gym.Env[Any, Any] | None,
+        rng: np.random.Generator,
+        keep_alive: Callable[[], object],
+    ) -> None:
+        self.layouts, self._env, self._rng, self._keep_alive = layouts, env, rng, keep_alive
+        self._random = env and Simulator(env, rng)
+        self._memory: RewardMemory | None = None
+        self._experimenter: Experimenter | None = None
+        self._unsent: list[Rollout] = []
+        self._rewards_vary = False
+        self._episodes = self._short_steps = self._steps = 0
+
+    def finding(self) -> Finding:
+        """Say whether the reward has memory. The first call explores until that is settled."""
+        memory = self._memory or self._explore()
+        if memory.best.has_memory:
+            return "memory"
+        if not memory.is_exact:
+            return "unexplained"
+        return "no memory" if self._rewards_vary else "constant"
+
+    def tasks(self, rollouts: Sequence[Rollout]) -> list[Hashable]:
+        """Return the task at each row of the rollouts. Past the limit, the rarest are None."""
+        experience = Experience(rollouts, self.layouts)
+        if not (self._memory or self._env):
+            self._memory = RewardMemory(experience, self._rng, self._keep_alive)
+            self._memory.update(experience, afresh=True, effort=_EFFORT_ON_LOGS)
+        tasks = (self._memory or self._explore()).best.tasks(experience).tolist()
+        common = dict(Counter(tasks).most_common(MAX_TASKS))
+        return [task if task in common else None for task in tasks]
+
+    def episodes(self, steps: int, *, explore: bool) -> Iterator[Rollout]:
+        """As `EpisodeSource`. The first exploring batch has all the episodes that it learned from."""
+        memory = self._memory or self._explore()
+        assert self._random
+        if not explore:
+            yield from self._random.episodes(steps, explore=False)
+            return
+        unsent, self._unsent = self._unsent, []
+        # Those episodes have entered every observation under every task, so few more are needed.
+        steps = min(steps, _MAX_NEW_TABULAR_STEPS) if memory.is_tabular else steps
+        yield from unsent + self._play(steps - sum(rollout.steps for rollout in unsent))
+
+    def observe(self, rollouts: Sequence[Rollout], tasks: Sequence[Sequence[Hashable]]) -> None:
+        """Do nothing, since it has explored by its own tasks all along."""
+
+    def follow(self, guide: Agent) -> list[Rollout]:
+        return []
+
+    def _explore(self) -> RewardMemory:
+        """Play and revise in rounds, until the hypothesis has stood for long enough."""
+        self._unsent = rollouts = self._play(FIRST_STEPS)
+        experience = Experience(rollouts, self.layouts)
+        self._memory = memory = RewardMemory(experience, self._rng, self._keep_alive)
+        changed_at = searched_at = 0
+        while True:
+            steps, was_exact = self._steps, memory.is_exact
+            afresh = steps >= _GROWTH_BETWEEN_FRESH_SEARCHES * searched_at or steps >= MAX_STEPS
+            has_changed = memory.update(experience, afresh=afresh)
+            if was_exact and not (memory.is_exact or afresh):
+                has_changed |= memory.update(experience, afresh=(afresh := True))
+            changed_at = steps if has_changed else changed_at
+            searched_at = steps if afresh else searched_at
+            self._rewards_vary = np.ptp(experience.rewards[experience.steps]) > 0
+            self._experimenter = self._new_experimenter(experience, memory)
+
+            patience = PATIENCE if memory.is_exact else PATIENCE_WITH_NOISE
+            if not (memory.best.has_memory or (memory.is_exact and self._rewards_vary)):
+                patience = PATIENCE_WITHOUT_MEMORY
+            if steps >= min(changed_at + max(patience, changed_at / 2), MAX_STEPS):
+                return memory
+            rollouts += self._play(max(_MIN_ROUND_STEPS, int(_ROUND_SHARE * steps)))
+            experience = Experience(rollouts, self.layouts)
+
+    def _new_experimenter(self, experience: Experience, memory: RewardMemory) -> Experimenter | None:
+        assert self._env
+        if not isinstance(space := self._env.action_space, gym.spaces.Discrete):
+            return None
+        steps, tasks = experience.steps, memory.machine.states(experience)
+        observations = memory.observations.symbols(experience.batch.observations)
+        rewards = experience.rewards[steps]
+        is_open = np.isin(steps, memory.open_steps)
+        moves = Moves(
+            tasks=tasks[steps - 1],
+            observations=observations[steps - 1],
+            actions=experience.batch.actions[steps, 0].astype(np.int64),
+            next_tasks=tasks[steps],
+            next_observations=observations[steps],
+            terminated=experience.terminated[steps],
+            is_event=is_open | (tasks[steps] != tasks[steps - 1]),
+            surplus=is_open * (rewards - np.median(rewards)).clip(0),
+            times=experience.batch.times[steps] - 1,
+        )
+        return Experimenter(moves, int(space.n), self._rng)
+
+    def _play(self, steps: int) -> list[Rollout]:
+        """Play at least this many steps. Long episodes alternate with ones that are cut short.
+
+        A task that is set at the reset differs only between episodes, so it takes many of them.
+        """
+        rollouts, until = [], self._steps + steps
+        while self._steps < until:
+            is_short = self._episodes < 2 * MIN_EPISODES and 2 * self._short_steps < self._steps
+            rollouts.append(rollout := self._play_episode(_SHORT_EPISODE_STEPS if is_short else None))
+            self._episodes, self._steps = self._episodes + 1, self._steps + rollout.steps
+            self._short_steps += rollout.steps * (rollout.steps <= _SHORT_EPISODE_STEPS)
+        return rollouts
+
+    def _play_episode(self, max_steps: int | None) -> Rollout:
+        env, memory = self._env, self._memory
+        assert env
+        rollout = Rollout.begin(env, new_seed(self._rng))
+        if not (memory and self._experimenter):
+            walk = random_walk(env.action_space.sample, self._rng)
+            while not (rollout.ended or rollout.steps == max_steps):
+                rollout.step(env, next(walk))
+            return rollout
+
+        position, action, reward = Position(0, START), None, 0.0
+        actions, hypothesis = self._experimenter.actions(position), memory.machine
+        while not (rollout.ended or rollout.steps == max_steps):
+            row = self.layouts[0].row(rollout.episode.observations[-1])
+            symbol = hypothesis.symbols.of_step(row, action, reward)
+            position.observation = memory.observations.symbol(row)
+            position.task = hypothesis.machine.step(position.task, symbol)
+            index = next(actions)
+            rollout.step(env, int(self.layouts[1].starts[0]) + index)
+            action, reward = np.array([index], np.float32), rollout.rewards[-1]
+        return rollout
