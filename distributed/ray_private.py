@@ -21,6 +21,8 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.experimental import internal_kv
 
+from ..core.errors import WayfoldError
+
 _NAMESPACE = b"wayfold"
 
 
@@ -76,7 +78,16 @@ def environment_variables(variables: Mapping[str, str]) -> Iterator[None]:
 
 def init_local(session_root: str, logging_level: int) -> None:
     """Start a local Ray that keeps its sockets and logs in `session_root`."""
-    ray.init("local", include_dashboard=False, logging_level=logging_level, _temp_dir=session_root)
+    try:
+        ray.init(
+            "local", include_dashboard=False, logging_level=logging_level, _temp_dir=session_root
+        )
+    except Exception as error:  # Ray has no narrower type for it.
+        if "timed out during startup" not in str(error):
+            raise
+        raise WayfoldError(
+            "Ray took too long to start. Try again when the machine is less busy."
+        ) from None
 
 
 def shut_down_local() -> None:
