@@ -7,7 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.control.evaluation import EarlyStopping, Evaluation, TrainingOutcome, evaluate
+from ..algorithms.control.evaluation import (
+    STEPS_PER_SEED,
+    EarlyStopping,
+    Evaluation,
+    TrainingOutcome,
+    evaluate,
+)
 from ..algorithms.control.exploration import NUM_ENVS, ActionSequence, RewardFetcher, TaskAwareEnv
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.episodes import new_seed
@@ -20,6 +26,8 @@ from .executor import RayExecutor
 
 STEPS_PER_EVALUATION = 4_096
 """It is more where episodes are long, so that evaluating does not take most of the time."""
+SHORT_EPISODE_STEPS = 20
+"""Shorter episodes are evaluated in greater numbers, or a policy that gambles could win by luck."""
 GROWTH_PER_CHECK = 1.1
 """Steps grow by this factor between checks for optimality, which so take little of the time."""
 
@@ -81,7 +89,17 @@ class DqnTraining:
                 return rng.integers(evaluation_envs[0].action_space.n, size=len(rows)), memories
 
             play = partial(evaluate, evaluation_envs, fetch_rewards=self.fetch_rewards)
-            evaluate_dqn = partial(play, dqn.greedy, dqn.memory_size, seeds)
+
+            def evaluate_dqn() -> Evaluation:
+                evaluation = play(dqn.greedy, dqn.memory_size, seeds)
+                if (
+                    evaluation.steps > SHORT_EPISODE_STEPS * len(seeds)
+                    or not evaluation.standard_error
+                ):
+                    return evaluation
+                more = [seed + offset for offset in range(SHORT_EPISODE_STEPS) for seed in seeds]
+                return play(dqn.greedy, dqn.memory_size, more, budget=STEPS_PER_SEED * len(seeds))
+
             if state:
                 dqn.set_weights(state.weights)
                 dqn.counterfactuals.is_sound &= state.counterfactuals
@@ -90,7 +108,8 @@ class DqnTraining:
                 untrained = evaluate_dqn()
                 # An untrained network can be right by luck, and then nothing would ever beat it.
                 baseline = min(untrained.mean, play(at_random, 0, seeds).mean)
-                state = DqnCheckpoint(EarlyStopping(baseline, self.options.patience))
+                patience, looks_ahead = self.options.patience, self.options.gamma > 0
+                state = DqnCheckpoint(EarlyStopping(baseline, patience, waits_longer=looks_ahead))
                 self._record(state, dqn, untrained)
                 on_evaluation(*state.curve[-1])
             while not state.is_finished:

@@ -15,6 +15,9 @@ naming = Expert.from_task(
     lambda episode: [f"stage {info['task']}" for info in episode.infos], name="naming"
 )
 
+# This one has only the rewards of its own episodes.
+observed = Expert.from_observed_rewards()
+
 # These have only a reward function, from which they infer the tasks.
 dense = Expert.from_reward(lambda history: math.exp(-reference_distance(history)), name="dense")
 sparse = Expert.from_reward(lambda history: float(reference_distance(history) == 0), name="sparse")

@@ -98,6 +98,25 @@ class TaskAwareObservation(gym.Wrapper[np.ndarray, Any, Any, Any], RecordConstru
         return np.concatenate([features, self._embedding], dtype=np.float32)
 
 
+class SelectedColumns(gym.ObservationWrapper[np.ndarray, Any, np.ndarray]):
+    """Keeps only some columns of a `TaskAwareObservation`."""
+
+    env: TaskAwareObservation
+
+    def __init__(self, env: TaskAwareObservation, columns: np.ndarray) -> None:
+        super().__init__(env)
+        whole: Any = env.observation_space
+        self.observation_space = spaces.Box(whole.low[columns], whole.high[columns])
+        self._columns = columns
+
+    @property
+    def task(self) -> int:
+        return self.env.task
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[self._columns]
+
+
 class RolloutRecorder(gym.Wrapper[Any, Any, Any, Any]):
     """Adds each episode to `rollouts` at its reset, which must have a seed."""
 

@@ -53,7 +53,7 @@ class Simulator:
     """
 
     def __init__(self, env: gym.Env[Any, Any], rng: np.random.Generator) -> None:
-        self._env, self._rng = env, rng
+        self.env, self._rng = env, rng
         self._actions: Any = env.action_space
         self.layouts = layout_for(env.observation_space), layout_for(env.action_space)
         self._actions.seed(new_seed(rng))
@@ -73,9 +73,11 @@ class Simulator:
                 rollout = self._explore_after(archive.draw(self._rng))
                 exploring_steps += rollout.steps + 1
             else:
-                rollout = Rollout.begin(self._env, new_seed(self._rng))
-                while not rollout.ended:
-                    rollout.step(self._env, self._actions.sample())
+                rollout = Rollout.begin(self.env, new_seed(self._rng))
+                # Episodes that only make up the number need not be long.
+                limit = MIN_EXPLORING_STEPS if random_steps + exploring_steps >= steps else None
+                while not (rollout.ended or rollout.steps == limit):
+                    rollout.step(self.env, self._actions.sample())
                 random_steps += rollout.steps + 1
             count += 1
             yield rollout
@@ -93,10 +95,10 @@ class Simulator:
         self._guide, self._guide_archive = guide, GoExploreArchive()
         played = []
         for _ in range(GUIDE_EPISODES if guide.policy else 0):
-            played.append(rollout := Rollout.begin(self._env, new_seed(self._rng)))
+            played.append(rollout := Rollout.begin(self.env, new_seed(self._rng)))
             guide.reset()
             while not rollout.ended:
-                rollout.step(self._env, guide.act(rollout.episode.observations[-1]))
+                rollout.step(self.env, guide.act(rollout.episode.observations[-1]))
         return played
 
     def _add_to(
@@ -107,7 +109,7 @@ class Simulator:
 
     def _explore_after(self, opening: ActionSequence) -> Rollout:
         """Replay the opening, then take the least tried actions, or random ones if not discrete."""
-        rollout, replayed = Rollout.begin(self._env, opening.seed), len(opening.actions)
+        rollout, replayed = Rollout.begin(self.env, opening.seed), len(opening.actions)
         previous: list[int] = []
         while not rollout.ended and rollout.steps < replayed + max(MIN_EXPLORING_STEPS, replayed):
             if rollout.steps < replayed:
@@ -118,7 +120,7 @@ class Simulator:
                 action = self._actions.start + previous[0]
             else:
                 action = self._actions.sample()
-            rollout.step(self._env, action)
+            rollout.step(self.env, action)
         return rollout
 
 

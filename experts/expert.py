@@ -18,9 +18,9 @@ Judge = Callable[[Episode], Iterable[Hashable]]
 class Expert:
     """A private function that can tell when two steps belong to the same task.
 
-    Make one with `Expert.from_task` or `Expert.from_reward`, and pass it to `train` as an object
-    or as `module:name`. The learner receives only episodes whose steps are grouped by task, and
-    never the tasks' names or the code.
+    Make one with `from_task`, `from_reward` or `from_observed_rewards`, and pass it to `train` as
+    an object or as `module:name`. The learner receives only episodes whose steps are grouped by
+    task, and never the tasks' names, the rewards or the code.
 
     Attributes
     ----------
@@ -33,6 +33,9 @@ class Expert:
     >>> expert.name
     'alice'
     """
+
+    observes_rewards = False
+    """Whether it was made with `from_observed_rewards`."""
 
     # Stored fingerprints depend on the names of this class's and `Reward`'s attributes.
     def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
@@ -114,6 +117,27 @@ class Expert:
         name = name or str(getattr(reward, "__name__", "expert"))
         return cls(judge_alone, name=name, reward=checked)
 
+    @classmethod
+    def from_observed_rewards(cls, *, name: str = "observed rewards") -> "Expert":
+        """Make an expert that has only the rewards of its own episodes.
+
+        It explores its copy of the environment, and finds the smallest memory that predicts those
+        rewards. `train` and `judge` use one if they are given no other expert.
+
+        Parameters
+        ----------
+        name
+            What messages and reports call the expert.
+
+        Examples
+        --------
+        >>> wayfold.Expert.from_observed_rewards(name="dana").name
+        'dana'
+        """
+        expert = cls(_no_opinion, name=name)
+        expert.observes_rewards = True
+        return expert
+
     @property
     def function(self) -> Callable[..., Any]:
         """The user's reward function, or else the user's judge."""
@@ -171,6 +195,11 @@ class Expert:
         return tasks
 
 
+def _no_opinion(episode: Episode) -> list[None]:
+    """The judge of an expert that observes rewards, which an `Episode` does not hold."""
+    return [None] * len(episode.observations)
+
+
 def _is_missing(task: Any) -> bool:
     """Whether a label is or holds NaN, NaT, NA or a masked value. None of them equals itself."""
     if type(task) in (int, str):
@@ -199,6 +228,7 @@ def shuffled_groups(tasks: Sequence[Hashable], rng: np.random.Generator) -> np.n
     if len(order) > MAX_TASKS:
         raise WayfoldError(
             f"Its judge named {len(order):,} tasks, and the limit is {MAX_TASKS:,}. "
-            "Return the stage of the job, without the position or the clock."
+            "Return only what matters at each step, such as the stage of the job or the answer "
+            "that is due, and leave out the position and the clock."
         )
     return np.append(rng.permutation(len(order)), UNJUDGED)[indices].astype(np.int32)

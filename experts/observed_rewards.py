@@ -7,20 +7,17 @@ it judge. So its tasks are the same in every batch, and no reward leaves it.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ..algorithms.automata.task_machine import START
 from ..algorithms.batches import MAX_TASKS
 from ..algorithms.control.agent import Agent
 from ..algorithms.control.experiments import Experimenter, Moves, Position, random_walk
-from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import Rollout, new_seed
-from ..algorithms.automata.task_machine import START
-from ..algorithms.spaces import Layout
 from .client import Finding
-from .episode_sources import MIN_EPISODES, Simulator
+from .episode_sources import MIN_EPISODES, EpisodeSource, Simulator
 from .reward_memory import Experience, RewardMemory
 
 FIRST_STEPS, MAX_STEPS = 2_000, 40_000
@@ -29,28 +26,28 @@ PATIENCE, PATIENCE_WITH_NOISE, PATIENCE_WITHOUT_MEMORY = 2_000, 6_000, 16_000
 
 The first is for one that accounts for every reward, and the last is for having found nothing.
 """
-_MIN_ROUND_STEPS, _ROUND_SHARE = 500, 1 / 8
+_MIN_ROUND_STEPS = 500
 _GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
 _SHORT_EPISODE_STEPS = 64
 _MAX_NEW_TABULAR_STEPS = 3_000
 _EFFORT_ON_LOGS = 8
+_DEVIATION_POWER = 8
+"""A noisy reward's surprise is this power of its deviation, so that the noise has little say."""
 
 
 class RewardObserver:
     """Judges episodes by what the reward remembers. It is also the source of its own episodes.
 
-    Without an `env`, it learns from the first episodes that it is asked to judge.
+    If `source` is no simulator, it learns from the first episodes that it is asked to judge.
+    `keep_alive` is called between searches, to show that the expert does not hang.
     """
 
     def __init__(
-        self,
-        layouts: tuple[Layout, Layout],
-        env: gym.Env[Any, Any] | None,
-        rng: np.random.Generator,
-        keep_alive: Callable[[], object],
+        self, source: EpisodeSource, rng: np.random.Generator, keep_alive: Callable[[], object]
     ) -> None:
-        self.layouts, self._env, self._rng, self._keep_alive = layouts, env, rng, keep_alive
-        self._random = env and Simulator(env, rng)
+        self._source, self._rng, self._keep_alive = source, rng, keep_alive
+        self.layouts = source.layouts
+        self._env = source.env if isinstance(source, Simulator) else None
         self._memory: RewardMemory | None = None
         self._experimenter: Experimenter | None = None
         self._unsent: list[Rollout] = []
@@ -70,19 +67,18 @@ class RewardObserver:
         """Return the task at each row of the rollouts. Past the limit, the rarest are None."""
         experience = Experience(rollouts, self.layouts)
         if not (self._memory or self._env):
-            self._memory = RewardMemory(experience, self._rng, self._keep_alive)
-            self._memory.update(experience, afresh=True, effort=_EFFORT_ON_LOGS)
+            self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
+            self._memory.update(experience, afresh=True)
         tasks = (self._memory or self._explore()).best.tasks(experience).tolist()
         common = dict(Counter(tasks).most_common(MAX_TASKS))
         return [task if task in common else None for task in tasks]
 
     def episodes(self, steps: int, *, explore: bool) -> Iterator[Rollout]:
-        """As `EpisodeSource`. The first exploring batch has all the episodes that it learned from."""
-        memory = self._memory or self._explore()
-        assert self._random
-        if not explore:
-            yield from self._random.episodes(steps, explore=False)
+        """As `EpisodeSource`. The first exploring batch has all that it has played so far."""
+        if not (explore and self._env):
+            yield from self._source.episodes(steps, explore=False)
             return
+        memory = self._memory or self._explore()
         unsent, self._unsent = self._unsent, []
         # Those episodes have entered every observation under every task, so few more are needed.
         steps = min(steps, _MAX_NEW_TABULAR_STEPS) if memory.is_tabular else steps
@@ -108,7 +104,7 @@ class RewardObserver:
                 has_changed |= memory.update(experience, afresh=(afresh := True))
             changed_at = steps if has_changed else changed_at
             searched_at = steps if afresh else searched_at
-            self._rewards_vary = np.ptp(experience.rewards[experience.steps]) > 0
+            self._rewards_vary = experience.is_unusual.any()
             self._experimenter = self._new_experimenter(experience, memory)
 
             patience = PATIENCE if memory.is_exact else PATIENCE_WITH_NOISE
@@ -116,17 +112,26 @@ class RewardObserver:
                 patience = PATIENCE_WITHOUT_MEMORY
             if steps >= min(changed_at + max(patience, changed_at / 2), MAX_STEPS):
                 return memory
-            rollouts += self._play(max(_MIN_ROUND_STEPS, int(_ROUND_SHARE * steps)))
+            rollouts += self._play(
+                max(_MIN_ROUND_STEPS, steps // 8, min(steps - changed_at, steps // 2) // 2)
+            )
             experience = Experience(rollouts, self.layouts)
 
-    def _new_experimenter(self, experience: Experience, memory: RewardMemory) -> Experimenter | None:
+    def _new_experimenter(
+        self, experience: Experience, memory: RewardMemory
+    ) -> Experimenter | None:
         assert self._env
         if not isinstance(space := self._env.action_space, gym.spaces.Discrete):
             return None
         steps, tasks = experience.steps, memory.machine.states(experience)
         observations = memory.observations.symbols(experience.batch.observations)
-        rewards = experience.rewards[steps]
-        is_open = np.isin(steps, memory.open_steps)
+        is_open = np.isin(steps, memory.outcomes.rows + 1)
+        surprise = 1.0 * (is_open & experience.is_unusual)
+        if experience.is_noisy:
+            deviations = np.abs(experience.rewards[steps] - np.median(experience.rewards[steps]))
+            surprise *= (deviations / deviations.max()) ** _DEVIATION_POWER
+        else:
+            surprise[is_open] *= (1.1 - memory.outcomes.shares(memory.best.states(experience))) ** 2
         moves = Moves(
             tasks=tasks[steps - 1],
             observations=observations[steps - 1],
@@ -135,7 +140,8 @@ class RewardObserver:
             next_observations=observations[steps],
             terminated=experience.terminated[steps],
             is_event=is_open | (tasks[steps] != tasks[steps - 1]),
-            surplus=is_open * (rewards - np.median(rewards)).clip(0),
+            is_rewarded=is_open & experience.is_unusual,
+            surprise=surprise,
             times=experience.batch.times[steps] - 1,
         )
         return Experimenter(moves, int(space.n), self._rng)
@@ -148,7 +154,9 @@ class RewardObserver:
         rollouts, until = [], self._steps + steps
         while self._steps < until:
             is_short = self._episodes < 2 * MIN_EPISODES and 2 * self._short_steps < self._steps
-            rollouts.append(rollout := self._play_episode(_SHORT_EPISODE_STEPS if is_short else None))
+            rollouts.append(
+                rollout := self._play_episode(_SHORT_EPISODE_STEPS if is_short else None)
+            )
             self._episodes, self._steps = self._episodes + 1, self._steps + rollout.steps
             self._short_steps += rollout.steps * (rollout.steps <= _SHORT_EPISODE_STEPS)
         return rollouts
@@ -163,14 +171,14 @@ class RewardObserver:
                 rollout.step(env, next(walk))
             return rollout
 
-        position, action, reward = Position(0, START), None, 0.0
+        position, action = Position(0, START), np.zeros(1, np.float32)
         actions, hypothesis = self._experimenter.actions(position), memory.machine
         while not (rollout.ended or rollout.steps == max_steps):
             row = self.layouts[0].row(rollout.episode.observations[-1])
+            reward = rollout.rewards[-1] if rollout.steps else None
             symbol = hypothesis.symbols.of_step(row, action, reward)
             position.observation = memory.observations.symbol(row)
             position.task = hypothesis.machine.step(position.task, symbol)
-            index = next(actions)
+            action[0] = index = next(actions)
             rollout.step(env, int(self.layouts[1].starts[0]) + index)
-            action, reward = np.array([index], np.float32), rollout.rewards[-1]
         return rollout

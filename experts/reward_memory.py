@@ -3,12 +3,15 @@
 Three kinds of hypothesis compete by description length (see `algorithms/outcomes.py`): no memory, a
 task machine, and a few registers. Each is tried in several *contexts*, since a reward may depend on
 the observation that a step enters, on its action, or on where it began.
+
+Where there are few distinct rewards, only which of them are equal has any effect. So the expert's
+tasks and episodes say nothing of their values, or of their order.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,7 +37,7 @@ _MIN_ERROR_SHARE = 0.01
 """A smaller error than this share of the reward's variance leaves nothing for memory to explain."""
 
 Context = Literal["next", "move", "action", "action and next"]
-CONTEXTS: tuple[Context, ...] = "next", "move", "action", "action and next"
+"""What is known of a step without memory. A move is the observation before it, with its action."""
 
 
 class Experience:
@@ -46,6 +49,9 @@ class Experience:
         self.steps = np.flatnonzero(~self.resets)
         """The rows that a step led to."""
         self.rewards = np.concatenate([[0.0, *rollout.rewards] for rollout in rollouts])
+        self.levels, self.is_noisy = reward_levels(self.rewards[self.steps])
+        """The level of each step's reward, and whether a level stands for several rewards."""
+        self.is_unusual = self.levels != np.bincount(self.levels).argmax()
         self.terminated = np.zeros(len(self.resets), bool)
         last_rows = np.cumsum(self.batch.lengths) - 1
         self.terminated[last_rows] = [rollout.terminated for rollout in rollouts]
@@ -61,36 +67,39 @@ class Symbols:
 
     observations: Alphabet
     actions: Alphabet | None = None
-    reward_above: float = np.inf
-    """A step with a higher reward is a symbol of its own. That marks the edge of a target exactly,
-    where regions of real numbers do so only roughly. The encoder then learns that edge."""
+    usual_rewards: tuple[float, float] = -np.inf, np.inf
+    """A step with a reward outside this range is a symbol of its own. That marks the edge of a
+    target exactly, where regions do so only roughly. The encoder then learns that edge."""
 
     def of(self, experience: Experience) -> np.ndarray:
         """Return each row's symbol: (rows,)."""
-        symbols = self.observations.symbols(experience.batch.observations)
+        batch, is_step = experience.batch, ~experience.resets
+        observations = self.observations.symbols(batch.observations)
+        actions = self.actions and self.actions.symbols(batch.actions)
+        return self._combine(observations, actions, experience.rewards, is_step)
+
+    def of_step(self, observation: np.ndarray, action: np.ndarray, reward: float | None) -> int:
+        """Return one row's symbol. `reward` is None after a reset."""
+        symbols = (
+            self.observations.symbol(observation),
+            self.actions and self.actions.symbol(action),
+        )
+        return self._combine(*symbols, reward or 0, reward is not None)
+
+    def _combine(self, symbol: Any, action: Any, reward: Any, is_step: Any) -> Any:
         if self.actions:
-            actions = self.actions.symbols(experience.batch.actions)
-            symbols = _pair(symbols, np.where(experience.resets, 0, 1 + actions))
-        return np.where((experience.rewards > self.reward_above) & ~experience.resets, 0, 1 + symbols)
-
-    def of_step(self, observation: np.ndarray, action: np.ndarray | None, reward: float) -> int:
-        """Return one row's symbol. `action` is None after a reset."""
-        symbol = self.observations.symbol(observation)
-        if self.actions:
-            symbol = _pair(symbol, 0 if action is None else 1 + self.actions.symbol(action))
-        return 0 if action is not None and reward > self.reward_above else 1 + symbol
-
-
-def _pair(first, second):  # type: ignore[no-untyped-def]
-    """Cantor's pairing, which numbers pairs alike however far their alphabets grow."""
-    return (first + second) * (first + second + 1) // 2 + second
+            # Cantor's pairing numbers a pair alike, however far the two alphabets grow.
+            total = symbol + (action := (1 + action) * is_step)
+            symbol = total * (total + 1) // 2 + action
+        low, high = self.usual_rewards
+        return (1 + symbol) * (1 - is_step * ((reward < low) | (reward > high)))
 
 
 @dataclass(frozen=True)
 class MachineHypothesis:
     context: Context
     symbols: Symbols
-    machine: TriggerMachine
+    machine: TriggerMachine = field(default_factory=TriggerMachine.with_one_task)
     cost: float = 0.0
 
     def states(self, experience: Experience) -> np.ndarray:
@@ -130,138 +139,155 @@ class RegisterHypothesis:
 Hypothesis = MachineHypothesis | RegisterHypothesis
 
 
+class Scorer:
+    """Scores hypotheses on one set of episodes."""
+
+    def __init__(self, experience: Experience, observations: Alphabet, actions: Alphabet) -> None:
+        self.experience, batch, steps = experience, experience.batch, experience.steps
+        levels, is_noisy = experience.levels, experience.is_noisy
+        if observations.is_exact and actions.is_exact and not is_noisy:
+            # An ending may be all that shows success, unless it is the clock's.
+            is_last = batch.times[steps] == batch.times.max()
+            is_clock = is_last & (is_last.sum() > 1)
+            levels = 2 * levels + (experience.terminated[steps] & ~is_clock)
+        symbols, taken = observations.symbols(batch.observations), actions.symbols(batch.actions)
+        contexts: dict[Context, list[np.ndarray]] = {
+            "next": [symbols[steps]],
+            "move": [symbols[steps - 1], taken[steps]],
+            "action": [taken[steps]],
+            "action and next": [taken[steps], symbols[steps]],
+        }
+        self.outcomes = {
+            context: Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
+            for context, columns in contexts.items()
+        }
+        self.plain = max(contexts, key=lambda context: self.outcomes[context].log_evidence)
+        """The context that predicts the rewards best without any memory."""
+
+    def score(self, hypothesis: Hypothesis) -> float:
+        """Return the log probability of the rewards, less the hypothesis's description length."""
+        outcomes, states = self.outcomes[hypothesis.context], hypothesis.states(self.experience)
+        return outcomes.log_evidence + outcomes.gain(states) - hypothesis.cost
+
+    def is_exact(self, hypothesis: Hypothesis) -> bool:
+        states = hypothesis.states(self.experience)
+        return self.outcomes[hypothesis.context].are_determined_by(states)
+
+    def is_convincing(self, hypothesis: Hypothesis) -> bool:
+        """Return whether it is exact, and on so much evidence that no other is worth a search."""
+        to_beat = self.outcomes[self.plain].log_evidence + _CONVINCING_GAIN
+        return self.is_exact(hypothesis) and self.score(hypothesis) > to_beat
+
+
 class RewardMemory:
-    """The best hypothesis so far. The alphabets are fitted once, to the `first` episodes."""
+    """The best hypothesis so far. The alphabets are fitted once, to the `first` episodes.
+
+    `effort` multiplies the budget of each search for a machine.
+    """
 
     def __init__(
-        self, first: Experience, rng: np.random.Generator, keep_alive: Callable[[], object]
+        self,
+        first: Experience,
+        rng: np.random.Generator,
+        keep_alive: Callable[[], object],
+        effort: float = 1,
     ) -> None:
-        self._rng, self._keep_alive = rng, keep_alive
-        observations, actions = first.batch.observations, first.batch.actions[first.steps]
-        every = np.arange(observations.shape[1])
-        persistent = persistent_columns(observations, first.resets)
-        self.observations = Alphabet.fit(
-            observations, persistent if len(persistent) else every, OBSERVATION_REGIONS
-        )
-        self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
-        self._whole_observations = []
+        self._rng, self._keep_alive, self._budget = rng, keep_alive, effort * SEARCH_BUDGET
+        rows, actions = first.batch.observations, first.batch.actions[first.steps]
+        every, persistent = np.arange(rows.shape[1]), persistent_columns(rows, first.resets)
+        self._whole = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
         if 0 < len(persistent) < len(every):
-            whole = Alphabet.fit(observations, every, OBSERVATION_REGIONS)
-            self._whole_observations = [whole] * whole.is_exact
+            self.observations = Alphabet.fit(rows, persistent, OBSERVATION_REGIONS)
+        self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
         self.is_tabular = self.observations.is_exact and self._actions.is_exact
 
-        self.machine = MachineHypothesis(
-            "next", Symbols(self.observations), TriggerMachine.with_one_task()
-        )
+        self.machine = MachineHypothesis("next", Symbols(self.observations))
         """The best machine, which guides the exploration even while registers do better."""
         self.best: Hypothesis = self.machine
-        self._combined: set[Context] = set()
         self.is_exact = False
         """Whether the best hypothesis accounts for every reward."""
-        self.open_steps = np.zeros(0, int)
-        """The rows whose reward is open without memory."""
+        self._tried_in_combination: set[Context] = set()
 
-    def update(self, experience: Experience, *, afresh: bool, effort: float = 1) -> bool:
-        """Revise the hypotheses on all episodes so far, and return whether the best one changed.
+    def update(self, experience: Experience, *, afresh: bool) -> bool:
+        """Revise the hypotheses on all episodes so far, and return whether the tasks changed.
 
-        Only the best machine is refined, unless `afresh`.
+        It refines the best machine. With `afresh`, it also searches for others and for registers.
         """
-        outcomes = cache(self._outcomes_of(experience))
-
-        def score(hypothesis: Hypothesis) -> float:
-            own = outcomes(hypothesis.context)
-            return own.log_evidence + own.gain(hypothesis.states(experience)) - hypothesis.cost
-
-        def is_exact(hypothesis: Hypothesis) -> bool:
-            return outcomes(hypothesis.context).are_determined_by(hypothesis.states(experience))
-
-        def is_convincing(hypothesis: Hypothesis) -> bool:
-            return is_exact(hypothesis) and score(hypothesis) > score(nothing) + _CONVINCING_GAIN
-
-        def search_machine(start: MachineHypothesis, share: float = 1) -> MachineHypothesis:
-            self._keep_alive()
-            symbols, budget = start.symbols.of(experience), share * effort * SEARCH_BUDGET
-            search = MachineSearch(symbols, experience.resets, outcomes(start.context), budget)
-            machine = search.search(start.machine, self._rng)
-            return replace(start, machine=machine, cost=search.cost(machine))
-
-        def search_registers(context: Context) -> RegisterHypothesis:
-            self._keep_alive()
-            rows, own = experience.register_rows, outcomes(context)
-            # Combinations are scored on a fixed number of steps, so more would show nothing new.
-            is_new = context not in self._combined
-            found = select_registers(rows, experience.resets, own, in_combination=is_new)
-            self._combined |= {context} if len(own) >= MAX_STEPS_FOR_COMBINATIONS else set()
-            width = experience.batch.observations.shape[1]
-            return RegisterHypothesis(context, found, found.memories(width))
-
-        plain = max(CONTEXTS, key=lambda context: outcomes(context).log_evidence)
-        nothing = MachineHypothesis(plain, Symbols(self.observations), TriggerMachine.with_one_task())
-        found: list[Hypothesis] = [nothing]
-        is_open = len(outcomes(plain)) > 0
-        if is_open and not self.is_tabular and (afresh or not self.best.has_memory):
-            errors = _regression_errors(experience)
-            is_open = errors.mean() > _MIN_ERROR_SHARE * experience.rewards[experience.steps].var()
-        if is_open and not is_convincing(self.best):
-            symbols = self._symbols(experience)
-            start = self.machine if self.machine.has_memory else replace(nothing, symbols=symbols[0])
-            found.append(search_machine(start, share=0.5))
-            if afresh and not is_convincing(found[-1]):
-                # Where the present settles most rewards, the action alone is too coarse a context.
-                is_mostly_open = 2 * len(outcomes(plain)) > len(experience.steps)
-                for context in dict.fromkeys([*["action"] * is_mostly_open, plain]):
-                    if not any(map(is_convincing, found)):
-                        found.append(search_registers(context))
-                variants = [(plain, each) for each in symbols] + [("move", symbols[0])] * (plain != "move")
-                for context, each in variants:
-                    if not any(map(is_convincing, found)):
-                        found.append(search_machine(replace(nothing, context=context, symbols=each)))
+        scorer = Scorer(experience, self.observations, self._actions)
+        earlier = self.best
+        found: list[Hypothesis] = [MachineHypothesis(scorer.plain, Symbols(self.observations))]
+        is_open = len(scorer.outcomes[scorer.plain]) > 0
+        if is_open and not (self.is_tabular or earlier.has_memory):
+            is_open = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
+        if is_open and not scorer.is_convincing(earlier):
+            for hypothesis in self._search(scorer, afresh=afresh):
+                self._keep_alive()
+                found.append(hypothesis)
+                if scorer.is_convincing(hypothesis):
+                    break
 
         machines = [each for each in [*found, self.machine] if isinstance(each, MachineHypothesis)]
-        self.machine = max(machines, key=score)
-        new = max(found, key=score)
-        is_better = score(new) > score(self.best) + MIN_IMPROVEMENT * (not is_exact(new)) + 1e-6
+        self.machine, new = max(machines, key=scorer.score), max(found, key=scorer.score)
+        margin = MIN_IMPROVEMENT if earlier.has_memory and not scorer.is_exact(new) else 0
+        is_better = scorer.score(new) > scorer.score(earlier) + margin + 1e-6
         if is_better and new.has_memory and not self.is_tabular:
             is_better = _lowers_error(experience, new.tasks(experience))
-        earlier = self.best
-        if is_better or not is_open:
-            self.best = new
-        self.is_exact = not is_open or is_exact(self.best)
-        self.open_steps = outcomes(self.best.context).rows + 1
+        self.best = new if is_better or not is_open else earlier
+        self.is_exact = not is_open or scorer.is_exact(self.best)
+        self.outcomes = scorer.outcomes[self.best.context]
+        """The steps whose reward is open without memory."""
         before, after = earlier.tasks(experience), self.best.tasks(experience)
-        counts = {number_distinct(*each).max() for each in ([before], [after], [before, after])}
-        return len(counts) > 1
-
-    def _outcomes_of(self, experience: Experience) -> Callable[[Context], Outcomes]:
-        batch, steps = experience.batch, experience.steps
-        levels, is_noisy = reward_levels(experience.rewards[steps])
-        if self.is_tabular and not is_noisy:
-            # An ending may be all that shows success. That of the longest episodes is the clock's.
-            is_early = batch.times[steps] < batch.times.max()
-            levels = 2 * levels + (experience.terminated[steps] & is_early)
-        observations = self.observations.symbols(batch.observations)
-        actions = self._actions.symbols(batch.actions[steps])
-        columns = {
-            "next": [observations[steps]],
-            "move": [observations[steps - 1], actions],
-            "action": [actions],
-            "action and next": [actions, observations[steps]],
-        }
-        return lambda context: Outcomes.of(
-            steps - 1, number_distinct(*columns[context]), levels, is_noisy=is_noisy
+        return (
+            len({number_distinct(*each).max() for each in ([before], [after], [before, after])}) > 1
         )
 
-    def _symbols(self, experience: Experience) -> list[Symbols]:
+    def _search(self, scorer: Scorer, *, afresh: bool) -> Iterator[Hypothesis]:
+        """Yield the result of one search after another, the most promising first."""
+        # Noise can hide at first that the observation matters, and a machine needs it to.
+        context = "next" if scorer.plain == "action" else scorer.plain
+        readings = self._readings(scorer.experience)
+        starts = [MachineHypothesis(context, symbols) for symbols in readings]
+        starts += [replace(starts[0], context="move")] * (context != "move")
+        yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
+        if afresh:
+            # Where the present settles most rewards, the action alone is too coarse a context.
+            is_coarse = len(scorer.outcomes["action"]) > 2 * len(scorer.outcomes[scorer.plain])
+            contexts: list[Context] = [scorer.plain] if is_coarse else ["action", scorer.plain]
+            yield from (self._search_registers(scorer, each) for each in dict.fromkeys(contexts))
+            yield from (self._search_machine(scorer, start) for start in starts)
+
+    def _search_machine(self, scorer: Scorer, start: MachineHypothesis) -> MachineHypothesis:
+        experience, outcomes = scorer.experience, scorer.outcomes[start.context]
+        search = MachineSearch(
+            start.symbols.of(experience), experience.resets, outcomes, self._budget
+        )
+        machine = search.search(start.machine, self._rng)
+        return replace(start, machine=machine, cost=search.cost(machine))
+
+    def _search_registers(self, scorer: Scorer, context: Context) -> RegisterHypothesis:
+        experience, outcomes = scorer.experience, scorer.outcomes[context]
+        rows, is_new = experience.register_rows, context not in self._tried_in_combination
+        found = select_registers(rows, experience.resets, outcomes, in_combination=is_new)
+        # Combinations are scored on a fixed number of steps, so more would show nothing new.
+        if len(outcomes) >= MAX_STEPS_FOR_COMBINATIONS:
+            self._tried_in_combination.add(context)
+        width = experience.batch.observations.shape[1]
+        return RegisterHypothesis(context, found, found.memories(width))
+
+    def _readings(self, experience: Experience) -> list[Symbols]:
         """Return the ways in which a machine might read a step, the likeliest first."""
         plain = Symbols(self.observations)
         if self.observations.is_exact:
-            wholes = map(Symbols, self._whole_observations)
-            return [plain, replace(plain, actions=self._actions), *wholes]
-        rewards = experience.rewards[experience.steps]
-        levels, _ = reward_levels(rewards)
-        usual = rewards[levels <= np.median(levels)].max()
-        is_sparse = np.mean(rewards > usual) < _MAX_SPARSE_SHARE
-        return [replace(plain, reward_above=usual), plain] if is_sparse else [plain]
+            has_whole = self._whole.is_exact and self._whole is not self.observations
+            return [
+                plain,
+                replace(plain, actions=self._actions),
+                *[Symbols(self._whole)] * has_whole,
+            ]
+        if experience.is_unusual.mean() > _MAX_SPARSE_SHARE:
+            return [plain]
+        usual = experience.rewards[experience.steps][~experience.is_unusual]
+        return [replace(plain, usual_rewards=(usual.min(), usual.max())), plain]
 
 
 def _lowers_error(experience: Experience, tasks: np.ndarray) -> bool:
@@ -275,16 +301,17 @@ def _lowers_error(experience: Experience, tasks: np.ndarray) -> bool:
 
 
 def _regression_errors(experience: Experience, tasks: np.ndarray | None = None) -> np.ndarray:
-    """Return the squared errors of gradient boosting, on the steps of every third episode."""
+    """Return gradient boosting's squared errors on every third episode, over the variance."""
     from sklearn.ensemble import HistGradientBoostingRegressor
     from threadpoolctl import threadpool_limits
 
     batch, steps = experience.batch, experience.steps[-_MAX_REGRESSION_STEPS:]
     columns = [batch.observations[steps - 1], batch.actions[steps], batch.observations[steps]]
     inputs = np.column_stack(columns if tasks is None else [*columns, tasks[steps - 1]])
-    rewards, episodes = experience.rewards[steps], np.cumsum(experience.resets)[steps]
-    held_out = episodes % 3 == 0 if np.ptp(episodes) > 1 else np.arange(len(steps)) % 3 == 0
+    targets = experience.rewards[steps] if experience.is_noisy else experience.levels[-len(steps) :]
+    episodes = np.cumsum(experience.resets)[steps]
+    held_out = (episodes if np.ptp(episodes) > 1 else np.arange(len(steps))) % 3 == 0
     model = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=60, early_stopping=False)
     with threadpool_limits(1):
-        model.fit(inputs[~held_out], rewards[~held_out])
-        return (model.predict(inputs[held_out]) - rewards[held_out]) ** 2
+        model.fit(inputs[~held_out], targets[~held_out])
+        return (model.predict(inputs[held_out]) - targets[held_out]) ** 2 / (targets.var() or 1)

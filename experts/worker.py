@@ -4,6 +4,7 @@ This runs in the one process that may import the expert's module: a Ray actor, o
 """
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
@@ -12,11 +13,19 @@ import numpy as np
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.agent import Agent
-from ..algorithms.episodes import Rollout
+from ..algorithms.episodes import Episode, Rollout
 from ..core.errors import WayfoldError, blaming_expert, public_type
 from ..core.fingerprint import fingerprint
 from ..core.user_modules import search_current_folder
-from .client import ComputeRewards, FollowEncoder, HasReward, JudgeRollouts, Request, SampleBatch
+from .client import (
+    ComputeRewards,
+    FindMemory,
+    FollowEncoder,
+    HasReward,
+    JudgeRollouts,
+    Request,
+    SampleBatch,
+)
 from .episode_sources import EpisodeSource, Simulator, rollouts_to_batch
 from .expert import Expert, shuffled_groups
 from .reward import RewardMachineLearner
@@ -32,6 +41,15 @@ class ExpertWorker:
         self.expert, self.source, self._rng = expert, source, rng
         # With a generator of its own, the episodes do not depend on how long probing takes.
         self.machine = expert.reward and RewardMachineLearner(expert.reward, rng.spawn(1)[0])
+        self._observer = None
+        if expert.observes_rewards:
+            from .observed_rewards import (
+                RewardObserver,  # It loads numba, which no other kind needs.
+            )
+
+            # An actor's heartbeat follows every call of the judge, even on an empty episode.
+            keep_alive = partial(expert.function, Episode([], [], []))
+            self.source = self._observer = RewardObserver(source, rng, keep_alive)
         self._last_explored: list[Rollout] = []
         self._last_judged: list[Rollout] = []
 
@@ -49,6 +67,8 @@ class ExpertWorker:
                 return self.judge([*(self._last_judged if append else []), *rollouts])
             case FollowEncoder(encoder):
                 self.follow(Agent(encoder, None))
+            case FindMemory():
+                return self._observer.finding() if self._observer else "memory"
             case HasReward():
                 return self.expert.reward is not None
             case ComputeRewards(queries) if self.expert.reward:
@@ -80,7 +100,10 @@ class ExpertWorker:
             self.machine.finish(rollouts)
         self._probe(rollouts)
         self._last_judged = [*rollouts]
-        tasks = [task for rollout in rollouts for task in self._tasks(rollout)]
+        if self._observer:
+            tasks = self._observer.tasks(rollouts)
+        else:
+            tasks = [task for rollout in rollouts for task in self._tasks(rollout)]
         return rollouts_to_batch(rollouts, self.source.layouts, shuffled_groups(tasks, self._rng))
 
     def follow(self, guide: Agent) -> list[Rollout]:
@@ -96,7 +119,8 @@ class ExpertWorker:
         return rollout.tasks
 
     def _show_tasks(self, rollouts: list[Rollout]) -> None:
-        self.source.observe(rollouts, [self._tasks(rollout) for rollout in rollouts])
+        if not self._observer:
+            self.source.observe(rollouts, [self._tasks(rollout) for rollout in rollouts])
 
     def _probe(self, rollouts: Sequence[Rollout]) -> bool:
         """Refine the reward machine on the new rollouts, and return whether it gained a task."""

@@ -112,7 +112,8 @@ def _learn_encoder(problem: Comparison, run: RunFolder, cluster: Cluster) -> Tra
         if problem.reused and not problem.learns_encoder:
             held_out = encoding.sample_held_out(problem, pool)
             return encoding.store_and_evaluate(problem, run, problem.reused, [], held_out)
-        return encoding.train_in_rounds(problem, run, pool)
+        trained = encoding.encoder_without_memory(problem, run, pool)
+        return trained or encoding.train_in_rounds(problem, run, pool)
 
 
 def _train_arms(

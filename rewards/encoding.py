@@ -3,7 +3,8 @@
 `infer_exactly` explores the environment systematically, has every expert judge those same
 episodes, and infers each expert's task machine. It takes few steps, but needs discrete
 observations and experts that make no mistakes. `train_in_rounds` lets each expert sample batches
-of its own until the encoder predicts them. It always applies. `train.py` chooses between the two.
+of its own until the encoder predicts them. It always applies. `train.py` chooses between the two,
+unless `encoder_without_memory` finds that there is nothing to learn.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.observed_switches import ObservedSwitches, observe_switches
 from ..core.progress import log
 from ..distributed.expert_pool import ExpertPool
-from ..experts.client import FollowEncoder, HasReward, JudgeRollouts
+from ..experts.client import FindMemory, FollowEncoder, HasReward, JudgeRollouts
 from ..storage.agents import read_machines, write_encoder, write_machines
 from ..storage.rollouts import read_rollouts
 from ..storage.run import RunFolder
@@ -39,6 +40,11 @@ MIN_PURITY = 0.995
 """The share of each held-out batch that an exactly inferred encoder must predict."""
 EXPERTS_AT_FULL_SIZE = 4
 """The steps of a round are capped at this many experts' worth, and shared among all of them."""
+UNEXPLAINED_REWARD = (
+    "The reward varies in a way that neither the observation nor any memory that was tried "
+    "accounts for. If that is chance, all is well. If it follows a rule, name an `expert=` that "
+    "knows the rule."
+)
 
 HeldOut = Mapping[str, SimilarityBatch]
 """A batch from each expert that the encoder was not trained on, by the expert's name."""
@@ -88,6 +94,27 @@ def env_identity(problem: Problem[Any]) -> tuple[str, str]:
     described = problem.source.name, problem.options.env_options, problem.source.max_episode_steps
     text = json.dumps(described, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest(), problem.source.fingerprint
+
+
+def encoder_without_memory(
+    problem: Problem[Any], run: RunFolder, pool: ExpertPool
+) -> TrainedEncoder | None:
+    """Return an encoder with a single task, if every expert finds that the reward has no memory."""
+    from ..algorithms.encoder.register_training import memoryless_encoder
+
+    if problem.reused or problem.experts.stored:
+        return None
+    findings = {*pool.ask(FindMemory()).values()}
+    if "memory" in findings:
+        return None
+    log.info("Going on with the bare observation, because no memory helps to predict the reward.")
+    batch, *_ = sample_training(pool, problem.options.learner.batch_steps).values()
+    encoder = memoryless_encoder(batch, problem.spaces, pool.live)
+    trained = store_and_evaluate(problem, run, encoder, [], {})
+    warnings = [UNEXPLAINED_REWARD] if "unexplained" in findings else []
+    for warning in warnings:
+        log.warning("%s", warning)
+    return replace(trained, warnings=warnings)
 
 
 def infer_exactly(
@@ -205,7 +232,7 @@ def store_and_evaluate(
     machines = [
         replace(reused[index], experts=[*block.experts])
         if index < len(reused)
-        else observe_switches(encoder, index, [*seen, *held_out.values()])
+        else observe_switches(encoder, index, [*seen, *held_out.values()] * block.is_task_machine)
         for index, block in enumerate(encoder.blocks)
     ]
     write_machines(run.path, machines)
@@ -228,7 +255,13 @@ def agent_result(
         max_episode_steps=problem.source.max_episode_steps,
         trainer=problem.options.trainer if len(encoder.blocks) > reused_blocks else None,
         tasks=encoder.task_count,
-        blocks=[BlockSize(experts=[*b.experts], tasks=b.task_count) for b in encoder.blocks],
+        blocks=[
+            BlockSize(
+                experts=[*block.experts], tasks=block.task_count, remembers=encoder.describe(i)
+            )
+            for i, block in enumerate(encoder.blocks)
+        ],
+        needs_memory=encoder.task_count > 1,
         uses_actions=encoder.uses_actions,
         task_accuracy=min((expert.accuracy or 0 for expert in tested), default=None),
         separated=all(expert.separated for expert in tested) if tested else None,

@@ -59,7 +59,7 @@ def judge(options: JudgeOptions) -> Path:
     >>> len(list(folder.glob("*.parquet")))
     1
     """
-    expert, folder = options.expert or _default_expert(), Path(options.out)
+    expert, folder = options.expert or Expert.from_observed_rewards(), Path(options.out)
     if isinstance(expert, str):
         check_module_name(expert)
     if folder.exists() and not folder.is_dir():
@@ -69,10 +69,6 @@ def judge(options: JudgeOptions) -> Path:
     else:
         _judge_in_env(expert, folder, options)
     return folder
-
-
-def _default_expert() -> Expert:
-    raise WayfoldError("`expert=` is missing. Give it.")
 
 
 def _judge_in_env(expert: Expert | str, folder: Path, options: JudgeOptions) -> None:

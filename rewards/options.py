@@ -118,7 +118,8 @@ class ProblemOptions(JobOptions, EnvOptions):
         default=[], max_length=MAX_EXPERTS
     )
     """Each is module:name, module:name@RESOURCE, a folder that judge wrote or, in Python, an
-    `Expert`. wayfold's own environments bring theirs."""
+    `Expert`. wayfold's own environments bring theirs, and any other gets one that works from its
+    rewards."""
     trainer: Annotated[TrainerName, Flag()] = "match"
     """How the encoder learns."""
     encoder: Annotated[PathName | None, Flag("RUN")] = None

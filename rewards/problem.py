@@ -142,11 +142,7 @@ def resolve_problem(options: JobOptionsT) -> Problem[JobOptionsT]:
         experts.add(expert, spaces)
     reward_expert = experts.add_reward_expert(reward_of, spaces) if reward_of else None
     if not (reused or experts.live or experts.stored):
-        raise WayfoldError(
-            f"{source.name} needs an expert to tell its tasks apart. Add `expert='module:name'`, "
-            f"""or `expert='{EXAMPLE_EXPERTS[0]}'` if it reports info["task"], or reuse an """
-            "`encoder=`."
-        )
+        experts.add(Expert.from_observed_rewards(), spaces)
     learns_encoder = bool(options.expert or reward_of or not reused)
     # The environment knows only the optimum of its own reward.
     optimum = options.optimum if options.optimum is not None or reward_of else source.optimum()

@@ -18,6 +18,8 @@ class BlockSize(Record):
     """The experts whose tasks it holds."""
     tasks: int
     """How many tasks it tells apart."""
+    remembers: list[str] = Field(default=[])
+    """For a block of registers, what each one holds, such as "the observation 32 steps ago"."""
 
 
 class ExpertScore(Record):
@@ -90,6 +92,8 @@ class AgentResult(RunResult):
     """How many tasks the encoder tells apart. With several blocks, it is their product."""
     blocks: list[BlockSize] = Field(default=[])
     """The encoder's blocks."""
+    needs_memory: bool = True
+    """False if no memory helped to predict the reward, so that the encoder has a single task."""
     uses_actions: bool
     """Whether the encoder reads the previous action."""
     task_accuracy: float | None
@@ -107,10 +111,13 @@ class AgentResult(RunResult):
 
     def summary(self) -> list[str]:
         """Return the lines that the command prints."""
+        if not self.needs_memory:
+            return ["Encoder: no memory is needed, so the policy reads the bare observation"]
         accuracy = self.task_accuracy
         tested = "not tested" if accuracy is None else f"{accuracy:.1%} held-out task accuracy"
         tasks = " x ".join(str(block.tasks) for block in self.blocks) or self.tasks
-        return [f"Encoder: {tasks} tasks, {tested}"]
+        memories = [f"It remembers {what}" for block in self.blocks for what in block.remembers]
+        return [f"Encoder: {tasks} tasks, {tested}", *memories]
 
     def announce(self) -> Self:
         """Log the summary and the report's path as the command's result."""

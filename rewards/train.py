@@ -27,6 +27,7 @@ from .encoding import (
     NoExactEncoder,
     TrainedEncoder,
     agent_result,
+    encoder_without_memory,
     infer_exactly,
     start_explorer,
     store_and_evaluate,
@@ -104,13 +105,16 @@ def _learn_encoder(
     """Choose how to get the encoder, log the choice with its reason, and carry it out.
 
     1. Reuse: with `encoder=` and no expert, there is nothing to learn.
-    2. Exact inference from a systematic exploration takes by far the fewest steps, so it is tried
+    2. No memory: experts that work from observed rewards may find that none is needed.
+    3. Exact inference from a systematic exploration takes by far the fewest steps, so it is tried
        wherever it might work.
-    3. Rounds of sampled batches work everywhere else, and where exact inference fails.
+    4. Rounds of sampled batches work everywhere else, and where exact inference fails.
     """
     if problem.reused and not problem.learns_encoder:
         log.info("Reusing the encoder as it is, because no expert was named.")
         return store_and_evaluate(problem, run, problem.reused, [], get_held_out())
+    if trained := encoder_without_memory(problem, run, pool):
+        return trained
 
     if problem.experts.stored:
         reason = "a folder of batches cannot judge new episodes"

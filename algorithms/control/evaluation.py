@@ -1,16 +1,23 @@
-"""Evaluating a policy on greedy episodes with given seeds, and deciding when to stop training."""
+"""Evaluating a policy on greedy episodes, and deciding how far it must look and when to stop."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from ..encoder.inputs import layout_for
+from ..episodes import Rollout, new_seed
 from .exploration import GreedyPolicy, RewardFetcher, TaskAwareEnv
 from .policies import QPolicy
 
-STEPS_PER_SEED = 300
+STEPS_PER_SEED = 100
 """The budget of an evaluation, for each of its seeds."""
+_FIRST_EPISODES = 4
+"""These are played first, to see how many more the budget allows."""
+_BANDIT_STEPS, _MIN_SHARE_DECIDED_AT_ONCE = 400, 0.02
 
 
 @dataclass(frozen=True)
@@ -55,17 +62,19 @@ def evaluate(
     memory_size: int,
     seeds: Sequence[int],
     fetch_rewards: RewardFetcher | None = None,
+    budget: int | None = None,
 ) -> Evaluation:
     """Play one episode per seed, as many at a time as there are environments.
 
-    Where episodes are long, the later seeds are left out.
+    The later seeds are left out past a `budget` of steps, by default STEPS_PER_SEED for each.
     """
     returns, switches, steps = np.zeros(len(seeds)), np.zeros(len(seeds)), 0
     first_action = int(envs[0].action_space.start)
-    for first in range(0, len(seeds), len(envs)):
-        if steps >= STEPS_PER_SEED * len(seeds):
-            return Evaluation(returns[:first], switches[:first], steps)
-        running = list(zip(range(first, len(seeds)), envs, strict=False))
+    budget, done = budget or STEPS_PER_SEED * len(seeds), 0
+    while done < len(seeds) and steps < budget:
+        affordable = math.ceil((budget - steps) * done / steps) if done else _FIRST_EPISODES
+        first, done = done, min(done + min(affordable, len(envs)), len(seeds))
+        running = list(zip(range(first, done), envs, strict=False))
         rows = [env.reset(seed=seeds[episode])[0] for episode, env in running]
         tasks = {episode: env.task for episode, env in running}
         memories = np.zeros((len(running), memory_size), dtype=np.float32)
@@ -83,9 +92,35 @@ def evaluate(
             running, rows = [running[i] for i in unfinished], [rows[i] for i in unfinished]
             memories = memories[unfinished]
         if fetch_rewards:
-            played = returns[first : first + len(envs)]
+            played = returns[first:done]
             played += [rewards.sum() for rewards in fetch_rewards(envs[: len(played)])]
-    return Evaluation(returns, switches, steps)
+    return Evaluation(returns[:done], switches[:done], steps)
+
+
+def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bool:
+    """Return whether an action decides its own reward, and nothing else.
+
+    It plays pairs of episodes on one seed, with the same action at about half of the steps. All
+    observations must be the same, and so must the rewards wherever the actions are.
+    """
+    layout, actions = layout_for(env.observation_space), env.action_space
+    actions.seed(new_seed(rng))
+    steps = decided = 0
+    while steps < _BANDIT_STEPS:
+        one = Rollout.begin(env, seed := new_seed(rng))
+        while not one.ended and one.steps < _BANDIT_STEPS:
+            one.step(env, actions.sample())
+        other = Rollout.begin(env, seed)
+        for time, action in enumerate(one.episode.actions):
+            other.step(env, action if rng.random() < 0.5 else actions.sample())
+            rows = (layout.row(each.episode.observations[time + 1]) for each in (one, other))
+            ends_alike = other.ended == (one.ended and other.steps == one.steps)
+            differs = one.rewards[time] != other.rewards[time]
+            is_delayed = differs and action == other.episode.actions[time]
+            if is_delayed or not (ends_alike and np.array_equal(*rows)):
+                return False
+            steps, decided = steps + 1, decided + differs
+    return decided >= _MIN_SHARE_DECIDED_AT_ONCE * steps
 
 
 @dataclass
@@ -106,6 +141,8 @@ class EarlyStopping:
     _last_gain: int = 0
     _tasks: int = 0
     _cells: int = 0
+    waits_longer: bool = True
+    """Whether it also waits for as many steps as the last gain took, as values spread slowly."""
 
     def __post_init__(self) -> None:
         self._best_return = max(self._best_return, self.baseline)
@@ -115,9 +152,10 @@ class EarlyStopping:
         return self._best_return > self.baseline
 
     def should_stop(self, steps: int, mean_return: float, *, tasks: int, cells: int) -> bool:
-        """Record an evaluation. Stop after `patience` steps, and as many as the last gain took."""
+        """Record an evaluation. Return whether its patience has run out since the last gain."""
         if mean_return > self._best_return + self.MIN_GAIN * (self._best_return - self.baseline):
             self._best_return, self._last_gain = mean_return, steps
         if tasks > self._tasks or cells > self.MIN_GROWTH * self._cells:
             self._tasks, self._cells, self._last_gain = tasks, max(cells, self._cells), steps
-        return self.has_improved and steps - self._last_gain >= max(self.patience, self._last_gain)
+        patience = max(self.patience, self._last_gain * self.waits_longer)
+        return self.has_improved and steps - self._last_gain >= patience

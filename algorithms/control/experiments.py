@@ -4,7 +4,7 @@ An episode is a random sequence of behaviours. Each finds its way by shortest pa
 seen so far:
 
 - A tour enters every observation once, so it passes whatever a reward may need.
-- Retracing a rewarded episode with a stretch left out shows which parts of it were needed.
+- Retracing the way to a surprising reward, with a stretch left out, shows which parts were needed.
 - Repeating a move that switched the task or had an open reward tries those in other orders.
 - Repeating a rewarded move under its task tests the current machine, by the shortest way.
 - Going to a rare task leads to where the machine is least known.
@@ -29,8 +29,6 @@ _UNREACHABLE = 1e6
 _WALK_STEPS, _MAX_REPEATS = 12, 40
 _BEHAVIOUR_SHARES = {"walk": 3, "tour": 2, "retrace": 4, "event": 5, "reward": 4, "rare": 2}
 _FIRST_BEHAVIOURS = "tour", "retrace", "retrace", "reward", "rare"
-_REWARD_POWER = 8
-"""Episodes are retraced in proportion to this power of their reward, which noise seldom matches."""
 _SHARE_OF_FATAL_STOPS = 0.1
 """The share of tours that may enter an observation which usually ends the episode."""
 
@@ -46,8 +44,10 @@ class Moves(NamedTuple):
     terminated: np.ndarray
     is_event: np.ndarray
     """Whether the step switched the task, or its reward is open without memory."""
-    surplus: np.ndarray
-    """How far an open reward was above the usual one, or else 0."""
+    is_rewarded: np.ndarray
+    """Whether an open reward differed from the usual one, in either direction."""
+    surprise: np.ndarray
+    """The step's weight in the choice of an episode to retrace."""
     times: np.ndarray
     """The number of earlier steps in the episode."""
 
@@ -130,8 +130,8 @@ class Experimenter:
 
         # Each kind of step is as likely to be repeated as any other, however often it occurred.
         self._events = _one_of_each(moves.is_event, moves.next_observations, rng)
-        self._rewarded = _one_of_each(moves.surplus > moves.surplus.max() / 8, self._nodes, rng)
-        self._retraced = np.cumsum((moves.surplus / (moves.surplus.max() or 1)) ** _REWARD_POWER)
+        self._rewarded = _one_of_each(moves.is_rewarded, self._nodes, rng)
+        self._retraced = np.cumsum(moves.surprise)
         self._task_entries = _one_of_each(moves.tasks != moves.next_tasks, moves.next_tasks, rng)
         self._rarities = 1 / np.bincount(moves.next_tasks)[moves.next_tasks[self._task_entries]]
         self._random = random_walk(lambda: int(rng.integers(action_count)), rng)
@@ -158,7 +158,7 @@ class Experimenter:
             yield from self._repeat(rng.choice(self._events), position, under_its_task=False)
         elif behaviour == "reward" and len(self._rewarded):
             yield from self._repeat(rng.choice(self._rewarded), position, under_its_task=True)
-        elif behaviour == "retrace" and len(self._rewarded):
+        elif behaviour == "retrace" and self._retraced[-1]:
             yield from self._retrace(position)
         elif behaviour in ("rare", "tour", "retrace"):
             if behaviour == "rare" and len(self._task_entries):
@@ -201,7 +201,9 @@ class Experimenter:
             left &= stops != position.observation
             if position.observation >= self._map.size or not left.any():
                 return
-            nearest = np.where(left, self._distances[position.observation] * detours, np.inf).argmin()
+            nearest = np.where(
+                left, self._distances[position.observation] * detours, np.inf
+            ).argmin()
             left[nearest] = False
             for action in self._go(self._map, lambda: position.observation, int(stops[nearest])):
                 left &= stops != position.observation

@@ -15,8 +15,9 @@ from ..batches import SimilarityBatch
 from .gated_cell import GatedCellMemory
 from .inputs import EncoderInputs, layout_for
 from .memory import Memory
+from .register_memory import RegisterMemory
 
-MEMORIES: list[type[Memory]] = [GatedCellMemory]
+MEMORIES: list[type[Memory]] = [GatedCellMemory, RegisterMemory]
 """The kinds of memory that a stored encoder may hold."""
 
 
@@ -284,6 +285,18 @@ class Encoder:
             The block's position in `blocks`.
         """
         return Encoder(self.inputs, [self.blocks[index]])
+
+    def describe(self, index: int) -> list[str]:
+        """Say in words what a block of registers remembers. Other blocks give an empty list.
+
+        Parameters
+        ----------
+        index : int
+            The block's position in `blocks`.
+        """
+        codecs = filter(None, (self.inputs.observation, self.inputs.action))
+        offsets = [start for codec in codecs for start in codec.layout.starts.tolist()]
+        return self.blocks[index].describe(self.inputs.column_names, offsets)
 
     @property
     def block_columns(self) -> list[slice]:

@@ -20,7 +20,13 @@ MIN_PURITY_TO_REUSE = 0.999
 _ASK_FOR_MORE = "ask its expert for another wayfold judge, with more `steps=`"
 
 Verdict = Literal[
-    "agrees", "merges tasks", "makes mistakes", "discounted", "unexplained", "untested"
+    "agrees",
+    "merges tasks",
+    "makes mistakes",
+    "gives a belief",
+    "discounted",
+    "unexplained",
+    "untested",
 ]
 
 
@@ -82,6 +88,8 @@ class ExpertEvaluation:
             cleaned = batch_agreement(tested, _without_isolated_steps(batch))
             scores = replace(scores, worst_group_purity=cleaned.worst_group_purity)
         verdict = _verdict(scores, may_err=may_err, is_left_out=learned and block is None)
+        is_belief = history_conflicts and not all(each.is_task_machine for each in tested.blocks)
+        verdict = "gives a belief" if verdict == "unexplained" and is_belief else verdict
         is_imperfect = verdict in ("merges tasks", "makes mistakes")
         accuracy = scores.purity if is_imperfect else scores.accuracy
         tested_scores = replace(untested, balanced=scores.balanced, skill=scores.skill)

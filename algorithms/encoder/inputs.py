@@ -13,6 +13,9 @@ from ..spaces import Layout
 from .codec import Codec
 from .soft_bins import SoftBinCodec
 
+Spaces = tuple[Space[Any], Space[Any]]
+"""An environment's observation space and action space."""
+
 CODECS: list[type[Codec]] = [SoftBinCodec]
 """A space gets the first codec that accepts it. Keep SoftBinCodec last, since it accepts all."""
 
@@ -43,6 +46,15 @@ class EncoderInputs:
     def size(self) -> int:
         """The number of features: the observation's, then the action's."""
         return self.observation.size + (self.action.size if self.action else 0)
+
+    @property
+    def column_names(self) -> list[str]:
+        """What reports call each column of the observation, and then of the action."""
+        codecs = {"the observation": self.observation, "the action": self.action}
+        named = ((name, len(codec.layout.sizes)) for name, codec in codecs.items() if codec)
+        return [
+            f"{name}[{i}]" if width > 1 else name for name, width in named for i in range(width)
+        ]
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """Map input rows, (..., columns), to features, (..., size)."""

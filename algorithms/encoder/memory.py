@@ -5,7 +5,7 @@ add it to `encoder.MEMORIES`. The encoder, the wrapper and the stored files then
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -62,6 +62,20 @@ class Memory(ABC):
     @abstractmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], **common: Any) -> Self:
         """Rebuild a memory from the result of `to_arrays`. `common` has `snaps` and `experts`."""
+
+    @property
+    def visible_dimension(self) -> int:
+        """How many of the state's first columns wayfold's own policies read."""
+        return self.dimension
+
+    @property
+    def is_task_machine(self) -> bool:
+        """Whether the next task follows from the task and the step, as a plan needs."""
+        return True
+
+    def describe(self, names: Sequence[str], offsets: Sequence[int]) -> list[str]:
+        """Say in words what is remembered, given each input column's name and first category."""
+        return []
 
     def step(self, features: np.ndarray, state: np.ndarray) -> np.ndarray:
         """Return the next state: `update`, and then `snap` if this memory snaps."""

@@ -27,7 +27,7 @@ class LearnerOptions(Options):
 
     More than four experts share the work of four.
     """
-    held_out_steps: int = Field(default=20_000, ge=1, le=1_000_000)
+    held_out_steps: int = Field(default=5_000, ge=1, le=1_000_000)
     """Random-walk steps in the batch on which each expert's agreement is reported."""
     margin: float = Field(default=1.0, ge=0)
     """`em` and `triplet`: the margin m of the loss."""

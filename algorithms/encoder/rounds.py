@@ -7,10 +7,9 @@ Its callers, in `training.py`, differ only in where the data comes from
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from gymnasium import Space
 
 from ..automata.clustering import ExpertCluster
 from ..automata.consistency import depends_on_actions
@@ -18,7 +17,7 @@ from ..batches import SimilarityBatch
 from .contrastive import EmTrainer, TripletTrainer
 from .encoder import Encoder
 from .evaluation import batch_agreement
-from .inputs import EncoderInputs, codec_for
+from .inputs import EncoderInputs, Spaces, codec_for
 from .match import MatchTrainer
 from .options import LearnerOptions, TrainerName
 from .trainer import LogMetrics, Trainer
@@ -32,9 +31,6 @@ MIN_GAIN = 0.002
 PERFECT = 1 - 1e-9
 MAX_SHARE_OUT_OF_RANGE = 0.005
 UPDATES_PER_LOG = 20
-
-Spaces = tuple[Space[Any], Space[Any]]
-"""An environment's observation space and action space."""
 
 
 @dataclass

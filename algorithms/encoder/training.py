@@ -11,24 +11,31 @@ which successive halving may stop it.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.errors import WayfoldError
 from ...core.progress import report_progress
 from ...core.seeds import on_any_gpu, repeatable_torch
 from ..automata.clustering import ExpertCluster, cluster_experts
-from ..automata.consistency import exact_symbols, history_conflicts, skips_in_runs
+from ..automata.consistency import exact_symbols, history_conflicts, skips_in_runs, step_conflicts
 from ..automata.state_merging import infer_machines
-from ..batches import NamedBatches, SimilarityBatch
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
+from ..outcomes import number_distinct
 from ..spaces import Layout
 from .encoder import Encoder
 from .evaluation import assign_remaining_experts, batch_agreement, batches_to_learn
+from .inputs import Spaces
 from .options import LearnerOptions, TrainerName
-from .rounds import TRAINERS, EncoderTraining, RoundData, Spaces, StoppingRule, log_some_updates
+from .register_training import add_register_blocks
+from .rounds import TRAINERS, EncoderTraining, RoundData, StoppingRule, log_some_updates
 from .trainer import LogMetrics
 
 STOPPING = StoppingRule(patience=4, perfect_rounds=2)
 MAX_DOUBLINGS = 3
+MIN_SATURATED_COUNT = 10
 MAX_NUMBERS_PER_BATCH = 4_000_000
 """Batches of wide observations stop doubling here, since all batches are kept."""
 TRUSTING_ROUNDS, MIN_TRUSTED_SKILL = 2, 0.8
@@ -55,11 +62,18 @@ def learn_encoder(
     """Return the best encoder of several rounds. Each new batch first tests it, then trains it.
 
     `stored` batches are there from the start. Experts that the `reused` encoder does not predict
-    get new blocks after its own. Imperfect experts would explore badly by their own judgement, so
-    `send_guide` gives them each round's encoder. Rounds in the `checkpointer` are not trained
-    again, but the experts do repeat theirs, to get back to the state that they were in.
+    get new blocks after its own. Under `match`, one whose groups registers explain gets a block of
+    those at once, and needs no rounds. Imperfect experts would explore badly by their own
+    judgement, so `send_guide` gives them each round's encoder. Rounds in the `checkpointer` are not
+    trained again, but the experts do repeat theirs, to get back to the state that they were in.
     """
     batches = _first_batches(request, options.batch_steps, stored, needed=reused is None)
+    if trainer_name == "match":
+        reused, served = add_register_blocks(batches, request, spaces, options, reused)
+        batches = [(name, batch) for name, batch in batches if name not in served]
+        if reused and served and not batches_to_learn(batches, reused):
+            return assign_remaining_experts(reused, batches)
+        request = partial(_without_experts, served, request)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         batches += _with_groups(request(2 * options.batch_steps))
     log_update = log_some_updates(log_metrics, first_update)
@@ -161,6 +175,8 @@ class _LiveData(RoundData):
         if any(cluster.is_pooled for cluster in self.training):
             self._send_guide(encoder)
         steps = _batch_steps(round_number, encoder.inputs.observation.layout, self._setup.options)
+        if all(map(_is_saturated, dict(self.batches).values())):
+            steps = max(self._setup.options.batch_steps // 4, 1)
         fresh = _with_groups(self._request(steps))
         has_new_groups = _show_new_groups(fresh, self.batches)
         self.batches += fresh
@@ -201,6 +217,24 @@ def _batch_steps(round_number: int, layout: Layout, options: LearnerOptions) -> 
     """Return the size of the batches to ask for after this round."""
     limit = max(options.batch_steps, MAX_NUMBERS_PER_BATCH // len(layout.sizes))
     return min(options.batch_steps * 2 ** min(round_number, MAX_DOUBLINGS), limit)
+
+
+def _without_experts(
+    names: set[str], request: RequestBatches, steps: int
+) -> dict[str, SimilarityBatch]:
+    return {name: batch for name, batch in request(steps).items() if name not in names}
+
+
+def _is_saturated(batch: SimilarityBatch) -> bool:
+    """Return whether all is judged, and each observation has often come under each of its tasks.
+
+    By Good and Turing's estimate, a larger batch would then show nothing new.
+    """
+    (symbols,) = exact_symbols([batch], with_actions=False)
+    pairs = number_distinct(batch.previous(batch.groups, UNJUDGED), symbols)[batch.times > 0]
+    counts = np.unique(pairs, return_counts=True)[1]
+    is_clean = batch.groups.min() > UNJUDGED and not step_conflicts(batch, with_actions=False)
+    return bool(is_clean and counts.min(initial=MIN_SATURATED_COUNT) >= MIN_SATURATED_COUNT)
 
 
 def _with_groups(batches: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityBatch]]:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...algorithms.control.exploration import ActionSequence
+from ...algorithms.control.evaluation import is_contextual_bandit
+from ...algorithms.control.exploration import ActionSequence, TaskAwareEnv
 from ...algorithms.control.options import DqnOptions
 from ...algorithms.encoder.encoder import Encoder
-from ...core.progress import report_progress
+from ...core.progress import log, report_progress
 from ...envs.factory import EnvSource
-from ...envs.wrappers import DeferredReward, TaskAwareObservation, fetch_rewards
+from ...envs.wrappers import DeferredReward, SelectedColumns, TaskAwareObservation, fetch_rewards
 from ...storage.agents import write_policy
 from .learner import PolicyLearner, PolicyOutcome
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 WARM_START = "warm_start"
 """Checkpoint key of the episodes that DQN plays first, and of the steps that finding them took."""
+BANDIT_PATIENCE = 8_192
+"""With no values to pass back through time, a return that has stopped rising will not go on."""
 NO_GAIN = (
     "DQN did no better than before its training. It may have found no reward: "
     "check the rewards, or raise dqn.max_steps."
@@ -39,12 +42,17 @@ class DqnLearner(PolicyLearner):
         block = problem.reward_block(encoder)
         relevant = encoder if block is None else encoder.single_block(block)
 
-        expert, details = problem.reward_expert, {}
-        training = dqn_training(problem.source, relevant, options.dqn, options.seed, bool(expert))
+        expert, details, dqn = problem.reward_expert, {}, options.dqn
+        if not (expert or encoder.uses_actions) and self._is_bandit():
+            log.info("DQN uses a gamma of 0, because an action changes nothing but its own reward.")
+            dqn = dqn.model_copy(
+                update={"gamma": 0, "patience": min(dqn.patience, BANDIT_PATIENCE)}
+            )
+        training = dqn_training(problem.source, relevant, dqn, options.seed, bool(expert))
         if expert:
             from_expert = partial(fetch_rewards, partial(self.pool.rewards, expert))
             training = replace(training, fetch_rewards=from_expert)
-        if self.explorer:
+        if self.explorer and all(block.is_task_machine for block in relevant.blocks):
             explore = partial(self._finish_exploring, relevant)
             episodes, details["survey_steps"] = run.checkpointer.load_or_compute(
                 WARM_START, explore
@@ -54,15 +62,17 @@ class DqnLearner(PolicyLearner):
         outcome = training.run(self._log_evaluation, run.checkpointer)
         policy = outcome.policy
         assert policy is not None
-        if block is not None:  # The stored policy takes the whole embedding, and reads one block.
-            width = encoder.inputs.observation.size
-            embedding_columns = width + np.arange(encoder.dimension)[encoder.block_columns[block]]
-            columns = np.concatenate([np.arange(width), embedding_columns])
-            policy = policy.widened(columns, width + encoder.dimension)
+        # The stored policy takes the whole embedding, and ignores what it was not trained on.
+        width = encoder.inputs.observation.size + encoder.dimension
+        policy = policy.widened(_policy_columns(encoder, block), width)
         write_policy(run.path, policy)
         details |= {"improved": outcome.improved, "counterfactuals": outcome.used_counterfactuals}
         warnings = [] if outcome.improved else [NO_GAIN]
         return PolicyOutcome(outcome.test, outcome.steps, details, warnings)
+
+    def _is_bandit(self) -> bool:
+        with self.problem.source.make() as env:
+            return is_contextual_bandit(env, np.random.default_rng(self.problem.seed))
 
     def _finish_exploring(self, encoder: Encoder) -> tuple[list[ActionSequence], int]:
         from ...algorithms.control.planning import covering_sequences
@@ -82,10 +92,25 @@ def dqn_training(
     """Describe a training. With `defers_reward`, an expert must supply the rewards afterwards."""
     from ...distributed.dqn_training import DqnTraining
 
-    def make_env() -> TaskAwareObservation:
+    columns = _policy_columns(encoder)
+
+    def make_env() -> TaskAwareEnv:
         env = DeferredReward(source.make()) if defers_reward else source.make()
-        return TaskAwareObservation(env, encoder, binned=True)
+        embedded = TaskAwareObservation(env, encoder, binned=True)
+        is_whole = (len(columns),) == embedded.observation_space.shape
+        return embedded if is_whole else SelectedColumns(embedded, columns)
 
     # Replaying a step under another task needs blocks that snap to one fixed code for each task.
     has_codes = options.counterfactuals and all(block.snaps for block in encoder.blocks)
     return DqnTraining(make_env, options, seed, task_columns=encoder.dimension if has_codes else 0)
+
+
+def _policy_columns(encoder: Encoder, block: int | None = None) -> np.ndarray:
+    """Return the columns that DQN reads: the observation's, and those of one block or of all."""
+    width = encoder.inputs.observation.size
+    visible = [
+        width + own.start + np.arange(encoder.blocks[index].visible_dimension)
+        for index, own in enumerate(encoder.block_columns)
+        if block in (None, index)
+    ]
+    return np.concatenate([np.arange(width), *visible])

@@ -17,6 +17,7 @@ from ...algorithms.control.policies import TablePolicy
 from ...algorithms.control.systematic_exploration import SystematicExplorer
 from ...algorithms.encoder.encoder import Encoder
 from ...algorithms.episodes import Rollout, new_seed
+from ...core.errors import WayfoldError
 from ...envs.wrappers import RolloutRecorder, TaskAwareObservation
 from ...experts.client import JudgeRollouts
 from ...experts.reward import RewardQuery
@@ -60,6 +61,11 @@ class PlanLearner(PolicyLearner):
     def _plan(self, encoder: Encoder) -> PolicyOutcome:
         from ...algorithms.control.planning import make_plan
 
+        if not all(block.is_task_machine for block in encoder.blocks):
+            raise WayfoldError(
+                "A plan needs a task machine, and this memory is too large for one. Use "
+                "`policy='dqn'`. The encoder is kept in the run's folder, for `encoder=`."
+            )
         problem, explorer, folder = self.problem, self.explorer, self.run.path
         block, gamma = problem.reward_block(encoder), problem.options.plan.gamma
         play = partial(self._play, encoder)

@@ -1,0 +1,211 @@
+"""Giving an expert a block of registers, where those explain its groups and no small machine does.
+
+The expert may group steps by all that must be remembered, or only by what matters at that step. Its
+groups may also be ones that the history merely makes likely, and then the block holds a belief.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from ...core.errors import WayfoldError
+from ...core.progress import log
+from ..automata.agreement import agreement
+from ..automata.consistency import exact_symbols, region_symbols, repeat_often, step_conflicts
+from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
+from ..outcomes import Outcomes, number_distinct
+from ..registers.candidates import are_symbolic, register_rows
+from ..registers.register import NO_ACTION, Register
+from .encoder import Encoder
+from .evaluation import batches_to_learn
+from .inputs import EncoderInputs, Spaces, codec_for
+from .options import LearnerOptions
+from .register_memory import NO_VALUE, RegisterMemory, TaskTree
+from .soft_bins import SoftBinCodec
+
+MAX_SMALL_MACHINE = 32
+"""Up to this many tasks, a machine is preferred to registers, since it can be drawn and planned."""
+MAX_BELIEF_TASKS = 64
+MAX_EXACT_KNOTS, REAL_KNOTS = 256, 16
+MIN_HELD_OUT_ACCURACY = 0.995
+"""Below it, the expert is asked for a batch that is LARGER_BATCH times the size."""
+LARGER_BATCH = 8
+_MACHINE_BUDGET = 1e8
+_MAX_SWITCH_SHARE = 0.2
+_MAX_UNREPEATED_SHARE = 0.25
+_HELD_OUT_EVERY = 5
+
+
+def add_register_blocks(
+    batches: NamedBatches,
+    request: Callable[[int], Mapping[str, SimilarityBatch]],
+    spaces: Spaces,
+    options: LearnerOptions,
+    encoder: Encoder | None,
+) -> tuple[Encoder | None, set[str]]:
+    """Return the encoder with a new block for each expert that needs one, and those experts."""
+    served: set[str] = set()
+    with_actions = options.previous_action is not False
+    for name in dict(batches):
+        batch = max((own for sender, own in batches if sender == name), key=lambda b: len(b.groups))
+        if not batches_to_learn([(name, batch)], encoder):
+            continue
+        if not (registers := _best_registers(name, batch, with_actions)):
+            continue
+        if _held_out_accuracy(registers, batch) < MIN_HELD_OUT_ACCURACY:
+            larger = request(LARGER_BATCH * options.batch_steps).get(name, batch)
+            if len(larger.groups) > len(batch.groups):
+                batch, registers = larger, _best_registers(name, larger, with_actions) or registers
+        encoder = _with_block(encoder, name, registers, batch, spaces)
+        log.info("For %s, the encoder keeps %s.", name, "; and ".join(encoder.describe(-1)))
+        served.add(name)
+    return encoder, served
+
+
+def memoryless_encoder(batch: SimilarityBatch, spaces: Spaces, experts: Sequence[str]) -> Encoder:
+    """Return an encoder with a single task, which scales observations as in the batch."""
+    inputs = EncoderInputs(codec_for(spaces[0]).fit(spaces[0], batch.observations))
+    tree = TaskTree(
+        np.array([-1]), np.zeros(1), np.zeros((1, 2), int), np.array([0]), np.ones((1, 1))
+    )
+    decoder = np.zeros((1 + inputs.size, 1), np.float32)
+    block = RegisterMemory([], [], tree, decoder, np.zeros(1, bool), 1, snaps=True)
+    return Encoder(inputs, [replace(block, experts=tuple(experts))])
+
+
+def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> list[Register]:
+    """Return the registers that explain the batch, or none if a task machine suits it better."""
+    symbols = exact_symbols([batch], with_actions=False)
+    repeats, is_small = repeat_often(symbols), batch.group_count <= MAX_SMALL_MACHINE
+    judged = np.flatnonzero(batch.groups != UNJUDGED)
+    is_machine = not all(step_conflicts(batch, with_actions=flag) for flag in {False, with_actions})
+    # Where observations never repeat, only the rarity of switches speaks for a machine.
+    if is_small and (is_machine if repeats else batch.switches[judged].mean() < _MAX_SWITCH_SHARE):
+        return []
+
+    # These load numba, which the experts above do not need.
+    from ..automata.outcome_search import MachineSearch, TriggerMachine
+    from ..registers.selection import select_registers
+
+    resets, rows = batch.times == 0, register_rows(batch, with_actions=with_actions)
+    outcomes = Outcomes.of(judged, np.zeros(len(judged), int), batch.groups[judged])
+    score_to_beat = 0.0
+    if is_small:
+        (own,) = symbols if repeats else region_symbols([batch], with_actions=False)
+        search = MachineSearch(own, resets, outcomes, _MACHINE_BUDGET)
+        machine = search.search(TriggerMachine.with_one_task(), np.random.default_rng(0))
+        states = machine.states(own, resets)
+        if agreement(states, batch.groups).is_explained:
+            return []
+        score_to_beat = outcomes.gain(states) - search.cost(machine)
+
+    selection = select_registers(rows, resets, outcomes)
+    states = selection.states(rows, resets)
+    if is_small:
+        is_better = outcomes.gain(states) - selection.cost > score_to_beat
+        return selection.registers if is_better else []
+    if selection.registers and outcomes.are_determined_by(states):
+        return selection.registers
+    _refuse_multiplying_tasks(name, batch)
+    is_close = selection.registers and _held_out_accuracy(selection.registers, batch) > 0.8
+    return selection.registers if is_close and not (repeats and is_machine) else []
+
+
+def _refuse_multiplying_tasks(name: str, batch: SimilarityBatch) -> None:
+    """Raise if many steps have a task that occurs in one episode alone, as nothing learns those."""
+    judged = batch.groups != UNJUDGED
+    groups, episodes = batch.groups[judged], np.cumsum(batch.times == 0)[judged]
+    first = np.unique(number_distinct(groups, episodes), return_index=True)[1]
+    share = np.mean(np.bincount(groups[first])[groups] == 1)
+    if share > _MAX_UNREPEATED_SHARE:
+        raise WayfoldError(
+            f"The tasks of {name} multiply: it named {batch.group_count:,} in {len(groups):,} "
+            f"steps, and {share:.0%} of those steps have one that no other episode has. Have its "
+            "judge return only what matters at each step, such as the answer that is due. Or leave "
+            "out `expert=`, to learn from the environment's rewards."
+        )
+
+
+def _values(registers: Sequence[Register], batch: SimilarityBatch) -> np.ndarray:
+    """Return each register's value after each step: (steps, registers)."""
+    from ..registers.selection import register_values
+
+    rows, resets = register_rows(batch), batch.times == 0
+    return np.column_stack([register_values(register, rows, resets) for register in registers])
+
+
+def _fit_tree(values: np.ndarray, groups: np.ndarray) -> DecisionTreeClassifier:
+    judged = groups != UNJUDGED
+    tree = DecisionTreeClassifier(criterion="entropy", random_state=0)
+    return tree.fit(np.nan_to_num(values[judged], nan=NO_VALUE), groups[judged])
+
+
+def _held_out_accuracy(registers: Sequence[Register], batch: SimilarityBatch) -> float:
+    """Return how well a tree predicts the groups of every fifth episode, from the others."""
+    values, judged = _values(registers, batch), batch.groups != UNJUDGED
+    held_out = np.cumsum(batch.times == 0) % _HELD_OUT_EVERY == 0
+    if not ((held_out & judged).any() and (~held_out & judged).any()):
+        return 0.0
+    tree = _fit_tree(values[~held_out], batch.groups[~held_out])
+    tested = np.nan_to_num(values[held_out & judged], nan=NO_VALUE)
+    return float(tree.score(tested, batch.groups[held_out & judged]))
+
+
+def _with_block(
+    encoder: Encoder | None,
+    name: str,
+    registers: list[Register],
+    batch: SimilarityBatch,
+    spaces: Spaces,
+) -> Encoder:
+    """Return the encoder with one more block, and with the action as an input if that needs it."""
+    blocks = encoder.blocks if encoder else []
+    before = inputs = (encoder or memoryless_encoder(batch, spaces, ())).inputs
+    width = batch.observations.shape[1]
+    if inputs.action is None and any(max(register.columns) >= width for register in registers):
+        codec = codec_for(spaces[1]).fit(spaces[1], batch.actions[batch.times > 0])
+        inputs = replace(inputs, action=codec)
+    blocks = [block.with_extra_features(inputs.size - before.size) for block in blocks]
+
+    values = _values(registers, batch)
+    fitted = _fit_tree(values, batch.groups).tree_
+    beliefs = fitted.value[:, 0].astype(np.float32)
+    tree = TaskTree(
+        registers=fitted.feature.copy(),
+        thresholds=fitted.threshold.copy(),
+        children=np.column_stack([fitted.children_left, fitted.children_right]),
+        tasks=beliefs.argmax(axis=1),
+        beliefs=beliefs if beliefs.shape[1] <= MAX_BELIEF_TASKS else beliefs[:, :0],
+    )
+    rows = register_rows(batch, with_actions=inputs.action is not None)
+    # Even a sum over the longest episode then stays far below 1.
+    scale = 2.0 ** -(24 + int(np.ceil(np.log2(1 + np.abs(rows).max()))))
+    knots = [*map(_knots, values.T)]
+    block = RegisterMemory(registers, knots, tree, _decoder(inputs), are_symbolic(rows), scale)
+    return Encoder(inputs, [*blocks, replace(block, experts=(name,))])
+
+
+def _knots(values: np.ndarray) -> np.ndarray:
+    """Give each of a few values its own bin, and spread the bins of others by quantiles."""
+    known = values[~np.isnan(values)]
+    if len(distinct := np.unique(known)) <= MAX_EXACT_KNOTS:
+        return distinct if len(distinct) else np.zeros(1)
+    return np.unique(np.quantile(known, np.linspace(0, 1, REAL_KNOTS)))
+
+
+def _decoder(inputs: EncoderInputs) -> np.ndarray:
+    """Return `RegisterMemory.decoder`. A value is the mean of its knots, weighted by their bins."""
+    from scipy.linalg import block_diag
+
+    offsets, maps = [], []
+    # After a reset the features of the action are all zero, which leaves the offset alone.
+    for codec, offset in (inputs.observation, 0), (inputs.action, NO_ACTION):
+        if isinstance(codec, SoftBinCodec):
+            offsets += [offset] * len(codec.layout.sizes)
+            weights = np.where(codec.peak > 0, codec.centre.astype(np.float64) - offset, 0)
+            maps.append(
+                weights[:, None] * (codec.column[:, None] == range(len(codec.layout.sizes)))
+            )
+    return np.vstack([offsets, block_diag(*maps)])
