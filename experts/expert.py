@@ -79,7 +79,7 @@ class Expert:
 
         Two steps share a task if every continuation earns the same rewards. The expert works that
         out by calling the function on made-up sequences of observations that it has seen. So the
-        function must be deterministic and accept any sequence, and observations must be discrete.
+        function must be deterministic and accept any sequence. Observations may be real numbers.
 
         Parameters
         ----------
@@ -92,7 +92,8 @@ class Expert:
             Whether to call `reward(observations, actions)`, with one action fewer than there are
             observations. Default: if its second argument is required, or is called `actions`.
         max_calls
-            The most calls that working out the tasks may take.
+            The most calls that working out the tasks may take. With real numbers, or over 2,000
+            distinct observations, each step that the expert sees adds 50.
 
         Examples
         --------

@@ -3,15 +3,15 @@
 Two prefixes of an episode share a task when every continuation earns the same rewards
 (Myhill-Nerode). `RewardMachineLearner` keeps its hypothesis in a discrimination tree (Kearns and
 Vazirani, 1994), and looks for counterexamples by calling the function on random sequences, which
-are called probes. A letter is a number that stands for one distinct step, and a word is a tuple of
-letters that starts with a reset.
+are called probes. `probes.py` makes those, and explains letters and words.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import chain, islice
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -21,18 +21,23 @@ from ..algorithms.automata.discrimination_tree import DiscriminationTree, Word
 from ..algorithms.batches import MAX_TASKS
 from ..algorithms.episodes import Episode, Rollout
 from ..core.errors import WayfoldError, blame_expert, public_type
+from .probes import Alphabet, Probes
 
 MAX_CALLS = 100_000
-MAX_LETTERS = 2_000
+CALLS_PER_STEP = 50
+"""With a large alphabet, each step that is seen adds this many to the limit on calls."""
 MAX_DEPTH = 64
 """If a task lies more switches than this from the reset, the reward is taken to be counting."""
 MIN_PROBES, PROBES_PER_LETTER = 1_000, 6
 """The hypothesis is accepted after this many probes in a row without a counterexample."""
+MIN_SAMPLES = 20
+"""With a large alphabet, it is accepted after this many samples of letters in a row."""
+MAX_SWEEP_LENGTH, SWEEP_LENGTH_PER_STEP = 100_000_000, 3_000
 SINGLE_TASK_FACTOR = 3
 """A hypothesis with only one task must pass this many times as many."""
-MAX_SHUFFLES = 10
-_LETTERS_PER_PROBE = 2_500
-"""A large alphabet gets fewer shuffles in each probe, or probing would take minutes."""
+_STEPS_PER_SAMPLE, _PROBES_PER_SAMPLE, _REAL_LETTERS_PER_SAMPLE = 3_000, 150, 10_000
+_RARE_REWARDS = 4
+_MAX_CACHED_REWARDS = 1_000_000
 _REAL_PREFIXES_PER_UPDATE = 100
 _CHECK_DETERMINISM_EVERY = 8
 
@@ -94,23 +99,19 @@ def asks_for_actions(function: Callable[..., float]) -> bool:
 class RewardMachineLearner:
     """Learns the minimal automaton of a reward function. Its states are the tasks.
 
-    The alphabet is the steps seen so far, so tasks may split as more episodes come in.
+    The alphabet is the steps seen so far, so tasks may split as more episodes come in. A letter
+    that is new costs a few short calls, which sort it down the tree. So real numbers need no bins.
     """
 
     def __init__(self, reward: Reward, rng: np.random.Generator) -> None:
         self.calls = 0
-        self._reward, self._rng = reward, rng
-        self._letter_of: dict[Hashable, int] = {}
-        self._observations: list[Any] = []
-        self._actions: list[Any] = []
-        self._resets: dict[int, None] = {}
-        self._is_survivable: dict[int, bool] = {}
-        """For each letter seen after a reset: whether an episode ever went on after it."""
+        self._reward = reward
+        self._alphabet = Alphabet(with_actions=reward.takes_actions)
         self._cache: dict[int, float] = {}
         """Rewards by the hash of the word, since words run to thousands of letters."""
         self._tree = DiscriminationTree(self._cached_reward, self._check_growth)
-        self._known_letters = self._passed_probes = 0
-        self._counterexamples: list[Word] = []
+        self._probes = Probes(self._alphabet, self._tree, rng)
+        self._known_letters = self._passed_probes = self._passed_samples = self._steps = 0
 
     @property
     def task_count(self) -> int:
@@ -118,38 +119,87 @@ class RewardMachineLearner:
 
     def tasks(self, episode: Episode) -> list[Hashable]:
         """Return the task at each observation, under the current hypothesis."""
-        return [*self._tree.run(self._to_word(episode))]
+        return [*self._tree.run(self._alphabet.word(episode))]
 
     def update(self, rollouts: Sequence[Rollout]) -> None:
-        """Extend the alphabet with new rollouts, and run about one probe for each step."""
-        words = [self._to_word(rollout.episode) for rollout in rollouts]
+        """Extend the alphabet with new rollouts, and probe in proportion to their steps."""
+        alphabet = self._alphabet
+        words = [alphabet.word(rollout.episode) for rollout in rollouts]
         for word, rollout in zip(words, rollouts, strict=True):
-            self._is_survivable |= dict.fromkeys(word[1 : len(word) - rollout.terminated], True)
-        if not (words and self._is_survivable):
+            alphabet.is_survivable |= dict.fromkeys(word[1 : len(word) - rollout.terminated], True)
+        if not (words and alphabet.is_survivable):
             return
+        self._steps += (steps := sum(map(len, words)))
         for prefix in islice(_notable_prefixes(words, rollouts), _REAL_PREFIXES_PER_UPDATE):
             self._refine(prefix)
-        if self._known_letters < len(self._observations):
-            self._known_letters, self._passed_probes = len(self._observations), 0
-        effort = max(3 * len(self._is_survivable), sum(map(len, words)))
+        if not alphabet.is_small:
+            more = min(math.ceil(steps / _STEPS_PER_SAMPLE), MIN_SAMPLES)
+            self._probe_samples(words, max(MIN_SAMPLES, self._passed_samples + more))
+            return
+        if self._known_letters < len(alphabet):
+            self._known_letters, self._passed_probes = len(alphabet), 0
+        effort = max(3 * len(alphabet.is_survivable), steps)
         self._probe(words, min(self._required_probes, self._passed_probes + effort))
 
     def finish(self, rollouts: Sequence[Rollout]) -> None:
         """Run the probes that `update` put off. Call it when no more rollouts are coming."""
-        if rollouts and self._is_survivable:
-            factor = 1 if self.task_count > 1 else SINGLE_TASK_FACTOR
-            words = [self._to_word(rollout.episode) for rollout in rollouts]
-            self._probe(words, self._required_probes * factor)
+        if rollouts and self._alphabet.is_survivable:
+            words = [self._alphabet.word(rollout.episode) for rollout in rollouts]
+            if self._alphabet.is_small:
+                self._probe(words, self._required_probes * self._caution)
+            else:
+                self._probe_samples(words, MIN_SAMPLES * self._caution)
 
     @property
     def _required_probes(self) -> int:
-        return MIN_PROBES + PROBES_PER_LETTER * len(self._is_survivable)
+        return MIN_PROBES + PROBES_PER_LETTER * len(self._alphabet.is_survivable)
+
+    @property
+    def _caution(self) -> int:
+        return 1 if self.task_count > 1 else SINGLE_TASK_FACTOR
 
     def _probe(self, real_words: list[Word], goal: int) -> None:
-        """Probe until `goal` probes in a row agree with the hypothesis."""
-        probes = self._random_probes(real_words)
+        """Probe with the whole alphabet, until `goal` probes in a row agree with the hypothesis."""
+        probes = self._probes.over([*self._alphabet.is_survivable], real_words)
         while self._passed_probes < goal:
             self._passed_probes = 0 if self._refine(next(probes)) else self._passed_probes + 1
+
+    def _probe_samples(self, real_words: list[Word], goal: int) -> None:
+        """Probe a large alphabet, until `goal` samples of it in a row give no counterexample."""
+        probes = self._probes
+        self._tree.run(real_words[0][:1])  # Probes start from the tasks, so there must be one.
+        while self._passed_samples < goal:
+            notable = self._rarely_rewarded_letters()
+            letters = probes.sample_letters(real_words, notable)
+            rewarded = [*notable, *(word[-1] for word in probes.counterexamples)]
+            lasts = [probes.pick(rewarded) for _ in rewarded[:2]]
+            words = chain(
+                probes.real_prefixes(real_words, _REAL_LETTERS_PER_SAMPLE),
+                islice(probes.over(letters, real_words), _PROBES_PER_SAMPLE),
+                probes.after_all_discrete(lasts, both_ways=bool(self._passed_samples % 2)),
+                probes.sweep(self._sweep_length) if self._passed_samples + 1 == goal else [],
+            )
+            self._passed_samples += 1
+            if any(map(self._refine, words)):
+                self._passed_samples, goal = 0, MIN_SAMPLES
+
+    def _rarely_rewarded_letters(self) -> list[int]:
+        """Return the discrete letters with the rarest rewards under a random task.
+
+        Whether such a letter is rewarded most likely depends on what came before it.
+        """
+        opening, by_reward = self._probes.pick(self._tree.access_words), defaultdict(list)
+        for letter in self._alphabet.discrete:
+            by_reward[self._cached_reward((*opening, letter))].append(letter)
+        rarest = sorted(by_reward.values(), key=len)[:-1][:_RARE_REWARDS]
+        return [*map(self._probes.pick, rarest)]
+
+    @property
+    def _sweep_length(self) -> int:
+        """How many letters the sweeps may take in all. They matter most while no task is known."""
+        if self.task_count > 1:
+            return MAX_SWEEP_LENGTH // 10
+        return min(MAX_SWEEP_LENGTH, SWEEP_LENGTH_PER_STEP * self._steps)
 
     def _refine(self, word: Word) -> bool:
         """Split tasks until the hypothesis predicts the word. Returns whether any split."""
@@ -157,7 +207,7 @@ class RewardMachineLearner:
         while len(word) > 1 and self._tree.is_counterexample(word):
             has_split, counterexample = True, self._shrink(word)
             self._check_determinism(counterexample)
-            self._counterexamples.append(counterexample)
+            self._probes.counterexamples.append(counterexample)
             self._tree.split(counterexample)
         return has_split
 
@@ -174,71 +224,10 @@ class RewardMachineLearner:
             length = min(length // 2, len(word) - 2)
         return word
 
-    def _random_probes(self, real_words: list[Word]) -> Iterator[Word]:
-        """Yield test words without end, taking turns among several kinds."""
-        rng, resets = self._rng, list(self._resets)
-        letters = rng.permutation(list(self._is_survivable))
-        survivable = np.array([letter for letter in letters if self._is_survivable[letter]], int)
-        depth = int(np.clip(_LETTERS_PER_PROBE // len(letters), 2, MAX_SHUFFLES))
-
-        def pick(choices: Sequence[Any]) -> Any:
-            return choices[int(rng.integers(len(choices)))]
-
-        def opening() -> Word:
-            return pick([(pick(resets),), pick(self._tree.access_words or [(pick(resets),)])])
-
-        def after_shuffles(last: int, share: float) -> Word:
-            """Shuffles of the other letters contain every short sequence, so they reach deep tasks.
-
-            Keeping only a `share` of the letters gets past one that ends all reward. The first
-            shuffles may contain `last` too.
-            """
-            kept = survivable[(rng.random(len(survivable)) < share) & (survivable != last)]
-            shuffles = [np.append(kept, last)] * pick([0, 0, 1, 2])
-            shuffles += [kept] * pick([2, depth, depth])
-            return (*opening(), *np.concatenate([*map(rng.permutation, shuffles)]).tolist(), last)
-
-        for turn in count():
-            last = int(letters[turn % len(letters)])
-            yield after_shuffles(last, pick([1, 1, 1, 0.8, 0.5]))
-            # A suffix that has told some tasks apart often tells others apart too.
-            suffix = pick([(last,), pick(self._tree.suffixes or [(last,)])])
-            yield (*opening(), *rng.choice(letters, pick([1, 1, 2, 4, 16])).tolist(), *suffix)
-            if self._counterexamples and turn % 2:
-                yield after_shuffles(pick(self._counterexamples)[-1], pick([1, 0.5, 0.25]))
-            elif self._counterexamples:
-                relevant = [letter for word in self._counterexamples for letter in word[1:]]
-                yield (*opening(), *rng.choice(relevant, rng.integers(1, 12)).tolist(), *suffix)
-            if self._counterexamples and turn % 4 == 1:
-                # What is rewarded in one order often is in others, which a long shuffle hides.
-                reset, *middle, end = pick(self._counterexamples)
-                yield (reset, *rng.permutation(middle).tolist(), end)
-            if turn % 4 == 0:
-                word = pick(real_words)
-                yield word[: 1 + rng.integers(len(word))] + pick([(), suffix])
-
-    def _to_word(self, episode: Episode) -> Word:
-        """Return the episode's letters, adding any new ones to the alphabet."""
-        takes_actions, word = self._reward.takes_actions, []
-        for observation, action in zip(episode.observations, [None, *episode.actions], strict=True):
-            key = _hashable((observation, action) if takes_actions else observation)
-            word.append(self._letter_of.setdefault(key, len(self._letter_of)))
-            if word[-1] == len(self._observations):
-                self._observations.append(observation)
-                self._actions.append(action)
-        if len(self._letter_of) > MAX_LETTERS:
-            what = "pairs of action and observation" if takes_actions else "observations"
-            raise WayfoldError(
-                f"It has seen over {MAX_LETTERS:,} distinct {what}, and Expert.from_reward needs "
-                "discrete ones that repeat. For continuous observations, use Expert.from_task."
-            )
-        self._resets[word[0]] = None
-        for letter in word[1:]:
-            self._is_survivable.setdefault(letter, False)
-        return tuple(word)
-
     def _cached_reward(self, word: Word) -> float:
         if (key := hash(word)) not in self._cache:
+            if len(self._cache) == _MAX_CACHED_REWARDS:
+                self._cache.clear()
             # Rounded, since sums in another order differ in their last digits.
             self._cache[key] = float(f"{self._call_reward(word):.9g}")
             if len(self._cache) % _CHECK_DETERMINISM_EVERY == 1:
@@ -247,10 +236,14 @@ class RewardMachineLearner:
 
     def _call_reward(self, word: Word) -> float:
         self.calls += 1
-        if self.calls > self._reward.max_calls:
-            raise _not_converged(f"{self._reward.max_calls:,} calls")
-        actions = [self._actions[letter] for letter in word[1:] if self._reward.takes_actions]
-        return self._reward([self._observations[letter] for letter in word], actions)
+        alphabet, limit = self._alphabet, self._reward.max_calls
+        if self.calls > limit and not alphabet.is_small:
+            limit += CALLS_PER_STEP * max(self._steps, len(alphabet))
+        if self.calls > limit:
+            raise _not_converged(f"{limit:,} calls")
+        acted = word[1:] if self._reward.takes_actions else ()
+        actions = [*map(alphabet.actions.__getitem__, acted)]
+        return self._reward([*map(alphabet.observations.__getitem__, word)], actions)
 
     def _check_determinism(self, word: Word) -> None:
         if self._call_reward(word) != self._call_reward(word):
@@ -279,13 +272,6 @@ def _notable_prefixes(words: list[Word], rollouts: Sequence[Rollout]) -> Iterato
 def _not_converged(budget: str) -> WayfoldError:
     return WayfoldError(
         f"The tasks of its reward function did not settle within {budget}. It may count without "
-        "end or depend on the clock. Take that out of it, or use Expert.from_task."
+        "end, depend on the clock, or depend on the exact value of an earlier observation. Take "
+        "that out of it, or use Expert.from_task."
     )
-
-
-def _hashable(value: Any) -> Hashable:
-    if isinstance(value, Mapping):
-        return tuple((name, _hashable(value[name])) for name in sorted(value))
-    if isinstance(value, tuple):
-        return tuple(map(_hashable, value))
-    return None if value is None else np.asarray(value, dtype=np.float64).tobytes()

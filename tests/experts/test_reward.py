@@ -1,3 +1,4 @@
+import math
 import random
 import time
 
@@ -8,7 +9,7 @@ import pytest
 from wayfold import Episode, Expert, WayfoldError
 from wayfold.algorithms.automata.agreement import agreement
 from wayfold.algorithms.episodes import Rollout
-from wayfold.envs import experts
+from wayfold.envs import arena, experts
 from wayfold.experts.reward import RewardMachineLearner
 from wayfold.experts.worker import ExpertWorker
 
@@ -138,12 +139,75 @@ def test_the_budget_of_calls_holds():
     assert len(calls) == 300
 
 
-def test_continuous_observations_name_the_remedy():
-    worker = ExpertWorker.with_simulator(
-        Expert.from_reward(lambda seen: 0), gym.make("wayfold/Arena-v0"), np.random.default_rng(0)
-    )
-    with pytest.raises(WayfoldError, match=r"Expert\.from_task"):
-        worker.collect(4_000, explore=True)
+def arena_reward(is_dense):
+    discs = arena.DISCS.tolist()
+
+    def reward(seen):
+        task = 0
+        for point in np.array(seen)[1:-1, :2].tolist():
+            task = (task + (math.dist(point, discs[task]) < arena.RADIUS)) % len(discs)
+        distance = math.dist(seen[-1][:2], discs[task])
+        return math.exp(-distance) if is_dense else distance < arena.RADIUS
+
+    return reward
+
+
+@pytest.mark.parametrize("is_dense", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_real_observations_are_grouped_by_their_true_tasks(is_dense):
+    # The environment's own rewards would point to the counterexamples.
+    env = gym.wrappers.TransformReward(gym.make("wayfold/Arena-v0", distractors=2), lambda _: 0)
+    expert = Expert.from_reward(arena_reward(is_dense))
+    worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
+    rollouts = worker.collect(3_000, explore=True)
+    true = np.array([info["task"] for rollout in rollouts for info in rollout.episode.infos])
+    assert true.max() == 3
+    assert agreement(worker.judge(rollouts).groups, true).accuracy == 1
+
+
+def shown(reward, observations):
+    """A learner that has seen these observations in short episodes, with no rewards."""
+    machine = RewardMachineLearner(Expert.from_reward(reward).reward, np.random.default_rng(0))
+    pieces = [observations[start : start + 10] for start in range(0, len(observations), 10)]
+    machine.update([Rollout(0, episode([observations[0], *piece]), [0.0] * 10) for piece in pieces])
+    return machine
+
+
+def test_a_chain_of_small_regions_is_found_with_no_rewarded_episode():
+    def reward(seen):
+        stage = 0
+        for value in seen[1:-1]:
+            stage += stage < 2 and abs(value - (0.8, 0.5)[stage]) < 0.02
+        return stage == 2 and seen[-1] < 0.04
+
+    machine = shown(reward, np.sort(np.random.default_rng(0).random(3_000)).tolist())
+    start, early, first, second, later = machine.tasks(episode([0.3, 0.51, 0.79, 0.49, 0.9]))
+    assert start == early != first != second == later
+    assert machine.task_count == 3
+
+
+def test_single_cells_are_found_among_thousands():
+    goals = 2_345, 77, 1_500
+
+    def reward(seen):
+        stage = 0
+        for letter in seen[1:-1]:
+            stage = (stage + (letter == goals[stage])) % 3
+        return seen[-1] == goals[stage]
+
+    machine = shown(reward, [*range(3_000)])
+    assert len({*machine.tasks(episode([0, *goals]))}) == 3 == machine.task_count
+
+
+@pytest.mark.slow
+def test_a_door_among_thousands_of_cells_is_found_with_its_key():
+    machine = shown(lambda seen: seen[-1] == 2_900 and 123 in seen, [*range(3_000)])
+    start, door, key = machine.tasks(episode([0, 2_900, 123]))
+    assert start == door != key
+
+
+def test_a_reward_for_progress_in_real_numbers_has_no_machine():
+    with pytest.raises(WayfoldError, match="exact value of an earlier observation"):
+        shown(lambda seen: seen[-1] - seen[-2], np.random.default_rng(0).random(3_000).tolist())
 
 
 def test_finishing_finds_what_one_short_update_missed():
