@@ -100,7 +100,7 @@ rsync_exclude: [
   + /envs/city.py, + /envs/clinic.py, + /envs/deadline.py, + /envs/experts.py, + /envs/factory.py,
   + /envs/grid.py, + /envs/office.py, + /envs/store.py, + /envs/task_grid.py, + /envs/wrappers.py,
   + /experts/, + /experts/__init__.py, + /experts/client.py, + /experts/episode_sources.py,
-  + /experts/expert.py, + /experts/observed_rewards.py, + /experts/reward.py,
+  + /experts/expert.py, + /experts/observed_rewards.py, + /experts/probes.py, + /experts/reward.py,
   + /experts/reward_memory.py, + /experts/worker.py,
   + /movement/, + /movement/__init__.py, + /movement/audit.py, + /movement/describe.py,
   + /movement/destination_model.py, + /movement/diff.py, + /movement/embed.py, + /movement/fit.py,

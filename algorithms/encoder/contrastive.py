@@ -7,7 +7,7 @@ centroids that classify tasks. The trainers differ in how far back the gradient 
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,11 +21,10 @@ from ...core.errors import WayfoldError
 from ..batches import UNJUDGED, SimilarityBatch
 from .encoder import Encoder
 from .evaluation import batch_agreement
-from .gated_cell import GatedCellMemory
+from .gated_cell import GatedCellMemory, nearest_centroid
 from .trainer import Trainer
 from .triplet_loss import Annealing, triplet_loss
 
-DRAWS_PER_ROUND = 200
 KMEANS_POINTS_PER_GROUP = 500
 
 
@@ -35,17 +34,18 @@ class ContrastiveTrainer(Trainer):
     # A cell that first learns only the early switches seldom makes room for the later ones.
     extra_first_batches = 3
     marks_start = True
+    draws_per_round: int
     episodes_per_draw: int
 
     def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
         samplers = [PrefixSampler.of(batch) for batch in batches if batch.group_count > 1]
         sizes = np.array([len(sampler.weights) for sampler in samplers])
         has_trained = False
-        for draw in range(DRAWS_PER_ROUND):
+        for draw in range(self.draws_per_round):
             sampler = samplers[self.rng.choice(len(samplers), p=sizes / sizes.sum())]
             for embeddings in self.embed(sampler.draw_episodes(self.episodes_per_draw, self.rng)):
                 if len(embeddings) > 1:
-                    self._update(embeddings, draw / DRAWS_PER_ROUND)
+                    self._update(embeddings, draw / self.draws_per_round)
                     has_trained = True
         if not has_trained:
             raise WayfoldError("No PK batch held two groups. Judge more steps of each episode.")
@@ -58,8 +58,11 @@ class ContrastiveTrainer(Trainer):
 
     def states(self, batch: SimilarityBatch) -> np.ndarray:
         """Return the embedding after each step, (steps, dimension), without gradients."""
-        block = GatedCellMemory(self.cell.weights(), np.zeros((1, self.options.dimension)))
-        return block.run(self.inputs.encode, self.inputs.batch_rows(batch), batch.lengths)
+        return self.memory().run(self.inputs.encode, self.inputs.batch_rows(batch), batch.lengths)
+
+    def memory(self) -> GatedCellMemory:
+        """Return the cell as it is now, in NumPy and with no classifier."""
+        return GatedCellMemory(self.cell.weights(), np.zeros((1, self.options.dimension)))
 
     def draw_pk(self, sampler: "PrefixSampler", steps: np.ndarray) -> np.ndarray:
         shape = self.options.groups_per_batch, self.options.prefixes_per_group
@@ -92,7 +95,7 @@ class TripletTrainer(ContrastiveTrainer):
     as long ones, at a third of the cost. The long ones teach the cell to remember.
     """
 
-    episodes_per_draw = 32
+    draws_per_round, episodes_per_draw = 200, 32
     SHORT_WINDOW, LONG_WINDOW, LONG_SHARE = 32, 128, 0.25
 
     def embed(self, sampler: "PrefixSampler") -> Iterator[Tensor]:
@@ -118,17 +121,55 @@ class TripletTrainer(ContrastiveTrainer):
 
 
 class EmTrainer(ContrastiveTrainer):
-    """Equation 10: the E step fixes each previous state, so gradients pass through one step."""
+    """Equation 10: the E step fixes each previous state, so gradients pass through one step.
 
-    episodes_per_draw = 64
+    The E step departs from the paper's in one way, which `corrected_states` explains.
+    """
+
+    draws_per_round, episodes_per_draw = 100, 64
     M_STEPS = 5
 
     def embed(self, sampler: "PrefixSampler") -> Iterator[Tensor]:
-        rows = self.inputs.batch_rows(sampler.batch)
-        previous = torch.as_tensor(sampler.batch.previous(self.states(sampler.batch), 0))
+        batch, memory = sampler.batch, self.memory()
+        rows = self.inputs.batch_rows(batch)
+
+        def update(steps: np.ndarray, states: np.ndarray) -> np.ndarray:
+            return memory.update(self.inputs.encode(rows[steps]), states)
+
+        states = corrected_states(update, batch, self.options.dimension)
+        previous = torch.as_tensor(batch.previous(states, 0))
         for _ in range(self.M_STEPS):
             chosen = self.draw_pk(sampler, np.arange(len(rows)))
             yield self.cell(self.features(rows[chosen]), previous[chosen])
+
+
+def corrected_states(
+    update: Callable[[np.ndarray, np.ndarray], np.ndarray], batch: SimilarityBatch, dimension: int
+) -> np.ndarray:
+    """Run a recurrence over the batch, and put each state that strays back at its group's mean.
+
+    A state strays when it is nearer to the mean of another group. Left there, it would mislead
+    every later step of its episode, and one-step gradients cannot reach back to the cause. So the
+    cell trains on stretches that lengthen as it learns, until they are whole episodes.
+
+    `update` maps the batch's row numbers and the states before them to the states after them. The
+    means are over the steps so far. Returns the state after each row: (steps, dimension).
+    """
+    states = np.zeros((len(batch.groups), dimension), dtype=np.float32)
+    sums, counts = np.zeros((batch.group_count, dimension)), np.zeros(batch.group_count)
+    starts = batch.starts
+    for time in range(batch.lengths.max()):
+        steps = starts[batch.lengths > time] + time
+        states[steps] = update(steps, states[steps - (time > 0)])  # A reset starts from zeros.
+        judged = steps[batch.groups[steps] != UNJUDGED]
+        np.add.at(sums, batch.groups[judged], states[judged])
+        np.add.at(counts, batch.groups[judged], 1)
+        if len(judged):
+            seen, means = np.flatnonzero(counts), sums / counts.clip(1)[:, None]
+            nearest = seen[nearest_centroid(states[judged], means[seen])]
+            strays = judged[nearest != batch.groups[judged]]
+            states[strays] = means[batch.groups[strays]]
+    return states
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from wayfold import Expert, WayfoldError
+from wayfold.algorithms.batches import SimilarityBatch
+from wayfold.algorithms.encoder.contrastive import corrected_states
 from wayfold.envs.experts import numbering
-from wayfold.envs.grid import ReferenceGrid
+from wayfold.envs.grid import REFERENCE_TARGETS, ReferenceGrid
 
 
 def reference_grid(steps=100):
@@ -26,6 +28,24 @@ def test_match_holds_at_ten_times_the_length(learn):
 @pytest.mark.parametrize("trainer", [pytest.param("em", marks=pytest.mark.slow), "triplet"])
 def test_the_papers_trainers_learn_three_tasks(learn, trainer):
     assert learn(three_tasks, trainer=trainer)[1]() >= 0.99
+
+
+@pytest.mark.slow
+def test_one_step_gradients_learn_the_reference_grid(learn):
+    encoder, accuracy = learn(reference_grid, trainer="em")
+    assert accuracy() >= 0.99
+    # Random episodes seldom reach the last tasks, so each is also visited on purpose.
+    tasks = encoder.tasks([(0, 0), *REFERENCE_TARGETS]).tolist()
+    assert (len(set(tasks)), tasks[-1]) == (5, tasks[0])
+
+
+def test_the_e_step_corrects_only_states_that_stray():
+    # Three episodes of three steps. The last strays at its second step, and one step is unjudged.
+    groups = np.array([0, 1, 1, 0, 0, -1, 0, 1, 1])
+    increments = np.float32([0, 9, 1, 0, 0, 50, 0, 1, 1])[:, None]
+    batch = SimilarityBatch(increments, increments, groups, np.array([3, 3, 3]))
+    states = corrected_states(lambda steps, before: before + increments[steps], batch, 1)
+    assert states.ravel().tolist() == [0, 9, 10, 0, 0, 50, 0, (9 + 1) / 2, 6]
 
 
 def test_exploring_finds_tasks_that_random_episodes_miss(learn):
