@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from .movement.model import MovementModel
     from .movement.predict import predict
     from .movement.summarise import summarise
+    from .movement.watch import watch
+    from .movement.watcher import Watcher
     from .rewards.compare import compare
     from .rewards.export import export
     from .rewards.judge import judge
@@ -50,6 +52,7 @@ _MODULE_OF = {
     "Expert": ".experts.expert",
     "MovementModel": ".movement.model",
     "TaskAwareObservation": ".envs.wrappers",
+    "Watcher": ".movement.watcher",
     "audit": ".movement.audit",
     "compare": ".rewards.compare",
     "describe": ".movement.describe",
@@ -65,6 +68,7 @@ _MODULE_OF = {
     "summarise": ".movement.summarise",
     "sweep": ".rewards.sweep",
     "train": ".rewards.train",
+    "watch": ".movement.watch",
 }
 
 __all__ = [
@@ -75,6 +79,7 @@ __all__ = [
     "Expert",
     "MovementModel",
     "TaskAwareObservation",
+    "Watcher",
     "WayfoldError",
     "audit",
     "compare",
@@ -91,6 +96,7 @@ __all__ = [
     "summarise",
     "sweep",
     "train",
+    "watch",
 ]
 
 

@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from ..core.options import Argument, Flag, Options, help_text, spell_as_flags
 from ..movement import options as movement
 from ..rewards import options as rewards
+from ..storage.options import TableOptions
 
 COMMANDS: dict[str, tuple[type[Options], str]] = {
     "train": (rewards.TrainOptions, "rewards.train:train"),
@@ -26,6 +27,7 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "fit": (movement.FitOptions, "movement.fit:fit"),
     "embed": (movement.EmbedOptions, "movement.embed:embed"),
     "predict": (movement.PredictOptions, "movement.predict:predict"),
+    "watch": (movement.WatchOptions, "movement.watch:watch"),
     "flows": (movement.FlowsOptions, "movement.flows:flows"),
     "diff": (movement.DiffOptions, "movement.diff:diff"),
 }
@@ -56,13 +58,15 @@ def _typer_command(declared: type[Options], function: str) -> Callable[..., None
         given = {key: value for key, value in given.items() if value not in (None, [])}
         getattr(import_module(f"wayfold.{module}"), name)(**given)
 
-    parameters = [_parameter(*marked) for marked in declared.parameters()]
+    parameters = [_parameter(declared, *marked) for marked in declared.parameters()]
     parameters.sort(key=lambda parameter: parameter.default is None)  # The required ones first.
     vars(run)["__signature__"] = inspect.Signature(parameters)
     return run
 
 
-def _parameter(name: str, field: FieldInfo, mark: Flag | Argument) -> inspect.Parameter:
+def _parameter(
+    declared: type[Options], name: str, field: FieldInfo, mark: Flag | Argument
+) -> inspect.Parameter:
     kind, choices = _command_line_type(field.annotation)
     text = spell_as_flags(help_text(field))
     if isinstance(mark, Argument):
@@ -75,7 +79,8 @@ def _parameter(name: str, field: FieldInfo, mark: Flag | Argument) -> inspect.Pa
             rich_help_panel=mark.panel,
         )
     # Python returns a table, so only there is the output file optional.
-    default = inspect.Parameter.empty if field.is_required() or name == "out" else None
+    is_table = name == "out" and issubclass(declared, TableOptions)
+    default = inspect.Parameter.empty if field.is_required() or is_table else None
     annotation = Annotated[kind | None, shown]  # type: ignore[valid-type]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation

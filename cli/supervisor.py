@@ -7,6 +7,8 @@ processes. They stay in one process group, so that the terminal treats them as o
 - The supervisor kills the job and all its descendants, then cleans up on disk. It is a process of
   its own so that it can do this after `kill -9` of the first one too.
 - The job does the work, with a temporary folder of its own.
+
+Only `watch`, whose usual end is a signal, is given time to write what it holds.
 """
 
 import ctypes
@@ -15,15 +17,18 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..core.interrupts import finishes_on_signals
 from ..storage import leftovers
 from ..storage.files import remove_if_empty
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
+FINISHING_SECONDS = 20.0
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # See prctl(2).
 _SHOW_CURSOR = b"\x1b[?25h"
 
@@ -89,7 +94,7 @@ def _oversee(job: int, stops: set[signal.Signals]) -> int:
     """Wait for the job's end or for a signal, and clean up. Gives the exit status."""
     while (code := _exit_code(job)) is None:
         if (received := signal.sigwait({*stops, signal.SIGCHLD})) in stops:
-            os.kill(job, signal.SIGKILL)
+            _stop(job)
             code = -received
             break
     try:
@@ -108,6 +113,18 @@ def _oversee(job: int, stops: set[signal.Signals]) -> int:
             hint = " The machine may have run out of memory." if -code == signal.SIGKILL else ""
             os.write(2, f"wayfold: The job died: {signal.strsignal(-code)}.{hint}\n".encode())
     return 128 - code
+
+
+def _stop(job: int) -> None:
+    """Kill the job, after a few seconds for it to finish if it has asked for those."""
+    if finishes_on_signals():
+        os.kill(job, signal.SIGTERM)
+        deadline = time.monotonic() + FINISHING_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            if _exit_code(job) is not None:
+                return
+            signal.sigtimedwait({signal.SIGCHLD}, left)
+    os.kill(job, signal.SIGKILL)
 
 
 def _exit_code(child: int) -> int | None:

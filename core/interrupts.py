@@ -1,5 +1,6 @@
 """Handling signals while a job runs inside the user's own program. The CLI has its supervisor."""
 
+import mmap
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ _DEFAULTS = {
     signal.SIGTERM: signal.SIG_DFL,
     getattr(signal, "SIGHUP", signal.SIGTERM): signal.SIG_DFL,  # Windows has no SIGHUP.
 }
+_is_finishing = mmap.mmap(-1, 1)  # This byte is shared with the CLI's supervisor, which forks jobs.
 
 
 @contextmanager
@@ -61,6 +63,30 @@ def interruptible() -> Iterator[None]:
             signal.raise_signal(number)
     if received:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def finishing_on_signals() -> Iterator[Callable[[], bool]]:
+    """Yield a function that says whether a signal has come, for a job with no end of its own.
+
+    The job should then finish its work. The signal has its usual effect after the block, and the
+    CLI's supervisor waits a few seconds for that.
+    """
+    received: list[int] = []
+    stops = [stop for stop in _DEFAULTS if signal.getsignal(stop) not in (signal.SIG_IGN, None)]
+    with ExitStack() as stack:
+        for stop in stops if _is_main_thread() else ():
+            stack.enter_context(_handling(stop, lambda number, _: received.append(number)))
+        _is_finishing[0] = 1
+        stack.callback(_is_finishing.__setitem__, 0, 0)
+        yield lambda: bool(received)
+    if received:
+        signal.raise_signal(received[0])
+
+
+def finishes_on_signals() -> bool:
+    """Return whether this process, or a job that it has forked, is in `finishing_on_signals`."""
+    return bool(_is_finishing[0])
 
 
 @contextmanager

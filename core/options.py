@@ -185,7 +185,7 @@ def spell_as_flags(text: str) -> str:
 
     def as_flag(found: re.Match[str]) -> str:
         words = [] if found[2] == "True" else re.sub(r"^['(]|[')]$|,(?= )", "", found[2]).split()
-        return " ".join(["--" + found[1].replace("_", "-"), *words])
+        return " ".join(["--" + found[1].rstrip("_").replace("_", "-"), *words])
 
     return re.sub(r"`([a-z][a-z_]*)=([^`]*)`", as_flag, text)
 

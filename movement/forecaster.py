@@ -182,6 +182,14 @@ class TrackFilter:
         order = np.argsort(-probs, kind="stable")
         return {outcomes[number]: float(probs[number]) for number in order[is_listed[order]]}
 
+    def likeliest(self) -> tuple[Cell | None, float]:
+        """Return the first item of `forecast`, without listing the others."""
+        self._check_begun()
+        model, outcomes = self._forecaster.model, self._forecaster.outcomes
+        probs = np.empty((1, len(outcomes)))
+        forecast(model.posterior, self._forward, particle_uniforms(1), probs)
+        return outcomes[best := probs.argmax()], min(float(probs[0, best]), 1.0)
+
     def arrival(
         self,
         reach: CellSelection,

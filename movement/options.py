@@ -13,6 +13,8 @@ from ..core.options import Argument, ConfigOptions, Flag, Options, PathName, See
 from ..storage.options import JobOptions, RunOptions, TableOptions
 from ..tracks.options import (
     Bounds,
+    JoinOptions,
+    KeyOptions,
     Names,
     ReadOptions,
     SharingOptions,
@@ -37,6 +39,8 @@ def _file_names(sources: Sequence[Any]) -> list[str]:
 
 Sources = Annotated[list[Any], BeforeValidator(_flattened), PlainSerializer(_file_names)]
 """Files, Arrow tables or data frames."""
+Channel = Annotated[str, BeforeValidator(lambda it: str(it) if isinstance(it, PathLike) else it)]
+"""A file, a standard stream, or a topic's URL."""
 
 
 class DrawingOptions(Options):
@@ -113,6 +117,38 @@ class PredictOptions(TableOptions, ReadOptions):
     """Forecast arrivals at these cells, which may be patterns such as 'till*'."""
     within: Annotated[float | None, Flag("SECONDS")] = None
     """Count an arrival only this many seconds after a visit's end, or sooner."""
+
+
+class WatcherOptions(KeyOptions, JoinOptions):
+    reach: Annotated[Names | None, Flag("CELL")] = None
+    """Say how many will arrive at these cells, which may be patterns such as 'till*'."""
+    within: Annotated[float | None, Flag("SECONDS")] = None
+    """Count the arrivals of the next so many seconds."""
+    every: Annotated[float, Flag("SECONDS")] = Field(5, ge=0.1, le=86_400)
+    """Report the occupancy this often."""
+    lag: Annotated[float, Flag("SECONDS")] = Field(3, ge=0, le=3600)
+    """A fix that is up to this late is put in its place. Visits wait for as long."""
+    silence: Annotated[float | None, Flag("SECONDS")] = Field(None, gt=0)
+    """A track ends after this long without a fix. Default: the grid's gap, or 12 hours for GPS."""
+
+
+class WatchOptions(ConfigOptions, SharingOptions, WatcherOptions):
+    """Turn live fixes into visits and forecasts, and store no coordinate."""
+
+    run: Annotated[PathName, Argument("RUN")] = Field(exclude=True)
+    """The folder of a fit run or, for visits without forecasts, a visits file with the grid."""
+    from_: Annotated[Channel, Flag("SOURCE")] = "-"
+    """A file of JSON lines, - for standard input, mqtt://HOST:PORT/TOPIC, or mqtts:// for TLS."""
+    to: Annotated[Channel, Flag("SINK")] = "-"
+    """The same for the visits and the occupancy. They are personal."""
+    out: Annotated[PathName | None, Flag("FOLDER")] = None
+    """Also write the visits to this folder, in a file for each hour."""
+    occupancy: Annotated[Channel | None, Flag("SINK")] = None
+    """Also write the occupancy here, for storing and sharing, without its small counts."""
+    ca_file: Annotated[PathName | None, Flag("FILE.pem", "MQTT")] = None
+    """The certificates to trust for mqtts://. Default: the system's."""
+    client_id: Annotated[str | None, Flag("NAME", "MQTT")] = None
+    """The broker keeps fixes for this name while it is away. Default: one for these options."""
 
 
 class FlowsOptions(TableOptions, StopOptions, SharingOptions):

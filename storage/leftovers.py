@@ -6,6 +6,8 @@ supervisor, as in a notebook, nothing is recorded.
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -23,6 +25,15 @@ def start_recording() -> None:
 def record(kind: Kind, path: Path) -> None:
     if _journal is not None:
         os.write(_journal, (json.dumps([kind, str(path.absolute())]) + "\n").encode())
+
+
+@contextmanager
+def forgotten_after() -> Iterator[None]:
+    """Forget what the block records once it succeeds, so that an endless job's list is short."""
+    size = 0 if _journal is None else os.fstat(_journal).st_size
+    yield
+    if _journal is not None:
+        os.ftruncate(_journal, os.lseek(_journal, size, os.SEEK_SET))
 
 
 def recorded() -> list[tuple[Kind, Path]]:

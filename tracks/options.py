@@ -25,25 +25,17 @@ _stops = partial(Flag, panel="Stops")
 _Column = Annotated[str | None, _reading("NAME")]
 
 
-class ReadOptions(Options):
+class KeyOptions(Options):
+    """The options of reading that apply to a live message, as well as to a file."""
+
     id_column: _Column = None
     """The column of track ids."""
     person_column: _Column = None
     """The column that says whose each track is."""
     recording_column: _Column = None
     """A column such as the video's name. Ids start again for each of its values."""
-    ids: Annotated[Literal["shared", "restart"] | None, _reading()] = None
-    """Whether an id means the same in all the files and recordings, or starts again in each."""
     time_column: _Column = None
     """The column of times or frames."""
-    day_column: _Column = None
-    """The column of days, if each row's time counts from the start of its day."""
-    end_column: Annotated[str | None, _reading("NAME|none")] = None
-    """The column that says when each row's stay ends. With none, rows are ordinary fixes."""
-    duration_column: Annotated[str | None, _reading("NAME|none")] = None
-    """The column that says how long each row's stay lasts. With none, rows are ordinary fixes."""
-    duration_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
-    """The unit of durations: s, ms, us, ns, min, h or days."""
     x_column: _Column = None
     """The column of x."""
     y_column: _Column = None
@@ -54,8 +46,6 @@ class ReadOptions(Options):
     """The column of longitudes."""
     floor_column: _Column = None
     """The column of floors."""
-    date_order: Annotated[Literal["dmy", "mdy"] | None, _reading()] = None
-    """Whether 01/02/2024 is in February (dmy) or January (mdy)."""
     time_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
     """The unit of times that are plain numbers: s, ms, us, ns, min, h or days."""
     frame_rate: Annotated[PositiveFloat | None, _reading("FPS")] = None
@@ -66,12 +56,27 @@ class ReadOptions(Options):
     """The column of zone names, to use in place of coordinates."""
     exclude: Annotated[Names, _choosing("ID")] = ()
     """Ids to leave out, or patterns such as 'staff*'."""
+    time_zone: Annotated[str | None, _choosing("NAME")] = None
+    """The zone of all the times that name none, such as Europe/Helsinki."""
+
+
+class ReadOptions(KeyOptions):
+    ids: Annotated[Literal["shared", "restart"] | None, _reading()] = None
+    """Whether an id means the same in all the files and recordings, or starts again in each."""
+    day_column: _Column = None
+    """The column of days, if each row's time counts from the start of its day."""
+    end_column: Annotated[str | None, _reading("NAME|none")] = None
+    """The column that says when each row's stay ends. With none, rows are ordinary fixes."""
+    duration_column: Annotated[str | None, _reading("NAME|none")] = None
+    """The column that says how long each row's stay lasts. With none, rows are ordinary fixes."""
+    duration_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
+    """The unit of durations: s, ms, us, ns, min, h or days."""
+    date_order: Annotated[Literal["dmy", "mdy"] | None, _reading()] = None
+    """Whether 01/02/2024 is in February (dmy) or January (mdy)."""
     since: Annotated[Moment | None, _choosing("TIME")] = None
     """Leave out the fixes before this day or time, such as 2024-03-04 or 2024-03-04T08:00."""
     before: Annotated[Moment | None, _choosing("TIME")] = None
     """Leave out the fixes from this day or time on."""
-    time_zone: Annotated[str | None, _choosing("NAME")] = None
-    """The zone of all the times that name none, such as Europe/Helsinki."""
 
 
 class CleaningOptions(ReadOptions):
@@ -85,7 +90,12 @@ class CleaningOptions(ReadOptions):
     """A longer gap is a stay if the track resumes where it paused, and else splits the track."""
 
 
-class SummaryOptions(CleaningOptions):
+class JoinOptions(Options):
+    join: Annotated[bool, Flag()] = False
+    """Join a new id to one that a camera's tracker has just lost, if they leave little doubt."""
+
+
+class SummaryOptions(JoinOptions, CleaningOptions):
     cell: Annotated[PositiveFloat | None, _visits("METRES")] = None
     """Use square cells with this side, in metres."""
     zones: Annotated[PathName | None, _visits("GEOJSON|CSV")] = None

@@ -16,6 +16,7 @@ from ..core.progress import log, report_progress
 from .geometry.cells import FoundPlaces
 from .ingest.fixes import Fixes, FixStore
 from .stages.cleaning import KeepInWindow, SplitTracks, ToMetres, check_discarding
+from .stages.joining import join_tracks
 from .stages.lost_time import LostTime, milliseconds
 from .stages.parking import DropParked, MarkParking
 from .stages.places import CutIntoStays
@@ -91,6 +92,9 @@ class VisitPipeline:
     """
 
     def __init__(self, store: FixStore, spec: VisitSpec, with_paths: bool = False) -> None:
+        self._n_joins = 0
+        if spec.joins:
+            store, self._n_joins = join_tracks(store, spec.crs, spec.cleaning)
         self.store, self.spec = store, spec
         floor_seconds = store.floor_seconds if store.has_stays else None
         self._stages = visit_stages(spec, store.floors, floor_seconds, with_paths)
@@ -153,6 +157,7 @@ class VisitPipeline:
             fixes=store.rows_read,
             dropped=dict(store.dropped + self._state.dropped),
             splits=len(tracks) - len(np.unique(tracks)),
+            joins=self._n_joins,
             parked_seconds=round(lost.get("parked", 0), 1),
             seconds=milliseconds(durations) / 1000,
             dropped_seconds=lost,

@@ -35,7 +35,7 @@ from .visits import KEYS, PERSON, Visits
 
 FORMAT = 1
 MAX_VISITS = 50_000_000  # that a command reads
-_METADATA_KEY, _PANDAS_KEY = b"wayfold", b"pandas"
+METADATA_KEY, _PANDAS_KEY = b"wayfold", b"pandas"
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 _LABEL = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)
@@ -59,7 +59,7 @@ def to_table(visits: Visits) -> pa.Table:
     assert visits.spec
     assert visits.tally
     about = {"format": FORMAT, "grid": visits.spec.model_dump(), "fixes": visits.tally.model_dump()}
-    metadata = {_METADATA_KEY: json.dumps(about)}
+    metadata = {METADATA_KEY: json.dumps(about)}
     if visits.support:
         # It is stored as a data frame's `attrs`, which survive a round trip through pandas.
         attributes = {SUPPORT: json.dumps(visits.support.to_json())}
@@ -84,7 +84,9 @@ def is_visits(source: Source) -> bool:
     """Return whether the source holds visits, as opposed to raw tracks."""
     if not is_path(source):
         return has_keys(as_arrow(source).column_names)
-    check_file(path := Path(source))
+    if _hourly_files(path := Path(source)):
+        return True
+    check_file(path)
     if is_track_format(path):
         return False
     if not is_parquet(path):
@@ -94,7 +96,9 @@ def is_visits(source: Source) -> bool:
 
 
 def read_visits(source: Source) -> Visits:
-    """Read and check the visits in a file, an Arrow table or a data frame."""
+    """Read and check the visits in a file, a table, a data frame or a folder of `watch`."""
+    if is_path(source) and (paths := _hourly_files(Path(source))):
+        return _read_hourly_files(paths)
     name = source_name(source)
     if not is_visits(source):
         raise WayfoldError(
@@ -106,9 +110,9 @@ def read_visits(source: Source) -> Visits:
     metadata, visits = table.schema.metadata or {}, Visits(_tidy_table(table, name))
     try:
         visits = _with_support(visits, json.loads(metadata.get(_PANDAS_KEY, "{}")))
-        if _METADATA_KEY not in metadata:
+        if METADATA_KEY not in metadata:
             return visits
-        about = json.loads(metadata[_METADATA_KEY])
+        about = json.loads(metadata[METADATA_KEY])
         check_format(Path(name), about["format"], FORMAT)
         spec, tally = VisitSpec.model_validate(about["grid"]), Tally.model_validate(about["fixes"])
     except WayfoldError:
@@ -154,6 +158,24 @@ def read_each_visits(
 def column_for(feature: str) -> str:
     """Return the column in which `read_visits` puts what a stored model calls `feature`."""
     return PERSON if (name := _canonical(feature)) in _PERSON_COLUMNS else name
+
+
+def _hourly_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*-??-??T??Z*.parquet")) if folder.is_dir() else []
+
+
+def _read_hourly_files(paths: Sequence[Path]) -> Visits:
+    """Read the files as one. Ids get their file's name if any is in two, as after a restart."""
+    parts = read_each_visits(paths)
+    visits, ids = Visits.joined(parts), [part.table["track_id"].cast(pa.string()) for part in parts]
+
+    def as_one(columns: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+        return pa.chunked_array([chunk for column in columns for chunk in column.chunks])
+
+    if len(as_one(ids).unique()) < len(visits.lengths):
+        pairs = zip(paths, ids, strict=True)
+        ids = [pc.binary_join_element_wise(path.stem, own, ":") for path, own in pairs]
+    return replace(visits, table=visits.table.set_column(0, "track_id", as_one(ids)))
 
 
 def _read_table(path: Path) -> pa.Table:

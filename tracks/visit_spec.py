@@ -73,6 +73,8 @@ class VisitSpec(Options):
     """Whether the rows had ends. The cleaning's `max_gap` is then the absence that ends a trip."""
     keeps_stops: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether the user has said that long stops are not parking."""
+    joins: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether tracks that the tracker has cut are joined."""
     daypart: int | None = Field(default=None, exclude_if=lambda hours: hours is None)
     """The hours in a block of the day, if visits have `daypart` and `weekend`."""
     time_zone: str | None = Field(default=None, exclude_if=lambda zone: zone is None)
@@ -118,13 +120,15 @@ class VisitSpec(Options):
         """Return the names of the distinct cells, and each visit's index among them."""
         codes, code_of = np.unique(visits.code, return_inverse=True)
         cells, cell_of = np.unique(code_of * len(floors) + visits.floor, return_inverse=True)
-        if self.by_zone:
-            return [floors[cell] for cell in cells], cell_of
         names = [
-            self.places.name(int(codes[code])) + (f"@{name}" if (name := floors[floor]) else "")
+            self.cell_name(int(codes[code]), floors[floor])
             for code, floor in zip(*np.divmod(cells, len(floors)), strict=True)
         ]
         return names, cell_of
+
+    def cell_name(self, code: int, floor: str) -> str:
+        """Return the name of one cell. If the input names its zones, `floor` is that already."""
+        return floor if self.by_zone else self.places.name(code) + (floor and f"@{floor}")
 
 
 def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
@@ -185,6 +189,7 @@ def adapt_visit_spec(
     if options.keep_stops:
         spec = spec.model_copy(update={"keeps_stops": True})
     spec = spec.model_copy(update={"daypart": options.daypart or spec.daypart})
+    spec = spec.model_copy(update={"joins": options.join or spec.joins})
     spec = _with_trip_rule(spec, store, options)
     # A prediction reads new tracks exactly as its run did.
     is_prediction = not (is_new or options.grid)

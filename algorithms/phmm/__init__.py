@@ -11,7 +11,7 @@ Start with `training`, which is a whole fit, step by step. The other modules are
   `weights`. `initialisation` starts a chain, and `chains` runs several.
 - Results: `posterior`, `sharing`, `patterns`, `evaluation`.
 - Next cells: `filtering`, `forecasts`.
-- Arrival times: `habits`, `arrivals`.
+- Arrival times: `habits`, `arrivals`, `arrival_counts`.
 
 Shapes use N visits, D features, P sufficient statistics, S cells, K states, H histories, E events,
 M posterior draws and the order O. The habits add R fits, G habits and A contexts.

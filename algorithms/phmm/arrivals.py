@@ -205,6 +205,7 @@ def _uniform(stream: int, position: int) -> float:
 
 MIN_BELIEF = 0.01  # No particles start from a less likely state.
 MIN_MOVE_PROB = 1e-4  # A less likely next cell is skipped.
+RECENT_STARTS = 65_537  # whose particles' times are kept, for tracks that are asked again and again
 ROUNDED_DEVIATION = 0.35  # of an unfinished visit's log dwell, where the model has only one value
 
 
@@ -218,6 +219,8 @@ class ArrivalCache(NamedTuple):
     event_next_context: NDArray[np.int64]  # (E,) the context that follows, or ABSENT
     habit_seconds: NDArray[np.float32]  # (R, A, G, particles) until arriving, or infinity
     by_habit: NDArray[np.float64]  # (R, A, G) the share of the particles that arrive
+    recent_starts: NDArray[np.int64]  # (C,) 1 + an index into the flat `by_state`, modulo C, or 0
+    recent_seconds: NDArray[np.float64]  # (C, particles) from that start to the goal, or infinity
 
 
 def new_arrival_cache(
@@ -229,7 +232,8 @@ def new_arrival_cache(
     seconds = simulate_by_habit(habits, outcomes, next_context, query)
     by_habit = np.isfinite(seconds).mean(axis=3)
     dwells = dwell.quantiles()
-    return ArrivalCache(query, dwells, by_state, outcomes, next_context, seconds, by_habit)
+    recent = np.zeros(RECENT_STARTS, np.int64), np.zeros((RECENT_STARTS, N_PARTICLES))
+    return ArrivalCache(query, dwells, by_state, outcomes, next_context, seconds, by_habit, *recent)
 
 
 @kernel
@@ -335,9 +339,7 @@ def arrival_during(
     log_survival = dwell.log_survival(np.array(elapsed))[..., 0]
     belief = softmax(np.log(forward.belief.clip(min=1e-300)) + log_survival, axis=1)
     belief[belief < min(MIN_BELIEF, 1 / (belief.shape[1] + 1))] = 0
-    seconds = np.full((*belief.shape, N_PARTICLES), np.inf)
-    for draw, state in np.argwhere(belief):
-        simulate_by_state(model, cache.dwells, forward, query, draw, state, seconds[draw, state])
+    seconds = _seconds_by_state(model, cache, forward, belief)
     in_time = _ends_in_time(dwell, elapsed, query.within - seconds)
     by_state = float(np.mean((belief * in_time).sum(axis=1) / belief.sum(axis=1)))
     if (context := habit_state.latest[CONTEXT]) == ABSENT:
@@ -360,11 +362,37 @@ def arrival_during(
     return min(by_state + float(habits.weight[0]) * (by_habit - by_state), 1.0)
 
 
+@kernel
+def _seconds_by_state(
+    model: Posterior, cache: ArrivalCache, forward: ForwardState, belief: NDArray
+) -> NDArray:
+    """Return the (M, K, particles) seconds to the goal, from each state that has some `belief`."""
+    n_draws, n_states = belief.shape
+    seconds = np.full((n_draws, n_states, N_PARTICLES), np.inf)
+    for draw in range(n_draws):
+        for state in range(n_states):
+            if belief[draw, state] > 0:
+                start = 1 + (longest_history(forward) * n_draws + draw) * n_states + state
+                kept = cache.recent_seconds[start % RECENT_STARTS]
+                if cache.recent_starts[start % RECENT_STARTS] != start:
+                    simulate_by_state(model, cache.dwells, forward, cache.query, draw, state, kept)
+                    cache.recent_starts[start % RECENT_STARTS] = start
+                for particle in range(N_PARTICLES):
+                    seconds[draw, state, particle] = kept[particle]
+    return seconds
+
+
 def _ends_in_time(dwell: DwellModel, elapsed: float, spare: NDArray) -> NDArray:
     """Return the probability that the visit ends in `spare` seconds, averaged over particles."""
-    now, then = np.array(elapsed), elapsed + spare.clip(min=0).astype(float)
-    log_survival = (dwell.log_survival(then) - dwell.log_survival(now)).clip(max=0)
-    return -np.expm1(log_survival).mean(axis=-1)
+    shape, n_particles = spare.shape[:-1], spare.shape[-1]
+    # Most particles are too late in any case.
+    rows, particles = np.nonzero((spare := spare.reshape(-1, n_particles)) > 0)
+    mean, deviation = (np.broadcast_to(it, shape).ravel()[rows] for it in dwell[:2])
+    then = elapsed + spare[rows, particles, None].astype(float)
+    log_survival = DwellModel(mean, deviation, dwell.knee).log_survival(then)[:, 0]
+    so_far = np.broadcast_to(dwell.log_survival(np.array(elapsed))[..., 0], shape).ravel()[rows]
+    ends = -np.expm1((log_survival - so_far).clip(max=0))
+    return np.bincount(rows, ends, len(spare)).reshape(shape) / n_particles
 
 
 class ArrivalCount(NamedTuple):
@@ -402,12 +430,12 @@ def expected_arrivals(probabilities: ArrayLike, *, confidence: float = 0.9) -> A
     if not 0 < confidence < 1:
         raise WayfoldError(f"The confidence cannot be {confidence!r}. Give a share, such as 0.9.")
     tail = (1 - confidence) / 2
-    low, high = np.searchsorted(np.cumsum(_poisson_binomial(probs)), [tail, 1 - tail])
+    low, high = np.searchsorted(np.cumsum(poisson_binomial(probs)), [tail, 1 - tail])
     return ArrivalCount(float(probs.sum()), int(low), min(int(high), len(probs)))
 
 
-def _poisson_binomial(probs: NDArray) -> NDArray:
+def poisson_binomial(probs: NDArray) -> NDArray:
     """Return the distribution of the number of successes, by convolving those of two halves."""
     if len(probs) <= 1:
         return np.append(1 - probs.sum(), probs)
-    return convolve(*map(_poisson_binomial, np.array_split(probs, 2)))
+    return convolve(*map(poisson_binomial, np.array_split(probs, 2)))

@@ -15,7 +15,7 @@ from .columns import SECONDS, Columns, unit_in
 from .time_zones import LocalTimes, resolve_time_zone
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
-_EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
+EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
 
 # Formats for strptime, which sees the text after its punctuation has been replaced by spaces.
 _OFFSETS = ("", "%z", " %z")
@@ -115,7 +115,7 @@ def _count_sql(sample: Relation, columns: Columns, options: ReadOptions, source:
                 f"In {source}, times such as {typical:.5f} could be a spreadsheet's days. "
                 "Add `time_unit='days'`, or `time_unit='s'`."
             )
-        unit = next((name for least, name in _EPOCH_UNITS if typical >= least), "s")
+        unit = next((name for least, name in EPOCH_UNITS if typical >= least), "s")
     return f"{number} * {SECONDS[unit]!r}::DOUBLE"
 
 

@@ -42,6 +42,8 @@ class MarkParking:
     cleaning: Cleaning
     is_exact: bool
     """Whether the rows are zones or stays, in which a standing tag does not move at all."""
+    is_excerpt: bool = False
+    """Whether the fixes are a few minutes of each tag's, so that parking may lie beyond them."""
 
     def step(self, state: StreamState, pieces: Pieces) -> Pieces:
         fixes, begins, lost, *_ = pieces
@@ -55,7 +57,7 @@ class MarkParking:
             return pieces._replace(parked=parked)
         edges = np.append(np.flatnonzero(begins), len(begins))
         silent_before = np.append(is_silent & (np.diff(fixes.track, prepend=-1) == 0), False)[edges]
-        by_silence = silent_before[:-1] | silent_before[1:]
+        by_silence = silent_before[:-1] | silent_before[1:] | self.is_excerpt
         smoothed = _smoothed(fixes, edges, half_width := _half_width(self.cleaning))
         parked = _mark(smoothed, edges, by_silence, self.idle, self.radius, self.cleaning.speed)
         lost[is_silent & ~begins] = PARKED

@@ -24,8 +24,8 @@ from .stage import Pieces, StreamState
 
 MIN_FIXES, MAX_FIXES = 100, 2000  # on which a piece's own noise is measured
 APPROACH = 1.5  # radii: how far someone walks in a cluster before they are at its mean
-LONGEST_WAIT = 120.0
-"""Seconds after which the way into an unfinished cluster is drawn, to its mean so far."""
+WAIT_SECONDS, WAIT_FIXES = 120.0, 100
+"""After both, the way into an unfinished cluster is drawn, to its mean so far."""
 NO_CLUSTER = (0.0, 0.0, 0.0, 0.0, np.nan, 0.0, 0.0)
 """A cluster's first time, size and mean, then when and where the previous one was left."""
 
@@ -121,7 +121,8 @@ def redraw_through_clusters(
         return _draw_line(path, redrawn, np.inf, (left_at, last_x, last_y), finish)
 
     arrives_at = began + longest_approach
-    if time[-1] - began > LONGEST_WAIT + 2 * longest_approach and time[redrawn] < arrives_at:
+    is_long = time[-1] - began > WAIT_SECONDS + 2 * longest_approach and count >= WAIT_FIXES
+    if is_long and time[redrawn] < arrives_at:
         if np.isnan(left_at):
             left_at, last_x, last_y = began, mean_x, mean_y
         way_in = (left_at, last_x, last_y), (arrives_at, mean_x, mean_y)

@@ -28,6 +28,11 @@ CAUSES = {
     "parked": "parked",
     "after_end_zone": "on the way back from an end zone",
     "between_places": "on the way from one stay to the next",
+    "malformed": "a message that is no JSON object",
+    "no_keys": "a message without the keys of a fix",
+    "not_a_location": "an OwnTracks message that is no location",
+    "late": "repeated, or later than the lag",
+    "clock_ahead": "dated far ahead of the others",
 }
 """The words for each cause of dropping a fix. The keys are part of the stored tally."""
 REQUESTED = ("excluded", "outside_period", "parked", "after_end_zone", "between_places")
@@ -47,6 +52,8 @@ class Tally(Options):
     """The number of dropped fixes, by cause."""
     splits: int
     """How often a track was cut, at a gap, a jump, an excursion or a trip's end."""
+    joins: int = Field(default=0, exclude_if=lambda joins: not joins)
+    """How often a track was joined to an earlier one."""
     parked_seconds: float = Field(default=0, exclude_if=lambda seconds: not seconds)
     seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
     """The total duration of the tracks, or None if it was not recorded."""
@@ -63,14 +70,23 @@ class Tally(Options):
             fixes=sum(tally.fixes for tally in tallies),
             dropped=sum((Counter(tally.dropped) for tally in tallies), Counter[str]()),
             splits=sum(tally.splits for tally in tallies),
+            joins=sum(tally.joins for tally in tallies),
             parked_seconds=sum(tally.parked_seconds for tally in tallies),
             seconds=sum(tally.seconds or 0 for tally in timed) if timed else None,
             dropped_seconds=lost,
         )
 
+    def since(self, earlier: "Tally") -> "Tally":
+        """Return the counts that a stream has added since an earlier tally of it."""
+        names = "fixes", "splits", "joins"
+        counts = {name: getattr(self, name) - getattr(earlier, name) for name in names}
+        return Tally(**counts, dropped=Counter(self.dropped) - Counter(earlier.dropped))
+
     def log_losses(self) -> None:
         """Log the fixes and the seconds that are in no visit."""
         log_tally(self.fixes, self.dropped, self.splits)
+        if self.joins:
+            log.info(f"Joins of a track to one that the tracker had lost: {self.joins:,}.")
         if self.seconds is not None:
             losses = self.dropped_seconds.items()
             listed = "; ".join(f"{seconds:,.0f} s ({CAUSES[cause]})" for cause, seconds in losses)
