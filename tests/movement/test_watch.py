@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -327,3 +328,32 @@ def test_tls_and_a_password(tmp_path, monkeypatch):
             connect(broker.url)
     with pytest.raises(wayfold.WayfoldError, match="that it is running"):
         connect(url)
+
+
+@needs_broker
+@pytest.mark.slow
+def test_the_tutorial_runs_as_it_is_written(
+    wayfold_command, repository, snippets, run, tracks, tmp_path, monkeypatch
+):
+    """But on six shoppers, faster, and with a run that is there already."""
+    monkeypatch.chdir(tmp_path)
+    tracks.to_parquet("tracks.parquet")
+    *_, broker, watch, replay, flows = (
+        [word.replace("1884", str(port)) for word in words]
+        for port in [LocalBroker(tmp_path).port]
+        for words in snippets("docs/live-tutorial.md")
+    )
+    shutil.copytree(run, "runs/store")
+    watch[watch.index("x9y0")], flows[flows.index("x2y6")] = "x4y0", "x0y0"
+    with subprocess.Popen([MOSQUITTO, *broker[1:]], stderr=subprocess.DEVNULL) as mosquitto:
+        try:
+            with watching(wayfold_command, *watch[2:]) as (process, printed):
+                script = repository / replay[1]
+                subprocess.run([sys.executable, script, *replay[2:-1], "600"], check=True)
+                wait_until(lambda: any('"track_id": "5"' in line for line in printed))
+                process.send_signal(signal.SIGINT)
+        finally:
+            mosquitto.terminate()
+    assert events_in("".join(printed), "occupancy").expected.max() > 0.5
+    subprocess.run([wayfold_command, *flows[1:]], check=True)
+    assert pd.read_csv("flows.csv")["count"].sum() >= 5
