@@ -25,7 +25,7 @@ _LEVEL_WIDTH = 3.2
 _MAX_NOISY_LEVELS = 12
 _QUARTILE_OF_DIFFERENCE = 0.4506
 """The lower quartile of the distance between two standard normal numbers."""
-_SIGNIFICANCE = 1e-4
+_SIGNIFICANCE, _MIN_Z_SCORE = 1e-3, 4.0
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ class Outcomes:
         if is_noisy and (unusual := _are_unusual(counts, shares)).any():
             is_open &= unusual
         overall = counts.sum(axis=0) / len(values)
-        log_evidence = float(_log_probabilities(contexts, values, overall[values]).sum())
-        log_evidence -= _COST_OF_ANY_CONTEXT * len(counts)
+        # A context has a distribution of its own only where that is worth its cost.
+        own = np.bincount(contexts, _log_probabilities(contexts, values, overall[values]))
+        best = np.maximum(own - CONTEXT_COST, counts @ np.log(overall))
+        log_evidence = float(best.sum()) - _COST_OF_ANY_CONTEXT * len(counts)
         kept = is_open[contexts]
         priors = shares[contexts, values][kept]
         return cls(rows[kept], number_distinct(contexts[kept]), values[kept], priors, log_evidence)
@@ -83,6 +85,22 @@ class Outcomes:
         cells = number_distinct(self.contexts, states[self.rows])
         pairs = number_distinct(cells, self.values)
         return np.bincount(pairs)[pairs] / np.bincount(cells)[cells]
+
+    def depend_on(self, states: np.ndarray) -> bool:
+        """Return whether steps of one context agree clearly more often if their states do too.
+
+        Unlike the gain, this pays nothing for each context, so it can use very fine ones.
+        """
+        cells = number_distinct(self.contexts, states[self.rows])
+        has_others = np.bincount(cells)[cells] > 1
+
+        def agreement(keys: np.ndarray) -> np.ndarray:
+            pairs = number_distinct(keys, self.values)
+            alike, others = np.bincount(pairs)[pairs] - 1, np.bincount(keys)[keys] - 1
+            return alike[has_others] / others[has_others]
+
+        excess = agreement(cells) - agreement(self.contexts)
+        return bool(excess.sum() > _MIN_Z_SCORE * np.sqrt(np.square(excess).sum()))
 
     def are_determined_by(self, states: np.ndarray) -> bool:
         """Return whether the same context and state always had the same outcome."""

@@ -20,17 +20,15 @@ from .client import Finding
 from .episode_sources import MIN_EPISODES, EpisodeSource, Simulator
 from .reward_memory import Experience, RewardMemory
 
-FIRST_STEPS, MAX_STEPS = 2_000, 40_000
-PATIENCE, PATIENCE_WITH_NOISE, PATIENCE_WITHOUT_MEMORY = 2_000, 6_000, 16_000
-"""It stops once its hypothesis has stood for this many steps, and for half as many as came before.
-
-The first is for one that accounts for every reward, and the last is for having found nothing.
-"""
+FIRST_STEPS, MAX_STEPS = 2_000, 50_000
+PATIENCE, PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 2_000, 6_000, 20_000
+"""It stops once its hypothesis has stood for this many steps, and half as many as came before."""
 _MIN_ROUND_STEPS = 500
 _GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
 _SHORT_EPISODE_STEPS = 64
 _MAX_NEW_TABULAR_STEPS = 3_000
 _EFFORT_ON_LOGS = 8
+_MIN_ENTRIES = 50
 _DEVIATION_POWER = 8
 """A noisy reward's surprise is this power of its deviation, so that the noise has little say."""
 
@@ -107,15 +105,21 @@ class RewardObserver:
             self._rewards_vary = experience.is_unusual.any()
             self._experimenter = self._new_experimenter(experience, memory)
 
-            patience = PATIENCE if memory.is_exact else PATIENCE_WITH_NOISE
-            if not (memory.best.has_memory or (memory.is_exact and self._rewards_vary)):
-                patience = PATIENCE_WITHOUT_MEMORY
+            patience = self._patience(memory)
             if steps >= min(changed_at + max(patience, changed_at / 2), MAX_STEPS):
                 return memory
             rollouts += self._play(
                 max(_MIN_ROUND_STEPS, steps // 8, min(steps - changed_at, steps // 2) // 2)
             )
             experience = Experience(rollouts, self.layouts)
+
+    def _patience(self, memory: RewardMemory) -> int:
+        if memory.best.has_memory:
+            return PATIENCE if memory.is_exact else PATIENCE_IN_DOUBT
+        if memory.is_exact:
+            return PATIENCE_IN_DOUBT if self._rewards_vary else PATIENCE_WITH_NO_LEAD
+        # A reward that varies at only a few observations is worth all the steps that there are.
+        return MAX_STEPS if 4 * len(memory.outcomes) < self._steps else PATIENCE_WITH_NO_LEAD
 
     def _new_experimenter(
         self, experience: Experience, memory: RewardMemory
@@ -126,10 +130,15 @@ class RewardObserver:
         steps, tasks = experience.steps, memory.machine.states(experience)
         observations = memory.observations.symbols(experience.batch.observations)
         is_open = np.isin(steps, memory.outcomes.rows + 1)
+        is_singled_out = is_open & ~is_open.all()  # Noise alone leaves every step open.
         surprise = 1.0 * (is_open & experience.is_unusual)
         if experience.is_noisy:
             deviations = np.abs(experience.rewards[steps] - np.median(experience.rewards[steps]))
             surprise *= (deviations / deviations.max()) ** _DEVIATION_POWER
+            # Noise strikes anywhere, while a rare reward keeps coming at the same observation.
+            entered = observations[steps]
+            others = np.bincount(entered, surprise)[entered] - surprise
+            surprise *= (others / (np.bincount(entered)[entered] + _MIN_ENTRIES)) ** 2
         else:
             surprise[is_open] *= (1.1 - memory.outcomes.shares(memory.best.states(experience))) ** 2
         moves = Moves(
@@ -139,8 +148,8 @@ class RewardObserver:
             next_tasks=tasks[steps],
             next_observations=observations[steps],
             terminated=experience.terminated[steps],
-            is_event=is_open | (tasks[steps] != tasks[steps - 1]),
-            is_rewarded=is_open & experience.is_unusual,
+            is_event=is_singled_out | (tasks[steps] != tasks[steps - 1]),
+            is_rewarded=is_singled_out & experience.is_unusual,
             surprise=surprise,
             times=experience.batch.times[steps] - 1,
         )

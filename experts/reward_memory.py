@@ -30,7 +30,7 @@ SEARCH_BUDGET = 2e8
 """The steps over which one search for a machine runs its candidates: about a second's work."""
 MIN_IMPROVEMENT = 5.0
 """The nats by which a hypothesis must beat the current one to replace it."""
-_CONVINCING_GAIN = 200.0
+_CONVINCING_GAIN = 80.0
 _MAX_SPARSE_SHARE = 0.2
 _MAX_REGRESSION_STEPS = 20_000
 _MIN_ERROR_SHARE = 0.01
@@ -140,7 +140,7 @@ Hypothesis = MachineHypothesis | RegisterHypothesis
 
 
 class Scorer:
-    """Scores hypotheses on one set of episodes."""
+    """Scores hypotheses on one set of episodes. `plain` is the best context without any memory."""
 
     def __init__(self, experience: Experience, observations: Alphabet, actions: Alphabet) -> None:
         self.experience, batch, steps = experience, experience.batch, experience.steps
@@ -161,8 +161,15 @@ class Scorer:
             context: Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
             for context, columns in contexts.items()
         }
-        self.plain = max(contexts, key=lambda context: self.outcomes[context].log_evidence)
-        """The context that predicts the rewards best without any memory."""
+        # A context that has never been contradicted comes first, if its steps repeat at all.
+        settled = [
+            context
+            for context, columns in contexts.items()
+            if not len(self.outcomes[context]) and 2 * number_distinct(*columns).max() < len(steps)
+        ]
+        self.plain = max(settled or contexts, key=lambda each: self.outcomes[each].log_evidence)
+        if self.plain == "action" and 2 * len(self.outcomes["next"]) < len(self.outcomes["action"]):
+            self.plain = "next"  # A few observations stand out of the noise, if only just.
 
     def score(self, hypothesis: Hypothesis) -> float:
         """Return the log probability of the rewards, less the hypothesis's description length."""
@@ -232,6 +239,9 @@ class RewardMemory:
         is_better = scorer.score(new) > scorer.score(earlier) + margin + 1e-6
         if is_better and new.has_memory and not self.is_tabular:
             is_better = _lowers_error(experience, new.tasks(experience))
+        elif is_better and new.has_memory and new.context == "action" and not scorer.is_exact(new):
+            # Among many observations, the past can gain merely by hinting at the present one.
+            is_better = scorer.outcomes["move"].depend_on(new.tasks(experience))
         self.best = new if is_better or not is_open else earlier
         self.is_exact = not is_open or scorer.is_exact(self.best)
         self.outcomes = scorer.outcomes[self.best.context]
@@ -243,11 +253,12 @@ class RewardMemory:
 
     def _search(self, scorer: Scorer, *, afresh: bool) -> Iterator[Hypothesis]:
         """Yield the result of one search after another, the most promising first."""
-        # Noise can hide at first that the observation matters, and a machine needs it to.
-        context = "next" if scorer.plain == "action" else scorer.plain
+        # Noise can hide that the observation matters, or make it seem that the action does.
+        context = "move" if scorer.plain == "move" else "next"
         readings = self._readings(scorer.experience)
         starts = [MachineHypothesis(context, symbols) for symbols in readings]
-        starts += [replace(starts[0], context="move")] * (context != "move")
+        other: Context = scorer.plain if scorer.plain == "action and next" else "move"
+        starts.append(replace(starts[0], context="next" if context == "move" else other))
         yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
         if afresh:
             # Where the present settles most rewards, the action alone is too coarse a context.

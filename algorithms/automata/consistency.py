@@ -61,12 +61,17 @@ _MAX_TREE_ROWS = 10_000
 
 def history_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
     """Count the steps whose group differs from that of most steps with the very same history."""
-    history_ids: dict[tuple[int, bytes], int] = {}
-    keys, history = [], _RESET
+    return _count_minority(history_ids(batch, with_actions=with_actions).tolist(), batch.groups)
+
+
+def history_ids(batch: SimilarityBatch, *, with_actions: bool) -> np.ndarray:
+    """Give two steps the same number if their episodes are the same up to them: (steps,)."""
+    numbers: dict[tuple[int, bytes], int] = {}
+    ids, history = [], _RESET
     for time, row in zip(batch.times, batch.rows(with_actions=with_actions), strict=True):
         extended = history if time else _RESET, row.tobytes()
-        keys.append(history := history_ids.setdefault(extended, len(history_ids)))
-    return _count_minority(keys, batch.groups)
+        ids.append(history := numbers.setdefault(extended, len(numbers)))
+    return np.array(ids)
 
 
 def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:

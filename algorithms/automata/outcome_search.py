@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -20,10 +21,11 @@ from .task_machine import START
 
 MAX_STATES = 32
 _FIRST_TASK = START + 1
-_STATE_COST = 2.0
+_STATE_COST = 1.0
 _OVERHEAD = 5_000
 """Making one table in Python, or calling the kernel, takes as long as this many steps."""
-_MAX_FRUITLESS_RESTARTS = 12
+_MAX_FRUITLESS_RESTARTS = 10
+_DISCOUNT, _MAX_DISCOUNTED_EDITS = 0.7, 4
 
 
 @dataclass(frozen=True)
@@ -90,36 +92,43 @@ class MachineSearch:
         return float(_costs(machine.table[None], self._symbol_count)[0])
 
     def search(self, start: TriggerMachine, rng: np.random.Generator) -> TriggerMachine:
-        """Climb from `start`. Then damage the best machine so far and climb again, repeatedly."""
+        """Climb from `start`. Then leave the best machine so far and climb again, repeatedly."""
         if not len(self._symbols):
             return TriggerMachine.with_one_task()
         best, best_score = self._climb(start)
         failures = 0
-        while self._budget > 0 and best.triggers and failures < _MAX_FRUITLESS_RESTARTS:
-            damaged, barred = _damage(best, rng)
-            machine, score = self._climb(self._climb(damaged, barred)[0])
+        while self._budget > 0 and failures < (_MAX_FRUITLESS_RESTARTS if best.triggers else 1):
+            # Two edits may gain only together, and a discount on their cost lets the first one in.
+            if failures:
+                nearby = self._climb(*_damage(best, rng))[0]
+            else:
+                nearby = self._climb(best, discount=_DISCOUNT, max_edits=_MAX_DISCOUNTED_EDITS)[0]
+            machine, score = self._climb(nearby)
             failures = 0 if score > best_score + 1e-6 else failures + 1
             if not failures:
                 best, best_score = machine, score
         return best
 
-    def _climb(self, machine: TriggerMachine, barred: int = -1) -> tuple[TriggerMachine, float]:
+    def _climb(
+        self, machine: TriggerMachine, barred: int = -1, discount: float = 0, max_edits: int = 1_000
+    ) -> tuple[TriggerMachine, float]:
         """Make the best edit until none gains. The symbol `barred` does not become a trigger."""
-        score = self._best_of([machine.table], [machine.triggers])[1]
-        while self._budget > 0:
+        best_of = partial(self._best_of, price=1 - discount)
+        score = best_of([machine.table], [machine.triggers])[1]
+        for _ in range(max_edits):
             triggers, table = machine.triggers, machine.table
-            edited, edited_score = self._best_of(_revisions(table), [triggers])
-            if edited_score <= score + 1e-6:  # Only then is it worth trying every other symbol.
+            edited, edited_score = best_of(_revisions(table), [triggers])
+            # Only if those gain nothing is it worth trying every other symbol.
+            if edited_score <= score + 1e-6 and self._budget > 0:
                 others = sorted(self._distinct_symbols - {*triggers, barred})
-                extended = [(*triggers, symbol) for symbol in others]
-                edited, edited_score = self._best_of(_extensions(table), extended)
+                edited, edited_score = best_of(_extensions(table), [(*triggers, s) for s in others])
             if edited_score <= score + 1e-6:
                 break
             machine, score = edited.simplified(), edited_score
         return machine, score
 
     def _best_of(
-        self, tables: Iterable[np.ndarray], trigger_lists: list[tuple[int, ...]]
+        self, tables: Iterable[np.ndarray], trigger_lists: list[tuple[int, ...]], price: float
     ) -> tuple[TriggerMachine, float]:
         """Score each table with each list of triggers, and return the best with its score."""
         by_size: dict[int, dict[bytes, np.ndarray]] = defaultdict(dict)
@@ -136,7 +145,7 @@ class MachineSearch:
             kept = np.flatnonzero(self._is_needed | (columns < len(triggers)))
             steps = columns[kept], self._resets[kept], self._labels[kept]
             for stack, costs, padded in prepared:
-                scores = _gains(padded, *steps, *self._likelihood) - costs
+                scores = _gains(padded, *steps, *self._likelihood) - price * costs
                 self._budget -= len(stack) * (len(kept) + stack.shape[1] * len(self._likelihood[0]))
                 if scores.max() > best[1]:
                     best = TriggerMachine(triggers, stack[scores.argmax()]), float(scores.max())
@@ -199,11 +208,14 @@ def _with_flag(table: np.ndarray, column: int) -> Iterator[np.ndarray]:
     product[_FIRST_TASK:, column] = np.tile(table[_FIRST_TASK:, column] + tasks, 2)
     yield product
     # Whatever led back to the first task may also clear the flag.
-    returns = table[_FIRST_TASK + 1 :] == _FIRST_TASK
-    cleared = product.copy()
-    cleared[_FIRST_TASK + tasks, returns.all(axis=0)] = _FIRST_TASK
-    cleared[_FIRST_TASK + tasks + 1 :][returns] = _FIRST_TASK
+    flagged, returns = _FIRST_TASK + tasks, table[_FIRST_TASK + 1 :] == _FIRST_TASK
+    cleared = _with_entries(product, flagged, returns.all(axis=0), _FIRST_TASK)
+    cleared[flagged + 1 :][returns] = _FIRST_TASK
     yield cleared
+    # One such trigger may then work only from one task, and only with the flag, as a delivery does.
+    for state, other in zip(*np.nonzero(returns), strict=True):
+        waiting = _with_entries(cleared, slice(_FIRST_TASK, None), other, range(1, len(product)))
+        yield _with_entries(waiting, flagged + 1 + state, other, _FIRST_TASK)
 
 
 def _damage(machine: TriggerMachine, rng: np.random.Generator) -> tuple[TriggerMachine, int]:
@@ -259,8 +271,8 @@ def _reached(tables: np.ndarray) -> np.ndarray:
 def _costs(tables: np.ndarray, symbol_count: int) -> np.ndarray:
     """Return each table's description length in nats: (tables,).
 
-    A trigger is named once. Then either its switches are listed, or it leads all tasks to one, or
-    it acts as an earlier trigger does.
+    A trigger is named once. Then its switches are listed, unless it leads all tasks to one, sets
+    a flag, which moves half of the tasks on by one distance, or acts as an earlier trigger does.
     """
     reached = _reached(tables)
     tasks = reached.sum(axis=1, keepdims=True) - 1
@@ -271,6 +283,9 @@ def _costs(tables: np.ndarray, symbol_count: int) -> np.ndarray:
     is_first = (tables == tables[:, _FIRST_TASK, None]) | ~reached[..., None]
     is_uniform = is_first[:, _FIRST_TASK:].all(axis=1) & ~switches[:, START]
     costs = np.where(is_uniform, np.minimum(costs, np.log(tasks) + 1), costs)
+    shifts = tables - _staying(tables.shape[1])[:, None]
+    is_shift = ((shifts == shifts.max(axis=1, keepdims=True)) | ~switches).all(axis=1)
+    costs = np.where(is_shift & (2 * count == tasks), np.minimum(costs, 2 * np.log(tasks)), costs)
     reached_tables = tables * reached[..., None]
     are_equal = (reached_tables[..., None] == reached_tables[:, :, None]).all(axis=1)
     has_twin = np.tril(are_equal, -1).any(axis=2)

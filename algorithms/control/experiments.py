@@ -165,6 +165,9 @@ class Experimenter:
                 step = rng.choice(self._task_entries, p=self._rarities / self._rarities.sum())
                 yield from self._repeat(step, position, under_its_task=True)
             yield from self._tour(position)
+            # What a tour has changed shows only where the reward is open.
+            if len(self._rewarded) and rng.random() < 0.5:
+                yield from self._repeat(rng.choice(self._rewarded), position, under_its_task=False)
 
     def _repeat(self, step: int, position: Position, *, under_its_task: bool) -> Iterator[int]:
         """Go to where a past step began, and take its action."""
@@ -190,7 +193,12 @@ class Experimenter:
         first = max(int(rng.integers(-skipped // 2, len(route) + 1)), 0)
         for goal in route[:first] + route[first + skipped :]:
             yield from self._go(self._map, lambda: position.observation, goal)
-        yield from self._repeat(last, position, under_its_task=False)
+        # Coming from one side alone would make the reward seem to depend on the action.
+        goal = int(self._moves.next_observations[last])
+        if rng.random() < 0.5 and position.observation != goal:
+            yield from self._go(self._map, lambda: position.observation, goal)
+        else:
+            yield from self._repeat(last, position, under_its_task=False)
 
     def _tour(self, position: Position) -> Iterator[int]:
         """Go on to the nearest stop that this tour has not entered, for a random number of them."""

@@ -13,9 +13,15 @@ from sklearn.tree import DecisionTreeClassifier
 from ...core.errors import WayfoldError
 from ...core.progress import log
 from ..automata.agreement import agreement
-from ..automata.consistency import exact_symbols, region_symbols, repeat_often, step_conflicts
+from ..automata.consistency import (
+    exact_symbols,
+    history_ids,
+    region_symbols,
+    repeat_often,
+    step_conflicts,
+)
 from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
-from ..outcomes import Outcomes, number_distinct
+from ..outcomes import Outcomes
 from ..registers.candidates import are_symbolic, register_rows
 from ..registers.register import NO_ACTION, Register
 from .encoder import Encoder
@@ -114,15 +120,13 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
 
 
 def _refuse_multiplying_tasks(name: str, batch: SimilarityBatch) -> None:
-    """Raise if many steps have a task that occurs in one episode alone, as nothing learns those."""
-    judged = batch.groups != UNJUDGED
-    groups, episodes = batch.groups[judged], np.cumsum(batch.times == 0)[judged]
-    first = np.unique(number_distinct(groups, episodes), return_index=True)[1]
-    share = np.mean(np.bincount(groups[first])[groups] == 1)
-    if share > _MAX_UNREPEATED_SHARE:
+    """Raise if many histories have a task of their own, since nothing can learn those."""
+    groups = batch.groups[np.unique(history_ids(batch, with_actions=False), return_index=True)[1]]
+    groups = groups[groups != UNJUDGED]
+    if (share := np.mean(np.bincount(groups)[groups] == 1)) > _MAX_UNREPEATED_SHARE:
         raise WayfoldError(
             f"The tasks of {name} multiply: it named {batch.group_count:,} in {len(groups):,} "
-            f"steps, and {share:.0%} of those steps have one that no other episode has. Have its "
+            f"histories, and {share:.0%} of those have a task that no other one has. Have its "
             "judge return only what matters at each step, such as the answer that is due. Or leave "
             "out `expert=`, to learn from the environment's rewards."
         )

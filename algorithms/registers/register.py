@@ -170,9 +170,11 @@ def advance(register: Register, row: Any, storage: Any) -> float:
             storage[_HEADER + (depth - 1) % slots], storage[2] = value, depth
         storage[1], index = depth, depth - 1 + number
         return storage[_HEADER + index % slots] if 0 <= index < storage[2] else nan
-    # A queue holds how many values have left it.
+    # A queue holds how many values have left it, and how many had at the last push.
     if is_event:
         storage[_HEADER + earlier % slots] = value
-    storage[1] = min(storage[1], earlier) if is_event else storage[1] + 1
+        storage[1] = storage[2] = min(storage[1], earlier)
+    else:
+        storage[1] += 1
     index = int(storage[1]) - number
-    return storage[_HEADER + index % slots] if 0 <= index < count else nan
+    return storage[_HEADER + index % slots] if storage[2] <= index < count else nan

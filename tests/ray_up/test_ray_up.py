@@ -104,7 +104,9 @@ def test_jobs_outlive_a_worker_host(laptop, hosts, submit):
     laptop.wait_for(lambda: len(rows(hosts, "train")) == len(experts) or train.poll() is not None)
     assert used(hosts, "train") == set(hosts), (laptop.folder / "log").read_text()[-4_000:]
     fit = submit("shaken", *FIT)
-    laptop.wait_for(lambda: "victim" in used(hosts, "shaken"))
+    # A host that dies between two tasks loses nothing. Each chain's first task is over in a moment.
+    laptop.wait_for(lambda: len(rows(hosts, "shaken")) >= 6)
+    laptop.wait_for(lambda: "ray::_run" in hosts["victim"].commands())
     assert (train.poll(), fit.poll()) == (None, None)
     hosts["victim"].kill()
     (hosts["keeper"].home / "go").touch()

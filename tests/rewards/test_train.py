@@ -133,7 +133,6 @@ def with_nan():
     ("arguments", "cause"),
     [
         ({"env": "Pendulum-v1", "expert": "a:b"}, "continuous actions.*TaskAwareObservation"),
-        ({"env": "CartPole-v1"}, "needs an expert"),
         ({"env": with_nan}, "NaN"),
         ({"expert": "experts.py:alice"}, "not of the form module:name"),
         ({"expert": len}, "Expert.from_task"),

@@ -1,8 +1,9 @@
 import gymnasium as gym
 import numpy as np
+import pytest
 
 from wayfold import TaskAwareObservation
-from wayfold.algorithms.control.evaluation import EarlyStopping, evaluate
+from wayfold.algorithms.control.evaluation import EarlyStopping, evaluate, is_contextual_bandit
 
 
 def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
@@ -24,7 +25,7 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
 
 def test_long_episodes_are_fewer(grid_encoder):
     env = TaskAwareObservation(gym.make("wayfold/Grid-v0", max_episode_steps=1_000), grid_encoder)
-    evaluation = evaluate([env], lambda rows, memories: ([0], memories), 0, range(10))
+    evaluation = evaluate([env], lambda rows, memories: ([0], memories), 0, range(30))
     assert (len(evaluation.returns), evaluation.steps) == (3, 3_000)
 
 
@@ -41,3 +42,29 @@ def test_stopping_needs_a_rise_and_then_as_long_again_without_a_gain():
         (600, 5, 2, 150, True),
     ]:
         assert stopping.should_stop(steps, mean_return, tasks=tasks, cells=cells) == expected
+
+
+class Quiz(gym.Env):
+    """Repeat the symbol that is shown. The `twist` lets an answer matter for later steps."""
+
+    observation_space = action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, twist):
+        self.twist = twist
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.symbol, self.time, self.was_right = 0, 0, False
+        return self.symbol, {}
+
+    def step(self, action):
+        is_right, self.time = action == self.symbol, self.time + 1
+        reward = is_right * (self.twist != "no reward") + self.was_right * (self.twist == "bonus")
+        self.symbol = (self.np_random.integers(3) + is_right * (self.twist == "steering")) % 3
+        self.was_right, is_out = is_right, self.twist == "ending" and not is_right
+        return self.symbol, float(reward), is_out, self.time == 20, {}
+
+
+@pytest.mark.parametrize("twist", [None, "bonus", "steering", "ending", "no reward"])
+def test_only_actions_that_decide_their_own_reward_alone_make_a_bandit(twist):
+    assert is_contextual_bandit(Quiz(twist), np.random.default_rng(0)) == (twist is None)
