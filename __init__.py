@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from .rewards.compare import compare
     from .rewards.export import export
     from .rewards.judge import judge
+    from .rewards.serve import revoke, serve
     from .rewards.sweep import sweep
     from .rewards.train import train
 
@@ -65,6 +66,8 @@ _MODULE_OF = {
     "judge": ".rewards.judge",
     "load": ".loading",
     "predict": ".movement.predict",
+    "revoke": ".rewards.serve",
+    "serve": ".rewards.serve",
     "summarise": ".movement.summarise",
     "sweep": ".rewards.sweep",
     "train": ".rewards.train",
@@ -93,6 +96,8 @@ __all__ = [
     "judge",
     "load",
     "predict",
+    "revoke",
+    "serve",
     "summarise",
     "sweep",
     "train",

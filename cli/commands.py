@@ -20,6 +20,8 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "compare": (rewards.CompareOptions, "rewards.compare:compare"),
     "sweep": (rewards.SweepOptions, "rewards.sweep:sweep"),
     "judge": (rewards.JudgeOptions, "rewards.judge:judge"),
+    "serve": (rewards.ServeOptions, "rewards.serve:serve_until_stopped"),
+    "revoke": (rewards.RevokeOptions, "rewards.serve:revoke"),
     "export": (rewards.ExportOptions, "rewards.export:export"),
     "summarise": (movement.SummariseOptions, "movement.summarise:summarise_to_file"),
     "describe": (movement.DescribeOptions, "movement.describe:describe"),

@@ -1,4 +1,7 @@
-"""The Ray actor that runs one expert. It alone imports the expert's module, and needs no torch.
+"""The Ray actors that stand for experts. Neither needs torch.
+
+`ServerActor` holds the connection to an owner's server. `ExpertActor` runs an expert itself, and
+alone imports the expert's module.
 
 Ray would copy a worker's output to its own logs and to the learner's terminal, and send the whole
 traceback of an exception to the learner. To keep both private, the actor writes them to a log on
@@ -26,8 +29,10 @@ from ..envs.factory import EnvSource
 from ..experts.client import Request
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
+from ..serving.invitations import ServedExpert
 from .ray_private import put_value
 from .serialisation import PickledWithModules
+from .versions import own_version
 
 MAX_LOG_BYTES = 10_000_000
 """A larger log is renamed when the expert next starts, and replaces the previous old log."""
@@ -106,6 +111,32 @@ class ExpertActor:
     @_with_private_errors
     def answer(self, request: Request[Any] | PickledWithModules[Request[Any]]) -> Any:
         return self._worker.answer(request if isinstance(request, Request) else request.open())
+
+
+class ServerActor:
+    """The learner's end of a session on an owner's server. It checks all that the server sends."""
+
+    def start(
+        self, expert: ServedExpert, seed: list[int], steps: int, wait: float, heartbeat: Heartbeat
+    ) -> tuple[str, str]:
+        """Open a session whose episodes last up to `steps`. Returns as `ExpertActor.start` does."""
+        from ..serving.connection import ServerConnection  # aiohttp is slow to import.
+
+        heartbeat.beat()
+        invitation, self._is_open = expert.invitation, False
+        self._connection = ServerConnection(
+            invitation, expert.spaces, own_version(), heartbeat.beat
+        )
+        fingerprint, self._is_open = self._connection.open(seed, steps, wait), True
+        return invitation.address, fingerprint
+
+    def answer(self, request: Request[Any] | PickledWithModules[Request[Any]]) -> Any:
+        if not self._is_open:
+            return None  # The learner stops at the first error, and Ray would print any others.
+        self._is_open = False
+        reply = self._connection.ask(request if isinstance(request, Request) else request.open())
+        self._is_open = True
+        return reply
 
 
 def _public_error(error: BaseException) -> WayfoldError:

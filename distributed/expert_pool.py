@@ -1,10 +1,13 @@
 """The learner's side of its experts.
 
 `ExpertPool` sends each request to all experts at once, and restarts, skips or drops one that fails.
-It knows them only as `ExpertClient`s. `ExpertHandle` is the client for an expert in a Ray actor.
+It knows them only as `ExpertClient`s. `ExpertHandle` is the client for an expert in a Ray actor,
+and `ServerHandle` for one on its owner's server.
 """
 
+import math
 import time
+from abc import abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +27,8 @@ from ..experts.client import (
     Connect,
     ExpertClient,
     ExpertFailure,
+    ExpertLost,
+    FindMemory,
     FollowEncoder,
     JudgeRollouts,
     Reply,
@@ -33,8 +38,9 @@ from ..experts.client import (
 )
 from ..experts.expert import Expert
 from ..experts.reward import RewardQuery
+from ..serving.invitations import NotAdmitted, ServedExpert
 from .cluster import SPREAD_ACTOR, Cluster, live_nodes, on_node
-from .expert_actor import ExpertActor, Heartbeat
+from .expert_actor import ExpertActor, Heartbeat, ServerActor
 from .ray_private import delete_value, get_value
 from .retries import Attempts
 from .serialisation import PickledWithModules, fetch
@@ -45,6 +51,8 @@ MAX_FAILURES = 3
 MAX_TIMEOUTS = 2
 """An expert is dropped once it has missed the deadline this often in all."""
 POLL_SECONDS = 0.5
+SECONDS_BEFORE_NOTICE = 10
+"""A job that has waited this long for a server says so."""
 
 RecordEvent = Callable[[dict[str, str]], None]
 """Takes a row with an `expert` and an `event`, and either a `host` or a `warning`."""
@@ -134,7 +142,8 @@ class ExpertPool:
                 # All of them must finish, so it is enough to block on the first.
                 replies[name] = client.receive(POLL_SECONDS if name == busy[0] else 0)
             except ExpertFailure as failure:
-                restart(name, client.explain(str(failure)), failures[name].record_failure())
+                may_retry = failures[name].record_failure() and not isinstance(failure, ExpertLost)
+                restart(name, client.explain(str(failure)), may_retry)
             except TimeoutError:
                 if client.silent_seconds() > deadline:
                     time_out(name, client)
@@ -184,18 +193,20 @@ class ExpertPool:
 
 @contextmanager
 def start_expert_pool(
-    experts: Mapping[str, Expert | str | ExpertClient],
+    experts: Mapping[str, Expert | str | ServedExpert | ExpertClient],
     source: EnvSource,
     seed: list[int],
     cluster: Cluster | None = None,
     record: RecordEvent = lambda _: None,
     required: str | None = None,
 ) -> Iterator[ExpertPool]:
-    """Start a Ray actor for each `Expert` and `module:name[@RESOURCE]`. A client joins as it is."""
+    """Start a Ray actor for each expert and each server. A client joins as it is."""
     pool = ExpertPool(cluster or Cluster(), record, required)
     try:
         for index, (name, expert) in enumerate(experts.items()):
-            if not isinstance(expert, ExpertClient):
+            if isinstance(expert, ServedExpert):
+                expert = ServerHandle(name, expert, source, [*seed, index], pool)
+            elif not isinstance(expert, ExpertClient):
                 expert = ExpertHandle(name, expert, source, [*seed, index], pool)
             pool.clients[name] = expert
         pool.fingerprints = {name: code for name, code in pool.ask(Connect()).items() if code}
@@ -208,8 +219,8 @@ def start_expert_pool(
 _pickle_once = lru_cache(maxsize=1)(PickledWithModules)
 
 
-class ExpertHandle(ExpertClient):
-    """The client for an expert that runs in an `ExpertActor`.
+class ActorClient(ExpertClient):
+    """A client that reaches its expert through a Ray actor.
 
     A restarted actor first replays all the requests that shaped the last one's state. So it goes
     on exactly as that one would have, and a restart changes no result.
@@ -218,14 +229,9 @@ class ExpertHandle(ExpertClient):
     _latest_start = 0.0
     """When any actor last gave its first sign of life."""
 
-    def __init__(
-        self, name: str, expert: Expert | str, source: EnvSource, seed: list[int], pool: ExpertPool
-    ) -> None:
-        self._name, self._resource = name, ""
+    def __init__(self, name: str, resource: str, pool: ExpertPool) -> None:
+        self._name, self._resource = name, resource
         self._cluster, self._events = pool.cluster, pool.events
-        if isinstance(expert, str):
-            expert, _, self._resource = expert.partition("@")
-        self._arguments = PickledWithModules(expert), PickledWithModules(source), seed
         self.actor: Any = None
         self._is_on_learners_node = False
         self._fingerprint: str | None = None
@@ -261,7 +267,7 @@ class ExpertHandle(ExpertClient):
             if not ray.wait([self._pending[0]], timeout=timeout, fetch_local=False)[0]:
                 raise TimeoutError
             reply, self._heard_at = self._fetch_next(), time.monotonic()
-        if isinstance(self._request, SampleBatch | JudgeRollouts | FollowEncoder):
+        if isinstance(self._request, SampleBatch | JudgeRollouts | FollowEncoder | FindMemory):
             self._history.append(self._message)
         self._request = None
         return reply
@@ -269,16 +275,10 @@ class ExpertHandle(ExpertClient):
     def silent_seconds(self) -> float:
         now = time.monotonic()
         if (beat := get_value(self._heartbeat.key)) != self._last_beat:
-            ExpertHandle._latest_start = self._latest_start if self._last_beat else now
+            ActorClient._latest_start = self._latest_start if self._last_beat else now
             self._last_beat, self._heard_at = beat, now
         # Many processes on few cores start one after another, so another's start counts too.
         return now - max(self._heard_at, 0 if beat else self._latest_start)
-
-    def explain(self, cause: str) -> str:
-        try:
-            return f"{cause} Its output and its errors are in {ray.get(self._log, timeout=0)}."
-        except RayError:  # Its process never got as far as opening the log.
-            return cause
 
     def stop(self) -> None:
         if self.actor is not None:
@@ -298,10 +298,12 @@ class ExpertHandle(ExpertClient):
             )
         elif self._is_on_learners_node:
             options["scheduling_strategy"] = on_node(ray.get_runtime_context().get_node_id())
-        self.actor = ray.remote(ExpertActor).options(**options).remote()
-        self._log = self.actor.open_log.remote(self._name)
-        self._started = self.actor.start.remote(self._log, *self._arguments, self._heartbeat)
+        self.actor, self._started = self._launch(options)
         self._pending.extend([self._started, *map(self.actor.answer.remote, self._history)])
+
+    @abstractmethod
+    def _launch(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Make the actor. Returns it, and the reference to the reply of its `start`."""
 
     def _fetch_next(self) -> Any:
         """Return the next reply, or raise the kind of error that says whether to restart."""
@@ -318,7 +320,12 @@ class ExpertHandle(ExpertClient):
             if isinstance(error, UserCodeError) and not isinstance(self._request, Connect):
                 raise ExpertFailure(str(error)) from None
             raise WayfoldError(self.explain(str(error))) from None
-        except RayTaskError:
+        except RayTaskError as error:
+            # A server that turns a job away at its start is the user's to mend.
+            if isinstance(error.cause, NotAdmitted) and isinstance(self._request, Connect):
+                raise WayfoldError(str(error.cause)) from None
+            if isinstance(error.cause, ExpertFailure):
+                raise error.cause from None
             raise
         except RayError:
             raise ExpertFailure(
@@ -333,6 +340,62 @@ class ExpertHandle(ExpertClient):
                 "it was restarted, and its code has changed since the job began. Undo the change "
                 "and add `resume=True`, or start afresh with `overwrite=True`."
             )
-        self._fingerprint, ExpertHandle._latest_start = fingerprint, time.monotonic()
+        self._fingerprint, ActorClient._latest_start = fingerprint, time.monotonic()
         self._events.append({"expert": self._name, "event": "started", "host": host})
         return fingerprint
+
+
+class ExpertHandle(ActorClient):
+    """The client for an expert that runs in an `ExpertActor`."""
+
+    def __init__(
+        self, name: str, expert: Expert | str, source: EnvSource, seed: list[int], pool: ExpertPool
+    ) -> None:
+        resource = ""
+        if isinstance(expert, str):
+            expert, _, resource = expert.partition("@")
+        super().__init__(name, resource, pool)
+        self._arguments = PickledWithModules(expert), PickledWithModules(source), seed
+
+    def explain(self, cause: str) -> str:
+        try:
+            return f"{cause} Its output and its errors are in {ray.get(self._log, timeout=0)}."
+        except RayError:  # Its process never got as far as opening the log.
+            return cause
+
+    def _launch(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        actor: Any = ray.remote(ExpertActor).options(**options).remote()
+        self._log = actor.open_log.remote(self._name)
+        return actor, actor.start.remote(self._log, *self._arguments, self._heartbeat)
+
+
+class ServerHandle(ActorClient):
+    """The client for an expert on its owner's server. Each start of its actor is a new session."""
+
+    def __init__(
+        self, name: str, expert: ServedExpert, source: EnvSource, seed: list[int], pool: ExpertPool
+    ) -> None:
+        super().__init__(name, expert.resource, pool)
+        # Ray does not encrypt what passes between nodes, so the secret stays on this one.
+        self._is_on_learners_node = True
+        self._address, self._notice_due = expert.invitation.address, math.inf
+        self._arguments = expert, seed, source.max_episode_steps, pool.cluster.options.wait
+
+    def receive(self, timeout: float) -> Any:
+        if self._started in self._pending and time.monotonic() > self._notice_due:
+            self._notice_due = math.inf
+            log.info("Waiting for the server of %s, at %s.", self._name, self._address)
+        request, reply = self._request, super().receive(timeout)
+        if isinstance(request, JudgeRollouts) and not reply.group_count:
+            log.warning(
+                "Expert %s judged none of the learner's episodes. Its server plays them again from "
+                "their seeds, so check that both sides have the same environment, and that a seed "
+                "decides its episode.",
+                self._name,
+            )
+        return reply
+
+    def _launch(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        self._notice_due = time.monotonic() + SECONDS_BEFORE_NOTICE
+        actor: Any = ray.remote(ServerActor).options(**options).remote()
+        return actor, actor.start.remote(*self._arguments, self._heartbeat)

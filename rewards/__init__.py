@@ -1,4 +1,4 @@
-"""The commands for rewards that depend on history: train, compare, sweep, judge and export.
+"""The commands for rewards that depend on history: train, compare, sweep, judge, serve and export.
 
 Each command has one file, and `train.py` is the place to start. They share `options.py`,
 `problem.py` (the checked input), `startup.py` (the experts' processes), `encoding.py` (learning the

@@ -21,6 +21,7 @@ from ..experts.expert import Expert
 from ..storage.options import JobOptions, RunOptions
 
 MAX_EXPERTS = 256
+MAX_INVITATIONS = 64
 MAX_TRIALS = 1_000
 DEFAULT_SPACE: dict[str, list[Any]] = {
     "learner.margin": [0.25, 1.0, 4.0],
@@ -102,6 +103,49 @@ class JudgeOptions(ConfigOptions, EnvOptions):
     """A run whose encoder and policy steer the episodes toward tasks that chance seldom reaches."""
 
 
+class ServeOptions(ConfigOptions, EnvOptions):
+    """Serve one expert from its owner's machine, without Ray. train takes the invitation."""
+
+    expert: Annotated[GivenExpert | None, Flag("EXPERT", positional=True)] = Field(
+        None, exclude=True
+    )
+    """The expert's module:name or, in Python, an `Expert`. Unset, it works from the rewards."""
+    listen: Annotated[str, Flag("HOST:PORT")]
+    """The one address to listen on. Port 0 takes any that is free."""
+    invite: Annotated[list[PathName], Flag("FILE")] = Field(
+        min_length=1, max_length=MAX_INVITATIONS
+    )
+    """The invitation to write once the server is ready. With one for each learner, each can be
+    revoked alone."""
+    advertise: Annotated[str | None, Flag("HOST[:PORT]")] = None
+    """The address at which learners reach the server, if it is not that of `listen=`."""
+    share_rewards: Annotated[bool, Flag()] = False
+    """Let learners ask for rewards, as `reward_of=` does."""
+    max_steps: Annotated[int | None, Flag("N")] = Field(default=None, ge=1)
+    """The most steps whose groups or rewards may leave, over all learners and restarts."""
+    min_step_seconds: Annotated[float, Flag("SECONDS")] = Field(default=50e-6, ge=0, le=60)
+    """Replies are held back as if the owner's code took this long for each step, or a power of two
+    times as long. That hides how long it does take."""
+    seed: Annotated[Seed, Field(description="Mixed into each learner's seed, unless it is 0.")] = 0
+
+    @field_validator("invite", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [value]
+
+
+class BackgroundServeOptions(ServeOptions):
+    background: Annotated[bool, Flag()] = Field(False, exclude=True)
+    """Return the running server at once, as a notebook needs."""
+
+
+class RevokeOptions(Options):
+    """Withdraw an invitation that serve wrote."""
+
+    invitation: Annotated[PathName, Argument("FILE")]
+    """The invitation's path on the owner's machine, as `serve` was given it."""
+
+
 class ExportOptions(RunOptions):
     """Copy one expert's block of an encoder into a run of its own."""
 
@@ -117,9 +161,9 @@ class ProblemOptions(JobOptions, EnvOptions):
     expert: Annotated[list[GivenExpert], Flag("EXPERT", positional=True)] = Field(
         default=[], max_length=MAX_EXPERTS
     )
-    """Each is module:name, module:name@RESOURCE, a folder that judge wrote or, in Python, an
-    `Expert`. wayfold's own environments bring theirs, and any other gets one that works from its
-    rewards."""
+    """Each is module:name, module:name@RESOURCE, a folder that judge wrote, an invitation that
+    serve wrote or, in Python, an `Expert`. wayfold's own environments bring theirs, and any other
+    gets one that works from its rewards."""
     trainer: Annotated[TrainerName, Flag()] = "match"
     """How the encoder learns."""
     encoder: Annotated[PathName | None, Flag("RUN")] = None

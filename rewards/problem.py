@@ -19,6 +19,7 @@ from ..envs import REFERENCE_GRID
 from ..envs.factory import EnvSource
 from ..experts.client import StoredExpert
 from ..experts.expert import Expert
+from ..serving.invitations import ServedExpert, find_served_expert
 from ..storage.agents import read_encoder
 from ..storage.batches import Spaces, read_batches
 from ..storage.recorded_spaces import common_spaces, read_recorded_spaces
@@ -34,8 +35,8 @@ JobOptionsT = TypeVar("JobOptionsT", bound=ProblemOptions)
 class ExpertSet:
     """A job's experts, each under a name of its own."""
 
-    live: dict[str, Expert | str] = field(default_factory=dict)
-    """Objects and `module:name`s. Each will run in a Ray actor."""
+    live: dict[str, Expert | str | ServedExpert] = field(default_factory=dict)
+    """Objects, `module:name`s and owners' servers. A Ray actor will stand for each."""
     stored: dict[str, StoredExpert] = field(default_factory=dict)
     """The experts whose batches were read from a folder."""
 
@@ -44,7 +45,10 @@ class ExpertSet:
         if _is_folder(expert):
             self._add_folder(name, spaces)
             return
-        if not isinstance(expert, Expert):
+        if isinstance(expert, str):
+            if served := find_served_expert(expert, spaces):
+                self.live[self._unused(name)] = served
+                return
             check_module_name(expert)
         self.live[self._unused(name)] = expert
 
@@ -56,8 +60,9 @@ class ExpertSet:
                 "`policy='none'`, hand that run to the expert, and on the expert's side run "
                 "wayfold train `env=ENV` `encoder=RUN` `reward_of='module:name'` `out=AGENT`."
             )
+        served = isinstance(expert, str) and find_served_expert(expert, spaces)
         for name, known in self.live.items():
-            if known is expert or expert in (name, name.partition("@")[0]):
+            if known is expert or known == served or expert in (name, name.partition("@")[0]):
                 return name
         self.add(expert, spaces)
         return [*self.live][-1]

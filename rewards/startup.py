@@ -16,6 +16,7 @@ from ..distributed.runtime import warn_of_uploads
 from ..experts.client import HasReward
 from ..experts.expert import Expert
 from ..experts.worker import expert_fingerprint
+from ..serving.invitations import ServedExpert
 from ..storage.run import RunFolder
 from ..storage.run_contents import METRICS, result_of
 from .problem import Problem
@@ -33,13 +34,18 @@ def start_experts(
     if run.checkpointer.load(skip_after):
         experts = {required: experts[required]} if required else {}
     warn_of_uploads(experts.values())
-    cluster.grow_to(len(experts.keys() & problem.experts.live.keys()))
+    cluster.grow_to(sum(isinstance(expert, Expert | str) for expert in experts.values()))
 
     def record(row: dict[str, str]) -> None:
         run.log({"stage": "experts", **row})
 
     with start_expert_pool(experts, source, problem.seed, cluster, record, required) as pool:
         if required and not pool.ask(HasReward(), only=required)[required]:
+            if isinstance(experts[required], ServedExpert):
+                raise WayfoldError(
+                    f"The server of {required} shares no rewards. Its owner must serve an expert "
+                    "from Expert.from_reward with `share_rewards=True`. Or leave out `reward_of=`."
+                )
             raise WayfoldError(
                 f"The expert {required} judges tasks and holds no reward. Give `reward_of=` "
                 "one that was made with Expert.from_reward, or leave it out."
@@ -60,7 +66,7 @@ def refuse_changed_code(problem: Problem[Any], run: RunFolder, cluster: Cluster)
     _require_same(recorded, _fingerprints(problem, {}))
     # Only its own process may import an expert that was given by name.
     live = problem.experts.live.items()
-    named = {name: expert for name, expert in live if isinstance(expert, str)}
+    named = {name: expert for name, expert in live if not isinstance(expert, Expert)}
     try:
         with start_expert_pool(named, problem.source, [0], cluster) as pool:
             reported = pool.fingerprints

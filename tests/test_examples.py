@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -29,6 +30,28 @@ def test_the_tutorial_runs_as_it_is_written(snippets, tmp_path):
     exec(playing, {})
     printed = subprocess.check_output([sys.executable, *peer], text=True)
     assert float(printed.removeprefix("Mean return:")) >= 0.95
+
+
+@pytest.mark.slow
+def test_the_owners_tutorial_runs_as_it_is_written(snippets, wayfold_command, tmp_path):
+    *servers, (_, *train), playing, checking, (_, *revoke) = snippets("docs/owners-tutorial.md")
+    processes = [subprocess.Popen([wayfold_command, *words]) for _, *words in servers]
+    try:
+        while len([*tmp_path.glob("*.invite")]) < 3:
+            assert [process.poll() for process in processes] == [None] * 3
+            time.sleep(0.1)
+        app(train, standalone_mode=False)
+        run = json.loads((tmp_path / "runs/owners/result.json").read_text())
+        assert [expert["verdict"] for expert in run["experts"]] == ["agrees"] * 3
+        assert not {"key_door_expert", "key_door_reward"} & sys.modules.keys()
+        exec(playing + checking, {})
+        app(revoke, standalone_mode=False)
+        with pytest.raises(wayfold.WayfoldError, match="revoked"):
+            app([*train, "--overwrite"], standalone_mode=False)
+    finally:
+        for process in processes:
+            process.terminate()
+            process.wait()
 
 
 def percentage_printed_by(script, argument, monkeypatch, capsys):
