@@ -190,6 +190,7 @@ def train_in_rounds(problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> 
         send_guide=send_guide,
         checkpointer=run.checkpointer,
         first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
+        prefers_machines=problem.options.policy == "plan",
     )
     return store_and_evaluate(problem, run, encoder, seen, sample_held_out(problem, pool))
 

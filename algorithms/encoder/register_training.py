@@ -31,7 +31,7 @@ from .options import LearnerOptions
 from .register_memory import NO_VALUE, RegisterMemory, TaskTree
 from .soft_bins import SoftBinCodec
 
-MAX_SMALL_MACHINE = 32
+MAX_SMALL_MACHINE = 12
 """Up to this many tasks, a machine is preferred to registers, since it can be drawn and planned."""
 MAX_BELIEF_TASKS = 64
 MAX_EXACT_KNOTS, REAL_KNOTS = 256, 16
@@ -50,13 +50,20 @@ def add_register_blocks(
     spaces: Spaces,
     options: LearnerOptions,
     encoder: Encoder | None,
+    *,
+    prefers_machines: bool,
 ) -> tuple[Encoder | None, set[str]]:
-    """Return the encoder with a new block for each expert that needs one, and those experts."""
+    """Return the encoder with a new block for each expert that needs one, and those experts.
+
+    With `prefers_machines`, an expert whose groups form a task machine of any size gets none.
+    """
     served: set[str] = set()
     with_actions = options.previous_action is not False
     for name in dict(batches):
         batch = max((own for sender, own in batches if sender == name), key=lambda b: len(b.groups))
         if not batches_to_learn([(name, batch)], encoder):
+            continue
+        if prefers_machines and _is_machine(batch, with_actions):
             continue
         if not (registers := _best_registers(name, batch, with_actions)):
             continue
@@ -81,14 +88,19 @@ def memoryless_encoder(batch: SimilarityBatch, spaces: Spaces, experts: Sequence
     return Encoder(inputs, [replace(block, experts=tuple(experts))])
 
 
+def _is_machine(batch: SimilarityBatch, with_actions: bool) -> bool:
+    """Return whether the same group and step always led to the same next group."""
+    return not all(step_conflicts(batch, with_actions=flag) for flag in {False, with_actions})
+
+
 def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> list[Register]:
     """Return the registers that explain the batch, or none if a task machine suits it better."""
     symbols = exact_symbols([batch], with_actions=False)
     repeats, is_small = repeat_often(symbols), batch.group_count <= MAX_SMALL_MACHINE
     judged = np.flatnonzero(batch.groups != UNJUDGED)
-    is_machine = not all(step_conflicts(batch, with_actions=flag) for flag in {False, with_actions})
+    is_machine = _is_machine(batch, with_actions)
     # Where observations never repeat, only the rarity of switches speaks for a machine.
-    if is_small and (is_machine if repeats else batch.switches[judged].mean() < _MAX_SWITCH_SHARE):
+    if (is_small and is_machine) if repeats else batch.switches[judged].mean() < _MAX_SWITCH_SHARE:
         return []
 
     # These load numba, which the experts above do not need.
@@ -115,6 +127,7 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
     if selection.registers and outcomes.are_determined_by(states):
         return selection.registers
     _refuse_multiplying_tasks(name, batch)
+    # A machine that has no contradiction can be learned exactly, and so beats a near miss.
     is_close = selection.registers and _held_out_accuracy(selection.registers, batch) > 0.8
     return selection.registers if is_close and not (repeats and is_machine) else []
 

@@ -58,18 +58,22 @@ def learn_encoder(
     send_guide: Callable[[Encoder], None] = lambda _: None,
     checkpointer: Checkpointer = NO_CHECKPOINTER,
     first_update: int = 0,
+    prefers_machines: bool = False,
 ) -> Encoder:
     """Return the best encoder of several rounds. Each new batch first tests it, then trains it.
 
     `stored` batches are there from the start. Experts that the `reused` encoder does not predict
     get new blocks after its own. Under `match`, one whose groups registers explain gets a block of
-    those at once, and needs no rounds. Imperfect experts would explore badly by their own
-    judgement, so `send_guide` gives them each round's encoder. Rounds in the `checkpointer` are not
-    trained again, but the experts do repeat theirs, to get back to the state that they were in.
+    those at once, unless it `prefers_machines` and one fits. Imperfect experts would explore badly
+    by their own judgement, so `send_guide` gives them each round's encoder. Rounds in the
+    `checkpointer` are not trained again, but the experts do repeat theirs, to get back to the state
+    that they were in.
     """
     batches = _first_batches(request, options.batch_steps, stored, needed=reused is None)
     if trainer_name == "match":
-        reused, served = add_register_blocks(batches, request, spaces, options, reused)
+        reused, served = add_register_blocks(
+            batches, request, spaces, options, reused, prefers_machines=prefers_machines
+        )
         batches = [(name, batch) for name, batch in batches if name not in served]
         if reused and served and not batches_to_learn(batches, reused):
             return assign_remaining_experts(reused, batches)
