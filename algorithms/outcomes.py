@@ -121,7 +121,8 @@ def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:
 
     Levels are numbered as they first occur, so they do not show which of two rewards is higher.
     """
-    spread = np.ptp(rewards) or 1.0
+    if not (len(rewards) and (spread := np.ptp(rewards))):
+        return np.zeros(len(rewards), np.int64), False
     rounded = np.round(1e6 * (rewards - rewards[0]) / spread)
     if is_noisy := len(np.unique(rounded)) > MAX_EXACT_LEVELS:
         noise = np.quantile(np.abs(np.diff(rewards)), 0.25) / _QUARTILE_OF_DIFFERENCE

@@ -23,12 +23,13 @@ from .reward_memory import Experience, RewardMemory
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000
 PATIENCE, PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 2_000, 6_000, 20_000
 """It stops once its hypothesis has stood for this many steps, and half as many as came before."""
+MAX_LOGGED_STEPS = 300_000
 _MIN_ROUND_STEPS = 500
 _GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
 _SHORT_EPISODE_STEPS = 64
 _MAX_NEW_TABULAR_STEPS = 3_000
 _EFFORT_ON_LOGS = 8
-_MIN_ENTRIES = 50
+_LEAST_SURPRISE, _PRIOR_ENTRIES = 0.1, 50
 _DEVIATION_POWER = 8
 """A noisy reward's surprise is this power of its deviation, so that the noise has little say."""
 
@@ -63,11 +64,10 @@ class RewardObserver:
 
     def tasks(self, rollouts: Sequence[Rollout]) -> list[Hashable]:
         """Return the task at each row of the rollouts. Past the limit, the rarest are None."""
-        experience = Experience(rollouts, self.layouts)
         if not (self._memory or self._env):
-            self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
-            self._memory.update(experience, afresh=True)
-        tasks = (self._memory or self._explore()).best.tasks(experience).tolist()
+            self._learn_from_log(rollouts)
+        best = (self._memory or self._explore()).best
+        tasks = best.tasks(Experience(rollouts, self.layouts)).tolist()
         common = dict(Counter(tasks).most_common(MAX_TASKS))
         return [task if task in common else None for task in tasks]
 
@@ -87,6 +87,13 @@ class RewardObserver:
 
     def follow(self, guide: Agent) -> list[Rollout]:
         return []
+
+    def _learn_from_log(self, rollouts: Sequence[Rollout]) -> None:
+        """Search once, and harder than in a round. Of a long log, read evenly spaced episodes."""
+        stride = sum(rollout.steps for rollout in rollouts) // MAX_LOGGED_STEPS + 1
+        experience = Experience(rollouts[::stride], self.layouts)
+        self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
+        self._memory.update(experience, afresh=True)
 
     def _explore(self) -> RewardMemory:
         """Play and revise in rounds, until the hypothesis has stood for long enough."""
@@ -108,9 +115,9 @@ class RewardObserver:
             patience = self._patience(memory)
             if steps >= min(changed_at + max(patience, changed_at / 2), MAX_STEPS):
                 return memory
-            rollouts += self._play(
-                max(_MIN_ROUND_STEPS, steps // 8, min(steps - changed_at, steps // 2) // 2)
-            )
+            # Rounds grow with the steps so far, and faster while nothing changes.
+            quiet_steps = min(steps - changed_at, steps // 2)
+            rollouts += self._play(max(_MIN_ROUND_STEPS, steps // 8, quiet_steps // 2))
             experience = Experience(rollouts, self.layouts)
 
     def _patience(self, memory: RewardMemory) -> int:
@@ -131,16 +138,6 @@ class RewardObserver:
         observations = memory.observations.symbols(experience.batch.observations)
         is_open = np.isin(steps, memory.outcomes.rows + 1)
         is_singled_out = is_open & ~is_open.all()  # Noise alone leaves every step open.
-        surprise = 1.0 * (is_open & experience.is_unusual)
-        if experience.is_noisy:
-            deviations = np.abs(experience.rewards[steps] - np.median(experience.rewards[steps]))
-            surprise *= (deviations / deviations.max()) ** _DEVIATION_POWER
-            # Noise strikes anywhere, while a rare reward keeps coming at the same observation.
-            entered = observations[steps]
-            others = np.bincount(entered, surprise)[entered] - surprise
-            surprise *= (others / (np.bincount(entered)[entered] + _MIN_ENTRIES)) ** 2
-        else:
-            surprise[is_open] *= (1.1 - memory.outcomes.shares(memory.best.states(experience))) ** 2
         moves = Moves(
             tasks=tasks[steps - 1],
             observations=observations[steps - 1],
@@ -150,7 +147,7 @@ class RewardObserver:
             terminated=experience.terminated[steps],
             is_event=is_singled_out | (tasks[steps] != tasks[steps - 1]),
             is_rewarded=is_singled_out & experience.is_unusual,
-            surprise=surprise,
+            surprise=_surprise(experience, memory, is_open, observations[steps]),
             times=experience.batch.times[steps] - 1,
         )
         return Experimenter(moves, int(space.n), self._rng)
@@ -163,9 +160,8 @@ class RewardObserver:
         rollouts, until = [], self._steps + steps
         while self._steps < until:
             is_short = self._episodes < 2 * MIN_EPISODES and 2 * self._short_steps < self._steps
-            rollouts.append(
-                rollout := self._play_episode(_SHORT_EPISODE_STEPS if is_short else None)
-            )
+            rollout = self._play_episode(_SHORT_EPISODE_STEPS if is_short else None)
+            rollouts.append(rollout)
             self._episodes, self._steps = self._episodes + 1, self._steps + rollout.steps
             self._short_steps += rollout.steps * (rollout.steps <= _SHORT_EPISODE_STEPS)
         return rollouts
@@ -191,3 +187,20 @@ class RewardObserver:
             action[0] = index = next(actions)
             rollout.step(env, int(self.layouts[1].starts[0]) + index)
         return rollout
+
+
+def _surprise(
+    experience: Experience, memory: RewardMemory, is_open: np.ndarray, entered: np.ndarray
+) -> np.ndarray:
+    """Return how much each step's reward calls for an explanation. All arrays are (steps,)."""
+    surprise = 1.0 * (is_open & experience.is_unusual)
+    if not experience.is_noisy:
+        shares = memory.outcomes.shares(memory.best.states(experience))
+        surprise[is_open] *= (1 + _LEAST_SURPRISE - shares) ** 2
+        return surprise
+    rewards = experience.rewards[experience.steps]
+    deviations = np.abs(rewards - np.median(rewards))
+    surprise *= (deviations / deviations.max()) ** _DEVIATION_POWER
+    # Noise strikes anywhere, while a rare reward keeps coming on entering the same observation.
+    others = np.bincount(entered, surprise)[entered] - surprise
+    return surprise * (others / (np.bincount(entered)[entered] + _PRIOR_ENTRIES)) ** 2

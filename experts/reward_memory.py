@@ -48,13 +48,15 @@ class Experience:
         self.resets = self.batch.times == 0
         self.steps = np.flatnonzero(~self.resets)
         """The rows that a step led to."""
-        self.rewards = np.concatenate([[0.0, *rollout.rewards] for rollout in rollouts])
-        self.levels, self.is_noisy = reward_levels(self.rewards[self.steps])
-        """The level of each step's reward, and whether a level stands for several rewards."""
-        self.is_unusual = self.levels != np.bincount(self.levels).argmax()
+        # Rollouts that a learner sends to be judged may come without rewards.
+        rewards = ([0.0, *(rollout.rewards or [0.0] * rollout.steps)] for rollout in rollouts)
+        self.rewards = np.concatenate([*rewards])
         self.terminated = np.zeros(len(self.resets), bool)
         last_rows = np.cumsum(self.batch.lengths) - 1
         self.terminated[last_rows] = [rollout.terminated for rollout in rollouts]
+        self.levels, self.is_noisy = reward_levels(self.rewards[self.steps])
+        """The level of each step's reward, and whether a level stands for several rewards."""
+        self.is_unusual = self.levels != np.bincount(self.levels, minlength=1).argmax()
 
     @cached_property
     def register_rows(self) -> np.ndarray:
