@@ -159,7 +159,7 @@ def joins_live(tracks, run):
     live, continue_in = watcher._tracks, watcher._tracks._continue_in
 
     def noting(slot, earlier):
-        pairs.add((live._keys[earlier][0].name, live._keys[slot][0].name))
+        pairs.add((live._keys[earlier][0][0], live._keys[slot][0][0]))
         continue_in(slot, earlier)
 
     live._continue_in = noting

@@ -23,7 +23,7 @@ from ..storage.run_contents import read_result
 from ..tracks.geometry.window import unproject
 from ..tracks.ingest.time_zones import resolve_time_zone
 from ..tracks.live.clock import StreamClock
-from ..tracks.live.messages import Fix, MessageReader, TrackKey
+from ..tracks.live.messages import Fix, MessageReader
 from ..tracks.live.stream import LiveTracks, LiveVisit
 from ..tracks.options import SummaryOptions
 from ..tracks.readers.data_frame import as_arrow
@@ -137,7 +137,7 @@ class Watcher:
         tracks, (west, south, *_) = LiveTracks(spec, 0, None), spec.window
         east, north = unproject(spec.crs, np.array([west + 1e-3]), np.array([south + 1e-3]))
         times = interval * np.arange(300)
-        tracks.add([Fix(TrackKey(""), time, east[0], north[0], "") for time in times], 0, times[-1])
+        tracks.add([Fix(("", "", ""), time, east[0], north[0], "") for time in times], 0, times[-1])
         tracks.process(times[-1], is_last=True)
         if self._forecaster:
             track, model = TrackFilter(self._forecaster), self._forecaster.model

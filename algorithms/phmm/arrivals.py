@@ -205,7 +205,9 @@ def _uniform(stream: int, position: int) -> float:
 
 MIN_BELIEF = 0.01  # No particles start from a less likely state.
 MIN_MOVE_PROB = 1e-4  # A less likely next cell is skipped.
-RECENT_STARTS = 65_537  # whose particles' times are kept, for tracks that are asked again and again
+RECENT_STARTS = (
+    262_147  # whose particles' times are kept, for tracks that are asked again and again
+)
 ROUNDED_DEVIATION = 0.35  # of an unfinished visit's log dwell, where the model has only one value
 
 

@@ -45,18 +45,14 @@ ONLY_TRACK = "stream"
 """The id of messages that have neither one of their own nor a topic."""
 OWNTRACKS_OTHERS = ("lwt", "card", "cmd", "status", "configuration", "waypoints", "encrypted")
 """The types of OwnTracks' messages that may have no time."""
-_NESTED = {dict, list, tuple}
+_NESTED, _TEXT = {dict, list, tuple}, (bytes, str)
 
 KeyPath = tuple[str | int, ...]
 Getter = Callable[[Any], Any]
 
 
-class TrackKey(NamedTuple):
-    """What tells the live tracks apart."""
-
-    name: str
-    person: str | None = None
-    recording: str | None = None
+TrackKey = tuple[str, str, str]
+"""What tells the live tracks apart: the id, then the person and the recording, or empty texts."""
 
 
 class Fix(NamedTuple):
@@ -108,7 +104,7 @@ class MessageReader:
             topic = None
             if hasattr(given, "payload"):
                 topic, given = given.topic, given.payload
-            if isinstance(given, bytes | str):
+            if isinstance(given, _TEXT):
                 if not given or given.isspace():
                     continue
                 given = _parsed(given)
@@ -131,28 +127,32 @@ class MessageReader:
         return self._fix_by(layout, message, topic)
 
     def _fix_by(self, layout: Layout, message: Any, topic: str | None) -> Fix:
+        track = self._track_of(layout, message, topic)
+        time = self._seconds(layout.time(message), layout.seconds)
+        floor = _label(layout.floor(message)) if layout.floor else ""
+        if self._by_zone:
+            zone = normalize("NFC", _label(layout.east(message))) or ELSEWHERE
+            return Fix(track, time, 0.0, 0.0, f"{zone}@{floor}" if floor else zone)
+        east, north = self._position(layout.east(message), layout.north(message), layout.metres)
+        return Fix(track, time, east, north, floor)
+
+    def _track_of(self, layout: Layout, message: Any, topic: str | None) -> TrackKey:
         if layout.track:
             name = _label(layout.track(message))
         else:
             name = "" if self._has_ids else topic or ONLY_TRACK
         if not name:
             raise Unusable("no_id")
-        person = _label(layout.person(message)) or None if layout.person else None
-        recording = _label(layout.recording(message)) or None if layout.recording else None
         if self._excluded and _is_excluded(name, self._excluded):
             raise Unusable("excluded")
-        name = f"{recording}:{name}" if recording else name
-        time = self._seconds(layout.time(message), layout.seconds)
-        floor = _label(layout.floor(message)) if layout.floor else ""
-        if self._by_zone:
-            zone = normalize("NFC", _label(layout.east(message))) or ELSEWHERE
-            east, north, floor = 0.0, 0.0, f"{zone}@{floor}" if floor else zone
-        else:
-            east, north = self._position(layout.east(message), layout.north(message), layout.metres)
-        return Fix(TrackKey(name, person, recording), time, east, north, floor)
+        person = _label(layout.person(message)) if layout.person else ""
+        recording = _label(layout.recording(message)) if layout.recording else ""
+        return f"{recording}:{name}" if recording else name, person, recording
 
     def _position(self, east: Any, north: Any, metres: float) -> tuple[float, float]:
-        east, north = _number(east) * metres, _number(north) * metres
+        if type(east) is not float or type(north) is not float:
+            east, north = _number(east), _number(north)
+        east, north = east * metres, north * metres
         if not (abs(east) < 1e15 and abs(north) < 1e15):
             raise Unusable("no_position")
         if self._geographic and east == north == 0:
@@ -162,7 +162,7 @@ class MessageReader:
         return east, north
 
     def _seconds(self, value: Any, unit: float | None) -> float:
-        seconds = _number(value)
+        seconds = value if type(value) is float else _number(value)
         if seconds != seconds:  # It is no number.
             try:
                 moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
@@ -294,8 +294,6 @@ def _getter(path: KeyPath) -> Getter:
 
 def _number(value: Any) -> float:
     """Return a number, or one that is written as text, or else NaN."""
-    if type(value) is float:
-        return value
     try:
         return float("nan" if isinstance(value, bool) else value)
     except (TypeError, ValueError, OverflowError):
@@ -306,9 +304,9 @@ def _label(value: Any) -> str:
     """Return an id or a name as text, in which 7.0 is 7. It is empty if there is none."""
     if type(value) is int:
         return str(value)[:MAX_LABEL]
-    if value is None or isinstance(value, dict | list) or value != value:
-        return ""
-    if len(label := cell_key(value).strip()) > MAX_LABEL:
+    if type(value) is not str:
+        value = "" if value is None or value != value else cell_key(value)
+    if len(label := value.strip()) > MAX_LABEL:
         raise Unusable("malformed")
     return label if label.isascii() else label.encode(errors="replace").decode()
 

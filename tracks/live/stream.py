@@ -227,7 +227,7 @@ class LiveTracks:
             self._state.grow(more := n_slots // 4 + 16)
             self._free += range(n_slots + more - 1, n_slots - 1, -1)
         self._slot_of[key] = slot = self._free.pop()
-        self._keys[slot], self._state.scope[slot] = (key, key), hash((key.person, key.recording))
+        self._keys[slot], self._state.scope[slot] = (key, key), hash(key[1:])
         return slot
 
     def _number(self, floor: str) -> int:
@@ -247,13 +247,13 @@ class LiveTracks:
         self.n_joins += 1
 
     def _named(self, visit: LiveVisit) -> LiveVisit:
-        key = self._keys[visit.slot][1]
+        own, person, _ = self._keys[visit.slot][1]
         if visit.step == 0:
-            self._name_of[visit.slot] = self._names.next_for(key.name)
-            self.n_splits += self._name_of[visit.slot] != key.name
+            self._name_of[visit.slot] = self._names.next_for(own)
+            self.n_splits += self._name_of[visit.slot] != own
         name = self._name_of[visit.slot]
         # One id is one person, unless tags are reused.
-        person = key.person or (name if self._spec.trips else key.name)
+        person = person or (name if self._spec.trips else own)
         return visit._replace(track_id=name, person=person)
 
 

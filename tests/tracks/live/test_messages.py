@@ -7,13 +7,13 @@ import pytest
 
 import wayfold
 from wayfold.tracks.live.channels import TopicMessage
-from wayfold.tracks.live.messages import Fix, MessageReader, TrackKey
+from wayfold.tracks.live.messages import Fix, MessageReader
 from wayfold.tracks.options import KeyOptions
 from wayfold.tracks.visit_files import read_visits
 
 NOON = 1709553600  # 2024-03-04 12:00 UTC
 PLAIN = {"track_id": 7, "time": NOON, "x": 1.5, "y": 2}
-FIX = Fix(TrackKey("7"), NOON, 1.5, 2.0, "")
+FIX = Fix(("7", "", ""), NOON, 1.5, 2.0, "")
 PHONE = {"_type": "location", "_id": "9f", "t": "u", "tid": "JP", "tst": NOON, "created_at": 1}
 PHONE |= {"lat": 60.1, "lon": 24.9, "acc": 12, "alt": 3, "BSSID": "0:1", "inregions": ["home"]}
 
@@ -104,7 +104,7 @@ def test_owntracks(read):
     ]
     fixes, dropped = read(*messages, crs="EPSG:32635")
     assert fixes == [
-        Fix(TrackKey(n), NOON, 24.9, 60.1, "") for n in ("jane/phone", "joe/phone", "JP")
+        Fix((n, "", ""), NOON, 24.9, 60.1, "") for n in ("jane/phone", "joe/phone", "JP")
     ]
     assert dropped == {"not_a_location": 2, "no_lock": 1}
 
