@@ -256,7 +256,7 @@ class RewardMemory:
     def _search(self, scorer: Scorer, *, afresh: bool) -> Iterator[Hypothesis]:
         """Yield the result of one search after another, the most promising first."""
         # Noise can hide that the observation matters, or make it seem that the action does.
-        context = "move" if scorer.plain == "move" else "next"
+        context: Context = "move" if scorer.plain == "move" else "next"
         readings = self._readings(scorer.experience)
         starts = [MachineHypothesis(context, symbols) for symbols in readings]
         other: Context = scorer.plain if scorer.plain == "action and next" else "move"

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -194,7 +195,7 @@ def _column_edits(table: np.ndarray, column: int) -> Iterator[np.ndarray]:
         for row in np.full_like(copy, new), copy:
             yield (longer := _with_entries(np.vstack([table, row]), state, column, new))
         # Or the task's other switches wait until the trigger has occurred: all of them, or one.
-        waiting = np.flatnonzero(table[state] != state) if old == state else []
+        waiting = np.flatnonzero((table[state] != state) & (old == state))
         for others in [waiting, *waiting] if len(waiting) else []:
             yield _with_entries(longer, state, others, state)
     if 2 < new <= MAX_STATES // 2:
@@ -237,11 +238,9 @@ def _damage(machine: TriggerMachine, rng: np.random.Generator) -> tuple[TriggerM
     return TriggerMachine(machine.triggers, table).simplified(), machine.triggers[column]
 
 
-def _with_entries(
-    table: np.ndarray, states: object, columns: object, targets: object
-) -> np.ndarray:
+def _with_entries(table: np.ndarray, states: Any, columns: Any, targets: Any) -> np.ndarray:
     edited = table.copy()
-    edited[states, columns] = targets  # type: ignore[call-overload]
+    edited[states, columns] = targets
     return edited
 
 

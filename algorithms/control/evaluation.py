@@ -113,11 +113,11 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
         other = Rollout.begin(env, seed)
         for time, action in enumerate(one.episode.actions):
             other.step(env, action if rng.random() < 0.5 else actions.sample())
-            rows = (layout.row(each.episode.observations[time + 1]) for each in (one, other))
+            rows = layout.rows([each.episode.observations[time + 1] for each in (one, other)])
             ends_alike = other.ended == (one.ended and other.steps == one.steps)
             differs = one.rewards[time] != other.rewards[time]
             is_delayed = differs and action == other.episode.actions[time]
-            if is_delayed or not (ends_alike and np.array_equal(*rows)):
+            if is_delayed or not (ends_alike and np.array_equal(rows[0], rows[1])):
                 return False
             steps, decided = steps + 1, decided + differs
     return decided >= _MIN_SHARE_DECIDED_AT_ONCE * steps

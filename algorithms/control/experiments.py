@@ -205,7 +205,7 @@ class Experimenter:
         rng, stops = self._rng, self._stops
         left = ~self._is_fatal | (rng.random() < _SHARE_OF_FATAL_STOPS)
         detours = rng.uniform(1, 2, len(stops))
-        for _ in range(int(rng.integers(1, 1.5 * len(stops) + 1))):
+        for _ in range(int(rng.integers(1, 3 * len(stops) // 2 + 2))):
             left &= stops != position.observation
             if position.observation >= self._map.size or not left.any():
                 return

@@ -88,7 +88,7 @@ def _families(rows: np.ndarray, longest: int) -> Iterator[list[Register]]:
     ]:
         slots = {Kind.STACK: depth, Kind.QUEUE: depth}.get(kind, 0)
         yield [
-            Register(kind, column, n, *event, slots=n + 1 if kind == Kind.LAG else slots)
+            Register(kind, column, n, *event)._replace(slots=n + 1 if kind == Kind.LAG else slots)
             for n, column, event in affordable(numbers, columns, events)
             if event[0] != column or event[2]  # Otherwise it would keep a constant.
         ]
@@ -97,11 +97,11 @@ def _families(rows: np.ndarray, longest: int) -> Iterator[list[Register]]:
     keys = [(k, q, max(values[k] + values[q]) + 2) for k, q in affordable(symbolic, symbolic)]
     for gates in [(EVERY_STEP, 0, 0)], events:
         yield [
-            Register(Kind.TALLY, 0, 0, *event, key, query, slots)
+            Register._make((Kind.TALLY, 0, 0, *event, key, query, slots))
             for event, (key, query, slots) in affordable(gates, keys)
         ]
         yield [
-            Register(Kind.LOOKUP, column, 0, *event, key, query, 2 * slots)
+            Register._make((Kind.LOOKUP, column, 0, *event, key, query, 2 * slots))
             for column, event, (key, query, slots) in affordable(columns, gates, keys)
             if column != key
         ]
