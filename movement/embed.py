@@ -164,7 +164,11 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     values, metrics = _report_values(result, trips), run.logged("encoder")
     if gate.hides:
         reports.write_shared_layers(run.path, counts, spec)
-        page = reports.shared_tracks_report(values, metrics, counts, evaluation.model.site, spec)
+        site, busy = (
+            evaluation.model.site,
+            reports.BusySquares.of(trips.steps.positions, gate, spec.extent),
+        )
+        page = reports.shared_tracks_report(values, metrics, counts, site, spec, busy)
     else:
         reports.write_real_layers(run.path, tracks, evaluation)
         page = reports.real_tracks_report(values, metrics, tracks, evaluation)

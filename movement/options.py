@@ -21,6 +21,7 @@ from ..tracks.options import (
     StopOptions,
     SummaryOptions,
     TripOptions,
+    ZoneSource,
 )
 
 
@@ -175,7 +176,7 @@ class DiffOptions(
     """The raw tracks or the visits of the earlier period."""
     after: Annotated[Any, Argument("AFTER")] = Field(None, exclude=True)
     """The same of the later period."""
-    zones_after: Annotated[PathName | None, Flag("GEOJSON|CSV", "Visits")] = None
+    zones_after: Annotated[ZoneSource, Flag("GEOJSON|CSV", "Visits")] = None
     """The zones of the later period's raw tracks, if the layout has changed."""
     inputs: Sources = Field([])
     """Both periods, as a config file names them."""

@@ -264,6 +264,11 @@ def _open(run: str | PathLike[str], options: WatcherOptions) -> tuple[Forecaster
             f"{path} has no grid to cut visits with. Fit a Parquet file that `summarise` wrote."
         )
     spec = (forecaster and forecaster.model.spec) or read_saved_spec(path, SummaryOptions())
+    if spec.reading and "homography" in spec.reading.options and options.unit in (None, "px"):
+        raise WayfoldError(
+            f"The grid of {path} is in metres, from pixels by a homography, which live fixes do "
+            "not get. Send metres, and add `unit='m'`."
+        )
     zone = options.time_zone and resolve_time_zone(options.time_zone)
     changes = {"joins": options.join or spec.joins}
     changes |= {"time_zone": zone} if zone and spec.daypart else {}

@@ -1,10 +1,21 @@
 """How tracks are read, cleaned and summarised. Whatever is left unset is found from the data."""
 
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from typing import Annotated, Literal
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+import numpy as np
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+)
 
 from ..algorithms.cells import cell_names
 from ..core.options import Flag, Options, PathName
@@ -15,6 +26,35 @@ Bounds = tuple[float, float, float, float]
 Names = Annotated[tuple[str, ...], BeforeValidator(cell_names)]
 """One name, or several."""
 Moment = Annotated[str, BeforeValidator(lambda it: it.isoformat() if isinstance(it, date) else it)]
+Axes = Literal["xy", "lonlat", "latlon"]
+
+
+@dataclass(frozen=True, eq=False)
+class ZoneTable:
+    """A data frame of zones. Unlike the frame itself, it has a truth value."""
+
+    frame: Any
+
+
+def _as_zones(given: Any) -> str | ZoneTable | None:
+    if isinstance(given, str | PathLike):
+        return str(Path(given)) if given else None
+    return given if given is None or isinstance(given, ZoneTable) else ZoneTable(given)
+
+
+def _as_homography(given: Any) -> Any:
+    if given is None or isinstance(given, str | PathLike):
+        return given and str(Path(given))
+    return np.asarray(given).tolist()
+
+
+ZoneSource = Annotated[
+    str | ZoneTable | None,
+    PlainValidator(_as_zones),
+    PlainSerializer(lambda zones: zones if isinstance(zones, str) else ""),
+]
+"""A file or a data frame. A run's settings record a file's name, and nothing of a frame."""
+Homography = Annotated[str | list[list[float]] | None, BeforeValidator(_as_homography)]
 
 _reading = partial(Flag, panel="Reading tracks (only where the file does not say)")
 _choosing = partial(Flag, panel="Choosing tracks")
@@ -22,7 +62,8 @@ _cleaning = partial(Flag, panel="Cleaning (measured on the data by default)")
 _visits = partial(Flag, panel="Visits")
 _trips = partial(Flag, panel="Trips from reused tags")
 _stops = partial(Flag, panel="Stops")
-_Column = Annotated[str | None, _reading("NAME")]
+_ColumnName = Annotated[str | None, BeforeValidator(lambda it: str(it) if type(it) is int else it)]
+_Column = Annotated[_ColumnName, _reading("NAME")]
 
 
 class KeyOptions(Options):
@@ -37,7 +78,7 @@ class KeyOptions(Options):
     time_column: _Column = None
     """The column of times or frames."""
     x_column: _Column = None
-    """The column of x."""
+    """The column of x. In a file with no header, columns go by number, from 1."""
     y_column: _Column = None
     """The column of y."""
     lat_column: _Column = None
@@ -50,8 +91,8 @@ class KeyOptions(Options):
     """The unit of times that are plain numbers: s, ms, us, ns, min, h or days."""
     frame_rate: Annotated[PositiveFloat | None, _reading("FPS")] = None
     """Frames a second, for files that count frames."""
-    unit: Annotated[Literal["m", "cm", "mm", "km", "ft"] | None, _reading("UNIT")] = None
-    """The unit of x and y: m, cm, mm, km or ft."""
+    unit: Annotated[Literal["m", "cm", "mm", "km", "ft", "px"] | None, _reading("UNIT")] = None
+    """The unit of x and y: m, cm, mm, km or ft. With px, cells are in pixels too."""
     zone_column: _Column = None
     """The column of zone names, to use in place of coordinates."""
     exclude: Annotated[Names, _choosing("ID")] = ()
@@ -63,11 +104,19 @@ class KeyOptions(Options):
 class ReadOptions(KeyOptions):
     ids: Annotated[Literal["shared", "restart"] | None, _reading()] = None
     """Whether an id means the same in all the files and recordings, or starts again in each."""
+    position_column: _Column = None
+    """The column of whole positions, such as POINT (11.5 48.1) or 11.5,48.1."""
+    axes: Annotated[Axes | None, _reading()] = None
+    """Whether x and y, or the two numbers of a position, are lengths or degrees in this order."""
+    box: Annotated[Literal["corner", "centre", "corners"] | None, _reading()] = None
+    """x, y and the next two columns are a box: a corner or centre and a size, or two corners."""
+    homography: Annotated[Homography, _reading("FILE")] = None
+    """From pixels to metres: a 3 by 3 matrix, or four or more points in pixels and in metres."""
     day_column: _Column = None
     """The column of days, if each row's time counts from the start of its day."""
-    end_column: Annotated[str | None, _reading("NAME|none")] = None
+    end_column: Annotated[_ColumnName, _reading("NAME|none")] = None
     """The column that says when each row's stay ends. With none, rows are ordinary fixes."""
-    duration_column: Annotated[str | None, _reading("NAME|none")] = None
+    duration_column: Annotated[_ColumnName, _reading("NAME|none")] = None
     """The column that says how long each row's stay lasts. With none, rows are ordinary fixes."""
     duration_unit: Annotated[TimeUnit | None, _reading("UNIT")] = None
     """The unit of durations: s, ms, us, ns, min, h or days."""
@@ -98,8 +147,8 @@ class JoinOptions(Options):
 class SummaryOptions(JoinOptions, CleaningOptions):
     cell: Annotated[PositiveFloat | None, _visits("METRES")] = None
     """Use square cells with this side, in metres."""
-    zones: Annotated[PathName | None, _visits("GEOJSON|CSV")] = None
-    """Use the named polygons or rectangles in this file. Where they overlap, the smallest wins."""
+    zones: Annotated[ZoneSource, _visits("GEOJSON|CSV")] = None
+    """Use the named polygons or rectangles in this file or data frame. The smallest wins."""
     places: Annotated[bool, _visits()] = False
     """For GPS: use the places where people stay, found from the data. Only stays are visits."""
     place_radius: Annotated[PositiveFloat | None, _visits("METRES")] = None

@@ -76,7 +76,11 @@ def open_pipeline(
     wanted: PositionKind = "either" if spec or options.zones else "zones"
     if options.cell or options.places:
         wanted = "coordinates"
-    store = load_fixes(database, sources, options, wanted)
+    if spec and spec.reading:
+        options = spec.reading.applied_to(options, database, sources[0])
+    has_places = spec and isinstance(spec.places, FoundPlaces)
+    reading = options.model_copy(update={"places": True}) if has_places else options
+    store = load_fixes(database, sources, reading, "coordinates" if has_places else wanted)
     check_times_advance(store)
     spec = adapt_visit_spec(spec, store, options) if spec else new_visit_spec(store, options)
     if isinstance(spec.places, FoundPlaces):

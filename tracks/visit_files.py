@@ -22,7 +22,7 @@ from ..core.errors import WayfoldError
 from ..storage.files import check_format
 from . import database as db
 from .database import Relation
-from .readers.base import Source, check_file, is_path, source_name
+from .readers.base import Source, is_path, source_name
 from .readers.csv import find_header
 from .readers.data_frame import as_arrow
 from .readers.parquet import count_parquet_rows, is_parquet
@@ -86,7 +86,6 @@ def is_visits(source: Source) -> bool:
         return has_keys(as_arrow(source).column_names)
     if _hourly_files(path := Path(source)):
         return True
-    check_file(path)
     if is_track_format(path):
         return False
     if not is_parquet(path):

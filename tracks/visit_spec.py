@@ -7,7 +7,6 @@ it as the saved grid, which `grid=` names.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import isclose
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -29,6 +28,7 @@ from .geometry.window import (
 )
 from .geometry.zone_files import read_zones
 from .ingest.fixes import FixStore
+from .ingest.saved_reading import SavedReading
 from .options import Features, SummaryOptions
 from .stages.calibration import Cleaning, calibrate
 from .stages.cleaning import check_merging, in_metres, keep_inside
@@ -79,6 +79,10 @@ class VisitSpec(Options):
     """The hours in a block of the day, if visits have `daypart` and `weekend`."""
     time_zone: str | None = Field(default=None, exclude_if=lambda zone: zone is None)
     """The clock of those two features, for later times that are in UTC."""
+    in_pixels: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether every length is in an image's pixels, with y downward, and not in metres."""
+    reading: SavedReading | None = Field(default=None, exclude_if=lambda saved: saved is None)
+    """The columns and units that the user named."""
 
     @property
     def has_map(self) -> bool:
@@ -87,7 +91,7 @@ class VisitSpec(Options):
 
     def matches(self, other: "VisitSpec", *, any_zones: bool = False) -> bool:
         """Return whether cells and features mean the same in both, or have `any_zones`."""
-        fields = {"places", "crs", "features", "daypart"}
+        fields = {"places", "crs", "features", "daypart", "in_pixels"}
         if any_zones and self.places.kind == other.places.kind == "zones":
             fields -= {"places", "crs"}
         own, others = (spec.with_found_places_among(()) for spec in (self, other))
@@ -135,7 +139,7 @@ def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
     """Make a spec from the options, and measure on the fixes whatever they leave unset."""
     cells: Grid | Zones
     if store.by_zone:
-        cells = read_zones(Path(options.zones), None) if options.zones else Zones(zones=())
+        cells = read_zones(options.zones, None) if options.zones else Zones(zones=())
         crs, window = None, cells.bounds
         cleaning = calibrate_sightings(store.sample(SAMPLE_FIXES), options)
     else:
@@ -146,7 +150,7 @@ def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
             radius, stay = options.place_radius or PLACE_RADIUS, options.place_stay or PLACE_STAY
             cells = FoundPlaces(zones=(), radius=radius, stay=stay)
         else:
-            cells = read_zones(Path(str(options.zones)), crs, store.floors)
+            cells = read_zones(options.zones or "", crs, store.floors)
         if options.window:
             extent = window = window_in_metres(options.window, crs)
         else:
@@ -168,6 +172,8 @@ def new_visit_spec(store: FixStore, options: SummaryOptions) -> VisitSpec:
         features=options.features or "rough",
         by_zone=store.by_zone,
         has_stays=store.has_stays,
+        in_pixels=_is_in_pixels(store, options),
+        reading=SavedReading.of(store.sources[0], options),
     )
     return adapt_visit_spec(spec, store, options, is_new=True)
 
@@ -177,6 +183,9 @@ def adapt_visit_spec(
 ) -> VisitSpec:
     """Check that the fixes suit `spec`, and return it with what `options` say about trips."""
     _check_same_kind(spec, store)
+    if spec.in_pixels != _is_in_pixels(store, options):
+        saved = "pixels. Add `unit='px'`" if spec.in_pixels else "metres. Add `homography=FILE`"
+        raise WayfoldError(f"The saved grid is for {saved}.")
     if (options.place_radius or options.place_stay) and not options.places:
         raise WayfoldError("`place_radius=` and `place_stay=` are for `places=True`. Add that.")
     if spec.has_stays != store.has_stays:  # Fixes and stays can share cells, but no thresholds.
@@ -203,6 +212,10 @@ def _calibrate(
         return calibrate_sightings(store.sample(SAMPLE_FIXES), options)
     sample, _ = keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())
     return calibrate(sample, options, cell, geographic=store.geographic)
+
+
+def _is_in_pixels(store: FixStore, options: SummaryOptions) -> bool:
+    return options.unit == "px" and not (options.homography or store.geographic or store.by_zone)
 
 
 def _check_same_kind(spec: VisitSpec, store: FixStore) -> None:

@@ -50,8 +50,8 @@ def _how_long(whole: SiteSection, groups: Sequence[SiteSection], by: str | None)
         yield f"There are {whole.tracks:,} journeys."
         return
     yield (
-        f"The median journey takes {time_span(median)}, and one in ten takes over "
-        f"{time_span(p90)}. There are {whole.tracks:,}."
+        f"The median journey takes {time_span(median)}, and one in ten of the "
+        f"{whole.tracks:,} takes over {time_span(p90)}."
     )
     if len(groups) > 1:
         medians = sorted((group.journey_seconds["median"] or 0, group.value) for group in groups)

@@ -12,12 +12,13 @@ the tracks' own metres. No feature has an id or a clock time.
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import setp
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
@@ -27,6 +28,7 @@ from numpy.typing import NDArray
 from ...algorithms.destinations.evaluation import DestinationEvaluation
 from ...algorithms.destinations.features import SiteMap
 from ...algorithms.destinations.sharing import DestinationCounts
+from ...algorithms.privacy.gate import Gate
 from ...core.pages import new_figure, render
 from ...storage.files import write_whole
 from ...tracks.geometry.window import unproject
@@ -45,6 +47,7 @@ METHODS = {
 GREY, RED, BLUE = "#c5ccd6", "#c62828", "#1f5fa8"
 MAX_PATHS = 40  # of a group
 CLOSE_UP_FIXES = 40
+SQUARES_ACROSS = (48, 32, 20, 12)  # the site, in the grids that may go under a shared map
 
 
 def error_figure(errors: Mapping[str, Any], by_cell: bool) -> Figure:
@@ -82,38 +85,71 @@ def learning_figure(rows: MetricRows, by_cell: bool) -> Figure:
     return figure
 
 
+class BusySquares(NamedTuple):
+    """The squares of a fine grid that enough people pass through, which show the site's ways."""
+
+    corners: NDArray  # (squares, 2) in metres
+    people: NDArray  # (squares,)
+    side: float
+
+    @classmethod
+    def of(cls, positions: NDArray, gate: Gate, extent: float) -> Self:
+        """Take the finest grid in which the gate allows the squares of most of the steps."""
+        for side in extent / np.array(SQUARES_ACROSS):
+            indices = np.floor(positions[:, :2] / side)
+            keys, square_of = np.unique(indices[:, 0] + 1j * indices[:, 1], return_inverse=True)
+            people = gate.count(square_of, len(keys))
+            if (is_shown := gate.is_enough(people))[square_of].mean() > 0.7:
+                break
+        corners = side * np.column_stack([keys.real, keys.imag])
+        return cls(corners[is_shown], people[is_shown], side)
+
+
 def destination_figures(
-    counts: DestinationCounts, landmarks: NDArray, origin: NDArray
+    counts: DestinationCounts, busy: BusySquares, origin: NDArray
 ) -> tuple[Figure, Figure | None]:
     """Draw all the shared destinations, then those of each group, in metres from `origin`."""
-    points, landmarks = counts.positions[:, :2] - origin, landmarks[:, :2] - origin
-    width, height = np.ptp(np.vstack([points, landmarks]), axis=0) + 1e-9
-    aspect, largest = float(np.clip(height / width, 0.4, 0.8)), counts.tracks.max()
+    points, corners = counts.positions[:, :2] - origin, busy.corners - origin
+    squares = corners[:, None] + busy.side * np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+    # A few far squares would shrink the rest of the map.
+    drawn = np.vstack([points, corners + busy.side / 2])
+    weights = np.append(counts.tracks / counts.tracks.sum(), busy.people / busy.people.sum())
+    low, high = np.quantile(drawn, [0.005, 0.995], 0, weights=weights, method="inverted_cdf")
+    margin = busy.side + 0.04 * (high - low).max()
+    (low, high), largest = (low - margin, high + margin), counts.tracks.max()
+    aspect = float(np.clip((high - low)[1] / (high - low)[0], 0.3, 0.9))
     kinds = ("stay", RED, counts.is_stay), ("track's end", BLUE, ~counts.is_stay)
 
     def draw(axes: Axes, tracks: NDArray, size: float) -> None:
-        x, y = landmarks.T
-        axes.scatter(x, y, size / 40, GREY, marker="s", label="where many pass")
+        shades = 0.12 + 0.38 * np.sqrt(busy.people / busy.people.max(initial=1))
+        colours = colormaps["Greys"](shades)
+        axes.add_collection(PolyCollection(list(squares), color=colours, linewidths=0.1))
         for label, colour, is_kind in kinds:
             if (shown := is_kind & (tracks > 0)).any():
-                (x, y), areas = points[shown].T, size * tracks[shown] / largest + 4
-                axes.scatter(x, y, areas, colour, alpha=0.6, linewidths=0, label=label)
-        axes.set_aspect("equal", adjustable="datalim")
+                (x, y), areas = points[shown].T, size * tracks[shown] / largest + size / 25
+                axes.scatter(
+                    x, y, areas, colour, alpha=0.8, ec="white", lw=0.5, label=label, zorder=3
+                )
+        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
         axes.tick_params(labelsize=7)
 
-    overall = new_figure(9, 8 * aspect)
-    draw(overall.subplots(), counts.tracks, 500)
-    legend = overall.legend(frameon=False, ncols=3, loc="outside lower center")
+    overall = new_figure(9, 8 * aspect + 0.5)
+    draw(overall.subplots(), counts.tracks, 600)
+    legend = overall.legend(frameon=False, ncols=2, loc="outside lower center")
     for handle in filter(None, legend.legend_handles):
         setp(handle, sizes=[40])
     if not len(groups := np.flatnonzero(counts.by_group.any(axis=1))):
         return overall, None
-    n_rows = -(-len(groups) // 3)
-    by_group = new_figure(9, n_rows * (2.9 * aspect + 0.3))
+    n_columns = 2 if len(groups) in (1, 2, 4) else 3
+    n_rows = -(-len(groups) // n_columns)
+    by_group = new_figure(9, n_rows * (8.7 / n_columns * aspect + 0.3))
     for panel, group in enumerate(groups, start=1):
-        axes = by_group.add_subplot(n_rows, 3, panel, xticks=[], yticks=[])
-        draw(axes, counts.by_group[group], 200)
-        axes.plot(*counts.halfway[group, :2] - origin, "kx")
+        axes = by_group.add_subplot(n_rows, n_columns, panel, xticks=[], yticks=[])
+        draw(axes, counts.by_group[group], 300)
+        halfway = counts.halfway[group, :2] - origin
+        onward = [np.array([halfway, point]) for point in points[counts.by_group[group] > 0]]
+        axes.add_collection(LineCollection(onward, colors="k", linewidths=0.7))
+        axes.plot(*halfway, "kx", zorder=4)
         axes.set_title(f"Group {group + 1}: {counts.group_sizes[group]:,} trips", fontsize=9)
     return overall, by_group
 
@@ -318,11 +354,16 @@ def real_tracks_report(
 
 
 def shared_tracks_report(
-    result: Fields, metrics: MetricRows, counts: DestinationCounts, site: SiteMap, spec: TripSpec
+    result: Fields,
+    metrics: MetricRows,
+    counts: DestinationCounts,
+    site: SiteMap,
+    spec: TripSpec,
+    busy: BusySquares,
 ) -> str:
     """Return the page of a run on raw tracks, with only the destinations that the gate allows."""
     origin = site.centre[:2] * (spec.crs is not None)
-    stops, groups = destination_figures(counts, site.to_metres(site.landmarks), origin)
+    stops, groups = destination_figures(counts, busy, origin)
     context = {"spec": spec, "stops": stops, "groups": groups, "count": len(counts.positions)}
     return _page("embed_shared_tracks.html", result, metrics, context)
 
@@ -332,9 +373,12 @@ def visits_report(
 ) -> str:
     """Return the page of a run on visits, with only the cells that the gate allows."""
     cells, stop_map = [spec.cells[index] for index in spec.cell_indices(counts.positions)], None
-    if spec.visit_spec and (cell_map := CellMap.of(cells, counts.tracks, spec.visit_spec)):
-        scale, label = Normalize(0, counts.tracks.max()), "tracks that stop there"
-        stop_map, panels, shapes = cell_map.heat_map(counts.tracks, scale)
+    # Every cell that the run names is drawn, so that the destinations lie on the site's ways.
+    stopping = np.bincount(spec.cell_indices(counts.positions), counts.tracks, len(spec.cells))
+    if spec.visit_spec and (cell_map := CellMap.of(spec.cells, 1 + stopping, spec.visit_spec)):
+        scale, label = Normalize(0.5, counts.tracks.max() + 0.5), "tracks that stop there"
+        colours = colormaps["YlOrRd"].with_extremes(under="#e1e5eb")
+        stop_map, panels, shapes = cell_map.heat_map(stopping, scale, colours)
         stop_map.colorbar(shapes, ax=list(panels.values()), label=label, shrink=0.8)
 
     def busiest(tracks: NDArray, count: int) -> list[tuple[object, int]]:

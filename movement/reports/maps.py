@@ -15,7 +15,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import PathCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.path import Path as Outline
 from matplotlib.text import Text
@@ -65,6 +65,7 @@ class CellMap:
     side: float | None  # of a grid's cells, in metres
     view: NDArray[np.float64]  # (2, 2) the lower and upper corner of the map
     plans: FloorPlans | None
+    in_pixels: bool = False  # and so with y downward
 
     @classmethod
     def of(
@@ -114,10 +115,15 @@ class CellMap:
         if plans:
             view = np.reshape(plans.bounds, (2, 2)) / (side or 1)
         drawn = np.array(cells), outlines, centres, np.array(floors), list(names)
-        return cls(*drawn, side, view, plans)
+        return cls(*drawn, side, view, plans, spec.in_pixels)
 
     def heat_map(
-        self, values: NDArray, scale: Normalize, colours: str = "YlOrRd", *, small: bool = False
+        self,
+        values: NDArray,
+        scale: Normalize,
+        colours: str | Colormap = "YlOrRd",
+        *,
+        small: bool = False,
     ) -> tuple[Figure, dict[str, Axes], PathCollection]:
         """Colour each cell by its entry in `values`, which go by label. NaN leaves an outline.
 
@@ -144,9 +150,10 @@ class CellMap:
             )
             shapes.set_transform(axes.transData)
             axes.add_collection(shapes, autolim=False)
+            bottom, top = (high[1], low[1]) if self.in_pixels else (low[1], high[1])
             if (plan := plans.get(floor, plans.get(None))) is not None:
-                axes.imshow(plan, extent=(low[0], high[0], low[1], high[1]), zorder=0)
-            axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+                axes.imshow(plan, extent=(low[0], high[0], bottom, top), zorder=0)
+            axes.set(xlim=(low[0], high[0]), ylim=(bottom, top), aspect="equal")
             if floor:
                 axes.set_title(f"floor {floor}", fontsize=9, parse_math=False)
             if small:
@@ -159,9 +166,13 @@ class CellMap:
         axes.ticklabel_format(useOffset=False, style="plain")
         if self.side:
             axes.locator_params(integer=True)
-            axes.set(xlabel=f"column x, each {self.side:g} m wide", ylabel="row y")
+            unit = "pixels" if self.in_pixels else "m"
+            axes.set(xlabel=f"column x, each {self.side:g} {unit} wide", ylabel="row y")
             return
-        axes.set(xlabel="metres east", ylabel="metres north")
+        x, y = (
+            ("pixels right", "pixels down") if self.in_pixels else ("metres east", "metres north")
+        )
+        axes.set(xlabel=x, ylabel=y)
         if len(on_floor) <= MAX_NAMES:
             widths = [self.outlines[i].get_extents().width for i in on_floor]
             names = [self.names[i] for i in on_floor]

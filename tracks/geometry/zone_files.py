@@ -1,4 +1,4 @@
-"""Reading zones from a file: GeoJSON polygons, or a table with a rectangle on each row."""
+"""Reading zones: GeoJSON polygons, or a table with a rectangle or a geometry on each row."""
 
 import json
 import re
@@ -8,14 +8,18 @@ from pathlib import Path
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from pyproj import CRS, Transformer
 from shapely.errors import ShapelyError
 
 from ...core.errors import WayfoldError
 from ...core.progress import log
 from ..database import explain_read_errors, label_sql, number_sql, read_sample, scratch_database
 from ..ingest.columns import metres_per_unit, split_length_name
+from ..ingest.positions import crs_of, geometry_sql
 from ..ingest.sources import ELSEWHERE
+from ..options import ZoneTable
 from ..readers.base import check_file
+from ..readers.data_frame import as_arrow
 from ..readers.registry import open_table
 from .cells import Zone, Zones
 from .window import project
@@ -43,13 +47,20 @@ _CORNERS = (
 )
 
 
-def read_zones(path: Path, crs: str | None, floors: Sequence[str] = ()) -> Zones:
+def read_zones(
+    source: str | Path | ZoneTable, crs: str | None, floors: Sequence[str] = ()
+) -> Zones:
     """Read zones and project them to metres. Their floors are spelt as in the tracks' `floors`."""
-    check_file(path)
+    path = "the table of zones" if isinstance(source, ZoneTable) else Path(source)
+    if isinstance(path, Path):
+        check_file(path)
     spelling = {_normalise_floor(floor): floor for floor in floors}
     parts: dict[tuple[str, str | None], list[shapely.Geometry]] = {}
-    read = _read_rectangles if path.suffix.lower() in _TABLE_SUFFIXES else _read_polygons
-    for name, floor, shape in read(path):
+    if isinstance(path, Path) and path.suffix.lower() not in _TABLE_SUFFIXES:
+        found = _read_polygons(path)
+    else:
+        found = _read_table(source, str(path), is_for_degrees=crs is not None)
+    for name, floor, shape in found:
         if floor and floor not in floors:
             floor = spelling.get(_normalise_floor(floor), floor)
         parts.setdefault((name, floor), []).append(shape)
@@ -95,23 +106,56 @@ def _read_polygons(path: Path) -> Iterator[ZoneShape]:
         raise WayfoldError(f"{path} is not GeoJSON: {error}. Export the zones again.") from None
 
 
-def _read_rectangles(path: Path) -> Iterator[ZoneShape]:
+def _read_table(
+    source: str | Path | ZoneTable, path: str, *, is_for_degrees: bool
+) -> Iterator[ZoneShape]:
     with scratch_database() as database, explain_read_errors(path):
-        rows = open_table(database, path, lambda row: bool(_corner_columns(row)))
+        if isinstance(source, ZoneTable):
+            rows = database.from_arrow(as_arrow(source.frame))
+        else:
+            rows = open_table(database, Path(source), lambda row: bool(_corner_columns(row)))
         names = _first_match(rows.columns, ["(zone|area)name", *_NAME_KEYS, "zoneid|area|room"])
-        if not (corners := _corner_columns(rows.columns)) or not names:
+        sample, corners = read_sample(database, rows), _corner_columns(rows.columns)
+        outlines = {
+            it: sql for it in rows.columns if not corners and (sql := geometry_sql(sample, it))
+        }
+        if not (corners or outlines) or not names:
             raise WayfoldError(
                 f"{path} is no table of zones, which has the columns name, x_min, y_min, x_max "
-                f"and y_max. Its columns are: {', '.join(rows.columns)[:500]}."
+                "and y_max, or name and geometry. "
+                f"Its columns are: {', '.join(rows.columns)[:500]}."
             )
-        sample, floors = read_sample(database, rows), _first_match(rows.columns, _FLOOR_KEYS)
+        floors = _first_match(rows.columns, _FLOOR_KEYS)
         selected = [label_sql(rows, names), label_sql(rows, floors) if floors else "NULL"]
-        selected += [number_sql(sample, column, str(path)) for column in corners]
+        selected += [number_sql(sample, column, path) for column in corners] or outlines.values()
         records = rows.project(", ".join(selected)).limit(10 * MAX_ZONES + 1).fetchall()
+        stated = crs_of(sample, next(iter(outlines))) if outlines and is_for_degrees else None
     if len(records) > 10 * MAX_ZONES:
         raise WayfoldError(f"{path} has over {10 * MAX_ZONES:,} rectangles. Use `cell=`.")
+    return _rectangles(records, corners, path) if corners else _geometries(records, stated, path)
+
+
+def _geometries(records: list[tuple], stated: CRS | None, path: str) -> Iterator[ZoneShape]:
+    """Each record has a name, a floor and well-known text. With `stated`, return degrees."""
+    to_degrees = stated and Transformer.from_crs(stated, "EPSG:4326", always_xy=True)
+    for row, (name, floor, text, *_) in enumerate(records, start=1):
+        shape = shapely.from_wkt((text or "").rpartition(";")[2], on_invalid="ignore")
+        if not name or shape is None:
+            raise WayfoldError(
+                f"In {path}, zone {row} ({name or 'no name'}) lacks a name or a polygon. "
+                "Fill it in, or delete the row."
+            )
+        if to_degrees:
+            shape = shapely.transform(
+                shape, lambda xy: np.column_stack(to_degrees.transform(*xy.T))
+            )
+        yield name, floor, shape
+
+
+def _rectangles(records: list[tuple], corners: list[str], path: str) -> Iterator[ZoneShape]:
+    """Each record has a name, a floor and the numbers in the columns `corners`."""
     factors = [
-        1 if split_length_name(c)[1] in (None, "deg") else metres_per_unit(c, None, str(path))
+        1 if split_length_name(c)[1] in (None, "deg", "px") else metres_per_unit(c, None, path)
         for c in corners
     ]
     values = np.array([record[2:] for record in records], dtype=float).reshape(-1, 4) * factors

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Literal
 
 from ...core.errors import WayfoldError
-from ..options import ReadOptions
+from ..options import Axes, ReadOptions
 
 PositionKind = Literal["coordinates", "zones", "either"]
 """What a command can use as a row's position: two coordinates, the name of a zone, or either."""
@@ -91,6 +91,10 @@ _ROLE_PATTERNS = {
     "y": ["(pos|position|loc|location|coord)?y|y(pos|position|coord|coordinate)|northing"],
     "lat": ["(location|gps|position|decimal)?lat(itude)?"],
     "lon": ["(location|gps|position|decimal)?(lon|lng|long|longitude)"],
+    "position": [
+        "(the|wkb|wkt)?geom(etry)?|wkt|(geo)?(point|pos|position|location|coord|coordinate)s?|xy"
+        "|gps|(lat(itude)?|lon|lng|long|longitude){2}"
+    ],
     "floor": ["(floor|storey)(id|no|number|name|level)?", "level"],
     "zone": [
         "zone(name|label)?",
@@ -117,10 +121,16 @@ class Columns:
     recordings: tuple[str, ...] = ()  # in each of whose values the ids may start again
     end: str | None = None  # of a row that is a stay
     duration: str | None = None
+    axes: Axes | None = None  # of columns that were not named as latitude and longitude
 
     @property
     def counts_frames(self) -> bool:
         return bool(re.search("^frame|frame$", _split_name(self.time)[0]))
+
+    def with_axes(self, axes: Axes) -> "Columns":
+        """Return these columns with x and y taken as degrees, if `axes` says so."""
+        east, north = (self.north, self.east) if axes == "latlon" else (self.east, self.north)
+        return replace(self, east=east, north=north, geographic=axes != "xy", axes=axes)
 
     def with_time(self, time: str, names: Sequence[str]) -> "Columns":
         """Return these columns with another as the time, and with the date that goes with it."""
@@ -194,7 +204,8 @@ def is_header(options: ReadOptions, row: Sequence[str]) -> bool:
     known = [role for role in ("x", "y", "lat", "lon") if candidates(row, role)]
     has_zones = options.zone_column in row or candidates(row, "zone")
     has_times = options.time_column in row or candidates(row, "time")
-    return len(known) + len(given.intersection(row)) >= 2 or bool(has_zones and has_times)
+    has_positions = has_zones or options.position_column in row or candidates(row, "position")
+    return len(known) + len(given.intersection(row)) >= 2 or bool(has_positions and has_times)
 
 
 def given_column(names: Sequence[str], options: ReadOptions, role: str, source: str) -> str | None:
@@ -252,6 +263,13 @@ def split_length_name(name: str) -> tuple[str, str | None]:
 def metres_per_unit(column: str, given_unit: str | None, source: str) -> float:
     """Return the factor that converts the column to metres."""
     unit = given_unit or unit_in(column) or "m"
+    if given_unit == "px":
+        return 1.0
+    if unit == "px":
+        raise WayfoldError(
+            f"In {source}, {column} is in pixels, and not in a unit of length. Add `unit='px'` for "
+            "cells in pixels, or `homography=FILE` for metres."
+        )
     if unit not in METRES:
         raise WayfoldError(
             f"In {source}, {column} is not in a unit of length. Convert it to metres, "

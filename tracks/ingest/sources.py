@@ -14,13 +14,14 @@ from ...core.progress import log
 from .. import database as db
 from ..database import Connection
 from ..options import ReadOptions
-from ..readers.base import ReadRequest, Source, is_path, source_name
+from ..readers.base import ReadRequest, Source, TrackReader, TrackTable, is_path, source_name
 from ..readers.registry import find_reader
 from . import stay_rows
 from .checks import check_one_path_per_id
 from .columns import (
     Columns,
     PositionKind,
+    candidates,
     find_columns,
     given_column,
     is_header,
@@ -29,7 +30,10 @@ from .columns import (
     recording_candidates,
     unit_in,
 )
+from .pixels import homography_matrix, to_metres_sql
+from .positions import infer_axes, with_position_columns
 from .rows import FIRST_DATE_MS, RECORDING_ROLES, ParsedSource, RowFilter
+from .time_columns import best_of_equal_times, with_time_column
 from .time_zones import resolve_time_zone
 from .times import holds_numbers
 
@@ -54,17 +58,27 @@ def open_source(
     if options.time_zone:
         database.execute(f"SET TimeZone = {db.quote_text(resolve_time_zone(options.time_zone))}")
     row_filter, label = RowFilter.from_options(database, options), source_name(source)
-    reader = find_reader(source := Path(source) if is_path(source) else source)
-    request = ReadRequest(database, options, name, is_only_source, partial(is_header, options))
-    raw, options = reader.open(source, request)
+    reader, table = open_rows(database, source, options, name, is_only_source, position_kind)
+    raw, options = table
 
     header, sample = tuple(raw.columns), db.read_sample(database, raw)
     earlier = chosen_columns.get(header)
+    if not options.time_column and len(tied := candidates(header, "time")) > 1:
+        trials = (options.model_copy(update={"time_column": column}) for column in tied)
+        choices = [find_columns(header, trial, label, position_kind) for trial in trials]
+        parsed = ParsedSource(label, reader, header, raw, sample, choices[0], {}, row_filter)
+        time = earlier.time if earlier else best_of_equal_times(parsed, choices, options)
+        options = options.model_copy(update={"time_column": time})
     columns = earlier or stay_rows.adjust_columns(
         find_columns(header, options, label, position_kind), sample, options
     )
     parsed = ParsedSource(label, reader, header, raw, sample, columns, {}, row_filter)
     roles = _required_roles(parsed, options, name)
+    if not (earlier or columns.geographic or columns.by_zone):
+        axes = options.axes or infer_axes(replace(parsed, roles=roles), options)
+        if (columns := columns.with_axes(axes)).geographic:
+            parsed = replace(parsed, columns=columns)
+            roles = _required_roles(parsed, options, name)
     if not earlier:
         columns = replace(columns, recordings=_find_recordings(parsed, roles["time"], options))
     keys = zip(("person", *RECORDING_ROLES), (columns.person, *columns.recordings), strict=False)
@@ -76,6 +90,21 @@ def open_source(
     check_one_path_per_id(parsed, options)
     log.info(f"Reading {label} as {reader.format_name}: {_describe_columns(parsed, options)}.")
     return parsed
+
+
+def open_rows(
+    database: Connection,
+    source: Source,
+    options: ReadOptions,
+    name: str,
+    is_only_source: bool,
+    position_kind: PositionKind,
+) -> tuple[TrackReader, TrackTable]:
+    """Return a source's reader and its rows, with columns added for a position or a time."""
+    reader = find_reader(source := Path(source) if is_path(source) else source, options)
+    request = ReadRequest(database, options, name, is_only_source, partial(is_header, options))
+    table = with_time_column(reader.open(source, request))
+    return reader, with_position_columns(database, table, source_name(source), position_kind)
 
 
 def original_keys(source: ParsedSource) -> pa.Table:
@@ -114,11 +143,14 @@ def _required_roles(source: ParsedSource, options: ReadOptions, default_id: str)
         east = north = "0::DOUBLE"
     else:
         in_degrees = columns.geographic
+        unit = "px" if options.homography else options.unit
         east, north = (
             db.number_sql(source.sample, column, name, comma_is_decimal=in_degrees)
-            + f" * {1 if in_degrees else metres_per_unit(column, options.unit, name)}::DOUBLE"
+            + f" * {1 if in_degrees else metres_per_unit(column, unit, name)}::DOUBLE"
             for column in (columns.east, columns.north)
         )
+        if options.homography and not in_degrees:
+            east, north = to_metres_sql(homography_matrix(options.homography), east, north)
     time = stay_rows.start_time_sql(source, options)
     return {"track": track, "time": time, "east": east, "north": north, "floor": floor}
 
@@ -145,6 +177,7 @@ def _describe_columns(source: ParsedSource, options: ReadOptions) -> str:
         position = f"zones in {columns.east}"
     else:
         unit = "degrees" if columns.geographic else options.unit or unit_in(columns.east) or "m"
+        unit = "px, by the homography" if options.homography and not columns.geographic else unit
         position = f"positions in {columns.east} and {columns.north} ({unit})"
     duration = columns.duration and _example(source, columns.duration, "duration")
     choices = [

@@ -55,7 +55,12 @@ class CsvHeader(NamedTuple):
 
 def open_csv(database: Connection, path: Path, is_header: HeaderTest) -> Relation:
     """Return the rows below the header, with a column of text for each name in it."""
-    header, status = find_header(path, is_header), path.stat()
+    return read_rows(database, path, find_header(path, is_header))
+
+
+def read_rows(database: Connection, path: Path, header: CsvHeader) -> Relation:
+    """Return the rows below a header, which a file that lacks one is given at position -1."""
+    status = path.stat()
     short_lengths = _check_rows(path.resolve(), header, (status.st_size, status.st_mtime_ns))
     units = [value.strip().strip("[]()") for value in header.next_row]
     has_units = not set(units).isdisjoint(UNITS) and not re.search(r"\d", "".join(units))
@@ -97,7 +102,7 @@ def open_csv(database: Connection, path: Path, is_header: HeaderTest) -> Relatio
 
 def find_header(path: Path, is_header: HeaderTest) -> CsvHeader:
     """Return the first row that passes `is_header`, or else the first too full to be a title."""
-    with _open_text(path) as file:
+    with open_text(path) as file:
         lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS), "")
         top = list(islice(lines, 2 * HEADER_SEARCH_ROWS))
         headers = [_header_with(separator, top, is_header) for separator in SEPARATORS]
@@ -132,12 +137,16 @@ def _column_names(header: CsvHeader, units: list[str], path: Path) -> list[str]:
     for i, unit in enumerate(units[: len(names)]):
         if names[i] and unit in SCALED_UNITS:
             names[i] += f" [{unit}]"
+    check_names(names, path)
+    return names
+
+
+def check_names(names: Sequence[str], path: Path) -> None:
     folded = [name.casefold() for name in names]
     if repeated := [name for name in names if name and folded.count(name.casefold()) > 1]:
         raise WayfoldError(
             f"{path} has two columns named {repeated[0]}. Give it a header with distinct names."
         )
-    return names
 
 
 @lru_cache(maxsize=16)
@@ -148,7 +157,7 @@ def _check_rows(path: Path, header: CsvHeader, version: tuple[int, int]) -> froz
     and time of change, is only there as a key of the cache.
     """
     width, counts, first_lines = len(header.names), Counter[int](), dict[int, int]()
-    with _open_text(path) as file:
+    with open_text(path) as file:
         top = csv.reader(_without_padding(file, header.separator), delimiter=header.separator)
         list(islice(filter(None, top), header.position + 1))
         line = top.line_num
@@ -211,7 +220,7 @@ def _row_error(path: Path, line: int, fault: str) -> WayfoldError:
 
 
 @contextmanager
-def _open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path) -> Iterator[TextIO]:
     """Open the file for the `csv` module. Arrow decompresses .gz and .zst, as DuckDB does."""
     previous_limit = csv.field_size_limit(MAX_ROW_CHARACTERS)
     try:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import shapely
 
 from ...core.errors import WayfoldError
 from .base import ReadRequest, Source, TrackReader, TrackTable, is_path
@@ -43,9 +44,23 @@ def _with_supported_types(frame: Any) -> Any:
     for index, dtype in enumerate(frame.dtypes if frame.ndim == 2 else ()):
         if dtype == np.float16:
             result.isetitem(index, frame.iloc[:, index].astype(float))
+        elif dtype.kind == "O" and _holds_geometries(column := frame.iloc[:, index]):
+            result.isetitem(index, _well_known_text(column))
         elif dtype.kind in "Oc" and not _has_one_type(column := frame.iloc[:, index]):
             result.isetitem(index, column.astype(object).map(str, na_action="ignore"))
     return result
+
+
+def _holds_geometries(column: Any) -> bool:
+    return any(isinstance(value, shapely.Geometry) for value in column.iloc[:100])
+
+
+def _well_known_text(column: Any) -> list[str | None]:
+    """Write Shapely's geometries as text. A GeoDataFrame's coordinate system goes before each."""
+    shapes, crs = np.asarray(column, dtype=object), getattr(column.array, "crs", None)
+    texts = shapely.to_wkt(np.where(shapely.is_geometry(shapes), shapes, None), -1)  # type: ignore[call-overload]
+    srid = crs and (4326 if crs.is_geographic else crs.to_epsg())
+    return [text and (f"SRID={srid};{text}" if srid else text) for text in texts]
 
 
 def _has_one_type(column: Any) -> bool:

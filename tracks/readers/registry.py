@@ -3,27 +3,34 @@
 from pathlib import Path
 
 from ..database import Connection, Relation
+from ..options import ReadOptions
 from .base import HeaderTest, Source, TrackReader, check_file
 from .csv import CsvReader, open_csv
 from .data_frame import DataFrameReader
+from .geolife import GeoLifeReader
 from .gpx import GpxReader
 from .parquet import ParquetReader, is_parquet, open_parquet
 from .petrack import PetrackReader
+from .text_table import TextTableReader
 
 READERS: tuple[TrackReader, ...] = (
     DataFrameReader(),  # first, so that the others are given only files
+    GeoLifeReader(),
     GpxReader(),
     PetrackReader(),
     ParquetReader(),
+    TextTableReader(),
     CsvReader(),  # last, because it accepts any file
 )
 
 
-def find_reader(source: Source) -> TrackReader:
+def find_reader(source: Source, options: ReadOptions | None = None) -> TrackReader:
     """Return the first reader that recognises the source. Give a file as a `Path`."""
-    if isinstance(source, Path):
+    if isinstance(source, Path) and not (source.is_dir() and GeoLifeReader().recognises(source)):
         check_file(source)
-    return next(reader for reader in READERS if reader.recognises(source))
+    reader = next(reader for reader in READERS if reader.recognises(source))
+    has_own_columns = options and (options.x_column or options.lat_column)
+    return TextTableReader() if has_own_columns and isinstance(reader, PetrackReader) else reader
 
 
 def is_track_format(path: Path) -> bool:
