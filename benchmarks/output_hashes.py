@@ -66,6 +66,7 @@ CASES = {
     },
     "flows": "flows first/summarise/visits.parquet --after x1* --min-stay 4 --out @/flows.csv",
     "diff": "diff first/summarise/visits.parquet first/summarise-other/visits.parquet --out @",
+    "describe": "describe other.parquet --cell 10 --out @",
     "audit": "audit other.parquet --cell 10 --out @",
     "fit": "fit first/summarise/visits.parquet --chains 2 --sweeps 30 --seed 3 --out @",
     "fit-tracks": "fit other.parquet --cell 5 --examples --chains 1 --sweeps 10 --out @",

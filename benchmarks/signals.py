@@ -58,6 +58,7 @@ CONFIGS = {
 VISITS = "~/summarise/out/visits.parquet"
 COMMANDS = {
     "summarise": ("~/tracks.parquet --cell 5", "visits.parquet"),
+    "describe": ("~/tracks.parquet --cell 5", "run"),
     "audit": ("~/tracks.parquet --zones ~/zones.csv", "run"),
     "fit": (f"{VISITS} --chains 1 --sweeps 10", "run"),
     "embed": (VISITS, "run"),

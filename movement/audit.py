@@ -141,6 +141,8 @@ def audit(options: AuditOptions) -> AuditResult:
     if options.n_kinds_of_cells > 1:
         raise WayfoldError("Give only one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`.")
     with new_run("audit", options) as run, scratch_database() as database:
+        if options.grid and (reading := read_saved_spec(Path(options.grid), options).reading):
+            options = reading.applied_to(options, database, options.inputs[0])
         store = load_fixes(database, options.inputs, options)
         check_times_advance(store)
         spec, audits = _asked_spec(store, options), []

@@ -124,7 +124,7 @@ def given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec 
 def _output_path(options: SummariseOptions) -> Path:
     """Return the path of `out=`, having checked that it may be written."""
     assert options.out is not None
-    inputs = [*options.inputs, options.zones, options.grid]
+    inputs = [*options.inputs, options.zones, options.grid, options.homography]
     return check_table_path(options.out, KEYS, inputs, overwrite=options.overwrite)
 
 

@@ -28,7 +28,7 @@ def verdict(result: Mapping[str, Any]) -> Iterator[str]:
             yield f"Zones {key}: {', '.join([*names[:MAX_LISTED], *more])}."
     n_changed = len(result["changes"])
     yield (
-        f"{n_changed:,} of {result['compared']:,} measures of single places changed. "
+        f"{n_changed:,} of {result['compared']:,} measures changed. "
         f"{'The rest' if n_changed else 'All'} are within ordinary variation."
     )
 

@@ -48,11 +48,15 @@ class TextLayout(NamedTuple):
     data: list[list[str]]
     """The first rows of data. Between spaces, a date and its time are one field."""
 
+    @property
+    def is_table(self) -> bool:
+        return len(self.data[0]) >= MIN_COLUMNS and _count_digits(self.data[0]) > 0
+
     def header(self) -> list[str] | None:
         """Return the last row above the data that could name its columns."""
         width, spare = len(self.data[0]), sum(" " in value for value in self.data[0])
         for row in reversed(self.above):
-            if self.separator != SPACES and sum(map(bool, row)) >= MIN_COLUMNS:
+            if self.separator != SPACES and sum(map(bool, row)) >= min(MIN_COLUMNS, width):
                 return row
             names = re.findall(r'"[^"]*"|\S+(?: [\[(]\w+[\])])?', " ".join(row).lstrip("#% "))
             if self.separator == SPACES and len(names) in (width, width + spare):
@@ -64,11 +68,12 @@ class TextTableReader(TrackReader):
     format_name = "a table of text"
 
     def recognises(self, source: Path) -> bool:
-        layout = _find_layout(source)
-        return bool(layout and (layout.separator == SPACES or not layout.header()))
+        layouts = _find_layouts(source)
+        is_csv = any(layout.separator != SPACES and layout.header() for layout in layouts)
+        return not is_csv and any(layout.is_table for layout in layouts)
 
     def open(self, source: Path, request: ReadRequest) -> TrackTable:
-        if not (layout := _find_layout(source)):
+        if not (layout := next((it for it in _find_layouts(source) if it.is_table), None)):
             raise WayfoldError(f"{source} has under {MIN_COLUMNS} columns. Export it again.")
         options, database = request.options, request.database
         numbers = {n: getattr(options, n) for n in _COLUMN_OPTIONS if _is_number(options, n)}
@@ -136,8 +141,8 @@ def _is_number(options: ReadOptions, name: str) -> bool:
     return bool(re.fullmatch(r"\s*[0-9]{1,6}\s*", getattr(options, name) or ""))
 
 
-def _find_layout(path: Path) -> TextLayout | None:
-    """Return None unless most lines have the same few fields, and some begin with a digit."""
+def _find_layouts(path: Path) -> list[TextLayout]:
+    """Return a layout for each separator that splits most lines, the likeliest first."""
     with open_text(path) as file:
         top = list(islice(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), TOP_LINES))
         tables = {separator: _split(top, separator) for separator in (";", "\t", "|", ",", SPACES)}
@@ -147,16 +152,21 @@ def _find_layout(path: Path) -> TextLayout | None:
         _NUMBER.fullmatch(it) and it[-1] != "," for it in spaced
     ):
         del tables[","]
+    layouts = []
     for separator, rows in tables.items():
         filled = [row for row in rows if any(row) and not row[0].startswith("#")] or [[]]
         width, digits = (median_high(map(count, filled)) for count in (len, _count_digits))
-        if width >= MIN_COLUMNS:
-            first = next(i for i, row in enumerate(rows) if _count_digits(row) >= digits)
-            # A data frame that had no header is saved with 0, 1, 2 and so on as one.
-            first += separator == "," and rows[first] == [str(n) for n in range(width)]
-            data = [row for row in rows[first:] if len(row) == width]
-            return TextLayout(separator, rows[:first], data) if digits and data else None
-    return None
+        # The data begins at the first full row with the usual number of numbers.
+        full = [i for i, row in enumerate(rows) if len(row) == width and width > 1]
+        starts = [i for i in full if 0 < digits <= _count_digits(rows[i])]
+        # A data frame that had no header is saved with 0, 1, 2 and so on as one.
+        if separator == "," and starts and rows[starts[0]] == [str(n) for n in range(width)]:
+            del starts[0]
+        if starts or (full and separator != SPACES):
+            first = starts[0] if starts else full[-1]
+            data = [rows[i] for i in full if i >= first]
+            layouts.append(TextLayout(separator, rows[:first], data))
+    return layouts
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

@@ -134,6 +134,15 @@ def test_a_header_separated_by_spaces(gps, tmp_path, header):
     assert visits(tmp_path / "a.dat", cell=200) == gps
 
 
+def test_an_ordinary_csv_may_hold_other_separators(tmp_path):
+    notes = GPS.assign(note="1;2;3|4|5 6 7")
+    notes.to_csv(tmp_path / "notes.csv", index=False)
+    assert visits(tmp_path / "notes.csv", cell=200) == visits(GPS, cell=200)
+    rooms = pd.DataFrame({"time": TIMES[::3], "zone": ["waiting room 1", "big scan room"] * 15})
+    rooms.to_csv(tmp_path / "rooms.csv", index=False)
+    assert visits(tmp_path / "rooms.csv") == visits(rooms)
+
+
 def test_several_columns_of_time(gps):
     assert visits(GPS.assign(t=10 * FRAME, local_time=TIMES.strftime("%H:%M:%S")), cell=200) == gps
     parts = {
