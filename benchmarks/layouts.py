@@ -2,15 +2,16 @@
 
 python benchmarks/layouts.py [--trials 200] [--patients 100]
 
-Each trial compares two periods of the simulated clinic, from raw rows of stays and from default
-visits. In the second layout one room is renamed and one is added, and the rooms are grouped so that
-they match.
+Each trial compares two periods of the simulated clinic. Its rows become visits directly, with the
+exact dwell that raw tracks give, and with dwell rounded as in default visits. In the second layout
+one room is renamed and one is added, and the rooms are grouped so that they match.
 """
 
 import argparse
 import logging
 import tempfile
 
+import numpy as np
 import pandas as pd
 
 import wayfold
@@ -19,16 +20,25 @@ from wayfold.envs.clinic import simulate_clinic
 GROUPS = ["HFA*", "acuity=acuity", "acuity=triage"]
 
 
+def visits_of(stays, is_rounded):
+    rows = stays.to_pandas()
+    powers = np.log((rows.end - rows.start).dt.total_seconds()) / np.log(4)
+    log_dwell = np.log(4) * (powers.round() if is_rounded else powers)
+    keys = {"track_id": rows.patient_id, "step": rows.groupby("patient_id").cumcount()}
+    return pd.DataFrame(keys | {"cell": rows.zone, "log_dwell": log_dwell})
+
+
 def trial(number, patients):
     before = simulate_clinic(patients, seed=3 * number)
     for at, scale in enumerate((1.0, 0.85), start=1):
         raw = before, simulate_clinic(patients, layout=2, scale=scale, seed=3 * number + at)
-        for kind, periods in ("raw", raw), ("visits", map(wayfold.summarise, raw)):
+        for dwell in "exact", "rounded":
+            periods = (visits_of(stays, dwell == "rounded") for stays in raw)
             with tempfile.TemporaryDirectory() as out:
                 run = wayfold.diff(*periods, group=GROUPS, out=out)
             journey = run.journey_seconds
             yield {
-                "input": kind,
+                "dwell": dwell,
                 "scale": scale,
                 "any change": run.changed,
                 "shorter journey": journey.changed and journey.change < 0,
@@ -43,4 +53,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     logging.disable(logging.INFO)
     rows = [row for number in range(options.trials) for row in trial(number, options.patients)]
-    print(pd.DataFrame(rows).groupby(["input", "scale"], sort=False).mean().round(3).to_string())
+    print(pd.DataFrame(rows).groupby(["dwell", "scale"], sort=False).mean().round(3).to_string())

@@ -15,7 +15,8 @@ from ...core.errors import WayfoldError
 from ..readers.base import check_file
 
 MAX_BYTES = 1_000_000
-_PIXEL_NAME = re.compile(r"(?i)px|pix|im(a?ge?)|^[uv]$")
+_PIXEL_NAME = re.compile(r"(?i)p[xy]|pix|im(a?ge?)|^[uv]$")
+_Y_NAME = re.compile(r"(?i)y|^v$|north")
 
 
 def homography_matrix(given: str | Sequence[Sequence[float]]) -> NDArray[np.float64]:
@@ -73,13 +74,13 @@ def _normaliser(points: NDArray) -> NDArray:
 
 
 def _read_numbers(path: Path) -> list[list[float]]:
-    """Return the numbers of each line that has three or more. A header may put the metres first."""
+    """Return the numbers of each line that has three or more. A header may reorder four."""
     check_file(path)
     if path.stat().st_size > MAX_BYTES:
         raise WayfoldError(
             f"{path} is too large for `homography=`. Give a matrix, or a few points."
         )
-    rows, is_pixel = [], list[bool]()
+    rows, roles = [], list[int]()
     for line in re.split(r"[\r\n\]]+", path.read_text(encoding="utf-8-sig", errors="replace")):
         line = line.replace(",", ".") if re.search("[;\t|]", line) else line
         fields, numbers = re.findall(r"""[^\s,;|\["']+""", line), []
@@ -89,7 +90,8 @@ def _read_numbers(path: Path) -> list[list[float]]:
         if len(numbers) >= 3:
             rows.append(numbers)
         elif len(fields) >= 4:
-            is_pixel = [bool(_PIXEL_NAME.search(name)) for name in fields[-4:]]
-    if is_pixel == [False, False, True, True]:
-        return [[*row[2:], *row[:2]] for row in rows]
+            names = fields[-4:]
+            roles = [2 * (not _PIXEL_NAME.search(it)) + bool(_Y_NAME.search(it)) for it in names]
+    if sorted(roles) == [0, 1, 2, 3] and set(map(len, rows)) == {4}:
+        return [[row[roles.index(role)] for role in range(4)] for row in rows]
     return rows

@@ -11,7 +11,7 @@ from .geolife import GeoLifeReader
 from .gpx import GpxReader
 from .parquet import ParquetReader, is_parquet, open_parquet
 from .petrack import PetrackReader
-from .text_table import TextTableReader
+from .text_table import TextTableReader, holds_boxes
 
 READERS: tuple[TrackReader, ...] = (
     DataFrameReader(),  # first, so that the others are given only files
@@ -29,8 +29,11 @@ def find_reader(source: Source, options: ReadOptions | None = None) -> TrackRead
     if isinstance(source, Path) and not (source.is_dir() and GeoLifeReader().recognises(source)):
         check_file(source)
     reader = next(reader for reader in READERS if reader.recognises(source))
-    has_own_columns = options and (options.x_column or options.lat_column)
-    return TextTableReader() if has_own_columns and isinstance(reader, PetrackReader) else reader
+    if options and isinstance(reader, PetrackReader):  # Other tables of numbers look like its.
+        is_in_pixels = options.unit == "px" or options.homography
+        if options.x_column or options.lat_column or (is_in_pixels and holds_boxes(Path(source))):
+            return TextTableReader()
+    return reader
 
 
 def is_track_format(path: Path) -> bool:

@@ -102,6 +102,11 @@ class TextTableReader(TrackReader):
         return TrackTable(rows, options)
 
 
+def holds_boxes(path: Path) -> bool:
+    """Return whether the file is laid out as MOT's are."""
+    return any(_is_mot(layout) and not layout.header() for layout in _find_layouts(path))
+
+
 def is_id_first(sample: Relation, path: Path) -> bool:
     """Return whether `first` or `second` is the id, and not the frame, judging by `x` and `y`.
 

@@ -77,6 +77,8 @@ def test_boxes_stand_on_their_feet(walks, tmp_path):
     boxes = WALKS.assign(x=WALKS.x - 20, y=WALKS.y - height, w=40, h=height, c=1, u=-1, v=-1, z=-1)
     boxes.to_csv(path := tmp_path / "mot.txt", header=False, index=False)
     assert visits(path, unit="px", **VIDEO) == walks
+    boxes.to_csv(tmp_path / "tabs.txt", sep="\t", header=False, index=False)
+    assert visits(tmp_path / "tabs.txt", unit="px", **VIDEO) == walks
     assert visits(boxes, unit="px", box="corner", **VIDEO) == walks
     corners = boxes[["frame", "id"]].assign(X1=boxes.x, Y1=boxes.y, X2=boxes.x + 40, Y2=WALKS.y)
     assert visits(corners, unit="px", **VIDEO) == walks
@@ -91,7 +93,9 @@ def test_a_homography_gives_metres(tmp_path):
     assert visits(WALKS, homography=MATRIX, **options) == expected
     u, v = [0, 640, 640, 0], [0, 0, 480, 480]
     points = pd.DataFrame(to_metres(u, v)).assign(pixel_x=u, pixel_y=v)
-    points.to_csv(path := tmp_path / "points.csv", sep=";", decimal=",", index=False)
+    points.iloc[:, [1, 0, 3, 2]].to_csv(
+        path := tmp_path / "points.csv", sep=";", decimal=",", index=False
+    )
     assert visits(WALKS, homography=path, **options) == expected
     with pytest.raises(WayfoldError, match="fit no flat floor"):
         homography_matrix([[0, 0, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1], [0, 1, 1, 1]])
