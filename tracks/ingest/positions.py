@@ -197,7 +197,7 @@ def _with_points(table: TrackTable, column: str, text: str, crs: CRS | None) -> 
     elif crs and crs.is_projected:
         x, y = (f"{axis} * {crs.axis_info[0].unit_conversion_factor!r}" for axis in (x, y))
     return _with_columns(
-        table, {f"x of {column}": x, f"y of {column}": y}, table.options.axes or axes
+        table, {f"x of {column}": x, f"y of {column}": y}, axes or table.options.axes
     )
 
 
