@@ -31,8 +31,8 @@ class PetrackReader(TrackReader):
     def open(self, source: Path, request: ReadRequest) -> TrackTable:
         comments, _ = _read_top(source)
         options = _rate_and_unit(source, comments, request.options)
-        lines = read_lines(request.database, [source])
-        fields = lines.project(r"regexp_extract_all(split_part(line, '#', 1), '\S+') AS field")
+        lines = read_lines(request.database, [source], comment="#")
+        fields = lines.project(r"regexp_extract_all(line, '\S+') AS field")
         rows = fields.filter("field[1] IS NOT NULL").project(
             "field[1] AS first, field[2] AS second, field[3] AS x, field[4] AS y"
         )

@@ -126,14 +126,15 @@ def is_id_first(sample: Relation, path: Path) -> bool:
     )
 
 
-def read_lines(database: Connection, paths: Sequence[Path]) -> Relation:
-    """Return each `line` of the files that is not empty, with its `filename`."""
+def read_lines(database: Connection, paths: Sequence[Path], comment: str = "") -> Relation:
+    """Return each `line` that is not empty, with its `filename`. A `comment` is not decoded."""
     files = ", ".join(quote_text(literal_glob(path)) for path in paths)
     return database.sql(
         f"""SELECT line, filename
             FROM read_csv([{files}], auto_detect = false, delim = chr(31), quote = '',
                           new_line = '\\n', header = false, columns = {{'line': 'VARCHAR'}},
-                          strict_mode = false, hive_partitioning = false, filename = true)
+                          comment = {quote_text(comment)}, strict_mode = false,
+                          hive_partitioning = false, filename = true)
             WHERE regexp_matches(line, '\\S')"""
     )
 
