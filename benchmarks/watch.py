@@ -169,7 +169,7 @@ def joins_live(tracks, run):
 
 def joins(run, tracks, cell):
     tracks, counts = tracks[["track_id", "time", "x", "y"]], np.zeros((2, 3), int)
-    for seed in range(10, 15):
+    for seed in range(20, 25):
         cut = cut_by_gaps(tracks, np.random.default_rng(seed))
         pieces = (name.split("-") for name in cut.track_id.unique())
         true = {(f"{name}-{int(n) - 1}", f"{name}-{n}") for name, n in pieces if n != "0"}

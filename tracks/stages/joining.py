@@ -26,12 +26,13 @@ from .calibration import Cleaning
 from .cleaning import in_metres
 
 LONGEST_GAP = 6.0  # seconds
-AGILITY = 0.08  # the variance that velocity gains in a second at rest. It doubles at a brisk speed.
+AGILITY = 0.12  # the variance that velocity gains in a second at rest. It doubles at a brisk speed.
 MIN_VARIANCE, TAIL_DEGREES = 0.01, 10  # of Student's t
-REVERSAL = 0.3  # Velocities whose product is below minus this may be one leaving and one coming in.
+# Opposed velocities, whose product is below -0.3, are mostly one who leaves and one who comes in.
+REVERSAL, REVERSAL_ODDS = 0.3, 0.003
 RARE_NEWCOMERS = 1e-5  # a second, for each unit of position and velocity, where none was seen
-NEWCOMER_SPREADS = 0.5, 0.1  # the variances of position and velocity about a known newcomer
-GAP_BIN, GAP_SPREAD, PRIOR_GAPS = 0.1, 0.3, 5  # seconds, seconds, and gaps of any length
+NEWCOMER_SPREADS = 0.75, 0.12  # the variances of position and velocity about a known newcomer
+GAP_BIN, GAP_SPREAD, PRIOR_GAPS = 0.1, 0.25, 5  # seconds, seconds, and gaps of any length
 N_ROUNDS, N_MESSAGES = 5, 15
 BLOCK, OVERLAP = 400, 100  # starts that are decided together, and those on each side that help
 
@@ -125,7 +126,7 @@ def _likelihood(ends: Endpoints, starts: Endpoints) -> NDArray:
     scale = (1 + 2 / TAIL_DEGREES) / (4 * np.pi**2 * of_turn * of_miss)
     density = scale * (1 + squares / TAIL_DEGREES) ** -(TAIL_DEGREES / 2 + 2)
     is_reversal = (starts.velocity * ends.velocity.conj()).real < -REVERSAL
-    return density * (ends.scope == starts.scope) * ~is_reversal
+    return density * (ends.scope == starts.scope) * np.where(is_reversal, REVERSAL_ODDS, 1)
 
 
 def _likeness(starts: Endpoints) -> NDArray:
