@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .movement.flows import flows
     from .movement.model import MovementModel
     from .movement.predict import predict
+    from .movement.release import release
     from .movement.summarise import summarise
     from .movement.watch import watch
     from .movement.watcher import Watcher
@@ -66,6 +67,7 @@ _MODULE_OF = {
     "judge": ".rewards.judge",
     "load": ".loading",
     "predict": ".movement.predict",
+    "release": ".movement.release",
     "revoke": ".rewards.serve",
     "serve": ".rewards.serve",
     "summarise": ".movement.summarise",
@@ -96,6 +98,7 @@ __all__ = [
     "judge",
     "load",
     "predict",
+    "release",
     "revoke",
     "serve",
     "summarise",

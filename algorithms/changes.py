@@ -9,6 +9,7 @@ Whole journeys are compared apart from those, so that a site with many cells doe
 change in them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ REACH, DWELL, FLOW = range(3)
 NO_CELL = -1
 PERMUTATIONS, PERMUTATIONS_AT_ONCE = 999, 37
 TRIM = 0.05  # the share of the journeys that is left out at each end
+NOISE_DEVIATIONS = 4  # of a private release's noise, that an interval allows for
+DWELL_NOISE = 3  # A log dwell is moved by this many times the relative noise of its count.
 MIN_TRACKS_PER_PERIOD = 5  # in a cell, for an error to be estimated. This is no rule of privacy.
 
 
@@ -121,6 +124,13 @@ def find_changes(
     denominators = (measures.denominators @ periods)[measures.denominator_row]
     columns = *measures[:3], before, after, margin, tracks, denominators
     return Changes._make(column[np.isfinite(margin)] for column in columns)
+
+
+def with_release_noise(changes: Changes, noise: Sequence[float]) -> Changes:
+    """Widen the intervals for synthetic tracks, given the deviation of each period's counts."""
+    relative = np.linalg.norm(np.array(noise) / changes.denominators, axis=1)
+    extra = NOISE_DEVIATIONS * relative * np.where(changes.kind == DWELL, DWELL_NOISE, 1)
+    return changes._replace(margin=np.hypot(changes.margin, extra))
 
 
 def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate: Gate) -> Changes:

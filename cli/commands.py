@@ -32,6 +32,7 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "watch": (movement.WatchOptions, "movement.watch:watch"),
     "flows": (movement.FlowsOptions, "movement.flows:flows"),
     "diff": (movement.DiffOptions, "movement.diff:diff"),
+    "release": (movement.ReleaseOptions, "movement.release:release"),
 }
 """Each one's options and function. The function is imported when it runs, to keep --help quick."""
 

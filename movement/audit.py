@@ -1,7 +1,8 @@
 """`wayfold audit`: real attacks on the visits that the owner would hand over. It needs no Ray.
 
 For each cell size, the tracks are summarised once. Each set of features is then attacked, and
-scored by how well it forecasts the next cell. The attacks are in `algorithms/privacy/`.
+scored by how well it forecasts the next cell. The attacks are in `algorithms/privacy/`. Those on
+a fit and on a release of the visits that were asked for are in `membership.py`.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
@@ -40,8 +42,10 @@ from ..tracks.stages.stage import MeasuredVisits
 from ..tracks.stages.tally import Tally
 from ..tracks.trips import site_extent
 from ..tracks.visit_spec import SAMPLE_FIXES, VisitSpec, adapt_visit_spec, new_visit_spec
+from ..tracks.visits import PERSON, Visits
+from .membership import MembershipAttack, attack_fit, attack_release
 from .options import AuditOptions
-from .reports.audit import audit_report
+from .reports.audit import audit_report, membership_in_words
 from .sharing import GatedResult, restrict_if_personal
 from .summarise import read_saved_spec
 
@@ -93,8 +97,10 @@ class AuditResult(GatedResult):
     cell_sizes: list[dict[str, Any]]
     """For each "cell": its "cells" and "visits", and the shares that are singled out by 1 to 4
     "known_cells", by "routes" and by "routes_without_rare_cells"."""
+    membership: dict[str, MembershipAttack]
+    """Whether an attacker can tell who is in a "fit" and, with `epsilon`, in a "release"."""
     counted: Literal["people", "tracks"]
-    """What those are shares of."""
+    """What those are shares of, and what the membership attacks count."""
     tracks: int
     """How many tracks there are. Each trip of a reused tag counts as one."""
     personal_data: dict[str, str]
@@ -111,6 +117,7 @@ class _CellSizeAudit(NamedTuple):
     tally: Tally
     uniqueness: attacks.Uniqueness
     trade_offs: list[TradeOff]  # one for each set of features
+    table: Visits  # all the visits, with the spec's features and each trip's person
 
 
 @command(AuditOptions)
@@ -153,13 +160,16 @@ def audit(options: AuditOptions) -> AuditResult:
                 audits.append(size)
                 for trade_off in size.trade_offs:
                     run.log(_as_dict(trade_off))
+            membership = _attack_membership(audits[0].table, options)
         sharing = restrict_if_personal(run, Gate.of(audits[0].people, options.min_tracks))
         if store.people is None:
             sharing["people"] = None
         n_tracks = len(audits[0].people) if spec.trips else len(store.tracks)
-        result = _result(audits, spec, options, tracks=n_tracks, **sharing)
+        result = _result(audits, spec, options, tracks=n_tracks, membership=membership, **sharing)
         result = run.finish(result, audit_report(result.model_dump()))
     report_result(f"Recommended: {result.recommended.flags}. {result.recommended.reason}")
+    for target, attack in result.membership.items():
+        report_result(f"Membership in a {target}: {membership_in_words(attack.model_dump())}")
     report_finished_run(result)
     return result
 
@@ -204,6 +214,7 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
     trips = np.cumsum(visits.first) - 1
     owners = people[trips]
     uniqueness = attacks.measure_uniqueness(all_cells, trips, owners, options.min_tracks, rng)
+    table = _as_visits(visits, pa.array(names).take(all_cells), owners, spec)
 
     kept = sample_tracks(trips, MAX_ATTACKED_VISITS, rng)
     visits, cells = visits.select(kept), all_cells[kept]
@@ -230,7 +241,25 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
         TradeOff(side, kind, errors, errors.share_of(base_errors), top1, top1 - base_top1)
         for kind, (errors, top1) in scores.items()
     ]
-    return _CellSizeAudit(side, len(names), len(all_cells), people, tally, uniqueness, trade_offs)
+    return _CellSizeAudit(
+        side, len(names), len(all_cells), people, tally, uniqueness, trade_offs, table
+    )
+
+
+def _as_visits(visits: MeasuredVisits, cells: pa.Array, people: NDArray, spec: VisitSpec) -> Visits:
+    tracks = np.cumsum(visits.first) - 1
+    steps = np.arange(len(tracks)) - np.flatnonzero(visits.first)[tracks]
+    sizes = spec.places.corners_and_sizes(visits.code)[:, 2]
+    keys = {"track_id": tracks, "step": steps, "cell": cells, PERSON: people}
+    return Visits(pa.table(keys | chosen_features(spec.features, visits.measures, sizes)), spec)
+
+
+def _attack_membership(visits: Visits, options: AuditOptions) -> dict[str, MembershipAttack]:
+    rng = np.random.default_rng(options.seed)
+    found = {"fit": attack_fit(visits, options.min_tracks, rng)}
+    if options.epsilon:
+        found["release"] = attack_release(visits, options.epsilon, rng)
+    return found
 
 
 def _shared_and_true(
@@ -269,6 +298,11 @@ def _result(
         warnings.append(
             f"The {leak.features} features leak positions: an attacker's error falls to "
             f"{leak.error_share:.1%} of that from the cells alone."
+        )
+    if fields["membership"]["fit"].leaks:
+        warnings.append(
+            "An attacker who has somebody's tracks can tell better than by chance whether a fit "
+            "used them. To publish, fit the synthetic visits of `wayfold release`."
         )
     if options.keep_ids:
         warnings.append(
@@ -322,6 +356,7 @@ def _personal_data(features: Features, options: AuditOptions) -> dict[str, str]:
         "An embed run": "The destinations that at least `min_tracks=` people share, and weights "
         "that were learnt from the trips to them.",
         "A run on under twice that many people": "Everything, so only you can read it.",
+        "A release": "Counts with noise, and synthetic tracks. It alone has a formal guarantee.",
         "Tables from predict": "The input's ids, and where each track will probably go. From raw "
         "tracks, also the clock times, and positions near the true ones.",
         "This audit": "Totals and shares alone, and the names of your files in config.toml.",

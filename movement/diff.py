@@ -166,8 +166,8 @@ def diff(options: DiffOptions) -> DiffResult:
         layouts = _compare_layouts(periods, rule)
         unmatched = layouts.unmatched() if layouts else []
         rule = rule.model_copy(update={"skip": tuple(dict.fromkeys([*rule.skip, *unmatched]))})
-        rng = np.random.default_rng(options.seed)
-        table = _compare_cells(both, is_after, rule, unmatched, gate, confidence, rng)
+        rng, noise = np.random.default_rng(options.seed), [period.noise for period in periods]
+        table = _compare_cells(both, is_after, noise, rule, unmatched, gate, confidence, rng)
         if not (len(table) or journey):
             raise nothing_to_share("cell", gate)
 
@@ -218,7 +218,12 @@ def _read_periods(options: DiffOptions) -> list[TimedVisits]:
 def _warnings(periods: list[TimedVisits]) -> list[str]:
     """Return warnings on how the periods were made."""
     (early, late), warnings = (period.visits.spec for period in periods), []
-    if early and late and not early.cuts_trips_like(late):
+    if any(period.visits.noise for period in periods):
+        warnings.append(
+            "These are synthetic tracks of a private release, so the intervals are widened for its "
+            "noise. They do not allow for all that synthetic tracks lose of real ones."
+        )
+    elif early and late and not early.cuts_trips_like(late):
         warnings.append(
             "The periods were cut into trips by different rules, which can pass for a change. "
             "Summarise one with `grid=` and the other's name."
@@ -238,6 +243,8 @@ def _compare_journeys(
         return None
     early, late = (np.log(seconds.clip(min=1e-6)) for seconds in (before, after))
     shift, margin = permutation.shift_between(early, late, confidence)
+    noise = np.linalg.norm([period.visits.noise / len(period.visits.lengths) for period in periods])
+    margin = float(np.hypot(margin, permutation.NOISE_DEVIATIONS * permutation.DWELL_NOISE * noise))
     change, low, high = np.expm1([shift, shift - margin, shift + margin]).tolist()
     return JourneyChange(
         before=np.median(before).round(6),
@@ -289,6 +296,7 @@ def _layouts_in_use(periods: list[Visits], rule: StopRule, changes: list[dict]) 
 def _compare_cells(
     both: Visits,
     is_after: np.ndarray,
+    noise: list[float],
     rule: StopRule,
     unmatched: list[str],
     gate: Gate,
@@ -308,6 +316,7 @@ def _compare_cells(
     measures = permutation.measures_of(sequences, log_dwell, gate)
     measures = measures.select(~np.isin(measures.cell, cells[is_skipped(grouped, unmatched)]))
     compared = permutation.find_changes(measures, is_after, confidence, rng)
+    compared = permutation.with_release_noise(compared, noise)
     return _to_table(permutation.shared_changes(compared, sequences, is_after, gate), names)
 
 

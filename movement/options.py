@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PlainSerializer
 
@@ -23,6 +23,9 @@ from ..tracks.options import (
     TripOptions,
     ZoneSource,
 )
+
+DEFAULT_DELTA = 1e-7  # of a release. It cannot depend on the number of people, which is private.
+Epsilon = Annotated[float, Field(ge=0.001, le=1000)]
 
 
 def _flattened(sources: Any) -> list[Any]:
@@ -76,6 +79,8 @@ class AuditOptions(ConfigOptions, RunOptions, SummaryOptions, SharingOptions):
 
     inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
     """Raw tracks, as files or, in Python, data frames."""
+    epsilon: Annotated[Epsilon | None, Flag("E")] = None
+    """Also attack a private release with this epsilon. No seed repeats that attack."""
     seed: Seed = 0
 
 
@@ -183,3 +188,23 @@ class DiffOptions(
     confidence: Annotated[float, Flag("P")] = Field(0.99, ge=0.5, le=0.999)
     """The probability that all the intervals hold at once."""
     seed: Seed = 0
+
+
+class ReleaseOptions(ConfigOptions, RunOptions, DrawingOptions):
+    """Make counts and synthetic visits that are safe to publish, with differential privacy."""
+
+    # `config.toml` is published, so what is about the input and its other releases is excluded.
+    inputs: Annotated[Sources, Argument("VISITS...", variadic=True)] = Field([], exclude=True)
+    """Visits, from summarise or of your own. With a `person` column, people are protected."""
+    epsilon: Annotated[Epsilon, Flag("E")]
+    """How much the release may tell about one person. 1 is usual, and less is more private."""
+    delta: Annotated[float, Flag("D")] = Field(DEFAULT_DELTA, ge=1e-12, le=1e-3)
+    """The slack in that guarantee. Keep it well under one in the number of people."""
+    unit: Annotated[Literal["person", "track"] | None, Flag()] = None
+    """What is protected. Default: a person if the visits name one, and else a track."""
+    cells: Annotated[Names, Flag("CELL")] = ()
+    """A public list of the cells to release. Default: your zones, or a private selection."""
+    budget: Annotated[float | None, Flag("E")] = Field(None, gt=0, exclude=True)
+    """Refuse to let all the releases of these visits add up to more epsilon. It is remembered."""
+    budget_record: Annotated[PathName | None, Flag("FILE.json")] = Field(None, exclude=True)
+    """The record that adds them up. Default: one beside each visits file."""

@@ -15,6 +15,7 @@ from .files import check_format, target_of_scratch
 FORMAT = 1
 CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
 CHECKPOINTS = "checkpoints"
+RELEASED_VISITS = "visits.parquet"
 REPLACEMENT = ".replacement"
 """The hidden subfolder in which a run grows while an earlier one is still in the folder."""
 
@@ -32,6 +33,7 @@ _OUTPUTS = {
         f"{name}.parquet"
         for name in ("cells", "journeys", "entries", "flows", "routes", "occupancy")
     },
+    "release": {f"{name}.parquet" for name in ("visits", "cells", "flows", "dwell", "lengths")},
 }
 """What each command may write beside the four files of every run. No other name is ever removed."""
 

@@ -1,8 +1,9 @@
 """Reads and writes visits files: wayfold's own, and the tables of visits that users bring.
 
 A Parquet file from `summarise` has JSON under the metadata key `wayfold`, with the keys `format`,
-`grid` (a `VisitSpec`) and `fixes` (a `Tally`). Any other table needs only the columns `track_id`,
-`step` and `cell`. Every table is checked and sorted as it is read.
+`grid` (a `VisitSpec`) and `fixes` (a `Tally`). That of a private release has `noise` in place
+of `fixes`, and its `grid` may be null. Any other table needs only the columns `track_id`, `step`
+and `cell`. Every table is checked and sorted as it is read.
 """
 
 import json
@@ -10,6 +11,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ import pyarrow.parquet as pq
 
 from ..core.errors import WayfoldError
 from ..storage.files import check_format
+from ..storage.run_contents import RELEASED_VISITS, command_of
 from . import database as db
 from .database import Relation
 from .readers.base import Source, is_path, source_name
@@ -56,9 +59,12 @@ _KNOWN_COLUMNS = (*KEYS, *_PERSON_COLUMNS, *_FEATURE_COLUMNS, "right", "left", "
 
 def to_table(visits: Visits) -> pa.Table:
     """Return the table with the spec, the tally and the support record in its metadata."""
-    assert visits.spec
-    assert visits.tally
-    about = {"format": FORMAT, "grid": visits.spec.model_dump(), "fixes": visits.tally.model_dump()}
+    about: dict[str, Any] = {"format": FORMAT, "grid": visits.spec and visits.spec.model_dump()}
+    if visits.noise:
+        about["noise"] = visits.noise
+    else:
+        assert visits.tally
+        about["fixes"] = visits.tally.model_dump()
     metadata = {METADATA_KEY: json.dumps(about)}
     if visits.support:
         # It is stored as a data frame's `attrs`, which survive a round trip through pandas.
@@ -80,11 +86,17 @@ def write_visits(path: Path, parts: Iterable[Visits]) -> None:
     write_tables(path, map(table_of, parts), personal=True)
 
 
+def visits_file(source: str | PathLike[str]) -> Path:
+    """Return the path of a source. The folder of a release stands for its synthetic visits."""
+    path = Path(source)
+    return path / RELEASED_VISITS if path.is_dir() and command_of(path) == "release" else path
+
+
 def is_visits(source: Source) -> bool:
     """Return whether the source holds visits, as opposed to raw tracks."""
     if not is_path(source):
         return has_keys(as_arrow(source).column_names)
-    if _hourly_files(path := Path(source)):
+    if _hourly_files(path := visits_file(source)):
         return True
     if is_track_format(path):
         return False
@@ -105,7 +117,7 @@ def read_visits(source: Source) -> Visits:
             "If it holds raw tracks, summarise them with `cell=METRES` or `zones=GEOJSON`."
         )
     _check_count(count_parquet_rows([source]), MAX_VISITS)
-    table = _read_table(Path(source)) if is_path(source) else as_arrow(source)
+    table = _read_table(visits_file(source)) if is_path(source) else as_arrow(source)
     metadata, visits = table.schema.metadata or {}, Visits(_tidy_table(table, name))
     try:
         visits = _with_support(visits, json.loads(metadata.get(_PANDAS_KEY, "{}")))
@@ -113,6 +125,9 @@ def read_visits(source: Source) -> Visits:
             return visits
         about = json.loads(metadata[METADATA_KEY])
         check_format(Path(name), about["format"], FORMAT)
+        if "noise" in about:
+            spec = about["grid"] and VisitSpec.model_validate(about["grid"])
+            return replace(visits, spec=spec, noise=float(about["noise"]))
         spec, tally = VisitSpec.model_validate(about["grid"]), Tally.model_validate(about["fixes"])
     except WayfoldError:
         raise

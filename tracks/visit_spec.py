@@ -30,7 +30,7 @@ from .geometry.zone_files import read_zones
 from .ingest.fixes import FixStore
 from .ingest.saved_reading import SavedReading
 from .options import Features, SummaryOptions
-from .stages.calibration import Cleaning, calibrate
+from .stages.calibration import UNMEASURED, Cleaning, calibrate
 from .stages.cleaning import check_merging, in_metres, keep_inside
 from .stages.parking import idle_radius
 from .stages.reused_tags import EXAMINED_FIXES, possibly_reused, suggest_idle
@@ -188,7 +188,8 @@ def adapt_visit_spec(
         raise WayfoldError(f"The saved grid is for {saved}.")
     if (options.place_radius or options.place_stay) and not options.places:
         raise WayfoldError("`place_radius=` and `place_stay=` are for `places=True`. Add that.")
-    if spec.has_stays != store.has_stays:  # Fixes and stays can share cells, but no thresholds.
+    # Fixes and stays can share cells, but no thresholds.
+    if spec.has_stays != store.has_stays or spec.cleaning == UNMEASURED:
         cleaning = _calibrate(store, spec.crs, spec.window, spec.places.scale, options)
         spec = spec.model_copy(update={"cleaning": cleaning, "has_stays": store.has_stays})
     sample = in_metres(store.sample(SAMPLE_FIXES), spec.crs)

@@ -3,6 +3,7 @@
 The table has the columns `track_id`, `step` and `cell`, then any features, and perhaps `person`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,6 +36,8 @@ class Visits:
     """How many people took each route, if a person may have several tracks."""
     files: tuple[VisitSource, ...] = field(default=(), repr=False)
     """Whose the rows of each file are, if several files or several rows were joined."""
+    noise: float = 0
+    """For a private release's synthetic tracks, which have no `tally`: a count's deviation."""
 
     @classmethod
     def joined(cls, parts: Sequence["Visits"]) -> "Visits":
@@ -51,9 +54,10 @@ class Visits:
         table = pa.concat_tables(tables, promote_options="permissive")
         table = table.add_column(0, "track_id", [np.repeat(np.arange(len(lengths)), lengths)])
         tallies = [part.tally for part in parts if part.tally]
-        if len(tallies) < len(parts):
-            return cls(table, files=files)
-        return cls(table, parts[0].spec, Tally.total(tallies), files=files)
+        spec = parts[0].spec if all(part.spec for part in parts) else None
+        tally = Tally.total(tallies) if len(tallies) == len(parts) else None
+        noise = math.hypot(*(part.noise for part in parts))
+        return cls(table, spec, tally, files=files, noise=noise)
 
     @property
     def features(self) -> list[str]:

@@ -33,3 +33,11 @@ def audit_report(result: Mapping[str, Any]) -> str:
     figure.legend(title="features", frameon=False, loc="outside right upper")
     context = {"run": result, "min_error_share": MIN_ERROR_SHARE, "causes": CAUSES}
     return render(__package__, "audit.html", context | {"trade_off": figure})
+
+
+def membership_in_words(attack: Mapping[str, Any]) -> str:
+    """Say in a sentence how a membership attack went."""
+    if attack["reason"]:
+        return f"not attacked. {attack['reason']}"
+    verdict = "better than chance" if attack["leaks"] else "no better than chance explains"
+    return f"a member outscores an outsider {attack['auc']:.0%} of the time, which is {verdict}."

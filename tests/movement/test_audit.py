@@ -73,3 +73,15 @@ def test_bad_input_gets_a_message_and_leaves_no_folder(tmp_path, tracks, options
     with pytest.raises(WayfoldError, match=message):
         wayfold.audit(tracks, cell=20, out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_membership_is_attacked_in_a_fit_and_in_a_release(tmp_path):
+    (tmp_path / "zones.csv").write_text("name,x0,y0,x1,y1\nwest,0,0,30,40\neast,30,0,60,40\n")
+    tracks = simulate_store(150, rate=0.3)
+    run = wayfold.audit(tracks, zones=tmp_path / "zones.csv", epsilon=20, out=tmp_path / "run")
+    assert {target: it.members for target, it in run.membership.items()} == {
+        "fit": 50,
+        "release": 50,
+    }
+    assert f"{run.membership['release'].auc:.1%}" in run.report.read_text()

@@ -53,6 +53,22 @@ class Cleaning(Options):
     pause_seconds: float
 
 
+UNMEASURED = Cleaning(
+    interval=1,
+    noise=0,
+    still_radius=0,
+    per_track=False,
+    speed=1,
+    spike_speed=70,
+    max_speed=70,
+    max_gap=300,
+    resume_radius=0,
+    pause_speed=0.2,
+    pause_seconds=2,
+)
+"""What a private release stores in place of measured thresholds. New tracks are measured anew."""
+
+
 def calibrate(
     sample: Fixes, options: CleaningOptions, cell: float, *, geographic: bool
 ) -> Cleaning:
