@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .movement.embed import embed
     from .movement.fit import fit
     from .movement.flows import flows
+    from .movement.label import label
     from .movement.model import MovementModel
     from .movement.predict import predict
     from .movement.release import release
@@ -65,6 +66,7 @@ _MODULE_OF = {
     "fit": ".movement.fit",
     "flows": ".movement.flows",
     "judge": ".rewards.judge",
+    "label": ".movement.label",
     "load": ".loading",
     "predict": ".movement.predict",
     "release": ".movement.release",
@@ -96,6 +98,7 @@ __all__ = [
     "fit",
     "flows",
     "judge",
+    "label",
     "load",
     "predict",
     "release",

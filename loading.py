@@ -11,7 +11,7 @@ from .storage.run_contents import read_result
 if TYPE_CHECKING:
     from .movement.destination_model import DestinationModel
     from .movement.embed import EmbedResult
-    from .movement.fit import FitResult
+    from .movement.fit_result import FitResult
     from .movement.model import MovementModel
     from .rewards.results import AgentResult, ExportResult
 

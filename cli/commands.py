@@ -29,6 +29,7 @@ COMMANDS: dict[str, tuple[type[Options], str]] = {
     "fit": (movement.FitOptions, "movement.fit:fit"),
     "embed": (movement.EmbedOptions, "movement.embed:embed"),
     "predict": (movement.PredictOptions, "movement.predict:predict"),
+    "label": (movement.LabelOptions, "movement.label:label"),
     "watch": (movement.WatchOptions, "movement.watch:watch"),
     "flows": (movement.FlowsOptions, "movement.flows:flows"),
     "diff": (movement.DiffOptions, "movement.diff:diff"),

@@ -1,4 +1,4 @@
-"""`wayfold fit`: movement patterns and a next-cell model, from visits or raw tracks.
+"""`wayfold fit`: journey types, patterns and a next-cell model, from visits or raw tracks.
 
 A fit has three steps. `prepare_fit` turns visits into arrays and decides what may be shared,
 `fit_phmm` (in `algorithms/phmm/training.py`) samples the model, and `write_run` stores it.
@@ -6,104 +6,42 @@ A fit has three steps. `prepare_fit` turns visits into arrays and decides what m
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ..algorithms.cells import cell_key
 from ..algorithms.phmm.emissions import n_statistics
-from ..algorithms.phmm.evaluation import disagreeing
 from ..algorithms.phmm.habits import DWELL
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.phmm.sharing import ModelCells, without_rare_stays
 from ..algorithms.phmm.training import PhmmData, PhmmFit, fit_phmm
 from ..core.errors import WayfoldError
 from ..core.options import command
-from ..core.progress import log, report_result
-from ..storage.run import Record, RunFolder, report_finished_run
+from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
-from ..tracks.options import SummaryOptions
+from ..tracks.ingest.sources import ELSEWHERE
+from ..tracks.options import StopOptions, SummaryOptions
 from ..tracks.readers.base import Source
-from ..tracks.stages.tally import Tally
+from ..tracks.stops import StopRule, choose_stop_rule, find_stops
 from ..tracks.table_files import write_table
 from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
-from .model_file import FittedPhmm, write_fit
-from .options import FitOptions
+from .fit_result import FitResult, report_fit, summarise_fit
+from .journey_routes import journey_routes
+from .model_file import FittedPhmm, Labeller, write_fit
+from .options import FitOptions, MovementModelOptions
 from .reports.fit import movement_report
 from .reports.maps import FloorPlans, read_floor_plans
-from .reports.pattern_words import describe_patterns
-from .sharing import GatedResult, nothing_to_share, restrict_if_personal, shared_spec
+from .sharing import nothing_to_share, restrict_if_personal, shared_spec
 from .summarise import summarise_inputs
 
 PATTERNS_FILE = "patterns.parquet"
 MIN_VISITS = 10
 MAX_FEATURES = 32
 MAX_STATISTICS = 10**9  # 4 GB of sufficient statistics: 22 million visits of 8 features
-
-
-class HorizonScores(Record):
-    """One model's scores on the held-out visits, for horizons 1 to 5."""
-
-    top1: list[float]
-    """How often the likeliest cell is right."""
-    log_loss: list[float]
-    """In nats. It leaves out moves into hidden cells."""
-    particle_share: list[float]
-    """The share of 100 samples from the forecast that are right."""
-
-
-class PatternSummary(Record):
-    """One movement pattern."""
-
-    pattern: int
-    """Its number, from 1 for the commonest."""
-    description: str
-    """The pattern in plain words."""
-    share: float
-    """Its share of the visits."""
-    stability: float
-    """How often a posterior draw agrees on its visits."""
-    means: dict[str, float]
-    """The mean of each feature."""
-
-
-class ChainDiagnostics(Record):
-    """Whether the chains agree on one quantity. Both are None if it never changed."""
-
-    r_hat: float | None
-    """The rank-normalised R-hat. Above 1.1, the chains disagree."""
-    ess: float | None
-    """The effective sample size."""
-
-
-class FitResult(GatedResult):
-    """What `fit` found, as `result.json` holds it."""
-
-    states: int
-    """The number of patterns in use."""
-    order: int
-    """How many cells the next one depends on."""
-    tracks: int
-    """How many tracks were fitted."""
-    visits: int
-    """How many visits were fitted."""
-    cells: int
-    """How many distinct cells those have."""
-    hidden_cells: int = 0
-    """How many of the cells have too few people, and are in no file of the run."""
-    features: list[str]
-    """The names of the features."""
-    scored_visits: int
-    """How many held-out visits were scored."""
-    scores: dict[str, HorizonScores]
-    """The scores of the PHMM, such as `PHMM-2`, and of the Markov baselines `MM-1` to `MM-3`."""
-    diagnostics: dict[str, ChainDiagnostics]
-    """The convergence of each traced quantity."""
-    patterns: list[PatternSummary]
-    """The patterns, the commonest first."""
-    fixes: Tally | None
-    """How many fixes were read and dropped in making the visits, if they record that."""
 
 
 @command(FitOptions)
@@ -116,7 +54,7 @@ def fit(options: FitOptions) -> FitResult:
     Returns
     -------
     FitResult
-        The patterns and scores. It also stands for the folder, as in `wayfold.load(result)`.
+        What it found, and the scores. It also stands for the folder, as in `wayfold.load(result)`.
 
     Examples
     --------
@@ -128,46 +66,58 @@ def fit(options: FitOptions) -> FitResult:
     from ..distributed.chains import ray_chain_runner  # `MovementModel` must not import Ray.
 
     with new_run("fit", options) as run:
-        prepared = prepare_fit(_read_inputs(options), options.min_tracks)
+        prepared = prepare_fit(_read_inputs(options), options)
         floor_plans = read_floor_plans(options, prepared.visits.spec, prepared.data.cell_names)
         sharing = restrict_if_personal(run, prepared.data.gate, shows_paths=options.examples)
-        if finished := run.begin(_input_identity(prepared.visits), FitResult):
+        if finished := run.begin(_input_identity(prepared.given), FitResult):
             return finished
         runner = ray_chain_runner(options, options.at_once)
         fitted = fit_phmm(prepared.data, options, runner, run.log, run.checkpointer)
         result = write_run(run, prepared, fitted, options, sharing, floor_plans)
-    _report_result(result)
+    report_fit(result)
     return result
 
 
 class PreparedVisits(NamedTuple):
-    """The visits as they were read, and as the sampler takes them."""
+    """The visits as they were read, as they are fitted, and as the sampler takes them."""
 
+    given: Visits
     visits: Visits
     data: PhmmData
+    model_rule: StopRule | None  # what the user asked the model to pass over
+    report_rule: StopRule  # which of the fitted visits are stops, for journeys and flows
 
 
-def prepare_fit(visits: Visits, min_tracks: int) -> PreparedVisits:
+def prepare_fit(given: Visits, options: MovementModelOptions) -> PreparedVisits:
     """Number the cells, check the size, and find out which cells the gate lets the model name.
 
     Long stays that too few people make in a cell get the features of a usual visit there.
     """
+    rule = choose_stop_rule(given, options)
+    model_rule = rule if rule.group or rule.skip or rule.min_stay else None
+    visits = find_stops(given, rule).visits if model_rule else given
+    _check_size(visits)
     cell_names, sequences = _to_sequences(visits)
-    _check_size(sequences)
-    gate = visits.gate(min_tracks)
+    gate = visits.gate(options.min_tracks)
     model_cells = ModelCells.of(cell_names, sequences.cells, gate)
     if not model_cells.named:
         raise nothing_to_share("cell", gate)
     if gate.hides and DWELL in visits.features:
         sequences = without_rare_stays(sequences, visits.table[DWELL].to_numpy(), gate)
-    data = PhmmData(sequences, tuple(cell_names), tuple(visits.features), gate, model_cells)
-    return PreparedVisits(visits, data)
+        column = visits.table.column_names.index(DWELL)
+        log_dwell = [sequences.features[:, visits.features.index(DWELL)]]
+        visits = replace(visits, table=visits.table.set_column(column, DWELL, log_dwell))
+    report_rule = _choose_report_rule(visits, options, model_cells)
+    is_stop = find_stops(visits, report_rule).of_visit >= 0
+    names = tuple(cell_names), tuple(visits.features)
+    data = PhmmData(sequences, *names, gate, model_cells, is_stop, *visits.by_person())
+    return PreparedVisits(given, visits, data, model_rule, report_rule)
 
 
 def fitted_model(prepared: PreparedVisits, fitted: PhmmFit) -> FittedPhmm:
-    """Return the part of a fit that forecasts need, which is what the model file holds."""
-    visits, data = prepared
-    cells = data.model_cells
+    """Return the part of a fit that forecasts and labels need, which the model file holds."""
+    visits, data = prepared.visits, prepared.data
+    cells, rule = data.model_cells, prepared.model_rule
     return FittedPhmm(
         cells=cells.named,
         border=cells.border,
@@ -179,6 +129,9 @@ def fitted_model(prepared: PreparedVisits, fitted: PhmmFit) -> FittedPhmm:
         scaling=fitted.scaling,
         posterior=fitted.posterior,
         habits=fitted.habits,
+        stop_rule=rule,
+        labeller=Labeller(fitted.patterns.rule, fitted.journeys.types, prepared.report_rule),
+        returns=fitted.returns.networks if fitted.returns else None,
     )
 
 
@@ -195,8 +148,12 @@ def write_run(
     write_fit(run.path, model)
     cell_names = pa.array(prepared.data.cell_names, model.cell_type)
     write_table(run.path / PATTERNS_FILE, _patterns_by_cell(cell_names, fitted))
-    result = _summarise_fit(prepared, fitted, options, sharing)
-    return run.finish(result, movement_report(result, fitted, *prepared, floor_plans))
+    visits, data = prepared.visits, prepared.data
+    rules = prepared.model_rule, prepared.report_rule
+    routes = journey_routes(data, fitted.journeys.labels)
+    result = summarise_fit(visits, data, fitted, routes, options, sharing)
+    report = movement_report(result, fitted, routes, visits, data, rules, floor_plans)
+    return run.finish(result, report)
 
 
 def save_run(
@@ -205,7 +162,7 @@ def save_run(
     """Write a fit that was made in memory as the run folder that `fit` would have written."""
     with new_run("fit", options) as run:
         sharing = restrict_if_personal(run, prepared.data.gate)
-        run.begin(_input_identity(prepared.visits), FitResult)
+        run.begin(_input_identity(prepared.given), FitResult)
         for row in metrics:
             run.log(row)
         return write_run(run, prepared, fitted, options, sharing)
@@ -230,6 +187,14 @@ def _read_inputs(options: FitOptions) -> Visits:
     return read_visits_to_fit(options.inputs)
 
 
+def _choose_report_rule(visits: Visits, options: StopOptions, cells: ModelCells) -> StopRule:
+    """Choose what the report passes over. What the user has set is applied to `visits` already."""
+    skip, min_stay = ("none",) if options.skip else (), None if options.min_stay is None else 0
+    unset = StopOptions(skip=skip, min_stay=min_stay, flicker=options.flicker)
+    rule, shown = choose_stop_rule(visits, unset, for_report=True), map(cell_key, cells.named)
+    return rule.model_copy(update={"skip": tuple(sorted({ELSEWHERE, *shown} & {*rule.skip}))})
+
+
 def _to_sequences(visits: Visits) -> tuple[list[Any], Sequences]:
     """Return the distinct cells in ascending order, and the visits with cells numbered so."""
     names, numbers = visits.numbered_cells()
@@ -247,12 +212,12 @@ def _max_visits(n_features: int) -> int:
     return MAX_STATISTICS // n_statistics(max(n_features, 8))
 
 
-def _check_size(sequences: Sequences) -> None:
-    n_visits, n_features = sequences.features.shape
+def _check_size(visits: Visits) -> None:
+    n_visits, n_features = len(visits.table), len(visits.features)
     if n_visits < MIN_VISITS:
         raise WayfoldError(
             f"A fit needs at least {MIN_VISITS} visits, and there are {n_visits}. "
-            "Add tracks, or use smaller cells."
+            "Add tracks, use smaller cells, or pass over fewer visits."
         )
     if n_features > MAX_FEATURES:
         raise WayfoldError(
@@ -272,59 +237,3 @@ def _patterns_by_cell(cell_names: pa.Array, fitted: PhmmFit) -> pa.Table:
     cell, pattern = np.nonzero(visits)
     shares = visits[cell, pattern] / visits.sum(axis=1)[cell]
     return pa.table({"cell": cell_names.take(cell), "pattern": pattern + 1, "share": shares})
-
-
-def _summarise_fit(
-    prepared: PreparedVisits, fitted: PhmmFit, options: FitOptions, sharing: dict[str, Any]
-) -> FitResult:
-    (visits, data), patterns = prepared, fitted.patterns
-    words = describe_patterns(patterns.means, data.sequences.features, data.features, visits.spec)
-    warnings = []
-    if quantities := disagreeing(fitted.diagnostics):
-        warnings.append(
-            f"The chains disagree on {', '.join(quantities)}. Forecasts average over them and are "
-            "scored as such, but trust only the stable patterns. More `sweeps=` may help."
-        )
-    if len(words) >= 0.9 * options.max_states > 1:
-        warnings.append(
-            f"Nearly all {options.max_states} states are in use. For finer patterns, "
-            "raise max_states in a `config=` file."
-        )
-    return FitResult(
-        states=len(words),
-        order=options.order,
-        tracks=len(visits.lengths),
-        visits=len(data.sequences),
-        cells=len(data.cell_names),
-        hidden_cells=len(data.cell_names) - len(data.model_cells.named),
-        features=visits.features,
-        scored_visits=fitted.scored_visits,
-        scores={name: HorizonScores(**own._asdict()) for name, own in fitted.scores.items()},
-        diagnostics={
-            name: ChainDiagnostics(**own._asdict()) for name, own in fitted.diagnostics.items()
-        },
-        patterns=[
-            PatternSummary(
-                pattern=index + 1,
-                description=description,
-                share=patterns.shares[index],
-                stability=patterns.stability[index],
-                means=dict(zip(data.features, patterns.means[index], strict=True)),
-            )
-            for index, description in enumerate(words)
-        ],
-        fixes=visits.tally,
-        warnings=warnings,
-        **sharing,
-    )
-
-
-def _report_result(result: FitResult) -> None:
-    features = ", ".join(result.features) or "none"
-    report_result(f"Patterns in use: {result.states}. Features: {features}.")
-    if hidden := result.hidden_cells:
-        log.info(f"Hidden: {hidden:,} cells that fewer than {result.min_tracks} people use.")
-    if result.scores:
-        top1 = ", ".join(f"{name} {scores.top1[0]:.1%}" for name, scores in result.scores.items())
-        report_result(f"Next cell right on {result.scored_visits:,} held-out visits: {top1}.")
-    report_finished_run(result)

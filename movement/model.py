@@ -1,6 +1,6 @@
 """`MovementModel`: the partially hidden Markov model as an estimator that works in memory.
 
-Its methods call the code of `wayfold fit` and `wayfold predict`. They import that code when they
+Its methods call the code of `wayfold fit`, `predict` and `label`. They import that code when they
 are called, so that loading a model to filter tracks needs neither scikit-learn nor Matplotlib.
 """
 
@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..algorithms.cells import Cell, CellSelection
-from ..algorithms.phmm.options import PhmmOptions
 from ..core.errors import WayfoldError
 from ..core.interrupts import interruptible
 from ..core.options import help_text
@@ -22,19 +21,15 @@ from ..storage.run_contents import CONFIG
 from ..tracks.options import ReadOptions
 from .forecaster import Forecaster, TrackFilter
 from .model_file import read_fit
-from .options import FitOptions, SharingOptions
+from .options import FitOptions, MovementModelOptions
 
 if TYPE_CHECKING:
     from ..tracks.readers.base import Source
-    from .fit import FitResult
-
-
-class MovementModelOptions(SharingOptions, PhmmOptions):
-    """The options of `wayfold fit` that decide the model."""
+    from .fit_result import FitResult
 
 
 class MovementModel:
-    """Movement patterns and forecasts of the next cell, fitted in this process without Ray.
+    """Journey types, patterns and forecasts of the next cell, fitted in this process without Ray.
 
     For one seed it is exactly the model of `wayfold fit`, and it hides the same things.
     `wayfold.load` returns one for a `fit` run.
@@ -105,7 +100,7 @@ class MovementModel:
         from .fit import fitted_model, prepare_fit, read_visits_to_fit, save_run
 
         sources = visits if isinstance(visits, list | tuple) else [visits]
-        prepared = prepare_fit(read_visits_to_fit(sources), self.options.min_tracks)
+        prepared = prepare_fit(read_visits_to_fit(sources), self.options)
         metrics: list[dict[str, Any]] = []
         runner = nullcontext(InProcessRunner())
         fitted = fit_phmm(prepared.data, self.options, runner, metrics.append)
@@ -124,6 +119,8 @@ class MovementModel:
         **read_options: Any,
     ) -> Any:
         """Forecast from each visit, using only that visit and the earlier ones of its track.
+
+        If the model was fitted to people who return, it also uses that `person`'s earlier tracks.
 
         Parameters
         ----------
@@ -163,6 +160,38 @@ class MovementModel:
         table = forecast_table(forecaster, visits, options, horizon, reach, within)
         return as_frame_like(table, visits)
 
+    @interruptible()
+    def label(self, visits: "Source", **read_options: Any) -> Any:
+        """Give each visit its pattern, and each track its journey type.
+
+        Parameters
+        ----------
+        visits
+            Visits as for `fit`. If the model has a grid, they may also be raw tracks.
+        **read_options
+            How to read raw tracks, such as `time_column`, as for `wayfold.label`.
+
+        Returns
+        -------
+        data frame
+            The rows and columns of `wayfold.label`, in the same kind of table as from `predict`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> routes = [["door", "bread", "till"]] * 15 + [["door", "toys", "cafe"]] * 10
+        >>> rows = [(i, *visit) for i, route in enumerate(routes) for visit in enumerate(route)]
+        >>> visits = pd.DataFrame(rows, columns=["track_id", "step", "cell"])
+        >>> labels = wayfold.MovementModel(chains=1, sweeps=4).fit(visits).label(visits)
+        >>> labels.groupby("journey").track_id.nunique().to_dict()
+        {1: 15, 2: 10}
+        """
+        from .label import label_table
+        from .model_input import as_frame_like
+
+        table = label_table(self._fitted(), visits, ReadOptions.resolve(None, read_options))
+        return as_frame_like(table, visits)
+
     def filter(self) -> TrackFilter:
         """Make a filter that follows one new track, a visit at a time.
 
@@ -170,7 +199,8 @@ class MovementModel:
         -------
         TrackFilter
             Its `update` takes in a finished visit, `forecast` gives the next cells, and `arrival`
-            gives the probability of reaching a place in time.
+            gives the probability of reaching a place in time. `new_track` goes on to the same
+            person's next track.
 
         Examples
         --------

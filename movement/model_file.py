@@ -8,30 +8,40 @@ The file's JSON description has these keys:
 - `features`: the names of the features.
 - `grid`: the `VisitSpec` that made the visits, or null.
 - `habits`: the format of the habits' arrays. It is absent if there are none.
+- `stop_rule`: the `StopRule` that reduces visits to the model's stops, or null.
+- `journey_stop_rule`: the one that says which of those are stops for the journey types.
 
-The three tables below give the stored name of each field's array. The classes give the shapes.
+The tables below give the stored name of each field's array. The classes give the shapes.
 """
 
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..algorithms.cells import Cell, border_of
 from ..algorithms.phmm.habits import Habits, no_habits
+from ..algorithms.phmm.journeys import JourneyTypes
+from ..algorithms.phmm.patterns import PatternRule
 from ..algorithms.phmm.posterior import Posterior
+from ..algorithms.phmm.returning import ReturnNetworks
 from ..algorithms.phmm.sequences import Scaling
 from ..core.errors import WayfoldError
 from ..storage.files import check_format
 from ..storage.run_contents import read_result
 from ..storage.tensors import read_description, reading_tensors, write_tensors
+from ..tracks.stops import StopRule
 from ..tracks.visit_spec import VisitSpec
 
 MODEL_FILE = "model.safetensors"
-FORMAT = 2
-"""Format 1 has no `border` and no withheld count, and is otherwise the same."""
+FORMAT = 3
+"""Format 2 has no stop rules, patterns, journey types or networks for people who return.
+
+Format 1 also has no `border` and no withheld count.
+"""
 HABITS_FORMAT = 1
 
 SCALING_ARRAYS = {"knee": "knee", "mean": "mean", "deviation": "deviation", "blur": "blur"}
@@ -61,6 +71,17 @@ HABITS_ARRAYS = {
     "switch_prob": "habits/switching",
     "weight": "habits/weight",
 }
+PATTERN_ARRAYS = {"votes": "patterns/votes", "pattern": "patterns/pattern"}
+JOURNEY_ARRAYS = {"keys": "journeys/keys", "means": "journeys/means"}
+RETURN_ARRAYS = {"hidden": "returns/hidden", "output": "returns/output"}
+
+
+class Labeller(NamedTuple):
+    """What gives new visits their patterns and journey types."""
+
+    patterns: PatternRule
+    journeys: JourneyTypes
+    stop_rule: StopRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +96,9 @@ class FittedPhmm:
     scaling: Scaling
     posterior: Posterior
     habits: Habits
+    stop_rule: StopRule | None  # None if the model reads every visit as it is
+    labeller: Labeller | None  # None before format 3
+    returns: ReturnNetworks | None  # None unless it was fitted to people who return
 
 
 def write_fit(folder: Path, model: FittedPhmm) -> None:
@@ -84,11 +108,18 @@ def write_fit(folder: Path, model: FittedPhmm) -> None:
         "cell_type": str(model.cell_type),
         "features": model.features,
         "grid": model.spec and model.spec.model_dump(),
+        "stop_rule": model.stop_rule and model.stop_rule.model_dump(),
     }
     arrays = _stored(model.posterior, POSTERIOR_ARRAYS) | _stored(model.scaling, SCALING_ARRAYS)
     if len(model.habits.switch_prob):
         description["habits"] = HABITS_FORMAT
         arrays |= _stored(model.habits, HABITS_ARRAYS)
+    if labeller := model.labeller:
+        description["journey_stop_rule"] = labeller.stop_rule.model_dump()
+        arrays |= _stored(labeller.patterns, PATTERN_ARRAYS)
+        arrays |= _stored(labeller.journeys, JOURNEY_ARRAYS)
+    if model.returns:
+        arrays |= _stored(model.returns, RETURN_ARRAYS)
     write_tensors(folder / MODEL_FILE, FORMAT, description, arrays)
 
 
@@ -96,12 +127,21 @@ def read_fit(run: str | PathLike[str]) -> FittedPhmm:
     if (command := read_result(run).get("command")) != "fit":
         raise WayfoldError(f"{run} is a `{command}` run. Give the `out=` folder of `wayfold fit`.")
     path = Path(run) / MODEL_FILE
-    version = 1 if read_description(path).get("format") == 1 else FORMAT
-    with reading_tensors(path, version) as (description, arrays):
-        habits = no_habits()
+    found = read_description(path).get("format")
+    with reading_tensors(path, found if found in (1, 2) else FORMAT) as (description, arrays):
+        habits, labeller, returns = no_habits(), None, None
         if "habits" in description:
             check_format(path, description["habits"], HABITS_FORMAT)
             habits = Habits(**_fields(arrays, HABITS_ARRAYS))
+        if found == FORMAT:
+            labeller = Labeller(
+                PatternRule(**_fields(arrays, PATTERN_ARRAYS)),
+                JourneyTypes(**_fields(arrays, JOURNEY_ARRAYS)),
+                StopRule.model_validate(description["journey_stop_rule"]),
+            )
+        if RETURN_ARRAYS["hidden"] in arrays:
+            returns = ReturnNetworks(**_fields(arrays, RETURN_ARRAYS))
+        stop_rule = description.get("stop_rule")
         return FittedPhmm(
             cells=tuple(description["cells"]),
             border=tuple(border_of(description["cells"])) if description.get("border") else (),
@@ -111,6 +151,9 @@ def read_fit(run: str | PathLike[str]) -> FittedPhmm:
             scaling=Scaling(**_fields(arrays, SCALING_ARRAYS)),
             posterior=Posterior(**_fields(arrays, POSTERIOR_ARRAYS)),
             habits=habits,
+            stop_rule=stop_rule and StopRule.model_validate(stop_rule),
+            labeller=labeller,
+            returns=returns,
         )
 
 

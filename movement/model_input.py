@@ -45,11 +45,16 @@ class PredictionRows(NamedTuple):
 
 
 def read_visits_for_model(
-    source: Source, spec: VisitSpec | None, features: Sequence[str], options: ReadOptions
+    source: Source,
+    spec: VisitSpec | None,
+    features: Sequence[str],
+    options: ReadOptions,
+    *,
+    links: bool = False,
 ) -> Visits:
     """Return visits with the model's `features`. Raw tracks are summarised by its `spec`.
 
-    The tracks keep their ids.
+    The tracks keep their ids. With `links`, raw tracks also keep whose they are.
     """
     if is_visits(source):
         visits = read_visits(source)
@@ -60,7 +65,8 @@ def read_visits_for_model(
         )
     else:
         reading = options.model_dump(include={*ReadOptions.model_fields})
-        with summarising([source], SummaryOptions(**reading, keep_ids=True), spec) as summary:
+        keeping = SummaryOptions(**reading, keep_ids=True, keep_people=links)
+        with summarising([source], keeping, spec) as summary:
             visits = summary.whole()
     if spec and visits.spec and not spec.matches(visits.spec):
         raise WayfoldError(

@@ -84,8 +84,12 @@ class AuditOptions(ConfigOptions, RunOptions, SummaryOptions, SharingOptions):
     seed: Seed = 0
 
 
-class FitOptions(JobOptions, SummaryOptions, DrawingOptions, SharingOptions, PhmmOptions):
-    """Find movement patterns, and learn to forecast the next cell."""
+class MovementModelOptions(SharingOptions, StopOptions, PhmmOptions):
+    """The options of `wayfold fit` that decide the model."""
+
+
+class FitOptions(JobOptions, SummaryOptions, DrawingOptions, MovementModelOptions):
+    """Find journey types and movement patterns, and learn to forecast the next cell."""
 
     inputs: Annotated[Sources, Argument("FILE...", variadic=True)] = Field([])
     """Visits or, with `cell=`, `zones=`, `grid=` or `zone_column=`, raw tracks."""
@@ -123,6 +127,15 @@ class PredictOptions(TableOptions, ReadOptions):
     """Forecast arrivals at these cells, which may be patterns such as 'till*'."""
     within: Annotated[float | None, Flag("SECONDS")] = None
     """Count an arrival only this many seconds after a visit's end, or sooner."""
+
+
+class LabelOptions(TableOptions, ReadOptions):
+    """Give each visit its pattern, and each track its journey type."""
+
+    run: Annotated[PathName, Argument("RUN")]
+    """The folder of a fit run."""
+    visits: Annotated[Any, Argument("VISITS")]
+    """Visits, or raw tracks. Those are summarised as the run's were, and keep their ids."""
 
 
 class WatcherOptions(KeyOptions, JoinOptions):

@@ -27,6 +27,8 @@ from .options import PredictOptions
 def predict(options: PredictOptions) -> pa.Table:
     """Forecast from each visit, using only that visit and the earlier ones of its track.
 
+    A run that was fitted to people who return also uses the earlier tracks of the same `person`.
+
     Returns
     -------
     pyarrow.Table
@@ -84,7 +86,8 @@ def forecast_table(
     # The query comes first, so that a mistake in it is reported before a large file is read.
     cache = None if reach is None or within is None else forecaster.arrival_cache(reach, within)
     model = forecaster.model
-    visits = read_visits_for_model(source, model.spec, model.features, read_options)
+    links = model.returns is not None and cache is None
+    visits = read_visits_for_model(source, model.spec, model.features, read_options, links=links)
     return forecaster.arrivals(visits, cache) if cache else forecaster.next_cells(visits, horizon)
 
 

@@ -109,17 +109,18 @@ class Summary:
         if clock and clock.zone:
             self._saved_spec = self._saved_spec.model_copy(update={"time_zone": clock.zone})
         self._keep_people, self._cells = options.keep_people, set[str]()
-        self._lengths, hashes = self._write_scratch(pipeline)
+        self._lengths, hashes, starts = self._write_scratch(pipeline)
         self.tally, (tracks, seconds, _) = pipeline.tally(), pipeline.trips()
         # For each trip number, `_order` has the trip's index in the scratch file.
-        if options.keep_ids:
-            self._order = np.arange(len(tracks))
-            self._ids = pa.array(_original_ids(self._store.tracks, tracks))
-        else:
-            self._order = np.lexsort((seconds, hashes))
-            self._ids = pa.array(np.arange(len(tracks)))
-        # People are numbered as they first appear, so that a number reveals nothing of a name.
+        self._order = np.arange(len(tracks)) if options.keep_ids else np.lexsort((seconds, hashes))
         people = pipeline.people()[self._order]
+        if options.keep_people:  # Forecasts take a person's trips to be in order of time.
+            by_time = np.lexsort((starts[self._order], people))
+            self._order[np.argsort(people, kind="stable")] = self._order[by_time]
+        self._ids = pa.array(np.arange(len(tracks)))
+        if options.keep_ids:
+            self._ids = pa.array(_original_ids(self._store.tracks, tracks)).take(self._order)
+        # People are numbered as they first appear, so that a number reveals nothing of a name.
         _, first, people = np.unique(people, return_index=True, return_inverse=True)
         self._people = np.argsort(np.argsort(first))[people]
         self._support = self._count_support()
@@ -145,9 +146,9 @@ class Summary:
             f"{len(self._cells):,} cells, in {len(self._lengths):,} tracks."
         )
 
-    def _write_scratch(self, pipeline: VisitPipeline) -> tuple[NDArray, NDArray]:
-        """Write a record for each visit, and return each trip's number of visits and its hash."""
-        lengths, hashes = [], []
+    def _write_scratch(self, pipeline: VisitPipeline) -> tuple[NDArray, NDArray, NDArray]:
+        """Write a record for each visit, and return each trip's length, hash and starting time."""
+        lengths, hashes, starts = [], [], []
         for visits in pipeline:
             columns = visits._asdict().items()
             self._record = np.dtype([(name, col.dtype, col.shape[1:]) for name, col in columns])
@@ -157,7 +158,9 @@ class Summary:
             lengths.append(np.diff(np.flatnonzero(visits.first), append=len(visits.first)))
             rounded = self._features("coarse", visits).values()
             hashes.append(_hash_trips(visits.first, [visits.code, visits.floor, *rounded]))
-        return np.concatenate(lengths), np.concatenate(hashes)
+            began = self._store.began[visits.track] + 1000 * visits.span[:, 0]
+            starts.append(began[visits.first])
+        return np.concatenate(lengths), np.concatenate(hashes), np.concatenate(starts)
 
     def _read_scratch(
         self, numbers: NDArray, groups: NDArray | None = None

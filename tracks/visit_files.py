@@ -118,7 +118,7 @@ def read_visits(source: Source) -> Visits:
         )
     _check_count(count_parquet_rows([source]), MAX_VISITS)
     table = _read_table(visits_file(source)) if is_path(source) else as_arrow(source)
-    metadata, visits = table.schema.metadata or {}, Visits(_tidy_table(table, name))
+    metadata, visits = table.schema.metadata or {}, _tidy_table(table, name)
     try:
         visits = _with_support(visits, json.loads(metadata.get(_PANDAS_KEY, "{}")))
         if METADATA_KEY not in metadata:
@@ -224,7 +224,7 @@ def _typed_csv(rows: Relation, sample: Relation, source: str) -> pa.Table:
     return rows.project(", ".join(selected)).to_arrow_table()
 
 
-def _tidy_table(table: pa.Table, source: str) -> pa.Table:
+def _tidy_table(table: pa.Table, source: str) -> Visits:
     """Check a table, and return its keys, numeric columns and `person`, by track and step."""
     if not len(table):
         raise WayfoldError(f"{source} has no visits. Summarise some tracks into it.")
@@ -256,14 +256,18 @@ def _tidy_table(table: pa.Table, source: str) -> pa.Table:
         raise WayfoldError(f"In {source}, step is not whole. Count each track's visits from 0.")
     columns["step"] = pa.array(steps.astype(np.int64))
     table = pa.table({name: columns[name] for name in KEYS} | columns)
-    table = table.sort_by([("track_id", "ascending"), ("step", "ascending")])
+    order = pc.sort_indices(table, [("track_id", "ascending"), ("step", "ascending")])
+    table = table.take(order)
     same = [pc.equal(table[name][1:], table[name][:-1]) for name in ("track_id", "step")]
     if (row := pc.index(pc.and_(*same), True).as_py()) >= 0:
         raise WayfoldError(
             f"In {source}, track {table['track_id'][row]} has step {table['step'][row]} twice. "
             "Give each track an id of its own, and each visit one row."
         )
-    return table
+    # Shuffled rows say nothing of which track came first, so the ids then have to.
+    is_shuffled = (np.diff(order.to_numpy().astype(np.int64)) < 0) & same[0].to_numpy()
+    is_ordered = PERSON in columns and not is_shuffled.any()
+    return Visits(table, track_order=columns["track_id"].unique() if is_ordered else None)
 
 
 def _with_unnamed_people(people: pa.ChunkedArray, tracks: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -280,9 +284,9 @@ def _with_support(visits: Visits, pandas: dict[str, Any]) -> Visits:
     table = visits.table
     if SUPPORT in table.column_names:
         support = Support.from_column(table[SUPPORT], *visits.cells_and_tracks())
-        return Visits(table.drop_columns(SUPPORT), support=support)
+        return replace(visits, table=table.drop_columns(SUPPORT), support=support)
     stored = pandas.get("attributes", {}).get(SUPPORT)
-    return Visits(table, support=stored and Support.from_json(json.loads(stored)))
+    return replace(visits, support=stored and Support.from_json(json.loads(stored)))
 
 
 def _check_count(visits: int, max_visits: int) -> None:

@@ -38,6 +38,8 @@ class Visits:
     """Whose the rows of each file are, if several files or several rows were joined."""
     noise: float = 0
     """For a private release's synthetic tracks, which have no `tally`: a count's deviation."""
+    track_order: pa.Array | None = field(default=None, repr=False)
+    """The tracks' ids with each person's in order of time, if the table has another order."""
 
     @classmethod
     def joined(cls, parts: Sequence["Visits"]) -> "Visits":
@@ -53,11 +55,16 @@ class Visits:
         files = () if is_linked else tuple(it for part in parts for it in part.gate(1).sources)
         table = pa.concat_tables(tables, promote_options="permissive")
         table = table.add_column(0, "track_id", [np.repeat(np.arange(len(lengths)), lengths)])
+        order = None
+        if is_linked:  # The files are taken to be in order of time.
+            offsets = np.cumsum([0, *(len(part.lengths) for part in parts[:-1])])
+            ids = [part.tracks[part.by_person()[1]] for part in parts]
+            order = pa.array(np.concatenate([*map(np.add, ids, offsets)])).unique()
         tallies = [part.tally for part in parts if part.tally]
         spec = parts[0].spec if all(part.spec for part in parts) else None
         tally = Tally.total(tallies) if len(tallies) == len(parts) else None
         noise = math.hypot(*(part.noise for part in parts))
-        return cls(table, spec, tally, files=files, noise=noise)
+        return cls(table, spec, tally, files=files, noise=noise, track_order=order)
 
     @property
     def features(self) -> list[str]:
@@ -88,6 +95,19 @@ class Visits:
         """Return the distinct cells, and the tracks as sequences of indices among them."""
         names, numbers = self.numbered_cells()
         return names.to_pylist(), CellSequences(numbers, self.lengths)
+
+    def by_person(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return each visit's person, and the rows in order of person and then of time.
+
+        Without a `person` column, each track is a person of its own.
+        """
+        tracks = ranks = self.tracks
+        if PERSON not in self.table.column_names:
+            return tracks, np.arange(len(tracks))
+        people = number_labels(self.table[PERSON])[np.searchsorted(tracks, tracks)]
+        if self.track_order is not None:
+            ranks = pc.index_in(self.table["track_id"], self.track_order).to_numpy()
+        return people.astype(np.int64), np.lexsort((ranks, people))
 
     def gate(self, min_tracks: int) -> Gate:
         """Return the gate that hides whatever fewer than `min_tracks` people support."""

@@ -7,10 +7,11 @@ state, and the outcome on the state and the last few cells.
 Start with `training`, which is a whole fit, step by step. The other modules are:
 
 - Data: `sequences`, `histories`.
-- Sampling: `sampler` is one sweep, made of `seating`, `emissions`, `beam` and
+- Sampling: `sampler` is one sweep, made of `seating`, `emissions`, `beam`, `split_merge` and
   `weights`. `initialisation` starts a chain, and `chains` runs several.
-- Results: `posterior`, `sharing`, `patterns`, `evaluation`.
+- Results: `posterior`, `sharing`, `patterns`, `journeys`, `evaluation`.
 - Next cells: `filtering`, `forecasts`.
+- People who return: `returning`, `return_training`.
 - Arrival times: `habits`, `arrivals`, `arrival_counts`.
 
 Shapes use N visits, D features, P sufficient statistics, S cells, K states, H histories, E events,

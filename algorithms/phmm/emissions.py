@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 from ..kernels import kernel
 
@@ -29,13 +30,13 @@ def statistics(features: NDArray, blur: NDArray, dtype: type = np.float64) -> ND
 
     `features` is (N, D), and `blur` (D,) holds the variances that are added to the squares.
     """
-    n_features = features.shape[1]
-    result: NDArray = np.ones((len(features), n_statistics(n_features)), dtype=dtype)
-    result[:, 1 : 1 + n_features], column = features, 1 + n_features
-    for row in range(n_features):
-        result[:, column : column + n_features - row] = features[:, row, None] * features[:, row:]
+    size = features.shape[1]
+    result: NDArray = np.ones((len(features), n_statistics(size)), dtype=dtype)
+    result[:, 1 : 1 + size], column = features, 1 + size
+    for row in range(size):
+        result[:, column : column + size - row] = features[:, row, None] * features[:, row:]
         result[:, column] += blur[row]
-        column += n_features - row
+        column += size - row
     return result
 
 
@@ -75,22 +76,33 @@ def expected_coefficients(totals: NDArray, prior: NiwPrior) -> NDArray:
     return _coefficients(mean, np.linalg.cholesky(np.linalg.inv(scatter * widening[:, None, None])))
 
 
+def log_split_evidence(totals: NDArray, prior: NiwPrior) -> float:
+    """Return the log Bayes factor of two Gaussians against one, for their (2, P) totals."""
+    rows = np.vstack([totals, totals.sum(axis=0), np.zeros(totals.shape[1])])
+    mean, scatter, mean_weight, dof = _niw_posterior(rows, prior)
+    size = mean.shape[1]
+    log_normaliser = gammaln((dof[:, None] - np.arange(size)) / 2).sum(axis=1)
+    log_normaliser -= (dof * np.linalg.slogdet(scatter)[1] + size * np.log(mean_weight)) / 2
+    return float(log_normaliser @ [1, 1, -1, -1])
+
+
 def gaussians(coefficients: NDArray) -> tuple[NDArray, NDArray]:
     """Convert (..., P, K) coefficients to (..., K, D) means and (..., K, D, D) covariances."""
-    by_state, size = coefficients.mT, _n_features(coefficients.shape[-2])
+    by_state, size = coefficients.mT, n_features(coefficients.shape[-2])
     precision = np.zeros((*by_state.shape[:-1], size, size))
     precision[..., *np.triu_indices(size)] = -by_state[..., 1 + size :]
     covariance = np.linalg.inv(precision + precision.mT)
     return (covariance @ by_state[..., 1 : 1 + size, None])[..., 0], covariance
 
 
-def _n_features(n_statistics: int) -> int:
+def n_features(n_statistics: int) -> int:
+    """Return D, given P."""
     return (round(np.sqrt(8 * n_statistics + 1)) - 3) // 2
 
 
 def _niw_posterior(totals: NDArray, prior: NiwPrior) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """Return each state's NIW mean, scatter matrix, weight of the mean and degrees of freedom."""
-    size = _n_features(totals.shape[1])
+    size = n_features(totals.shape[1])
     count, first = totals[:, 0], totals[:, 1 : 1 + size]
     second = np.empty((len(totals), size, size))
     rows, columns = np.triu_indices(size)

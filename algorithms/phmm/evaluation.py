@@ -32,6 +32,13 @@ MIN_DIAGNOSED_SWEEPS = 8
 BuildPosterior = Callable[[Corpus, Sequence[Draw], Hyperparameters], Posterior]
 
 
+class HeldOutScores(NamedTuple):
+    """One model's scores, and whether its first guess of each scored visit's outcome was right."""
+
+    scores: ForecastScores
+    is_right: NDArray[np.bool_]
+
+
 class ForecastScorer:
     """Scores every model on the same held-out visits, and as that model would be shared.
 
@@ -50,6 +57,7 @@ class ForecastScorer:
     ) -> None:
         wanted = np.zeros(len(held), dtype=bool)
         wanted[rng.permutation(np.flatnonzero(held))[:MAX_SCORED]] = True
+        self.is_scored = wanted
         needed = np.isin(sequences.tracks, sequences.tracks[wanted])
         self._training, self._rng = training, rng
         self._tracks, self._wanted = cells.renumber(sequences.select(needed)), wanted[needed]
@@ -60,20 +68,20 @@ class ForecastScorer:
     def __len__(self) -> int:
         return len(self._truth)
 
-    def score(self, draws: Sequence[Draw], hyper: Hyperparameters) -> ForecastScores:
-        """Score the PHMM with these draws on the training visits."""
-        model = self._shared(self._training, draws, hyper)
+    def score(self, model: Posterior) -> HeldOutScores:
+        """Score a shared PHMM of the training visits."""
         return self._score(model, self._tracks, self._training.blur)
 
-    def score_markov(self, order: int) -> ForecastScores:
+    def score_markov(self, order: int) -> HeldOutScores:
         """Fit a Markov baseline of this order to the training visits, and score it."""
         training = self._training
         model = fit_markov(training.sequences, order, training.addresses, self._rng, self._shared)
         return self._score(model, without_features(self._tracks), NO_BLUR)
 
-    def _score(self, model: Posterior, tracks: Sequences, blur: NDArray) -> ForecastScores:
+    def _score(self, model: Posterior, tracks: Sequences, blur: NDArray) -> HeldOutScores:
         forecasts = forecast_all(model, tracks, blur, HORIZONS, self._wanted)
-        return score(forecasts, self._truth, self._is_named, self._rng)
+        scores = score(forecasts, self._truth, self._is_named, self._rng)
+        return HeldOutScores(scores, forecasts.likeliest[:, 0] == self._truth[:, 0])
 
 
 def without_features(sequences: Sequences) -> Sequences:

@@ -7,7 +7,7 @@ never occurred has no counts, so it backs off entirely.
 The forward algorithm takes in one visit at a time. The next cell is forecast exactly. Later ones
 come from particles, each of which adds its whole next-step distribution and not only the cell that
 it samples (Rao-Blackwellisation). Every forecast uses the same table of random numbers, so it
-depends on nothing but the track so far.
+depends on nothing but the track so far. To label visits, a backward pass adds what came later.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import bare, inlined
+from ..kernels import bare, inlined, kernel
 from .histories import PAIR
 from .posterior import WITHHELD, Posterior
 from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
@@ -316,3 +316,85 @@ def shift(recent: NDArray, cell: int) -> None:
     for index in range(len(recent) - 1, 0, -1):
         recent[index] = recent[index - 1]
     recent[0] = cell
+
+
+@kernel
+def smooth_votes(
+    model: Posterior,
+    forward: ForwardState,
+    steps: NDArray,
+    cells: NDArray,
+    outcomes: NDArray,
+    statistics: NDArray,
+    votes: NDArray,
+) -> NDArray:
+    """Return the (visits, G) expectation of the (M, K, G) `votes`, summed over the draws.
+
+    The visits are consecutive ones of a track, and each state is conditioned on them all.
+    """
+    n_draws, n_states = forward.belief.shape
+    beliefs, before = np.empty((len(cells), n_draws, n_states)), np.empty((n_draws, n_states))
+    histories = np.empty((len(cells), len(forward.history)), np.int64)
+    for visit in range(len(cells)):
+        observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
+        _copy(forward.history, histories[visit])
+        _copy(forward.belief.reshape(-1), before.reshape(-1))
+        if outcomes[visit] >= 0:
+            _condition_on_move(model, forward, np.int64(outcomes[visit]))
+        _copy(forward.belief.reshape(-1), beliefs[visit].reshape(-1))
+        _copy(before.reshape(-1), forward.belief.reshape(-1))
+
+    result = np.zeros((len(cells), votes.shape[2]))
+    for draw in range(n_draws):
+        for visit in range(len(cells) - 1, -1, -1):
+            belief = beliefs[visit, draw]
+            if visit + 1 < len(cells):
+                later = beliefs[visit + 1, draw]
+                _condition_on_next(model, draw, histories[visit + 1], belief, later, before[0])
+            total = belief.sum()
+            for state in range(n_states):
+                belief[state] /= total
+                for group in range(votes.shape[2]):
+                    result[visit, group] += belief[state] * votes[draw, state, group]
+    return result
+
+
+@inlined
+def _condition_on_next(
+    model: Posterior, draw: int, history: NDArray, belief: NDArray, later: NDArray, ratio: NDArray
+) -> None:
+    """Update `belief` with `later`, the smoothed belief at the next visit, which has `history`."""
+    n_states, table, starts = len(belief), model.state_table, model.state_starts[draw]
+    concentration = model.state_concentration[draw]
+    propagate(model, draw, history, belief, ratio)
+    expected = 0.0  # the mean of the ratio under each back-off level in turn
+    for state in range(n_states):
+        ratio[state] = later[state] / ratio[state] if later[state] > 0 else 0.0
+        expected += model.overall[draw, state] * ratio[state]
+    for level in range(1, PAIR + 1):
+        span = _entries(table, starts, history[level], n_states)
+        expected = _posterior_mean(table, span, ratio, concentration[level], expected)
+    for state in range(n_states):
+        if belief[state] > 0:
+            span = _entries(table, starts, history[PAIR], state)
+            belief[state] *= _posterior_mean(
+                table, span, ratio, concentration[AFTER_STATE], expected
+            )
+
+
+@inlined
+def _posterior_mean(
+    table: NDArray, span: tuple[int, ...], values: NDArray, concentration: float, prior_mean: float
+) -> float:
+    """Return the mean of `values` under the counts in `span` and their back-off level."""
+    total = concentration * prior_mean
+    for entry in range(span[0], span[1]):
+        total += table[entry, COUNT] * values[table[entry, ITEM]]
+    return total / (span[2] + concentration)
+
+
+@inlined
+def _copy(source: NDArray, target: NDArray) -> None:
+    """Assign to `target`. numba takes seconds to compile the assignment of a slice."""
+    for index in range(len(source)):
+        target[index] = source[index]

@@ -1,5 +1,6 @@
 """Forecasts from many visits at once, and their scores against what happened."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ MAX_HORIZON = 50
 PARTICLES = 512
 PAPER_PARTICLES = 100  # in the particle share, which is Jitta and Klami's score
 CHUNK_VISITS = 20_000  # visits whose statistics are held at once
+CHUNK_FORECASTS, CHUNK_PROBABILITIES = 2000, 2_000_000  # the most that are held at once
 
 
 class Forecasts(NamedTuple):
@@ -52,16 +54,31 @@ def forecast_all(
     wanted: NDArray[np.bool_] | None = None,
 ) -> Forecasts:
     """Forecast from each visit in the mask `wanted`, using it and its track's earlier visits."""
-    wanted = np.ones(len(sequences), dtype=bool) if wanted is None else wanted
-    truth = truths(sequences, horizons)
-    forward, uniforms = new_forward_state(model), particle_uniforms(horizons)
-    parts = []
-    for start in range(0, len(sequences), CHUNK_VISITS):
-        rows = slice(start, start + CHUNK_VISITS)
-        stats = statistics(sequences.features[rows], blur)
-        visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows], truth[rows]
-        parts.append(_forecast_chunk(model, forward, uniforms, *visits))
+    truth, parts = truths(sequences, horizons), []
+    for rows, probs in forecast_chunks(model, sequences, blur, horizons, wanted):
+        of_truth = np.take_along_axis(probs, truth[rows, :, None].clip(min=0), axis=2)[..., 0]
+        likeliest, probability = probs.argmax(axis=2).astype(np.int32), probs.max(axis=2)
+        parts.append((likeliest, probability.clip(max=1), np.where(truth[rows] >= 0, of_truth, 1)))
     return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def forecast_chunks(
+    model: Posterior,
+    sequences: Sequences,
+    blur: NDArray,
+    horizons: int,
+    wanted: NDArray[np.bool_] | None = None,
+) -> Iterator[tuple[NDArray, NDArray]]:
+    """Yield the `wanted` rows a few at a time, with their (rows, horizons, S + 1) probabilities."""
+    wanted = np.ones(len(sequences), dtype=bool) if wanted is None else wanted
+    forward, uniforms = new_forward_state(model), particle_uniforms(horizons)
+    size = min(CHUNK_PROBABILITIES // (horizons * len(model.popularity)) + 1, CHUNK_FORECASTS)
+    for start in range(0, len(sequences), size):
+        rows = slice(start, start + size)
+        stats = statistics(sequences.features[rows], blur)
+        visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows]
+        probs = _forecast_chunk(model, forward, uniforms, *visits)
+        yield start + np.flatnonzero(wanted[rows]), probs
 
 
 def log_densities(model: Posterior, sequences: Sequences, blur: NDArray) -> NDArray:
@@ -112,21 +129,12 @@ def _forecast_chunk(
     cells: NDArray,
     statistics: NDArray,
     wanted: NDArray,
-    truth: NDArray,
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Filter through the visits, and return the fields of `Forecasts` for the `wanted` ones."""
-    shape = np.count_nonzero(wanted), len(uniforms)
-    likeliest, probability, of_truth = np.empty(shape, np.int32), np.empty(shape), np.ones(shape)
-    probs, row = np.empty((len(uniforms), len(model.popularity))), 0
+) -> NDArray:
+    """Filter through the visits, and return the probabilities after the `wanted` ones."""
+    probs, row = np.empty((np.count_nonzero(wanted), len(uniforms), len(model.popularity))), 0
     for visit in range(len(cells)):
         observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
-        if not wanted[visit]:
-            continue
-        forecast(model, forward, uniforms, probs)
-        for horizon in range(len(uniforms)):
-            likeliest[row, horizon] = probs[horizon].argmax()
-            probability[row, horizon] = min(probs[horizon, likeliest[row, horizon]], 1.0)
-            if truth[visit, horizon] >= 0:
-                of_truth[row, horizon] = probs[horizon, truth[visit, horizon]]
-        row += 1
-    return likeliest, probability, of_truth
+        if wanted[visit]:
+            forecast(model, forward, uniforms, probs[row])
+            row += 1
+    return probs

@@ -1,11 +1,12 @@
 """Choosing a chain's initial states: K-means, then merges that held-out visits accept.
 
-A beam sampler changes one track at a time, so it takes thousands of sweeps to split a state or to
-join two. The search here does that work on a sample. It begins with too many K-means clusters, and
+A chain needs many sweeps to split or merge its way to dozens of states, one move at a time. The
+search here does most of that work on a sample. It begins with too many K-means clusters, and
 merges those that short pilot runs of the sampler confuse, for as long as the held-out log density
 gets no worse.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,6 +137,7 @@ def _run_pilot(
 ) -> PilotRun:
     """Sample briefly from `states`, count how visits swap states, and score the held-out visits."""
     chain = new_chain(pilot.visits, states, hyper, np.random.default_rng(rng.integers(2**63)))
+    hyper = replace(hyper, split_merge_rate=0)  # A state must keep its number.
     draws = run_sweeps(pilot.visits, chain, hyper, PILOT_SWEEPS, SCORED_SWEEPS).draws
     paths = np.array([draw.seating.states for draw in draws])
     swaps = np.zeros((hyper.n_states, hyper.n_states))

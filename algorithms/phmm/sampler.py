@@ -7,6 +7,7 @@ its back-off levels.
 
 from copy import deepcopy
 from dataclasses import dataclass, field
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from . import emissions
 from .beam import SliceCaps, allocate_beam, resample_states
 from .histories import VisitArrays
 from .seating import Seating, count_outcomes, count_states, outcome_bit, seat_outcomes, seat_states
+from .split_merge import split_or_merge
 from .weights import AFTER_STATE, SHORTER, LogNormalPrior, allocate_weights, resample_concentrations
 
 IN_USE_SHARE = 0.005
@@ -23,6 +25,9 @@ IN_USE_SHARE = 0.005
 
 INITIAL_CONCENTRATION = 20.0
 """Every concentration starts here. A small one would pin each visit to its initial state."""
+
+FULL_RATE_VISITS, MIN_RATE_SHARE = 5000, 0.05
+"""A split or merge costs about as much as a sweep, so with more visits fewer are tried."""
 
 TRACED = ("log_fit", "states", "gamma", "alpha0", "alpha_arrival", "alpha1")
 """The quantities that each sweep records. None depends on how the states are numbered.
@@ -41,6 +46,7 @@ class Hyperparameters:
     emission: emissions.NiwPrior = field(default_factory=emissions.NiwPrior)
     concentration: LogNormalPrior = field(default_factory=LogNormalPrior)
     caps: SliceCaps = field(default_factory=SliceCaps)
+    split_merge_rate: float = 0.5  # moves that are tried in a sweep, with few visits
 
 
 class Draw(NamedTuple):
@@ -101,6 +107,8 @@ def run_sweeps(
     beam = allocate_beam(visits, hyper.n_states)
     seated = [np.empty(hierarchy.weight.shape, dtype=np.int32) for hierarchy in weights]
     n_visits = len(seating.states)
+    rate = hyper.split_merge_rate * np.clip(FULL_RATE_VISITS / n_visits, MIN_RATE_SHARE, 1)
+    rate *= min(n_visits, hyper.n_states) > 1
     trace, draws = np.empty((sweeps, len(TRACED))), []
 
     for sweep in range(sweeps):
@@ -121,9 +129,13 @@ def run_sweeps(
         # 5. Resample the tables, given the new states.
         seat_states(visits, seating, state_weights, seated[0], rng)
         seat_outcomes(visits, seating, outcome_weights, seated[1], rng)
+        # 6. Try to split a state, or to merge two.
+        done = chain.sweeps + sweep
+        for _ in range(ceil((done + 1) * rate) - ceil(done * rate)):
+            split_or_merge(visits, seating, weights, hyper.emission, rng)
 
         in_use = np.count_nonzero(totals[:, 0] >= IN_USE_SHARE * n_visits)
         trace[sweep] = np.append([log_fit / n_visits, in_use], state_weights.concentration)
-        if chain.sweeps + sweep + 1 in keep:
+        if done + 1 in keep:
             draws.append(deepcopy(draw))
     return SweepsOutcome(Chain(draw, rng, chain.sweeps + sweeps), trace, draws)

@@ -7,12 +7,14 @@
 3. Choose each chain's initial states, by K-means and merging.
 4. Sample on the training tracks alone, and score the PHMM on the held-out visits.
 5. Give the chains the held-out tracks too, sample on, and keep draws from after the warm-up.
-6. Match the states across draws into patterns, and check that the chains agree.
+6. Find the draws' consensus, which gives the patterns, and find the journey types.
 7. Turn the draws into arrays of counts, without whatever too few people support.
 8. Fit the habits, a second model that serves forecasts of arrival times.
+9. If people return, learn how much their own earlier visits add to a forecast.
 
 A *sweep* resamples the concentrations, the Gaussians, every track's states, and the tables of the
-Chinese restaurant franchise (`seating.py`). The model itself is defined in `__init__.py`.
+Chinese restaurant franchise (`seating.py`), and may split or merge states. The model itself is
+defined in `__init__.py`.
 """
 
 import math
@@ -24,6 +26,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from ...core.errors import WayfoldError
@@ -31,14 +34,16 @@ from ...core.progress import log, report_progress
 from ..cells import Cell
 from ..privacy.gate import Gate
 from .chains import ChainRun, ChainRunner, Chains
-from .evaluation import MARKOV_ORDERS, Convergence, ForecastScorer, diagnose
-from .forecasts import ForecastScores
+from .evaluation import MARKOV_ORDERS, Convergence, ForecastScorer, HeldOutScores, diagnose
 from .habits import Habits, fit_habits
 from .histories import Corpus, index_corpus
 from .initialisation import extend_chain
+from .journeys import Journeys, find_journeys
 from .options import PhmmOptions
-from .patterns import Patterns, find_patterns
+from .patterns import Patterns, find_patterns, ways_out
 from .posterior import Posterior
+from .return_training import ReturnData, ReturnFit, fit_returns, people_return
+from .returning import PersonalVisits, own_numbers, visit_times
 from .sampler import Chain, Draw, Hyperparameters
 from .sequences import Scaling, Sequences
 from .sharing import ModelCells, shared_posterior
@@ -57,18 +62,23 @@ class PhmmData:
     features: tuple[str, ...]  # (D,) names
     gate: Gate
     model_cells: ModelCells
+    is_stop: NDArray[np.bool_]  # (N,) whether a visit is more than passing through
+    people: NDArray[np.int64]  # (N,) whose each visit is, as far as that is known
+    by_person: NDArray[np.int64]  # (N,) the visits in order of person, and then of time
 
 
 @dataclass(frozen=True)
 class PhmmFit:
-    """The three parts of a fitted model, and all that the fit measured."""
+    """The parts of a fitted model, and all that the fit measured."""
 
     scaling: Scaling
     posterior: Posterior
     habits: Habits
     patterns: Patterns
-    scores: dict[str, ForecastScores]  # by model, the PHMM first. Empty if nothing was held out.
-    scored_visits: int
+    journeys: Journeys
+    returns: ReturnFit | None  # None if people's own earlier visits add nothing
+    scores: dict[str, HeldOutScores]  # by model, the PHMM first. Empty if nothing was held out.
+    is_scored: NDArray[np.bool_]  # (N,)
     traces: NDArray[np.float64]  # (chains, sweeps, len(TRACED))
     warm_up: int  # sweeps
     diagnostics: dict[str, Convergence]
@@ -100,16 +110,16 @@ def fit_phmm(
     scoring_sweeps = max(1, int(SCORING_SHARE * options.sweeps)) if held.any() else 0
     warm_up = options.sweeps // 2
 
-    def score_once(name: str, score: Callable[[], ForecastScores]) -> dict[str, ForecastScores]:
+    def score_once(name: str, score: Callable[[], HeldOutScores]) -> dict[str, HeldOutScores]:
         """Checkpoint the generator with the scores, so that a resumed fit draws the same."""
         result, rng.bit_generator.state = checkpointer.load_or_compute(
-            name, lambda: (score(), rng.bit_generator.state)
+            f"scores-{name}", lambda: (score(), rng.bit_generator.state)
         )
         return {name: result}
 
     # 2. The baselines come first: they compile the chains' kernels once, and not in every worker.
     log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
-    scorer, scores, traces = None, dict[str, ForecastScores](), []
+    scorer, scores, traces = None, dict[str, HeldOutScores](), []
     if scoring_sweeps:
         training_gate = data.gate.select(~held)
         training_cells = ModelCells.of(data.cell_names, training.sequences.cells, training_gate)
@@ -128,27 +138,32 @@ def fit_phmm(
             runs = _sample(stage, chains, sweeps, scoring_sweeps // 2, options, log_metrics)
             traces.append([run.trace for run in runs])
             report_progress("Scoring", 0, 1, "on held-out visits")
-            name = f"PHMM-{options.order}"
-            scores = score_once(name, partial(scorer.score, _draws(runs), hyper)) | scores
+            early = shared_posterior(training, _draws(runs), hyper, training_gate, training_cells)
+            scores = score_once(f"PHMM-{options.order}", partial(scorer.score, early)) | scores
             chains = [extend_chain(run.chain, training, whole, held, hyper) for run in runs]
             stage = Chains(whole, hyper, runner, checkpointer, "late")
         # 5. Sample on all the visits.
         sweeps = range(scoring_sweeps, options.sweeps)
         runs = _sample(stage, chains, sweeps, warm_up, options, log_metrics)
 
-    draws = _draws(runs)
+    draws, gate, cells = _draws(runs), data.gate, data.model_cells
     trace = np.concatenate([*traces, [run.trace for run in runs]], axis=1)
-    habit_rng = np.random.default_rng(options.seed)
+    # 7. The model, as it may be shared.
+    posterior = shared_posterior(whole, draws, hyper, gate, cells)
+    tested = (early, training_cells) if scorer else (posterior, cells)
+    habit_rng, return_rng = (np.random.default_rng(options.seed) for _ in range(2))
     return PhmmFit(
-        # 6. Patterns and convergence.
-        patterns=_shared_patterns(data, draws),
+        # 6. Patterns, journey types and convergence.
+        patterns=_shared_patterns(data, draws, hyper),
+        journeys=find_journeys(cells.renumber(raw), data.is_stop, gate),
         diagnostics=diagnose(trace[:, warm_up:]),
-        # 7 and 8. The model, as it may be shared.
-        posterior=shared_posterior(whole, draws, hyper, data.gate, data.model_cells),
-        habits=fit_habits(raw, data.features, data.gate, data.model_cells, habit_rng),
+        # 8 and 9. Habits, and people who return.
+        habits=fit_habits(raw, data.features, gate, cells, habit_rng),
+        returns=_fit_returns(data, scaled, scaling, *tested, ~held, return_rng),
+        posterior=posterior,
         scaling=scaling,
         scores=scores,
-        scored_visits=len(scorer) if scorer else 0,
+        is_scored=scorer.is_scored if scorer else held,
         traces=trace,
         warm_up=warm_up,
     )
@@ -181,12 +196,36 @@ def _draws(runs: Sequence[ChainRun]) -> list[Draw]:
     return [draw for run in runs for draw in run.draws]
 
 
-def _shared_patterns(data: PhmmData, draws: Sequence[Draw]) -> Patterns:
-    """Find the patterns, and leave out those, and the cells, that too few people support."""
+def _shared_patterns(data: PhmmData, draws: Sequence[Draw], hyper: Hyperparameters) -> Patterns:
+    """Find the patterns, and leave out their visits to the cells that too few people use."""
     paths, raw = np.array([draw.seating.states for draw in draws]), data.sequences
-    patterns = find_patterns(paths, raw.cells, raw.n_cells, raw.features)
-    is_shown = data.gate.allowed_items(patterns.labels + 1, len(patterns.shares) + 1)[1:]
-    return patterns.select(data.model_cells.is_named, is_shown)
+    ways = ways_out(raw.cells, raw.steps, data.cell_names)
+    patterns = find_patterns(paths, hyper.n_states, raw, data.features, ways, data.gate)
+    return replace(patterns, visits=patterns.visits * data.model_cells.is_named[:, None])
+
+
+def _fit_returns(
+    data: PhmmData,
+    scaled: Sequences,
+    scaling: Scaling,
+    model: Posterior,
+    cells: ModelCells,
+    was_fitted: NDArray[np.bool_],
+    rng: np.random.Generator,
+) -> ReturnFit | None:
+    """Learn what people's own visits add to `model`, which has these `cells`."""
+    raw, order, leave = data.sequences, data.by_person, int(cells.number[-1])
+    own_cells = own_numbers(cells.number[:-1], leave)[raw.cells]
+    columns = own_cells, raw.steps, data.people, visit_times(raw.features, data.features)
+    visits, position = PersonalVisits.in_order(*columns, leave, order), np.argsort(order)
+    if not people_return(visits, position, data.gate):
+        return None
+    log.info("Learning from the people who return.")
+    sequences = cells.renumber(scaled)
+    with threadpool_limits(1):  # With one thread, sums are always taken in the same order.
+        return fit_returns(
+            ReturnData(model, scaling.blur, sequences, visits, position, was_fitted), rng
+        )
 
 
 def _check_histories(corpus: Corpus) -> None:

@@ -1,8 +1,9 @@
 """The HTML report of a fit, written for a reader who is not a statistician."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
@@ -13,55 +14,71 @@ from ...algorithms.phmm.forecasts import ForecastScores
 from ...algorithms.phmm.habits import DWELL
 from ...algorithms.phmm.patterns import Patterns
 from ...algorithms.phmm.sampler import TRACED
-from ...algorithms.phmm.sequences import Sequences
 from ...algorithms.phmm.training import PhmmData, PhmmFit
-from ...algorithms.privacy.gate import Gate
 from ...core.pages import new_figure, render
-from ...storage.run import RunResult
 from ...tracks.stages.tally import CAUSES
+from ...tracks.stops import StopRule
 from ...tracks.visits import Visits
+from ..fit_result import MIN_STABILITY, FitResult, are_patterns_unsure
+from ..journey_routes import JourneyRoute, count_moves
 from .maps import CellMap, FloorPlans
 from .pattern_words import duration
 
 MAX_LISTED_CELLS = 2000
 MAX_LISTED_FLOWS = 15
 MAX_ARROWS = 250
-MIN_STABILITY = 0.6  # A pattern with less is marked as unstable.
+MIN_ARROW_SHARE = 0.15  # of the commonest move of a journey type, for another to be drawn
+JOURNEY_MAP_SCALE = 1.5
 PSEUDO_VISITS = 5  # added to each cell's total on a pattern's map, to tone down rare cells
-TRACE_TITLES = {
-    "log_fit": "fit to the features",
-    "states": "patterns in use",
-    "gamma": "tendency to add patterns",
-    "alpha0": "similarity of the cells",
-    "alpha_arrival": "similarity of the ways into a cell",
-    "alpha1": "independence of the previous pattern",
-}
+TRACE_TITLES = {"log_fit": "How well the visits are explained", "states": "Hidden states in use"}
 _ROUND_SECONDS = (0.1, 0.3, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 7200, 36000, 172800)
 
 
 def movement_report(
-    result: RunResult, fitted: PhmmFit, visits: Visits, data: PhmmData, plans: FloorPlans | None
+    result: FitResult,
+    fitted: PhmmFit,
+    routes: Sequence[JourneyRoute],
+    visits: Visits,
+    data: PhmmData,
+    rules: tuple[StopRule | None, StopRule],
+    plans: FloorPlans | None,
 ) -> str:
-    """Render the page. Cells and flows that the gate does not allow are in no map and no table."""
-    run = result.model_dump(by_alias=True, exclude_unset=True)
-    sequences, names = data.sequences, data.cell_names
+    """Render the page. Cells and flows that the gate does not allow are in no map and no table.
+
+    The `rules` say what the model passed over, and what else the routes and flows do.
+    """
+    run = result.model_dump(by_alias=True)
+    sequences, names, (model_rule, report_rule) = data.sequences, data.cell_names, rules
     is_shown = data.gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * is_shown
-    cell_map = CellMap.of(names, counts, visits.spec, plans) if visits.spec else None
-    flows, seconds = _flows(sequences, data.gate, is_shown), None
+    groups = model_rule.group if model_rule else ()
+    cell_map = CellMap.of(names, counts, visits.spec, plans, groups) if visits.spec else None
+    patterns, paths, side = fitted.patterns, visits.paths, cell_map.side if cell_map else None
+    flows, seconds = count_moves(data, data.is_stop), None
+    arrows = count_moves(data, np.ones(len(sequences), bool)) if side else flows
+    stops = _count_stops(data)
     if DWELL in data.features:  # A cell's usual stay is the geometric mean of its dwells.
         log_dwell = sequences.features[:, data.features.index(DWELL)].clip(-25, 25)
         seconds = np.exp(ndimage.mean(log_dwell, sequences.cells, np.arange(sequences.n_cells)))
-    patterns, paths, side = fitted.patterns, visits.paths, cell_map.side if cell_map else None
     mix = patterns.visits  # (cells, patterns)
+    scores = {name: model.scores for name, model in fitted.scores.items()}
     context = {
         "run": run,
         "spec": visits.spec,
         "causes": CAUSES,
         "min_stability": MIN_STABILITY,
-        "trace_titles": TRACE_TITLES,
-        "accuracy": fitted.scores and accuracy_figure(fitted.scores),
-        "traces": trace_figure(fitted),
+        "model_passes_over": model_rule and model_rule.in_words(),
+        "report_passes_over": report_rule.in_words(),
+        "accuracy": scores and accuracy_figure(scores),
+        "traces": are_patterns_unsure(fitted) and trace_figure(fitted),
+        "journeys": [
+            {
+                **journey,
+                "map": cell_map and journey_map(cell_map, route),
+                "mix": _pattern_mix(data, fitted, i),
+            }
+            for i, (journey, route) in enumerate(zip(run["journeys"], routes, strict=True))
+        ],
         "cards": [
             {
                 **pattern,
@@ -71,10 +88,10 @@ def movement_report(
             }
             for i, pattern in enumerate(run["patterns"])
         ],
-        "flow_map": cell_map and flow_map(cell_map, counts, flows),
+        "flow_map": cell_map and flow_map(cell_map, counts, arrows),
         "dwell_map": cell_map and seconds is not None and dwell_map(cell_map, seconds),
         "flows": [
-            (names[source], names[target], count, count / counts[source])
+            (names[source], names[target], count, count / stops[source])
             for source, target, count in flows[:MAX_LISTED_FLOWS]
         ],
         "cells": [
@@ -110,16 +127,30 @@ def accuracy_figure(scores: Mapping[str, ForecastScores]) -> Figure:
 
 
 def trace_figure(fitted: PhmmFit) -> Figure:
-    """Plot each traced quantity against the sweep, with a line for each chain."""
-    figure = new_figure(9, 4.6)
-    sweeps = fitted.traces.shape[1]
+    """Plot how well each chain fits, and how many states it uses, against the sweep."""
+    figure, sweeps = new_figure(9, 2.6), fitted.traces.shape[1]
     shown = np.arange(0, sweeps, max(1, sweeps // 1000))
-    for i, axes in enumerate(figure.subplots(2, 3, sharex=True).flat):
-        axes.plot(shown + 1, fitted.traces[:, shown, i].T, linewidth=0.7)
+    for axes, (name, title) in zip(figure.subplots(1, 2), TRACE_TITLES.items(), strict=True):
+        axes.plot(shown + 1, fitted.traces[:, shown, TRACED.index(name)].T, linewidth=0.7)
         axes.axvspan(0, fitted.warm_up, color="#eef1f5", zorder=0)
-        axes.set_title(TRACE_TITLES[TRACED[i]], fontsize=10)
-        axes.set(yscale="log" if i > 1 else "linear", xlabel="sweep" if i > 2 else "")
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.set(title=title, xlabel="sweep")
+    return figure
+
+
+def journey_map(cell_map: CellMap, route: JourneyRoute) -> Figure:
+    """Map where one type's tracks go, with their usual moves and the stops of their route."""
+    figure, panels, _ = cell_map.heat_map(route.reach, Normalize(0, 1.8), "Blues", small=True)
+    figure.set_size_inches(JOURNEY_MAP_SCALE * figure.get_size_inches())
+    is_usual = route.moves[:, 2] >= MIN_ARROW_SHARE * route.moves[:, 2].max(initial=0)
+    _draw_arrows(cell_map, panels, route.moves[is_usual][: MAX_ARROWS // 3], width=2)
+    numbers: dict[int, list[str]] = {}
+    for number, cell in enumerate(route.cells, start=1):
+        numbers.setdefault(cell, []).append(str(number))
+    badge = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0.6}
+    for cell, centre, floor in zip(cell_map.cells, cell_map.centres, cell_map.floors, strict=True):
+        if cell in numbers and floor in panels:
+            text = ",".join(numbers.pop(cell))
+            panels[floor].annotate(text, centre, fontsize=7, ha="center", va="center", bbox=badge)
     return figure
 
 
@@ -128,10 +159,14 @@ def flow_map(cell_map: CellMap, visits: NDArray, flows: NDArray) -> Figure:
     figure, panels, shapes = cell_map.heat_map(visits, Normalize(0, 1.6 * visits.max()), "Blues")
     bar = figure.colorbar(shapes, ax=list(panels.values()), label="visits", shrink=0.8)
     bar.ax.set_ylim(0, visits.max())
-    map_index = np.full(len(visits), -1)
-    map_index[cell_map.cells] = np.arange(len(cell_map.cells))
-    for source, target, count in flows[:MAX_ARROWS]:
-        tail, head = map_index[source], map_index[target]
+    _draw_arrows(cell_map, panels, flows[:MAX_ARROWS], width=3)
+    return figure
+
+
+def _draw_arrows(cell_map: CellMap, panels: dict[str, Axes], flows: NDArray, width: float) -> None:
+    map_index = {cell: index for index, cell in enumerate(cell_map.cells)}
+    for source, target, count in flows:
+        tail, head = map_index.get(source, -1), map_index.get(target, -1)
         if min(tail, head) < 0 or tail == head or cell_map.floors[tail] != cell_map.floors[head]:
             continue
         if axes := panels.get(cell_map.floors[tail]):
@@ -139,9 +174,9 @@ def flow_map(cell_map: CellMap, visits: NDArray, flows: NDArray) -> Figure:
             start = start + 0.1 * np.array([step[1], -step[0]])  # Opposite arrows lie side by side.
             size = np.sqrt(count / flows[0, 2])
             arrow = {"arrowstyle": "-|>", "color": "#a33b00", "shrinkA": 0, "shrinkB": 0}
-            sized = {"linewidth": 3 * size, "mutation_scale": 3 + 9 * size, "alpha": 0.3 + size / 2}
-            axes.annotate("", start + 0.8 * step, start + 0.2 * step, arrowprops=arrow | sized)
-    return figure
+            arrow |= {"linewidth": width * size, "mutation_scale": 3 + 3 * width * size}
+            arrow |= {"alpha": 0.3 + size / 2}
+            axes.annotate("", start + 0.8 * step, start + 0.2 * step, arrowprops=arrow)
 
 
 def dwell_map(cell_map: CellMap, seconds: NDArray) -> Figure:
@@ -182,13 +217,21 @@ def example_figure(paths: NDArray, patterns: Patterns, pattern: int, side: float
     return figure
 
 
-def _flows(sequences: Sequences, gate: Gate, is_shown: NDArray) -> NDArray:
-    """Return the moves that may be shown, as rows of from, to and count, the largest first."""
-    size = sequences.n_cells + 1
-    keys = sequences.cells.astype(np.int64) * size + sequences.outcomes
-    between_shown = is_shown[sequences.cells] & np.append(is_shown, False)[sequences.outcomes]
-    pairs, counts = np.unique(keys[between_shown & gate.allowed_rows(keys)], return_counts=True)
-    return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
+def _count_stops(data: PhmmData) -> NDArray:
+    """Return each cell's number of stops. Two with only passing visits between are one."""
+    rows, sequences = np.flatnonzero(data.is_stop), data.sequences
+    pairs = sequences.tracks[rows] * sequences.n_cells + sequences.cells[rows]
+    is_new = (np.diff(pairs, prepend=-1) != 0) | (np.diff(rows, prepend=-1) == 1)
+    return np.bincount(sequences.cells[rows[is_new]], minlength=sequences.n_cells)
+
+
+def _pattern_mix(data: PhmmData, fitted: PhmmFit, journey: int) -> list[tuple[int, float]]:
+    """Return the number and the share of the commonest patterns of one journey type's visits."""
+    is_own = (fitted.journeys.labels == journey)[data.sequences.tracks]
+    labels, size = fitted.patterns.labels[is_own], len(fitted.patterns.shares)
+    shares = np.bincount(labels, minlength=size) / len(labels)
+    shares *= data.gate.select(is_own).allowed_items(labels, size)
+    return [(pattern + 1, shares[pattern]) for pattern in np.sort(_largest(shares, 12))]
 
 
 def _largest(values: NDArray, count: int) -> NDArray:

@@ -1,39 +1,49 @@
-"""Describing a movement pattern in plain words, from the means of its features."""
+"""Describing a movement pattern in plain words, from its mean features and its way out."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...algorithms.phmm.patterns import (
+    GOES_ON,
+    MANNER_FEATURES,
+    SETTING_FEATURES,
+    is_from_summarise,
+)
 from ...tracks.geometry.cells import Grid
 from ...tracks.visit_spec import VisitSpec
 
 COMPASS = ("east", "north-east", "north", "north-west", "west", "south-west", "south", "south-east")
 LEVELS = ("very low", "low", "usual", "high", "very high")
-_KNOWN_FEATURES = {"log_dwell", "pauses", "heading_x", "heading_y"}
-_KNOWN_FEATURES |= {"right", "left", "up", "down", "mean_x", "mean_y"}
+WAYS = ("goes on", "turns", "goes back", "ends the track")
+MIN_WAY_SHARE = 0.6  # of a pattern's visits, for its way out to be named
+_KNOWN_FEATURES = MANNER_FEATURES | SETTING_FEATURES
 
 
 def describe_patterns(
-    means: NDArray, features: NDArray, names: Sequence[str], spec: VisitSpec | None
+    means: NDArray, ways: NDArray, features: NDArray, names: Sequence[str], spec: VisitSpec | None
 ) -> list[str]:
-    """Describe each pattern. `means` is (patterns, D), and `features` (N, D) holds every visit's.
+    """Describe each pattern, by its (Q, D) `means` and the (Q, 4) shares of its `ways` out.
 
-    The features that `summarise` makes have words of their own. Of any others, the three that are
-    furthest from their overall means are called high or low.
+    `features` (N, D) holds every visit's. The features that `summarise` makes have words of their
+    own. Of any others, the three that are furthest from their overall means are called high or low.
     """
     side = spec.places.side if spec and isinstance(spec.places, Grid) else None
     columns = dict(zip(names, features.T, strict=True))
     dwell_quantiles = np.quantile(columns.get("log_dwell", 0.0), [0.25, 0.6, 0.85])
     z_scores = (means - features.mean(axis=0)) / features.std(axis=0).clip(min=1e-12)
-    descriptions = []
-    for row, z_score in zip(means, z_scores, strict=True):
+    has_own_features, descriptions = not is_from_summarise(names), []
+    for row, z_score, shares in zip(means, z_scores, ways, strict=True):
         mean = dict(zip(names, row, strict=True))
-        words = [_dwell(mean, dwell_quantiles), _pauses(mean), _direction(mean)]
-        words.append(_side_of_cell(mean, side))
+        words = [_dwell(mean, dwell_quantiles), _pauses(mean)]
+        words += [_direction(mean), _side_of_cell(mean, side)] * has_own_features
         others = [i for i in np.argsort(-np.abs(z_score)) if names[i] not in _KNOWN_FEATURES]
         levels = np.searchsorted([-1.2, -0.4, 0.4, 1.2], z_score)
         words += [f"{LEVELS[levels[i]]} {names[i]}" for i in others[:3]]
+        way = int(shares.argmax())
+        if shares[way] >= MIN_WAY_SHARE and (way != GOES_ON or not has_own_features):
+            words.append("goes straight on" if side and way == GOES_ON else WAYS[way])
         descriptions.append(", ".join(filter(None, words)) or "any visit")
     return descriptions
 

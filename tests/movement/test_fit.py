@@ -136,8 +136,11 @@ def test_raw_tracks_go_to_a_report_and_forecasts(store_run):
     assert scores["PHMM-2"]["top1"][0] > scores["MM-2"]["top1"][0] + 0.05
     page = store_run.report.read_text()
     assert (
-        page.count('alt="Example paths') == page.count('alt="Where pattern') == store_run["states"]
+        page.count('alt="Example paths')
+        == page.count('alt="Where pattern')
+        == len(store_run.patterns)
     )
+    assert page.count('alt="The route of journey type') == len(store_run.journeys)
     assert "long stay" in page
     tracks = simulate_store(3, seed=1)
     visits = wayfold.summarise(tracks, grid=store_run, keep_ids=True)

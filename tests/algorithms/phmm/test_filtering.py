@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 
 from wayfold.algorithms.phmm.emissions import statistics
-from wayfold.algorithms.phmm.filtering import UNKNOWN, forecast, new_forward_state, observe
+from wayfold.algorithms.phmm.filtering import (
+    UNKNOWN,
+    forecast,
+    new_forward_state,
+    observe,
+    smooth_votes,
+)
 from wayfold.algorithms.phmm.forecasts import particle_uniforms
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import build_posterior
@@ -74,6 +80,29 @@ def test_beliefs_and_forecasts_equal_the_sum_over_all_paths(plain_model, order, 
     np.testing.assert_allclose(found, expected, atol=0.03)
     forecast(posterior, forward, rng.random((3, 200_000, 2)), found)
     np.testing.assert_allclose(found, expected, atol=0.005)
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_smoothed_beliefs_equal_the_sum_over_all_paths(plain_model, order):
+    rng = np.random.default_rng(order)
+    data, draw, posterior = small_fit(order, rng)
+    model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
+    model.count(data, draw.seating)
+    weights = model.weights(lambda shapes: shapes / shapes.sum())
+    track = Sequences.of_tracks(data.cells[:4], rng.normal(size=(4, 2)), np.array([4]), CELLS)
+    cells, moments = track.cells.tolist(), statistics(track.features, BLUR)
+    densities = np.exp(moments @ posterior.coefficients[0])
+    leaves = [weights(model.outcome_node(cells, state))[CELLS] for state in range(STATES)]
+
+    exact = np.zeros((4, STATES))
+    for step, state in np.ndindex(exact.shape):
+        forced = densities.copy()
+        forced[step] *= np.arange(STATES) == state
+        exact[step, state] = joint(model, weights, cells, forced) @ leaves
+    visits = track.steps, track.cells, track.outcomes, moments
+    votes = np.eye(STATES, dtype=np.float32)[None]
+    found = smooth_votes(posterior, new_forward_state(posterior), *visits, votes)
+    np.testing.assert_allclose(found, exact / exact.sum(axis=1, keepdims=True), atol=1e-9)
 
 
 def test_unknown_cells_and_wild_features_leave_a_distribution():

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections import Counter
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -112,14 +113,14 @@ def prior_measures(plain_model):
     return np.array([measure(*from_prior(plain_model, rng)) for _ in range(800)])
 
 
-def largest_z(plain_model, prior_measures, rounds):
+def largest_z(plain_model, prior_measures, rounds, hyper=HYPER, sweeps=6):
     """Against draws from the prior, and also against each round's own start, which is sharper."""
     rng, before, after = np.random.default_rng(1), [], []
     data, draw = from_prior(plain_model, rng)
     for _ in range(rounds):
         before.append(measure(data, draw))
         visits = index_corpus(data, ORDER, np.zeros(2)).visits
-        draw, rng, _ = run_sweeps(visits, Chain(draw, rng, sweeps=1), HYPER, 6).chain
+        draw, rng, _ = run_sweeps(visits, Chain(draw, rng, sweeps=1), hyper, sweeps).chain
         after.append(measure(data, draw))
         model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
         model.count(data, draw.seating)
@@ -141,6 +142,21 @@ def mean_and_its_variance(measures):
 
 def test_the_sampler_keeps_the_joint_distribution(plain_model, prior_measures):
     assert largest_z(plain_model, prior_measures, 1200) < LIMIT
+
+
+MOSTLY_SPLITS_AND_MERGES = replace(HYPER, split_merge_rate=12), 1
+
+
+@pytest.mark.slow
+def test_splits_and_merges_keep_the_joint_distribution(plain_model, prior_measures):
+    assert largest_z(plain_model, prior_measures, 1200, *MOSTLY_SPLITS_AND_MERGES) < LIMIT
+
+
+@pytest.mark.slow
+def test_a_split_that_is_accepted_too_often_is_caught(plain_model, prior_measures, monkeypatch):
+    real = emissions.log_split_evidence
+    monkeypatch.setattr(emissions, "log_split_evidence", lambda *given: real(*given) + np.log(2))
+    assert largest_z(plain_model, prior_measures, 1200, *MOSTLY_SPLITS_AND_MERGES) > LIMIT
 
 
 def ignore_the_next_cell(real):

@@ -10,7 +10,6 @@ from wayfold.algorithms.phmm.evaluation import NO_BLUR, diagnose, disagreeing, f
 from wayfold.algorithms.phmm.forecasts import Forecasts, forecast_all, score
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.initialisation import extend_chain, start_chain
-from wayfold.algorithms.phmm.patterns import find_patterns
 from wayfold.algorithms.phmm.posterior import build_posterior
 from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
@@ -102,16 +101,6 @@ def test_blur_keeps_a_repeated_value_from_collapsing_a_state():
     moments = emissions.statistics(np.zeros((10**6, 1)), BLUR)
     coefficients = emissions.expected_coefficients(moments.sum(axis=0)[None], emissions.NiwPrior())
     assert coefficients[0, 0] == pytest.approx(stats.norm(0, 0.1).logpdf(0), abs=1e-3)
-
-
-def test_states_are_matched_before_they_are_averaged():
-    path = np.repeat([0, 1, 2], [50, 30, 20])
-    split = np.where(np.arange(100) < 10, 7, path)
-    paths = np.array([path, (path + 1) % 3, 5 - path, split, 2 * path])
-    found = find_patterns(paths, np.arange(100) // 50, 2, 10.0 * path[:, None])
-    np.testing.assert_allclose(found.means[:, 0], [0, 10, 20])
-    np.testing.assert_allclose(found.visits, [[50, 0, 0], [0, 30, 20]])
-    np.testing.assert_allclose(found.stability, 1)
 
 
 def test_chains_that_sit_apart_are_named():

@@ -1,0 +1,49 @@
+"""What the move achieves. `test_geweke.py` tests that it keeps the posterior."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from wayfold.algorithms.phmm import emissions
+from wayfold.algorithms.phmm.histories import index_corpus
+from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, new_chain, run_sweeps
+from wayfold.algorithms.phmm.sequences import Sequences
+
+VISITS, FEATURES = 600, 8
+
+
+def test_the_evidence_for_a_split_is_a_product_of_students_densities():
+    points, prior = np.random.default_rng(0).normal(size=(7, 2)), emissions.NiwPrior()
+
+    def log_evidence(points):
+        mean, scatter = np.zeros(2), prior.variance * prior.covariance_weight * np.eye(2)
+        weight, dof, total = prior.mean_weight, 2 + prior.covariance_weight, 0.0
+        for point in points:
+            shape = scatter * (weight + 1) / (weight * dof)
+            total += stats.multivariate_t(mean, shape, dof).logpdf(point)
+            scatter = scatter + weight / (weight + 1) * np.outer(point - mean, point - mean)
+            mean, weight, dof = (weight * mean + point) / (weight + 1), weight + 1, dof + 1
+        return total
+
+    parts = points[:3], points[3:]
+    totals = np.array([emissions.statistics(part, np.zeros(2)).sum(axis=0) for part in parts])
+    expected = sum(map(log_evidence, parts)) - log_evidence(points)
+    assert emissions.log_split_evidence(totals, prior) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("n_true", "n_initial"), [(3, 1), (1, 3)])
+def test_a_chain_finds_the_number_of_states_only_with_the_move(n_true, n_initial):
+    rng = np.random.default_rng(0)
+    true = rng.integers(n_true, size=VISITS)
+    features = rng.normal(size=(n_true, FEATURES))[true] + rng.normal(0, 0.4, (VISITS, FEATURES))
+    data = Sequences.of_tracks(rng.integers(3, size=VISITS), features, np.full(60, 10), 3)
+    visits, initial = (
+        index_corpus(data, 2, np.zeros(FEATURES)).visits,
+        np.arange(VISITS) % n_initial,
+    )
+    found = {}
+    for rate in (0, 0.5):
+        hyper = Hyperparameters(split_merge_rate=rate)
+        trace = run_sweeps(visits, new_chain(visits, initial, hyper, rng), hyper, 30).trace
+        found[rate] = trace[-1, TRACED.index("states")]
+    assert found[0.5] == n_true != found[0]
