@@ -31,6 +31,7 @@ from ..tracks.visit_files import read_all_visits
 from ..tracks.visits import Visits
 from .fit_result import FitResult, report_fit, summarise_fit
 from .journey_routes import journey_routes
+from .label import mark_stops
 from .model_file import FittedPhmm, Labeller, write_fit
 from .options import FitOptions, MovementModelOptions
 from .reports.fit import movement_report
@@ -108,7 +109,7 @@ def prepare_fit(given: Visits, options: MovementModelOptions) -> PreparedVisits:
         log_dwell = [sequences.features[:, visits.features.index(DWELL)]]
         visits = replace(visits, table=visits.table.set_column(column, DWELL, log_dwell))
     report_rule = _choose_report_rule(visits, options, model_cells)
-    is_stop = find_stops(visits, report_rule).of_visit >= 0
+    is_stop = mark_stops(visits, report_rule)
     names = tuple(cell_names), tuple(visits.features)
     data = PhmmData(sequences, *names, gate, model_cells, is_stop, *visits.by_person())
     return PreparedVisits(given, visits, data, model_rule, report_rule)

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ..algorithms.phmm.journeys import label_journeys
 from ..algorithms.phmm.patterns import label_patterns, ways_out
@@ -15,8 +17,9 @@ from ..core.options import command
 from ..core.progress import report_result
 from ..tracks.options import ReadOptions
 from ..tracks.readers.base import Source
-from ..tracks.stops import find_stops
+from ..tracks.stops import StopRule, find_stops
 from ..tracks.table_files import check_table_path, write_table
+from ..tracks.visits import Visits
 from .forecaster import Forecaster
 from .model_file import read_fit
 from .model_input import read_visits_for_model
@@ -72,7 +75,7 @@ def label_table(forecaster: Forecaster, source: Source, read_options: ReadOption
     patterns, probabilities = label_patterns(
         labeller.patterns, model.posterior, scaled, model.scaling.blur, ways
     )
-    is_stop = find_stops(visits, labeller.stop_rule).of_visit >= 0
+    is_stop = mark_stops(visits, labeller.stop_rule)
     journeys = label_journeys(labeller.journeys, raw, is_stop)
 
     is_kept, tracks = stop_of_visit >= 0, given.tracks
@@ -84,3 +87,10 @@ def label_table(forecaster: Forecaster, source: Source, read_options: ReadOption
         pa.array(of_track[tracks], mask=of_track[tracks] == 0),
     ]
     return pa.table([*given.table.columns[:2], *columns], names=COLUMNS)
+
+
+def mark_stops(visits: Visits, rule: StopRule) -> NDArray[np.bool_]:
+    """Return whether each visit is a stop or part of one. A flicker to another cell is not."""
+    stops, stop_of_visit = find_stops(visits, rule)
+    cell_of_stop = stops.table["cell"].take(pa.array(stop_of_visit, mask=stop_of_visit < 0))
+    return pc.equal(cell_of_stop, visits.table["cell"]).fill_null(False).to_numpy()

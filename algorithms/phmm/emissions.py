@@ -8,6 +8,7 @@ state's variance from below, so that none collapses onto a repeated value, and i
 conjugate.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ def gaussians(coefficients: NDArray) -> tuple[NDArray, NDArray]:
     """Convert (..., P, K) coefficients to (..., K, D) means and (..., K, D, D) covariances."""
     by_state, size = coefficients.mT, n_features(coefficients.shape[-2])
     precision = np.zeros((*by_state.shape[:-1], size, size))
-    precision[..., *np.triu_indices(size)] = -by_state[..., 1 + size :]
+    precision[..., *_upper_triangle(size)] = -by_state[..., 1 + size :]
     covariance = np.linalg.inv(precision + precision.mT)
     return (covariance @ by_state[..., 1 : 1 + size, None])[..., 0], covariance
 
@@ -100,12 +101,17 @@ def n_features(n_statistics: int) -> int:
     return (round(np.sqrt(8 * n_statistics + 1)) - 3) // 2
 
 
+@cache
+def _upper_triangle(size: int) -> tuple[NDArray, ...]:
+    return np.triu_indices(size)
+
+
 def _niw_posterior(totals: NDArray, prior: NiwPrior) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """Return each state's NIW mean, scatter matrix, weight of the mean and degrees of freedom."""
     size = n_features(totals.shape[1])
     count, first = totals[:, 0], totals[:, 1 : 1 + size]
     second = np.empty((len(totals), size, size))
-    rows, columns = np.triu_indices(size)
+    rows, columns = _upper_triangle(size)
     second[:, rows, columns] = second[:, columns, rows] = totals[:, 1 + size :]
     mean_weight = prior.mean_weight + count
     mean = first / mean_weight[:, None]
@@ -121,6 +127,6 @@ def _coefficients(mean: NDArray, root: NDArray) -> NDArray:
     linear = (precision @ mean[..., None])[..., 0]
     constant = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
     constant -= ((linear * mean).sum(axis=1) + size * np.log(2 * np.pi)) / 2
-    rows, columns = np.triu_indices(size)
+    rows, columns = _upper_triangle(size)
     quadratic = precision[:, rows, columns] * np.where(rows == columns, -0.5, -1.0)
     return np.ascontiguousarray(np.column_stack([constant, linear, quadratic]).T)

@@ -37,6 +37,9 @@ from .weights import (
 )
 
 RIVALS = (1, 4, 16)  # The second anchor is the most like the first of this many random visits.
+GUIDED_SHARE = 0.5
+"""The share of the moves that the features guide. Only the others can undo a split that has little
+to do with the features, and so merge two states that are alike."""
 LAUNCH_STEPS = 2  # of EM, for the two Gaussians that guide a split
 MAX_LOG_ODDS = 20.0
 
@@ -73,7 +76,9 @@ def split_or_merge(
         other = int(rng.choice(unused))
     members = np.flatnonzero((seating.states == kept) | (seating.states == other))
     statistics = visits.statistics[members].astype(np.float64)
-    odds = _launch(statistics, np.searchsorted(members, [first, second]), prior)
+    odds = np.ones(len(members))
+    if rng.random() < GUIDED_SHARE:
+        odds = _launch(statistics, np.searchsorted(members, [first, second]), prior)
 
     proposal, pair = Seating._make(map(np.copy, seating)), (kept, other, first, second, odds)
     log_ratio = _allocate(visits, proposal, *weights, Allocation(*pair, splits, True), rng)

@@ -78,7 +78,7 @@ def test_a_model_of_stops_forecasts_the_next_stop(tmp_path):
     assert [live[0], *live[4::2]] == pytest.approx(forecasts.probability[3:].tolist())
     assert live[1] == live[0]
     labels = model.label(visits)
-    assert labels.pattern.notna().tolist() == (visits.log_dwell > 1).tolist()
+    assert labels.step[labels.pattern.notna()].tolist() == [0, 2, 6, 0, 2, 3, 4, 6, 8]  # 3: flicker
     assert labels.journey.tolist() == [1] * 7 + [2] * 9
     with pytest.raises(WayfoldError, match="cannot tell when a track arrives"):
         model.predict(visits, reach="till", within=60)
