@@ -190,7 +190,7 @@ def report_fit(result: FitResult) -> None:
 def _summarise_patterns(visits: Visits, data: PhmmData, fitted: PhmmFit) -> list[PatternSummary]:
     patterns, features = fitted.patterns, data.sequences.features
     words = describe_patterns(patterns.means, patterns.ways, features, data.features, visits.spec)
-    accuracies: list[dict[str, Any]] = [{} for _ in words]
+    accuracies: list[dict[str, Any]] = [{"top1": None, "route_top1": None}] * len(words)
     if fitted.scores:
         phmm, *markov = fitted.scores.values()
         best = max(markov, key=lambda model: model.scores.top1[0])

@@ -47,7 +47,7 @@ def movement_report(
 
     The `rules` say what the model passed over, and what else the routes and flows do.
     """
-    run = result.model_dump(by_alias=True)
+    run = result.model_dump(by_alias=True, exclude_unset=True)
     sequences, names, (model_rule, report_rule) = data.sequences, data.cell_names, rules
     is_shown = data.gate.allowed_items(sequences.cells, len(names))
     counts = np.bincount(sequences.cells, minlength=len(names)) * is_shown
