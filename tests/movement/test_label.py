@@ -94,3 +94,14 @@ def test_a_fit_stored_in_format_2_still_forecasts_and_says_why_it_has_no_labels(
     assert forecasts["probability"].to_numpy().sum() == pytest.approx(244.564972, abs=1e-5)
     with pytest.raises(WayfoldError, match=r"earlier version.*Fit the visits again"):
         wayfold.label(run, run / "visits.parquet")
+
+
+def test_a_fit_stored_in_format_3_still_forecasts_and_labels(repository):
+    """Never regenerate these files. The model passes over a cell, and its people return."""
+    run = repository / "tests" / "storage" / "fit_format_3"
+    forecasts = wayfold.predict(run, run / "visits.parquet", horizon=2)
+    assert forecasts["next_cell"][40:44].to_pylist() == ["cafe 1", "office", "office", "home 0"]
+    assert forecasts["probability"].to_numpy().sum() == pytest.approx(86.88548, abs=1e-3)
+    labels = wayfold.label(run, run / "visits.parquet")
+    assert labels["pattern"][:6].to_pylist() == [1, None, 1, 2, None, 3]
+    assert labels["journey"].to_numpy().sum() == 126

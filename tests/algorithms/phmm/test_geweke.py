@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections import Counter
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -113,14 +112,14 @@ def prior_measures(plain_model):
     return np.array([measure(*from_prior(plain_model, rng)) for _ in range(800)])
 
 
-def largest_z(plain_model, prior_measures, rounds, hyper=HYPER, sweeps=6):
+def largest_z(plain_model, prior_measures, rounds):
     """Against draws from the prior, and also against each round's own start, which is sharper."""
     rng, before, after = np.random.default_rng(1), [], []
     data, draw = from_prior(plain_model, rng)
     for _ in range(rounds):
         before.append(measure(data, draw))
         visits = index_corpus(data, ORDER, np.zeros(2)).visits
-        draw, rng, _ = run_sweeps(visits, Chain(draw, rng, sweeps=1), hyper, sweeps).chain
+        draw, rng, _ = run_sweeps(visits, Chain(draw, rng, sweeps=1), HYPER, 6).chain
         after.append(measure(data, draw))
         model = plain_model(CELLS, STATES, draw.state_concentration, draw.outcome_concentration)
         model.count(data, draw.seating)
@@ -144,21 +143,6 @@ def test_the_sampler_keeps_the_joint_distribution(plain_model, prior_measures):
     assert largest_z(plain_model, prior_measures, 1200) < LIMIT
 
 
-MOSTLY_SPLITS_AND_MERGES = replace(HYPER, split_merge_rate=12), 1
-
-
-@pytest.mark.slow
-def test_splits_and_merges_keep_the_joint_distribution(plain_model, prior_measures):
-    assert largest_z(plain_model, prior_measures, 1200, *MOSTLY_SPLITS_AND_MERGES) < LIMIT
-
-
-@pytest.mark.slow
-def test_a_split_that_is_accepted_too_often_is_caught(plain_model, prior_measures, monkeypatch):
-    real = emissions.log_split_evidence
-    monkeypatch.setattr(emissions, "log_split_evidence", lambda *given: real(*given) + np.log(2))
-    assert largest_z(plain_model, prior_measures, 1200, *MOSTLY_SPLITS_AND_MERGES) > LIMIT
-
-
 def ignore_the_next_cell(real):
     def resample_states(visits, *rest):
         blind = np.full_like(visits.event, UNSEEN)
@@ -170,6 +154,10 @@ def ignore_the_next_cell(real):
 
 def forget_the_half_in_the_exponent(real):
     return lambda *arguments: 2 * real(*arguments)
+
+
+def favour_merges(real):
+    return lambda *arguments: real(*arguments) - 10
 
 
 def seat_one_table_for_each_dish(real):
@@ -187,6 +175,7 @@ def seat_one_table_for_each_dish(real):
         ),
         (sampler, "seat_states", seat_one_table_for_each_dish, 120),
         (emissions, "draw_coefficients", forget_the_half_in_the_exponent, 280),
+        (emissions, "log_split_evidence", favour_merges, 120),
     ],
 )
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from scipy import stats
 
 from wayfold.algorithms.phmm import emissions
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, new_chain, run_sweeps
+from wayfold.algorithms.phmm.sampler import Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import Sequences
 
 VISITS, FEATURES = 600, 8
@@ -32,7 +32,7 @@ def test_the_evidence_for_a_split_is_a_product_of_students_densities():
 
 
 @pytest.mark.parametrize(("n_true", "n_initial"), [(3, 1), (1, 3)])
-def test_a_chain_finds_the_number_of_states_only_with_the_move(n_true, n_initial):
+def test_a_chain_finds_the_number_of_large_states_only_with_the_move(n_true, n_initial):
     rng = np.random.default_rng(0)
     true = rng.integers(n_true, size=VISITS)
     features = rng.normal(size=(n_true, FEATURES))[true] + rng.normal(0, 0.4, (VISITS, FEATURES))
@@ -44,6 +44,7 @@ def test_a_chain_finds_the_number_of_states_only_with_the_move(n_true, n_initial
     found = {}
     for rate in (0, 0.5):
         hyper = Hyperparameters(split_merge_rate=rate)
-        trace = run_sweeps(visits, new_chain(visits, initial, hyper, rng), hyper, 30).trace
-        found[rate] = trace[-1, TRACED.index("states")]
+        chain = run_sweeps(visits, new_chain(visits, initial, hyper, rng), hyper, 60).chain
+        # The posterior itself has small states that come and go.
+        found[rate] = np.count_nonzero(np.bincount(chain.draw.seating.states) > VISITS / 10)
     assert found[0.5] == n_true != found[0]
