@@ -202,7 +202,8 @@ def _read_periods(options: DiffOptions) -> list[TimedVisits]:
     """Read both periods. The later raw tracks are cleaned and cut as the earlier ones were."""
     # Here `before` is the earlier period, and not the time that ends one.
     given = {name: getattr(options, name) for name in SummaryOptions.model_fields}
-    reading = SummariseOptions(**given | {"before": None}, min_tracks=options.min_tracks)
+    given["before"] = None
+    reading = SummariseOptions(**given, min_tracks=options.min_tracks)
     if not are_raw_tracks(sources := options.inputs, reading):
         if options.zones_after:
             raise WayfoldError("`zones_after=` is for raw tracks, and these are visits. Drop it.")

@@ -16,7 +16,7 @@ from ..storage.run import Record, report_finished_run
 from ..tracks.stages.tally import Tally
 from ..tracks.visits import Visits
 from .journey_routes import JourneyRoute
-from .reports.pattern_words import describe_patterns
+from .pattern_words import describe_patterns
 from .sharing import GatedResult
 
 MIN_STABILITY = 0.6  # A pattern or a journey type with less is marked as unsure.

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ..algorithms.phmm.chains import InProcessRunner
 from ..algorithms.phmm.forecasts import forecast_all
-from ..algorithms.phmm.options import PhmmOptions
 from ..algorithms.phmm.sequences import Sequences
 from ..algorithms.phmm.training import fit_phmm
 from ..algorithms.privacy.mechanism import TooFewPeople, release_tracks
@@ -24,7 +23,7 @@ from ..storage.run import Record
 from ..tracks.visits import PERSON, Visits, number_labels
 from .fit import fitted_model, prepare_fit
 from .forecaster import Forecaster
-from .options import DEFAULT_DELTA
+from .options import DEFAULT_DELTA, MovementModelOptions
 from .release_input import ReleaseInput
 
 MEMBERS, OUTSIDERS, REFERENCE = range(3)
@@ -63,11 +62,12 @@ def attack_fit(visits: Visits, min_tracks: int, rng: np.random.Generator) -> Mem
         return MembershipAttack(reason=f"An attack needs {3 * MIN_PEOPLE} people.")
     log.info("Attacking a fit on %s people.", f"{n_members:,}")
     is_scored = np.isin(groups, (MEMBERS, OUTSIDERS))[people]
-    options = PhmmOptions.resolve(SHORT_FIT, {"seed": int(rng.integers(2**32))})
+    settings = {"seed": int(rng.integers(2**32)), "min_tracks": min_tracks}
+    options = MovementModelOptions.resolve(SHORT_FIT, settings)
     scored, ratios = _rows(visits, is_scored), np.zeros(is_scored.sum())
     for group, sign in (MEMBERS, 1), (REFERENCE, -1):
         try:
-            prepared = prepare_fit(_rows(visits, groups[people] == group), min_tracks)
+            prepared = prepare_fit(_rows(visits, groups[people] == group), options)
         except WayfoldError:
             return MembershipAttack(reason="A fit on a third of the people would hide every cell.")
         fitted = fit_phmm(prepared.data, options, nullcontext(InProcessRunner()), lambda row: None)

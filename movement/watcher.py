@@ -245,8 +245,10 @@ class LiveArrivals:
                 track = deepcopy(track, {id(self._forecaster): self._forecaster})
             for visit in earlier:
                 track.update({"cell": visit.cell, **visit.features})
-            visit_now = {"now_in": current.cell, "elapsed": max(now - current.began, 0)}
-            probabilities.append(track.arrival(self._reach, self._within, **visit_now))
+            elapsed = max(now - current.began, 0)
+            probabilities.append(
+                track.arrival(self._reach, self._within, now_in=current.cell, elapsed=elapsed)
+            )
         expected, low, high = self._counter.forecast(now, np.array(probabilities))
         expected = round(expected, 3)
         return {"expected": expected, "low": min(low, expected), "high": max(high, expected)}
@@ -270,7 +272,7 @@ def _open(run: str | PathLike[str], options: WatcherOptions) -> tuple[Forecaster
             "not get. Send metres, and add `unit='m'`."
         )
     zone = options.time_zone and resolve_time_zone(options.time_zone)
-    changes = {"joins": options.join or spec.joins}
+    changes: dict[str, Any] = {"joins": options.join or spec.joins}
     changes |= {"time_zone": zone} if zone and spec.daypart else {}
     return forecaster, spec.model_copy(update=changes)
 

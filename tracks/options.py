@@ -159,7 +159,7 @@ class SummaryOptions(JoinOptions, CleaningOptions):
     """Use the cells, window, cleaning and features that this visits file or run has saved."""
     features: Annotated[Features | None, _visits()] = None
     """What each visit keeps beside its cell. `wayfold audit` compares them. Default: rough."""
-    daypart: Annotated[int | None, _visits("HOURS")] = Field(None, ge=1, le=24)
+    daypart: Annotated[int | None, _visits("HOURS")] = Field(default=None, ge=1, le=24)
     """Keep when each visit began, in blocks of this many hours, and whether at a weekend."""
     keep_ids: Annotated[bool, _visits()] = False
     """Keep the tracks' own ids, which are otherwise replaced."""
@@ -188,7 +188,7 @@ class TripOptions(CleaningOptions):
 
 
 class SharingOptions(Options):
-    min_tracks: Annotated[int, Flag("K")] = Field(5, ge=1)
+    min_tracks: Annotated[int, Flag("K")] = Field(default=5, ge=1)
     """Hide whatever fewer people than this support. 1 hides nothing."""
 
 

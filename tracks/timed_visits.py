@@ -45,7 +45,7 @@ class TimedVisits(NamedTuple):
     attribute: pa.Array | None = None
     """(tracks,) each track's value, as text, of a column that was asked for."""
 
-    def journey_seconds(self) -> NDArray[np.float64] | None:
+    def journey_seconds(self) -> NDArray | None:
         """Return (tracks,) the time from each track's start to its end, if that is known."""
         if self.span is not None:
             ends = np.cumsum(lengths := self.visits.lengths)
@@ -169,9 +169,7 @@ def _attribute_of_trips(
         store.database.register("trips", trips)
         join = """SELECT trip, time, attribute FROM trips ASOF JOIN labelled
                   ON trips.track = labelled.track AND middle >= time"""
-        latest = pa.concat_tables(
-            rows.query("labelled", join).to_arrow_table() for rows in labelled
-        )
+        latest = pa.concat_tables(pa.table(rows.query("labelled", join)) for rows in labelled)
     latest = latest.sort_by([("time", "descending")])
     return latest["attribute"].take(pc.index_in(trips["trip"], latest["trip"])).combine_chunks()
 

@@ -36,6 +36,8 @@ class ContrastiveTrainer(Trainer):
     marks_start = True
     draws_per_round: int
     episodes_per_draw: int
+    switch_share: float
+    """The share of each group's prefixes that end on a switch into it."""
 
     def fit(self, batches: list[SimilarityBatch]) -> GatedCellMemory:
         samplers = [PrefixSampler.of(batch) for batch in batches if batch.group_count > 1]
@@ -43,9 +45,10 @@ class ContrastiveTrainer(Trainer):
         has_trained = False
         for draw in range(self.draws_per_round):
             sampler = samplers[self.rng.choice(len(samplers), p=sizes / sizes.sum())]
-            for embeddings in self.embed(sampler.draw_episodes(self.episodes_per_draw, self.rng)):
+            drawn = sampler.draw_episodes(self.episodes_per_draw, self.rng)
+            for embeddings, penalty in self.embed(drawn):
                 if len(embeddings) > 1:
-                    self._update(embeddings, draw / self.draws_per_round)
+                    self._update(embeddings, penalty, draw / self.draws_per_round)
                     has_trained = True
         if not has_trained:
             raise WayfoldError("No PK batch held two groups. Judge more steps of each episode.")
@@ -53,8 +56,11 @@ class ContrastiveTrainer(Trainer):
         return self._fit_classifier(richest)
 
     @abstractmethod
-    def embed(self, sampler: "PrefixSampler") -> Iterator[Tensor]:
-        """Yield PK batches of embeddings, (P, K, dimension). The cell is updated after each."""
+    def embed(self, sampler: "PrefixSampler") -> Iterator[tuple[Tensor, Tensor | float]]:
+        """Yield PK batches of embeddings, (P, K, dimension), each with a term to add to its loss.
+
+        The cell is updated after each.
+        """
 
     def states(self, batch: SimilarityBatch) -> np.ndarray:
         """Return the embedding after each step, (steps, dimension), without gradients."""
@@ -66,18 +72,23 @@ class ContrastiveTrainer(Trainer):
 
     def draw_pk(self, sampler: "PrefixSampler", steps: np.ndarray) -> np.ndarray:
         shape = self.options.groups_per_batch, self.options.prefixes_per_group
-        return sampler.draw_pk(steps, shape, self.rng)
+        return sampler.draw_pk(steps, shape, self.switch_share, self.rng)
+
+    def may_anneal(self, embeddings: Tensor) -> bool:
+        """Return whether this PK batch counts towards raising `p_hard`."""
+        return True
 
     @cached_property
     def _annealing(self) -> Annealing:
         return Annealing(self.options.p_hard)
 
-    def _update(self, embeddings: Tensor, progress: float) -> None:
+    def _update(self, embeddings: Tensor, penalty: Tensor | float, progress: float) -> None:
         p_hard = self._annealing.p_hard
         result = triplet_loss(embeddings, margin=self.options.margin, p_hard=p_hard, rng=self.rng)
-        self._annealing.observe(*result.hardest)
+        if self.may_anneal(embeddings):
+            self._annealing.observe(*result.hardest)
         metrics = {"positive": result.positive, "negative": result.negative, "p_hard": p_hard}
-        self.gradient_step(result.loss, progress, **metrics)
+        self.gradient_step(result.loss + penalty, progress, **metrics)
 
     def _fit_classifier(self, batch: SimilarityBatch) -> GatedCellMemory:
         """Return the block. It snaps, to stop drift, unless the state holds more than the task."""
@@ -95,10 +106,10 @@ class TripletTrainer(ContrastiveTrainer):
     as long ones, at a third of the cost. The long ones teach the cell to remember.
     """
 
-    draws_per_round, episodes_per_draw = 200, 32
+    draws_per_round, episodes_per_draw, switch_share = 200, 32, 0.25
     SHORT_WINDOW, LONG_WINDOW, LONG_SHARE = 32, 128, 0.25
 
-    def embed(self, sampler: "PrefixSampler") -> Iterator[Tensor]:
+    def embed(self, sampler: "PrefixSampler") -> Iterator[tuple[Tensor, Tensor | float]]:
         batch = sampler.batch
         longest = self.LONG_WINDOW if self.rng.random() < self.LONG_SHARE else self.SHORT_WINDOW
         window = min(int(batch.lengths.max()), longest)
@@ -110,7 +121,7 @@ class TripletTrainer(ContrastiveTrainer):
         features = self.features(self.inputs.batch_rows(batch)[steps])
         in_episode = times < batch.lengths
         states = self.cell.unroll(features, torch.as_tensor(state))[torch.as_tensor(in_episode)]
-        yield states[torch.as_tensor(self.draw_pk(sampler, steps[in_episode]))]
+        yield states[torch.as_tensor(self.draw_pk(sampler, steps[in_episode]))], 0.0
 
     def _window_starts(self, batch: SimilarityBatch, window: int) -> np.ndarray:
         """Place each episode's window over a random switch, since little is learned elsewhere."""
@@ -123,13 +134,17 @@ class TripletTrainer(ContrastiveTrainer):
 class EmTrainer(ContrastiveTrainer):
     """Equation 10: the E step fixes each previous state, so gradients pass through one step.
 
-    The E step departs from the paper's in one way, which `corrected_states` explains.
+    Two things keep it from getting stuck. The E step corrects states that stray, as
+    `corrected_states` explains. The M step penalises saturation, since a gate that has shut fully
+    where the task should switch gets no gradient, and would never open again.
     """
 
-    draws_per_round, episodes_per_draw = 100, 64
+    # Two groups that have merged differ only in the steps that enter them, so those weigh more.
+    draws_per_round, episodes_per_draw, switch_share = 100, 64, 0.5
     M_STEPS = 5
+    SATURATION_WEIGHT = 0.1
 
-    def embed(self, sampler: "PrefixSampler") -> Iterator[Tensor]:
+    def embed(self, sampler: "PrefixSampler") -> Iterator[tuple[Tensor, Tensor | float]]:
         batch, memory = sampler.batch, self.memory()
         rows = self.inputs.batch_rows(batch)
 
@@ -140,7 +155,14 @@ class EmTrainer(ContrastiveTrainer):
         previous = torch.as_tensor(batch.previous(states, 0))
         for _ in range(self.M_STEPS):
             chosen = self.draw_pk(sampler, np.arange(len(rows)))
-            yield self.cell(self.features(rows[chosen]), previous[chosen])
+            embeddings, saturation = self.cell.forward_with_saturation(
+                self.features(rows[chosen]), previous[chosen], with_gate=True
+            )
+            yield embeddings, self.SATURATION_WEIGHT * saturation.mean()
+
+    def may_anneal(self, embeddings: Tensor) -> bool:
+        """Wait until all groups are a margin apart, as hard triplets keep merged ones together."""
+        return bool(torch.pdist(embeddings.detach().mean(dim=1)).min() > self.options.margin)
 
 
 def corrected_states(
@@ -200,10 +222,15 @@ class PrefixSampler:
         return PrefixSampler.of(self.batch.select_episodes(chosen))
 
     def draw_pk(
-        self, steps: np.ndarray, shape: tuple[int, int], rng: np.random.Generator
+        self,
+        steps: np.ndarray,
+        shape: tuple[int, int],
+        switch_share: float,
+        rng: np.random.Generator,
     ) -> np.ndarray:
-        """Return positions in `steps`, (at most P, K). A quarter are switches, if there are any."""
+        """Return positions in `steps`, (at most P, K), of which `switch_share` are switches."""
         max_groups, per_group = shape
+        switch_count = int(switch_share * per_group)
         groups, weights = self.batch.groups[steps], self.weights[steps]
         switches = self.batch.switches[steps]
 
@@ -215,7 +242,7 @@ class PrefixSampler:
             members = np.flatnonzero(groups == group)
             chosen.append(draw(members, per_group))
             if len(entering := members[switches[members]]):
-                chosen[-1][: per_group // 4] = draw(entering, per_group // 4)
+                chosen[-1][:switch_count] = draw(entering, switch_count)
         return np.array(chosen, dtype=np.int64).reshape(-1, per_group)
 
 

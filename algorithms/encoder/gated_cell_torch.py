@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_SATURATED = 3.0
-"""Past this input, tanh passes almost no gradient."""
+_SATURATED, _GATE_SATURATED = 3.0, 4.0
+"""Past these inputs, tanh and the sigmoid pass almost no gradient."""
 
 
 class GatedCell(nn.Module):
@@ -34,14 +34,21 @@ class GatedCell(nn.Module):
         """Map features, (batch, inputs), and states, (batch, dimension), to the next states."""
         return self.forward_with_saturation(features, state)[0]
 
-    def forward_with_saturation(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next states, and by how much each row saturates the tanh: (batch,)."""
+    def forward_with_saturation(
+        self, features: Tensor, state: Tensor, *, with_gate: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Return the next states, and by how much each row saturates the tanh: (batch,).
+
+        `with_gate` adds by how much it saturates the gate.
+        """
         hidden = self.hidden(torch.cat([self.features(features).relu(), state], dim=-1))
         if self.start is not None:
             hidden = hidden + self.start * ~state.any(dim=-1, keepdim=True)
         proposing, gating = hidden.relu().chunk(2, dim=-1)
         proposal, gate = self.proposal(proposing), self.gate(gating)
         saturation = (proposal.abs() - _SATURATED).relu().sum(dim=-1)
+        if with_gate:
+            saturation = saturation + (gate.abs() - _GATE_SATURATED).relu().sum(dim=-1)
         return torch.lerp(state, proposal.tanh(), gate.sigmoid()), saturation
 
     def unroll(self, features: Tensor, state: Tensor) -> Tensor:

@@ -91,7 +91,8 @@ def gaussians(coefficients: NDArray) -> tuple[NDArray, NDArray]:
     """Convert (..., P, K) coefficients to (..., K, D) means and (..., K, D, D) covariances."""
     by_state, size = coefficients.mT, n_features(coefficients.shape[-2])
     precision = np.zeros((*by_state.shape[:-1], size, size))
-    precision[..., *_upper_triangle(size)] = -by_state[..., 1 + size :]
+    rows, columns = _upper_triangle(size)
+    precision[..., rows, columns] = -by_state[..., 1 + size :]
     covariance = np.linalg.inv(precision + precision.mT)
     return (covariance @ by_state[..., 1 : 1 + size, None])[..., 0], covariance
 

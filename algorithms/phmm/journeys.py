@@ -139,7 +139,8 @@ def _cut(profiles: sparse.csr_array, tree: NDArray, n_types: int) -> tuple[NDArr
 
 def _k_means(profiles: sparse.csr_array, means: NDArray) -> tuple[NDArray, NDArray]:
     """Refine the `means`, and drop any with too few tracks. Return the labels and the means."""
-    labels, fewest = np.zeros(0), max(MIN_TRACKS, MIN_SHARE * profiles.shape[0])
+    labels: NDArray = np.zeros(0)
+    fewest = max(MIN_TRACKS, MIN_SHARE * profiles.shape[0])
     for _ in range(K_MEANS_STEPS):
         previous, labels = labels, _nearest(profiles, means)
         sizes = np.bincount(labels, minlength=len(means))

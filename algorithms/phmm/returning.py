@@ -179,9 +179,9 @@ def _count_candidates(
             # A rough forecast chooses the candidates: seen lately, often, or after this cell.
             promise[slot] = tally[0] + 0.3 * tally[1] + 3 * tally[4] + tally[5] + tally[IS_HERE]
         for candidate in range(min(count, MAX_CANDIDATES)):
-            slot = promise[:count].argmax()
-            promise[slot], cells[row, candidate] = -1.0, listed[slot]
-            _write_inputs(tallies[slot], totals, count, inputs[row, candidate])
+            best = promise[:count].argmax()
+            promise[best], cells[row, candidate] = -1.0, listed[best]
+            _write_inputs(tallies[best], totals, count, inputs[row, candidate])
 
 
 @inlined

@@ -12,6 +12,7 @@ draws its tables again too, since its row of transitions has changed. A second p
 probability with which the reverse move would have led to the present seating.
 """
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ def split_or_merge(
     if rng.random() < GUIDED_SHARE:
         odds = _launch(statistics, np.searchsorted(members, [first, second]), prior)
 
-    proposal, pair = Seating._make(map(np.copy, seating)), (kept, other, first, second, odds)
+    proposal, pair = deepcopy(seating), (kept, other, first, second, odds)
     log_ratio = _allocate(visits, proposal, *weights, Allocation(*pair, splits, True), rng)
     log_ratio -= _allocate(visits, seating, *weights, Allocation(*pair, not splits, False), rng)
     is_other = (proposal if splits else seating).states[members] == other
@@ -89,8 +90,8 @@ def split_or_merge(
     for_split = emissions.log_split_evidence(totals, prior) + np.log(len(unused) + (not splits))
     if not log_ratio + (for_split if splits else -for_split) > -rng.standard_exponential():
         return False
-    for present, proposed in zip(seating, proposal, strict=True):
-        present[:] = proposed
+    for name in Seating._fields:
+        np.copyto(getattr(seating, name), getattr(proposal, name))
     _seat_pooled(visits, seating, weights[1], np.zeros(visits.n_events, np.int32), rng)
     return True
 

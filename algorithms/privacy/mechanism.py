@@ -158,7 +158,8 @@ def _small_share(strength: float) -> float:
 
 def _plan(curator: Curator, strength: float, n_cells: int, has_features: bool) -> dict[str, float]:
     """Divide what is left of the budget among the tables."""
-    weights = {"visits": 10, "reach": 3, "moves": 24, "two moves": 14, "lengths": 4, "ends": 4}
+    weights: dict[str, float] = {"visits": 10, "reach": 3, "lengths": 4, "ends": 4}
+    weights |= {"moves": 24, "two moves": 14}
     if strength >= MANY:
         weights |= {"three moves": 5, "four moves": 3}
     if n_cells > DENSE_CELLS:

@@ -21,8 +21,8 @@ from ...tracks.stops import StopRule
 from ...tracks.visits import Visits
 from ..fit_result import MIN_STABILITY, FitResult, are_patterns_unsure
 from ..journey_routes import JourneyRoute, count_moves
+from ..pattern_words import duration
 from .maps import CellMap, FloorPlans
-from .pattern_words import duration
 
 MAX_LISTED_CELLS = 2000
 MAX_LISTED_FLOWS = 15
@@ -231,7 +231,7 @@ def _pattern_mix(data: PhmmData, fitted: PhmmFit, journey: int) -> list[tuple[in
     labels, size = fitted.patterns.labels[is_own], len(fitted.patterns.shares)
     shares = np.bincount(labels, minlength=size) / len(labels)
     shares *= data.gate.select(is_own).allowed_items(labels, size)
-    return [(pattern + 1, shares[pattern]) for pattern in np.sort(_largest(shares, 12))]
+    return [(pattern + 1, float(shares[pattern])) for pattern in np.sort(_largest(shares, 12))]
 
 
 def _largest(values: NDArray, count: int) -> NDArray:

@@ -201,7 +201,7 @@ class ZoneLabels(Artist):
         backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
         text = Text(fontsize=7, ha="center", va="center", bbox=backing, parse_math=False)
         text.set_figure(self.axes.figure)
-        line = renderer.points_to_pixels(9)
+        line = 9 * self.axes.figure.dpi / 72  # 9 points, in pixels
         for name, centre, width in self._zones:
             at = to_pixels(centre)
             room = to_pixels(np.add(centre, (width, 0)))[0] - at[0]

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from ...core.pages import new_figure, render
 from ...tracks.visit_spec import VisitSpec
+from ..pattern_words import duration
 from .maps import CellMap, FloorPlans
-from .pattern_words import duration
 
 MAX_ROWS = 300  # of each table
 

@@ -27,7 +27,7 @@ def judge(episode):
     calls = pathlib.Path("calls")
     with calls.open("a") as file:
         file.write(".")
-    if calls.stat().st_size == 25:  # In its second batch.
+    if calls.stat().st_size == 15:  # Some requests into the job.
         pathlib.Path("stuck").touch()
         time.sleep(600)
     return [info["task"] for info in episode.infos]
@@ -102,16 +102,12 @@ def test_a_server_is_killed_or_hangs_in_mid_run(fate, serve, local_ray, tmp_path
     config = {**QUICK, "cluster": limits}
     with ThreadPoolExecutor(1) as pool:
         killed = pool.submit(kill)
-        run = wayfold.train(
-            expert=experts, trainer="triplet", policy="none", config=config, out="r"
-        )
+        run = wayfold.train(expert=experts, policy="none", config=config, out="r")
         killed.result()
     assert [(fault.expert, fault.event) for fault in run.faults] == [("owner/a.invite", fate)]
-    assert run.task_accuracy > 0.95
+    assert run.task_accuracy == 1
     if fate == "restarted":
-        calm = wayfold.train(
-            expert=experts, trainer="triplet", policy="none", config=config, out="c"
-        )
+        calm = wayfold.train(expert=experts, policy="none", config=config, out="c")
         assert len({(each.path / "encoder.safetensors").read_bytes() for each in (run, calm)}) == 1
 
 

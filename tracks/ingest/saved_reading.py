@@ -53,7 +53,7 @@ class SavedReading(Options):
             for name in source.header
             if name in used or name.casefold() in map(str.casefold, named)
         ]
-        return cls(columns=names, options=given) if given else None
+        return cls(columns=tuple(names), options=given) if given else None
 
     def applied_to(
         self, options: ReadOptionsT, database: Connection, source: Source

@@ -108,7 +108,9 @@ class HeldRows:
 
 
 def no_fixes() -> Fixes:
-    return Fixes(np.zeros(0, np.int32), *np.zeros((3, 0)), np.zeros(0, np.int32))
+    return Fixes(
+        np.zeros(0, np.int32), np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.int32)
+    )
 
 
 def as_pieces(fixes: Fixes) -> Pieces:
@@ -121,7 +123,8 @@ def as_pieces(fixes: Fixes) -> Pieces:
 def merged(earlier: Pieces, later: Pieces) -> Pieces:
     """Return the rows of both by track, with each track's `earlier` rows first."""
     fixes = concatenate_fixes([earlier.fixes, later.fixes])
-    both = Pieces(fixes, *map(np.concatenate, zip(earlier[1:], later[1:], strict=True)))
+    columns: list[NDArray] = [*map(np.concatenate, zip(earlier[1:], later[1:], strict=True))]
+    both = Pieces(fixes, *columns)
     return both.select(np.argsort(fixes.track, kind="stable"))
 
 

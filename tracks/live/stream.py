@@ -67,7 +67,7 @@ class LivePipeline:
         # A track that resumes after `silence` is split, whether or not it had been ended by then.
         longest = min(spec.cleaning.longest_silence, silence)
         limits = {"longest_silence": longest, "max_gap": min(spec.cleaning.max_gap, silence)}
-        cleaning, idle = spec.cleaning.model_copy(update=limits), rule and rule.idle
+        cleaning, idle = spec.cleaning.model_copy(update=limits), rule.idle if rule else None
         self.state = state = LiveState(cleaning.still_radius)
         self.reorder = Reorder(state)
 

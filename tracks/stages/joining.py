@@ -32,6 +32,7 @@ MIN_VARIANCE, TAIL_DEGREES = 0.01, 10  # of Student's t
 REVERSAL, REVERSAL_ODDS = 0.3, 0.003
 RARE_NEWCOMERS = 1e-5  # a second, for each unit of position and velocity, where none was seen
 NEWCOMER_SPREADS = 0.75, 0.12  # the variances of position and velocity about a known newcomer
+MIN_PERIOD = 60.0  # seconds: the rate of newcomers is taken over at least as long
 GAP_BIN, GAP_SPREAD, PRIOR_GAPS = 0.1, 0.25, 5  # seconds, seconds, and gaps of any length
 N_ROUNDS, N_MESSAGES = 5, 15
 BLOCK, OVERLAP = 400, 100  # starts that are decided together, and those on each side that help
@@ -100,7 +101,7 @@ def choose_joins(ends: Endpoints, starts: Endpoints, cleaning: Cleaning) -> NDAr
         return chosen
 
     gaps, likeness = starts.time[later] - ends.time[earlier], _likeness(starts)
-    likeness /= max(np.ptp(starts.time), 10 * longest)
+    likeness /= max(np.ptp(starts.time), MIN_PERIOD)
     gap_density, newcomers = np.full(len(gaps), 1 / longest), np.full(len(chosen), RARE_NEWCOMERS)
     for _ in range(N_ROUNDS):
         probs = _marginals(earlier, later, likelihood * gap_density / newcomers[later])

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...algorithms.phmm.patterns import (
+from ..algorithms.phmm.patterns import (
     GOES_ON,
     MANNER_FEATURES,
     SETTING_FEATURES,
     is_from_summarise,
 )
-from ...tracks.geometry.cells import Grid
-from ...tracks.visit_spec import VisitSpec
+from ..tracks.geometry.cells import Grid
+from ..tracks.visit_spec import VisitSpec
 
 COMPASS = ("east", "north-east", "north", "north-west", "west", "south-west", "south", "south-east")
 LEVELS = ("very low", "low", "usual", "high", "very high")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from wayfold.movement.reports.pattern_words import describe_patterns
+from wayfold.movement.pattern_words import describe_patterns
 
 NAMES = ["log_dwell", "pauses", "heading_x", "heading_y"]
 VISITS = np.array([[np.log(seconds), 0, 0, 0] for seconds in range(1, 101)])
