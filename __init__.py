@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .algorithms.encoder.encoder import Encoder
     from .algorithms.episodes import Episode
     from .algorithms.phmm.arrivals import expected_arrivals
-    from .envs.wrappers import TaskAwareObservation
+    from .envs.wrappers import TaskAwareObservation, TaskAwareVectorObservation
     from .experts.expert import Expert
     from .loading import load
     from .movement.audit import audit
@@ -55,6 +55,7 @@ _MODULE_OF = {
     "Expert": ".experts.expert",
     "MovementModel": ".movement.model",
     "TaskAwareObservation": ".envs.wrappers",
+    "TaskAwareVectorObservation": ".envs.wrappers",
     "Watcher": ".movement.watcher",
     "audit": ".movement.audit",
     "compare": ".rewards.compare",
@@ -86,6 +87,7 @@ __all__ = [
     "Expert",
     "MovementModel",
     "TaskAwareObservation",
+    "TaskAwareVectorObservation",
     "Watcher",
     "WayfoldError",
     "audit",

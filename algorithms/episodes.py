@@ -1,13 +1,15 @@
 """Episodes as experts see them, and rollouts: episodes that are recorded while they are played."""
 
-from collections.abc import Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from .actions import allowed_env_action
 from .spaces import Layout
 
 MAX_EPISODE_STEPS = 20_000
@@ -66,7 +68,8 @@ class Rollout:
         return cls(seed, Episode([observation], [], [info]))
 
     def step(self, env: gym.Env[Any, Any], action: Any) -> None:
-        """Take the action in the environment, and record the step."""
+        """Take the action or, if it is masked, an allowed one, and record the step."""
+        action = self.allowed(env, action)
         observation, reward, terminated, truncated, info = env.step(action)
         self.episode.observations.append(deepcopy(observation))
         self.episode.actions.append(action)
@@ -74,9 +77,18 @@ class Rollout:
         self.rewards.append(float(reward))
         self.terminated, self.ended = terminated, terminated or truncated
 
+    def allowed(self, env: gym.Env[Any, Any], action: Any) -> Any:
+        """Return the action that `step` would take."""
+        seed = self.seed, self.steps
+        return allowed_env_action(env.action_space, action, self.episode.infos[-1], seed)
+
     @property
     def steps(self) -> int:
         return len(self.episode.actions)
+
+    def with_observation_rows(self, rows: np.ndarray, layouts: tuple[Layout, Layout]) -> "Rollout":
+        """Return a copy whose `rows` are these in place of its own observations'."""
+        return replace(self, _rows=(rows, self.rows(layouts)[1]))
 
     def rows(self, layouts: tuple[Layout, Layout]) -> tuple[np.ndarray, np.ndarray]:
         """Return the flat observations and the actions that led to them, T + 1 rows of each.
@@ -88,6 +100,52 @@ class Rollout:
             np.pad(layouts[1].rows(self.episode.actions), ((1, 0), (0, 0))),
         )
         return self._rows
+
+
+class AsyncEnv(gym.Env[Any, Any], ABC):
+    """An environment in another process. It can start on a call before the result is asked for."""
+
+    @abstractmethod
+    def announce(self, method: str, argument: Any) -> None:
+        """Start on the `step` with this action, or the `reset` with this seed, that comes next."""
+
+
+def announce(envs: Sequence[Any], method: str, arguments: Sequence[Any]) -> None:
+    """Let environments of one kind work at the same time on their next calls, if they can."""
+    if envs and isinstance(envs[0].unwrapped, AsyncEnv):
+        for env, argument in zip(envs, arguments, strict=True):
+            env.unwrapped.announce(method, argument)
+
+
+class Script(NamedTuple):
+    """An episode to be played."""
+
+    seed: int
+    actions: Callable[[Rollout], Iterator[Any]]
+    """Yields each action as the rollout grows. If it stops, the episode is abandoned."""
+
+
+def play_together(
+    envs: Sequence[gym.Env[Any, Any]], next_script: Callable[[], Script | None]
+) -> Iterator[Rollout]:
+    """Keep each environment playing while there are scripts, and yield each rollout at its end."""
+    playing: dict[int, tuple[Rollout, Iterator[Any]]] = {}
+    while True:
+        for index, env in enumerate(envs):
+            if index not in playing and (script := next_script()):
+                rollout = Rollout.begin(env, script.seed)
+                playing[index] = rollout, script.actions(rollout)
+        if not playing:
+            return
+        chosen = {}
+        for index, (rollout, actions) in [*playing.items()]:
+            if rollout.ended or (action := next(actions, None)) is None:
+                yield playing.pop(index)[0]
+            else:
+                chosen[index] = rollout.allowed(envs[index], action)
+        announce([envs[index] for index in chosen], "step", [*chosen.values()])
+        for index, action in chosen.items():
+            playing[index][0].step(envs[index], action)
 
 
 def new_seed(rng: np.random.Generator) -> int:

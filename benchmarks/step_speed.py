@@ -6,6 +6,7 @@ OMP_NUM_THREADS=1 python benchmarks/step_speed.py dqn act help --seeds 5
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -17,8 +18,9 @@ import wayfold
 from wayfold.algorithms.control.exploration import NUM_ENVS
 from wayfold.algorithms.control.options import DqnOptions
 from wayfold.core.seeds import repeatable_torch
-from wayfold.distributed.dqn import UPDATES_PER_TARGET
-from wayfold.distributed.dqn_training import DqnTraining
+from wayfold.distributed.rllib import UPDATES_PER_TARGET
+from wayfold.envs.factory import EnvSource
+from wayfold.rewards.policies.network import policy_training
 
 GRID, STEPS, CALLS = "wayfold/Grid-v0", 20_480, 5_000
 OURS = DqnOptions(evaluation_episodes=1, test_episodes=1)
@@ -43,9 +45,8 @@ def peer(seed):
 
 def dqn(seed, folder):
     encoder = wayfold.load(wayfold.train(policy="none", seed=seed, out=folder)).encoder
-    wrap = partial(wayfold.TaskAwareObservation, encoder=encoder, binned=True)
-    training = DqnTraining(
-        lambda: wrap(gym.make(GRID)), OURS, seed, budget=STEPS, task_columns=encoder.dimension
+    training = replace(
+        policy_training("dqn", EnvSource.of(GRID, {}), encoder, OURS, seed), budget=STEPS
     )
     ours, _ = timed(training.run, clock=time.process_time)
     with repeatable_torch(seed):

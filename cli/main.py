@@ -12,10 +12,10 @@ from .supervisor import supervise
 def main() -> None:
     supervise()
     # Imported only now, so that signals are handled meanwhile.
+    from ..core.display import showing_progress
     from ..core.options import spell_as_flags
     from ..envs.deadline import exit_when_stuck
     from .commands import app
-    from .display import showing_progress
 
     exit_when_stuck()
     if "MPLCONFIGDIR" not in os.environ:
@@ -23,7 +23,7 @@ def main() -> None:
     # Imports make a million objects that all stay, and the collector would go over them many times.
     gc.set_threshold(100_000)
     try:
-        with showing_progress():
+        with showing_progress(spell_as_flags):
             app()
     except WayfoldError as error:
         print(f"wayfold: {spell_as_flags(str(error))}", file=sys.stderr)

@@ -26,6 +26,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.fields import FieldInfo
 
 from .errors import WayfoldError
+from .progress import shown_in_notebooks
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,8 @@ def command(
             bound = by_position.bind_partial(*positional).arguments
             if twice := bound.keys() & named.keys():
                 raise TypeError(f"{run.__name__}() got multiple values for {twice.pop()!r}")
-            return run(declared.from_arguments(bound | named))
+            with shown_in_notebooks():
+                return run(declared.from_arguments(bound | named))
 
         signature = inspect.signature(run).replace(parameters=parameters)
         vars(call)["__signature__"] = signature

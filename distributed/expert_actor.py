@@ -34,6 +34,8 @@ from .ray_private import put_value
 from .serialisation import PickledWithModules
 from .versions import own_version
 
+EPISODES_AT_ONCE = 8
+"""With runners, an expert plays this many episodes at a time, however many runners there are."""
 MAX_LOG_BYTES = 10_000_000
 """A larger log is renamed when the expert next starts, and replaces the previous old log."""
 
@@ -103,9 +105,13 @@ class ExpertActor:
         given = pickled_expert.open(blaming_expert)
         expert = import_expert(given).wrapped(heartbeat.after)
         # The learner watches the heartbeat, so the environment needs no deadline of its own.
-        env = replace(source.open(), deadline=None).make()
-        vars(env).update(step=heartbeat.after(env.step), reset=heartbeat.after(env.reset))
-        self._worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(seed))
+        opened = replace(source.open(), deadline=None)
+        env, *more = envs = [
+            opened.make() for _ in range(EPISODES_AT_ONCE if opened.on_runners else 1)
+        ]
+        for each in envs:
+            vars(each).update(step=heartbeat.after(each.step), reset=heartbeat.after(each.reset))
+        self._worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(seed), *more)
         return socket.gethostname(), expert_fingerprint(given) if isinstance(given, str) else ""
 
     @_with_private_errors

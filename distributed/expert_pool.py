@@ -355,6 +355,7 @@ class ExpertHandle(ActorClient):
         if isinstance(expert, str):
             expert, _, resource = expert.partition("@")
         super().__init__(name, resource, pool)
+        source = source.without_runners() if resource else source  # Its episodes stay on its node.
         self._arguments = PickledWithModules(expert), PickledWithModules(source), seed
 
     def explain(self, cause: str) -> str:

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from itertools import repeat
 from typing import Any, SupportsFloat, TypeAlias
 
 import gymnasium as gym
+from gymnasium.spaces import Discrete, MultiDiscrete
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from ..algorithms.actions import MASK_KEY, ActionMap, allowed_env_action, given_mask, read_mask
 from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..core.errors import WayfoldError, blame, blaming
@@ -41,6 +44,11 @@ class EnvSource:
     """A hash of the code of its factory, its wrappers and its class."""
     can_play: bool = True
     """False if only the spaces are known, as for logged episodes."""
+    renders: bool = False
+    """Whether the environment declares that it can render an RGB array."""
+    on_runners: EnvFactory | None = None
+    """If there are runners, this makes a copy that one of them steps."""
+    runner_count: int = 0
 
     @classmethod
     def of(
@@ -66,7 +74,8 @@ class EnvSource:
             modules = [name.rpartition(":")[0], *(each.__module__ for each in classes)]
             code = fingerprint((resolved, *classes), modules)
             limit = max_episode_steps or _episode_limit(trial, name)
-            return cls(name, factory, limit, deadline, code)
+            renders = "rgb_array" in (trial.metadata or {}).get("render_modes", ())
+            return cls(name, factory, limit, deadline, code, renders=renders)
 
     @classmethod
     def of_spaces(cls, name: str, spaces: tuple[gym.Space, gym.Space], limit: int) -> "EnvSource":
@@ -75,6 +84,8 @@ class EnvSource:
 
     def make(self) -> "CheckedEnv":
         """Return a new copy of the environment."""
+        if self.on_runners:  # The runner keeps the deadline.
+            return CheckedEnv(self.on_runners(), self.max_episode_steps, deadline=None)
         what = f"Making the environment {self.name}"
         with blaming(what, _REMEDY):
             env = within(self.deadline, what, self.factory)
@@ -92,6 +103,9 @@ class EnvSource:
                     "to a space from gymnasium.spaces, such as Discrete(4)."
                 )
         return CheckedEnv(env, self.max_episode_steps, self.deadline)
+
+    def without_runners(self) -> "EnvSource":
+        return replace(self, on_runners=None, runner_count=0)
 
     def optimum(self) -> float | None:
         """Return the environment's `optimal_return`, or None if it has none or a wrapper hides it.
@@ -117,18 +131,26 @@ class _SpacesOnly(gym.Env[Any, Any]):
 
 
 class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Cuts endless episodes, and turns the environment's faults and hangs into messages."""
+    """Cuts endless episodes, and turns the environment's faults and hangs into messages.
+
+    It also copies any action mask into the `info`, from there, the observation or `action_masks()`.
+    """
 
     def __init__(self, env: Env, max_episode_steps: int, deadline: float | None) -> None:
         super().__init__(env)
         self._limit, self._deadline, self._steps = max_episode_steps, deadline, 0
-        self._is_hung = False
+        self._is_hung, self._choices = False, None
+        if isinstance(env.action_space, Discrete | MultiDiscrete):
+            with suppress(WayfoldError):
+                self._choices = ActionMap.of(env.action_space)
+        has_method = self._choices and env.has_wrapper_attr("action_masks")
+        self._action_masks = env.get_wrapper_attr("action_masks") if has_method else None
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
         with blaming(what := "The environment's reset", _REMEDY):
             observation, info = self._call(what, lambda: self.env.reset(**arguments))
-        return observation, info
+        return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         what = "The environment's step"
@@ -136,19 +158,28 @@ class CheckedEnv(gym.Wrapper[Any, Any, Any, Any]):
             result = self._call(what, self.env.step, action)
             observation, reward, terminated, truncated, info = result
             reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
-        except HangError:
+        except WayfoldError:
             raise
         except (Exception, SystemExit) as error:
             raise blame(what, error, _REMEDY) from error
         if not math.isfinite(reward):
             raise WayfoldError(f"The environment gave a reward of {reward}. Make it finite.")
-        self._steps += 1
+        self._steps, info = self._steps + 1, self._with_mask(observation, info)
         return observation, reward, terminated, truncated or self._steps >= self._limit, info
 
     def close(self) -> None:
         if not self._is_hung:  # Closing would wait for whatever the hung call waits for.
             with blaming(what := "The environment's close", _REMEDY):
                 self._call(what, self.env.close)
+
+    def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        mask = given_mask(info, observation) if self._choices else None
+        if mask is None and callable(self._action_masks):
+            with blaming(what := "The environment's action_masks", _REMEDY):
+                mask = self._call(what, self._action_masks)
+        if mask is None or self._choices is None:
+            return info
+        return {**info, MASK_KEY: read_mask(mask, self._choices)}
 
     def _call(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -230,10 +261,11 @@ def _trial_policies(space: gym.Space[Any]) -> Iterator[Callable[[], Any]]:
 
 def _play(env: Env, seed: int, choose: Callable[[], Any]) -> tuple[int, bool]:
     """Play one episode, and return its length and whether it was truncated."""
-    env.reset(seed=seed)
+    _, info = env.reset(seed=seed)
     length, terminated, truncated = 0, False, False
     while not (terminated or truncated):
-        _, _, terminated, truncated, _ = env.step(choose())
+        action = allowed_env_action(env.action_space, choose(), info, (seed, length))
+        _, _, terminated, truncated, info = env.step(action)
         length += 1
     return length, truncated
 

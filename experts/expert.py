@@ -36,6 +36,8 @@ class Expert:
 
     observes_rewards = False
     """Whether it was made with `from_observed_rewards`."""
+    own_policy: Callable[[Any], Any] | None = None
+    """The policy of `exploring_with`."""
 
     # Stored fingerprints depend on the names of this class's and `Reward`'s attributes.
     def __init__(self, judge: Judge, *, name: str, reward: Reward | None = None) -> None:
@@ -138,6 +140,37 @@ class Expert:
         expert = cls(_no_opinion, name=name)
         expert.observes_rewards = True
         return expert
+
+    def exploring_with(self, policy: Any) -> "Expert":
+        """Return a copy that plays a quarter of its steps by a policy, with some random actions.
+
+        That helps where chance seldom reaches the later tasks. The policy stays as private as the
+        judge, but its actions are in the batches.
+
+        Parameters
+        ----------
+        policy
+            A function from an observation to an action, or a model of Stable-Baselines3. It may be
+            called for several episodes in turn, so it should keep no state.
+
+        Examples
+        --------
+        >>> expert = wayfold.Expert.from_task(lambda episode: episode.observations)
+        >>> expert.exploring_with(lambda observation: 1).own_policy(0)
+        1
+        """
+        if not (callable(policy) or hasattr(policy, "predict")):
+            raise WayfoldError("exploring_with takes a function from an observation to an action.")
+
+        def act(observation: Any) -> Any:
+            with blaming_expert("Its policy", "Have it return an action for each observation."):
+                if hasattr(policy, "predict"):
+                    return np.asarray(policy.predict(observation)[0])[()]
+                return policy(observation)
+
+        other = copy(self)
+        other.own_policy = act
+        return other
 
     @property
     def function(self) -> Callable[..., Any]:

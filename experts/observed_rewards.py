@@ -5,8 +5,12 @@ takes the reward to remember (`reward_memory.py`), until new episodes change not
 it judge. So its tasks are the same in every batch, and no reward leaves it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -15,10 +19,12 @@ from ..algorithms.automata.task_machine import START
 from ..algorithms.batches import MAX_TASKS
 from ..algorithms.control.agent import Agent
 from ..algorithms.control.experiments import Experimenter, Moves, Position, random_walk
-from ..algorithms.episodes import Rollout, new_seed
+from ..algorithms.episodes import Rollout, Script, new_seed, play_together
+from ..algorithms.frames import MAX_FRAME_BYTES
 from .client import Finding
 from .episode_sources import MIN_EPISODES, EpisodeSource, Simulator
 from .reward_memory import Experience, RewardMemory
+from .sketches import Sketcher
 
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000
 PATIENCE, PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 2_000, 6_000, 20_000
@@ -46,11 +52,14 @@ class RewardObserver:
     ) -> None:
         self._source, self._rng, self._keep_alive = source, rng, keep_alive
         self.layouts = source.layouts
-        self._env = source.env if isinstance(source, Simulator) else None
+        self._simulator = source if isinstance(source, Simulator) else None
+        self._sketcher = None if self.layouts[0].is_numeric else Sketcher(self.layouts)
         self._memory: RewardMemory | None = None
         self._experimenter: Experimenter | None = None
         self._unsent: list[Rollout] = []
         self._rewards_vary = False
+        given = sum(math.prod(image.shape) for image in self.layouts[0].images)
+        self._max_steps = min(MAX_STEPS, MAX_FRAME_BYTES // (4 * given + 1))
         self._episodes = self._short_steps = self._steps = 0
 
     def finding(self) -> Finding:
@@ -64,16 +73,16 @@ class RewardObserver:
 
     def tasks(self, rollouts: Sequence[Rollout]) -> list[Hashable]:
         """Return the task at each row of the rollouts. Past the limit, the rarest are None."""
-        if not (self._memory or self._env):
+        if not (self._memory or self._simulator):
             self._learn_from_log(rollouts)
         best = (self._memory or self._explore()).best
-        tasks = best.tasks(Experience(rollouts, self.layouts)).tolist()
+        tasks = best.tasks(self._experience(rollouts)).tolist()
         common = dict(Counter(tasks).most_common(MAX_TASKS))
         return [task if task in common else None for task in tasks]
 
     def episodes(self, steps: int, *, explore: bool) -> Iterator[Rollout]:
         """As `EpisodeSource`. The first exploring batch has all that it has played so far."""
-        if not (explore and self._env):
+        if not (explore and self._simulator):
             yield from self._source.episodes(steps, explore=False)
             return
         memory = self._memory or self._explore()
@@ -88,22 +97,29 @@ class RewardObserver:
     def follow(self, guide: Agent) -> list[Rollout]:
         return []
 
+    def _experience(self, rollouts: Sequence[Rollout]) -> Experience:
+        if self._sketcher:
+            return Experience(self._sketcher.sketched(rollouts), self.layouts)
+        return Experience(rollouts, self.layouts)
+
     def _learn_from_log(self, rollouts: Sequence[Rollout]) -> None:
         """Search once, and harder than in a round. Of a long log, read evenly spaced episodes."""
         stride = sum(rollout.steps for rollout in rollouts) // MAX_LOGGED_STEPS + 1
-        experience = Experience(rollouts[::stride], self.layouts)
+        experience = self._experience(rollouts[::stride])
         self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
         self._memory.update(experience, afresh=True)
 
     def _explore(self) -> RewardMemory:
         """Play and revise in rounds, until the hypothesis has stood for long enough."""
         self._unsent = rollouts = self._play(FIRST_STEPS)
-        experience = Experience(rollouts, self.layouts)
+        experience = self._experience(rollouts)
         self._memory = memory = RewardMemory(experience, self._rng, self._keep_alive)
         changed_at = searched_at = 0
         while True:
             steps, was_exact = self._steps, memory.is_exact
-            afresh = steps >= _GROWTH_BETWEEN_FRESH_SEARCHES * searched_at or steps >= MAX_STEPS
+            afresh = (
+                steps >= _GROWTH_BETWEEN_FRESH_SEARCHES * searched_at or steps >= self._max_steps
+            )
             has_changed = memory.update(experience, afresh=afresh)
             if was_exact and not (memory.is_exact or afresh):
                 has_changed |= memory.update(experience, afresh=(afresh := True))
@@ -113,12 +129,12 @@ class RewardObserver:
             self._experimenter = self._new_experimenter(experience, memory)
 
             patience = self._patience(memory)
-            if steps >= min(changed_at + max(patience, changed_at / 2), MAX_STEPS):
+            if steps >= min(changed_at + max(patience, changed_at / 2), self._max_steps):
                 return memory
             # Rounds grow with the steps so far, and faster while nothing changes.
             quiet_steps = min(steps - changed_at, steps // 2)
             rollouts += self._play(max(_MIN_ROUND_STEPS, steps // 8, quiet_steps // 2))
-            experience = Experience(rollouts, self.layouts)
+            experience = self._experience(rollouts)
 
     def _patience(self, memory: RewardMemory) -> int:
         if memory.best.has_memory:
@@ -131,8 +147,8 @@ class RewardObserver:
     def _new_experimenter(
         self, experience: Experience, memory: RewardMemory
     ) -> Experimenter | None:
-        assert self._env
-        if not isinstance(space := self._env.action_space, gym.spaces.Discrete):
+        assert self._simulator
+        if not isinstance(space := self._simulator.envs[0].action_space, gym.spaces.Discrete):
             return None
         steps, tasks = experience.steps, memory.machine.states(experience)
         observations = memory.observations.symbols(experience.batch.observations)
@@ -157,36 +173,47 @@ class RewardObserver:
 
         A task that is set at the reset differs only between episodes, so it takes many of them.
         """
-        rollouts, until = [], self._steps + steps
-        while self._steps < until:
+        assert self._simulator
+        until = self._steps + steps
+
+        def next_script() -> Script | None:
+            if self._steps >= until:
+                return None
             is_short = self._episodes < 2 * MIN_EPISODES and 2 * self._short_steps < self._steps
-            rollout = self._play_episode(_SHORT_EPISODE_STEPS if is_short else None)
+            return Script(
+                new_seed(self._rng), partial(counted, _SHORT_EPISODE_STEPS if is_short else None)
+            )
+
+        def counted(max_steps: int | None, rollout: Rollout) -> Iterator[Any]:
+            for action in islice(self._actions(rollout), max_steps):
+                self._steps += 1
+                yield action
+
+        rollouts = []
+        for rollout in play_together(self._simulator.envs, next_script):
             rollouts.append(rollout)
-            self._episodes, self._steps = self._episodes + 1, self._steps + rollout.steps
+            self._episodes += 1
             self._short_steps += rollout.steps * (rollout.steps <= _SHORT_EPISODE_STEPS)
         return rollouts
 
-    def _play_episode(self, max_steps: int | None) -> Rollout:
-        env, memory = self._env, self._memory
-        assert env
-        rollout = Rollout.begin(env, new_seed(self._rng))
+    def _actions(self, rollout: Rollout) -> Iterator[Any]:
+        """Yield the actions of an episode as it is played."""
+        simulator, memory = self._simulator, self._memory
+        assert simulator
         if not (memory and self._experimenter):
-            walk = random_walk(env.action_space.sample, self._rng)
-            while not (rollout.ended or rollout.steps == max_steps):
-                rollout.step(env, next(walk))
-            return rollout
-
-        position, action = Position(0, START), np.zeros(1, np.float32)
-        actions, hypothesis = self._experimenter.actions(position), memory.machine
-        while not (rollout.ended or rollout.steps == max_steps):
+            yield from random_walk(simulator.random_actions().__next__, self._rng)
+            return
+        position, hypothesis = Position(0, START), memory.machine
+        actions, first = self._experimenter.actions(position), int(self.layouts[1].starts[0])
+        while True:
             row = self.layouts[0].row(rollout.episode.observations[-1])
+            row = self._sketcher.sketch(row[None])[0] if self._sketcher else row
             reward = rollout.rewards[-1] if rollout.steps else None
+            action = np.array([rollout.episode.actions[-1] - first if rollout.steps else 0], "f4")
             symbol = hypothesis.symbols.of_step(row, action, reward)
             position.observation = memory.observations.symbol(row)
             position.task = hypothesis.machine.step(position.task, symbol)
-            action[0] = index = next(actions)
-            rollout.step(env, int(self.layouts[1].starts[0]) + index)
-        return rollout
+            yield first + next(actions)
 
 
 def _surprise(

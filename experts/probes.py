@@ -35,7 +35,8 @@ class Alphabet:
         self.discrete: dict[int, None] = {}
         """Those of them that are whole numbers, or that have followed two different letters."""
         self._with_actions = with_actions
-        self._letter_of: dict[bytes, int] = {}
+        self._letter_of: dict[int, int] = {}
+        """By the hash of the numbers, since an image has many."""
         self._is_whole: list[bool] = []
         self._first_predecessor: dict[int, int] = {}
 
@@ -52,7 +53,7 @@ class Alphabet:
         word = []
         for observation, action in zip(episode.observations, [None, *episode.actions], strict=True):
             numbers = _numbers((observation, action) if self._with_actions else observation)
-            word.append(self._letter_of.setdefault(numbers.tobytes(), len(self)))
+            word.append(self._letter_of.setdefault(hash(numbers.tobytes()), len(self)))
             if word[-1] == len(self):
                 self.observations.append(observation)
                 self.actions.append(action)
@@ -185,4 +186,6 @@ def _numbers(value: Any) -> np.ndarray:
         value = tuple(value[name] for name in sorted(value))
     if isinstance(value, tuple):
         return np.concatenate([np.empty(0), *map(_numbers, value)])
+    if isinstance(value, str):
+        return np.frombuffer(value.encode(), np.uint8).astype(np.float64)
     return np.empty(0) if value is None else np.asarray(value, dtype=np.float64).ravel()

@@ -54,9 +54,11 @@ class ExpertWorker:
         self._last_judged: list[Rollout] = []
 
     @classmethod
-    def with_simulator(cls, expert: Expert, env: gym.Env, rng: np.random.Generator) -> Self:
-        """Make a worker that plays its episodes in `env`."""
-        return cls(expert, Simulator(env, rng), rng)
+    def with_simulator(
+        cls, expert: Expert, env: gym.Env, rng: np.random.Generator, *more_envs: gym.Env
+    ) -> Self:
+        """Make a worker that plays its episodes in `env`, and in any more at the same time."""
+        return cls(expert, Simulator([env, *more_envs], rng, expert.own_policy), rng)
 
     def answer(self, request: Request[Any]) -> Any:
         """Carry out one of the learner's requests, and return the reply."""

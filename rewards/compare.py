@@ -1,7 +1,7 @@
 """`compare`: what the embedding is worth to a policy, as in the paper's figure 2.
 
-It learns one encoder, and then trains DQN several times on each arm. The arms differ only in what
-the policy sees beside the observation, and all get the same budget of steps.
+It learns one encoder, and then trains a policy several times on each arm. The arms differ only in
+what the policy sees beside the observation, and all get the same budget of steps.
 """
 
 from dataclasses import replace
@@ -29,9 +29,10 @@ from ..storage.run_folder import new_run
 from . import encoding
 from .encoding import TrainedEncoder
 from .options import CompareOptions
+from .policies.network import algorithm_named, env_count
 from .problem import Problem, resolve_problem
 from .results import ArmScore, CompareResult, PolicyScore
-from .startup import refuse_changed_code, start_experts
+from .startup import refuse_changed_code, start_experts, with_runners
 
 Comparison = Problem[CompareOptions]
 ArmName = Literal["state", "embedding", "true_task", "recurrent"]
@@ -45,9 +46,9 @@ ARM_LABELS: dict[ArmName, str] = {
 
 @command(CompareOptions)
 def compare(options: CompareOptions) -> CompareResult:
-    """Train DQN on the state alone, with the embedding, with the true task, and with an LSTM.
+    """Train a policy on the state alone, with the embedding, and with the true task.
 
-    The arguments are those of `train`, but `reward_of` is refused.
+    DQN also has an arm with an LSTM. The arguments are those of `train`, without `reward_of`.
 
     Returns
     -------
@@ -74,22 +75,23 @@ def compare(options: CompareOptions) -> CompareResult:
             "The recurrent arm reads each reward as it acts, and an expert gives rewards only "
             "afterwards. Leave out `reward_of=`, and compare on the environment's own reward."
         )
-    problem.require_discrete_actions()
-    names, notes = list(ARM_LABELS), []
+    names = [name for name in ARM_LABELS if name != "recurrent" or problem.policy == "dqn"]
+    notes = []
     with problem.source.make() as env:
         if "task" not in env.reset(seed=0)[1]:
             names.remove("true_task")
             notes.append('The true-task arm is skipped: the environment gives no info["task"].')
             log.info("%s", notes[-1])
 
-    with new_run("compare", options) as run:
+    with new_run("compare", problem.options) as run:
         with ray_for_job(options) as cluster:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.input_identity, CompareResult):
                 return finished.announce()
-            learn_encoder = partial(_learn_encoder, problem, run, cluster)
-            trained = run.checkpointer.load_or_compute(encoding.ENCODER, learn_encoder)
-            arms = _train_arms(problem, trained.encoder, names, run, cluster)
+            with with_runners(problem, cluster) as problem:
+                learn_encoder = partial(_learn_encoder, problem, run, cluster)
+                trained = run.checkpointer.load_or_compute(encoding.ENCODER, learn_encoder)
+                arms = _train_arms(problem, trained.encoder, names, run, cluster)
 
         from .report import agent_page
 
@@ -120,18 +122,22 @@ def _train_arms(
     problem: Comparison, encoder: Encoder, names: list[ArmName], run: RunFolder, cluster: Cluster
 ) -> dict[ArmName, list[TrainingOutcome]]:
     """Find the budget with a pilot training, then train each arm on each seed as a Ray task."""
-    from ..distributed.dqn_training import DqnTraining, train_in_parallel
+    from ..distributed.dqn import RecurrentDqn
+    from ..distributed.policy_training import PolicyTraining, train_in_parallel
 
-    options = problem.options
+    options, own = problem.options, getattr(problem.options, problem.policy)
 
-    def training(name: ArmName, seed: int) -> DqnTraining:
+    def training(name: ArmName, seed: int) -> PolicyTraining:
+        algorithm = RecurrentDqn if name == "recurrent" else algorithm_named(problem.policy)
         arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
         make_env, make_test_env = partial(arm, evaluating=False), partial(arm, evaluating=True)
-        described = DqnTraining(make_env, options.dqn, seed, recurrent=name == "recurrent")
+        described = PolicyTraining(
+            algorithm, make_env, own, seed, env_count=env_count(problem.source)
+        )
         return replace(described, make_evaluation_env=make_test_env)
 
     def on_pilot_evaluation(steps: int, mean: float) -> None:
-        report_progress("Finding the budget", steps, options.dqn.max_steps, f"return {mean:.4g}")
+        report_progress("Finding the budget", steps, own.max_steps, f"return {mean:.4g}")
 
     # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
     *seeds, pilot = range(options.seed, options.seed + options.compare.seeds + 1)

@@ -9,22 +9,33 @@ unless `encoder_without_memory` finds that there is nothing to learn.
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from ..algorithms.batches import SimilarityBatch
+from ..algorithms.batches import NamedBatches, SimilarityBatch
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.observed_switches import ObservedSwitches, observe_switches
+from ..algorithms.encoder.observed_switches import (
+    ObservedSwitches,
+    SwitchFrames,
+    observe_switches,
+    switching_frames,
+)
+from ..algorithms.encoder.preprocessor import Preprocessor
+from ..algorithms.frames import MAX_FRAME_BYTES
+from ..algorithms.spaces import Layout
 from ..core.progress import log
 from ..distributed.expert_pool import ExpertPool
 from ..experts.client import FindMemory, FollowEncoder, HasReward, JudgeRollouts
 from ..storage.agents import read_machines, write_encoder, write_machines
+from ..storage.batches import Spaces
 from ..storage.rollouts import read_rollouts
 from ..storage.run import RunFolder
 from .problem import Problem
@@ -36,8 +47,12 @@ if TYPE_CHECKING:
 ENCODER = "encoder"
 """Checkpoint key of the `TrainedEncoder`. Once it is saved, experts are needed only for rewards,
 and a job that fails keeps its folder."""
+PREPROCESSOR = "preprocessor"
 MIN_PURITY = 0.995
 """The share of each held-out batch that an exactly inferred encoder must predict."""
+MAX_SOUGHT = 32
+"""With more tasks than this, a test is not expected to reach them all."""
+MAX_FRAMES_AT_ONCE = 5_000
 EXPERTS_AT_FULL_SIZE = 4
 """The steps of a round are capped at this many experts' worth, and shared among all of them."""
 UNEXPLAINED_REWARD = (
@@ -61,6 +76,8 @@ class TrainedEncoder:
     plotted_batch: SimilarityBatch | None
     """The held-out batch with the most groups, whose embeddings the report shows."""
     warnings: list[str]
+    switch_frames: list[SwitchFrames] = field(default_factory=list)
+    """If the observation has an image, a held-out example of each switch."""
 
 
 class NoExactEncoder(Exception):
@@ -71,11 +88,12 @@ class NoExactEncoder(Exception):
 def start_explorer(
     problem: Problem[Any], pool: ExpertPool, *, may_give_up: bool
 ) -> Iterator[SystematicExplorer | None]:
-    """Begin a systematic exploration of the environment. Yields None unless actions are discrete.
+    """Begin a systematic exploration of the environment. Yields None where none is possible.
 
     It goes on from the episodes that the run of `encoder=` stored, where those are still valid.
     """
-    if not (problem.source.can_play and isinstance(problem.spaces[1], Discrete)):
+    can_list = isinstance(problem.spaces[1], Discrete) and not problem.needs_preprocessor
+    if not (problem.source.can_play and can_list):
         yield None
         return
     options, rng = problem.options, np.random.default_rng(problem.seed)
@@ -108,8 +126,11 @@ def encoder_without_memory(
     if "memory" in findings:
         return None
     log.info("Going on with the bare observation, because no memory helps to predict the reward.")
-    batch, *_ = sample_training(pool, problem.options.learner.batch_steps).values()
-    encoder = memoryless_encoder(batch, problem.spaces, pool.live)
+    reduced = ReducedBatches.of(problem, run, pool)
+    batch, *_ = (
+        dict(reduced.first) or reduced.sample(problem.options.learner.batch_steps)
+    ).values()
+    encoder = reduced.attach(memoryless_encoder(batch, reduced.spaces, pool.live))
     trained = store_and_evaluate(problem, run, encoder, [], {})
     warnings = [UNEXPLAINED_REWARD] if "unexplained" in findings else []
     for warning in warnings:
@@ -165,49 +186,117 @@ def train_in_rounds(problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> 
     """Ask each expert for a batch, train on all batches so far, and repeat while that helps."""
     from ..algorithms.encoder.training import learn_encoder
 
-    stored = pool.stored_batches()
-    seen = [batch for _, batch in stored]
+    reduced = ReducedBatches.of(problem, run, pool)
+    seen = [batch for _, batch in reduced.first]
 
     def sample(steps: int) -> dict[str, SimilarityBatch]:
-        batches = sample_training(pool, steps)
+        batches = reduced.sample(steps)
         seen.extend(batches.values())
         return batches
 
     def send_guide(encoder: Encoder) -> None:
-        pool.ask(FollowEncoder(encoder))
+        pool.ask(FollowEncoder(reduced.attach(encoder)))
 
     # A resumed job goes on numbering its updates.
     updates = [row["update"] for row in run.logged("encoder") if "update" in row]
     encoder = learn_encoder(
         sample,
-        problem.spaces,
+        reduced.spaces,
         problem.options.trainer,
         problem.options.learner,
         seed=problem.options.seed,
         log_metrics=lambda row: run.log({"stage": "encoder", **row}),
-        stored=stored,
-        reused=problem.reused,
+        stored=reduced.first,
+        reused=problem.reused and problem.reused.with_preprocessor(None),
         send_guide=send_guide,
         checkpointer=run.checkpointer,
         first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,
         prefers_machines=problem.options.policy == "plan",
     )
-    return store_and_evaluate(problem, run, encoder, seen, sample_held_out(problem, pool))
+    encoder, held_out = reduced.attach(encoder), sample_held_out(problem, pool, seen)
+    return store_and_evaluate(problem, run, encoder, [] if reduced.preprocessor else seen, held_out)
 
 
-def sample_training(pool: ExpertPool, steps: int) -> dict[str, SimilarityBatch]:
+@dataclass(frozen=True)
+class ReducedBatches:
+    """The experts' batches as the memories read them, which is after the preprocessor, if any."""
+
+    pool: ExpertPool
+    spaces: Spaces
+    layout: Layout
+    """That of the environment's own observations."""
+    preprocessor: Preprocessor | None
+    first: NamedBatches
+    """The stored batches, and those that trained the preprocessor."""
+
+    @classmethod
+    def of(cls, problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> "ReducedBatches":
+        """Learn the preprocessor, if one is needed and the reused encoder does not bring it."""
+        batches, layout, options = pool.stored_batches(), problem.layouts[0], problem.options
+        if not problem.needs_preprocessor:
+            return cls(pool, problem.spaces, layout, None, batches)
+        from ..algorithms.encoder.image_training import collect_frames, learn_preprocessor
+
+        preprocessor = problem.reused.inputs.preprocessor if problem.reused else None
+        if preprocessor is None:
+            request = partial(sample_training, pool, layout)
+            batches = collect_frames(request, options.learner.batch_steps, batches)
+            setup = [batch for _, batch in batches], problem.layouts, options.learner, options.seed
+            learn = partial(
+                learn_preprocessor, *setup, lambda row: run.log({"stage": "images", **row})
+            )
+            preprocessor = run.checkpointer.load_or_compute(PREPROCESSOR, learn)
+        assert preprocessor is not None
+        first = [(name, preprocessor.reduce(batch)) for name, batch in batches]
+        return cls(
+            pool, (preprocessor.memory_space, problem.spaces[1]), layout, preprocessor, first
+        )
+
+    def sample(self, steps: int) -> dict[str, SimilarityBatch]:
+        """Return a fresh batch from each live expert."""
+        batches, preprocessor = sample_training(self.pool, self.layout, steps), self.preprocessor
+        return {
+            name: preprocessor.reduce(it) if preprocessor else it for name, it in batches.items()
+        }
+
+    def attach(self, encoder: Encoder) -> Encoder:
+        """Make an encoder that was trained on these batches read the environment's observations."""
+        return encoder.with_preprocessor(self.preprocessor)
+
+
+def sample_training(pool: ExpertPool, layout: Layout, steps: int) -> dict[str, SimilarityBatch]:
     """Return a batch from each live expert, in which it seeks out its rare tasks."""
-    return pool.sample(steps * EXPERTS_AT_FULL_SIZE // max(len(pool.live), EXPERTS_AT_FULL_SIZE))
+    shared = steps * EXPERTS_AT_FULL_SIZE // max(len(pool.live), EXPERTS_AT_FULL_SIZE)
+    return pool.sample(_within_budget(shared, layout, pool))
 
 
-def sample_held_out(problem: Problem[Any], pool: ExpertPool) -> HeldOut:
-    """Return a batch of random episodes from each expert, to test the encoder on."""
-    batches = pool.sample(problem.options.learner.held_out_steps, explore=False)
-    # Where random episodes never leave an expert's first task, exploring ones test it instead.
-    if stuck := [name for name in pool.live if name in batches and batches[name].group_count < 2]:
-        explored = pool.sample(problem.options.learner.batch_steps)
-        batches |= {name: explored[name] for name in stuck if name in explored}
+def sample_held_out(
+    problem: Problem[Any], pool: ExpertPool, seen: Sequence[SimilarityBatch] = ()
+) -> HeldOut:
+    """Return a batch of random episodes from each expert, to test the encoder on.
+
+    Where those reach a single task, or fewer than in the batches `seen`, it explores instead.
+    """
+    options, layout = problem.options.learner, problem.layouts[0]
+    batches = pool.sample(_within_budget(options.held_out_steps, layout, pool), explore=False)
+    most = max((batch.group_count for batch in seen), default=0)
+    is_short = (
+        max((batch.group_count for batch in batches.values()), default=0) < most <= MAX_SOUGHT
+    )
+    stuck = [name for name in pool.live if name in batches and batches[name].group_count < 2]
+    if names := pool.live if is_short else stuck:
+        explored = pool.sample(_within_budget(options.batch_steps, layout, pool))
+        batches |= {name: explored[name] for name in names if name in explored}
     return batches
+
+
+def _within_budget(steps: int, layout: Layout, pool: ExpertPool) -> int:
+    """Return `steps`, or fewer if their frames would take over an eighth of the budget."""
+    if not layout.images:
+        return steps
+    at_learner = layout.width * len(pool.live)
+    at_expert = sum(math.prod(image.shape) for image in layout.images) // 4
+    return min(steps, MAX_FRAME_BYTES // (8 * max(at_learner, at_expert)), MAX_FRAMES_AT_ONCE)
 
 
 def store_and_evaluate(
@@ -239,7 +328,8 @@ def store_and_evaluate(
     write_machines(run.path, machines)
     tested = [held_out[expert.name] for expert in _tested(evaluations)]
     plotted = max(tested, key=lambda batch: batch.group_count, default=None)
-    return TrainedEncoder(encoder, evaluations, machines, plotted, warnings)
+    frames = switching_frames(encoder, plotted) if plotted else []
+    return TrainedEncoder(encoder, evaluations, machines, plotted, warnings, frames)
 
 
 def agent_result(
@@ -264,7 +354,8 @@ def agent_result(
         ],
         needs_memory=encoder.task_count > 1,
         uses_actions=encoder.uses_actions,
-        task_accuracy=min((expert.accuracy or 0 for expert in tested), default=None),
+        runners=problem.source.runner_count,
+        task_accuracy=min((expert.headline for expert in tested), default=None),
         separated=all(expert.separated for expert in tested) if tested else None,
         experts=[ExpertScore(**asdict(expert)) for expert in trained.evaluations],
         discounted=[each.name for each in trained.evaluations if each.verdict == "discounted"],

@@ -30,7 +30,7 @@ from ..experts.episode_sources import LoggedEpisodes, rollouts_to_batch
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from ..storage.agents import read_agent
-from ..storage.batches import MAX_STEPS, Spaces, add_batch, changed_code, read_batches
+from ..storage.batches import MAX_STEPS, Spaces, add_batch, changed_code, most_steps, read_batches
 from ..storage.episode_logs import EpisodeLog, read_episode_log
 from ..storage.recorded_spaces import RecordedSpaces, common_spaces, read_recorded_spaces
 from .options import JudgeOptions, name_of
@@ -72,10 +72,11 @@ def judge(options: JudgeOptions) -> Path:
 
 
 def _judge_in_env(expert: Expert | str, folder: Path, options: JudgeOptions) -> None:
-    source, name, steps = options.env_source(), name_of(expert), options.steps or DEFAULT_STEPS
+    source, name, steps = options.env_source(), name_of(expert), options.steps
     guide = read_agent(options.explore_from) if options.explore_from else None
     with source.make() as env:
         spaces = env.observation_space, env.action_space
+        steps = steps or min(DEFAULT_STEPS, most_steps(layout_for(spaces[0])) // 4)
         earlier = _earlier_batches(folder, spaces, steps)
         if guide:
             guide.encoder.check_spaces(*spaces)
@@ -146,8 +147,9 @@ def _earlier_batches(
 ) -> list[tuple[str | None, SimilarityBatch]]:
     """Return the folder's batches, after checking that they fit the spaces and leave room."""
     earlier = [*read_batches(folder, spaces)] if folder.exists() else []
-    if sum(len(batch.groups) for _, batch in earlier) + new_steps > MAX_STEPS:
-        raise WayfoldError(f"{folder} would hold over {MAX_STEPS:,} steps. Choose another `out=`.")
+    limit = most_steps(layout_for(spaces[0]))
+    if sum(len(batch.groups) for _, batch in earlier) + new_steps > limit:
+        raise WayfoldError(f"{folder} would hold over {limit:,} steps. Choose another `out=`.")
     return earlier
 
 
@@ -192,7 +194,10 @@ def _make_batch(
 ) -> SimilarityBatch:
     """Judge the guide's episodes, up to `steps / 2` of systematic exploration, and sampled ones."""
     sampled, systematic = worker.follow(guide) if guide else [], []
-    if steps > 1 and isinstance(env.action_space, gym.spaces.Discrete):
+    can_list = (
+        isinstance(env.action_space, gym.spaces.Discrete) and worker.source.layouts[0].is_numeric
+    )
+    if steps > 1 and can_list:
         budget = PlanOptions(max_steps=steps // 2)
         explorer = SystematicExplorer(env, horizon, budget, rng, may_give_up=True)
         explorer.explore_until_repeats()

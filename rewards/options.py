@@ -10,7 +10,7 @@ import numpy as np
 import tomli_w
 from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
-from ..algorithms.control.options import DqnOptions, PlanOptions
+from ..algorithms.control.options import DqnOptions, PlanOptions, PpoOptions, SacOptions
 from ..algorithms.encoder.options import LearnerOptions, TrainerName
 from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..core.errors import WayfoldError
@@ -21,7 +21,7 @@ from ..experts.expert import Expert
 from ..storage.options import JobOptions, RunOptions
 
 MAX_EXPERTS = 256
-MAX_INVITATIONS = 64
+MAX_INVITATIONS = MAX_RUNNERS = 64
 MAX_TRIALS = 1_000
 DEFAULT_SPACE: dict[str, list[Any]] = {
     "learner.margin": [0.25, 1.0, 4.0],
@@ -30,7 +30,7 @@ DEFAULT_SPACE: dict[str, list[Any]] = {
 _SHARED = ("learner.batch_steps", "learner.held_out_steps", "learner.max_rounds")
 """These decide the batches, which all trials of a sweep share."""
 
-PolicyName = Literal["dqn", "plan", "none"]
+PolicyName = Literal["dqn", "ppo", "sac", "plan", "none"]
 """The keys of `policies.POLICY_LEARNERS`, which is too slow to import here."""
 
 
@@ -172,8 +172,12 @@ class ProblemOptions(JobOptions, EnvOptions):
     """Train the policy on this expert's reward, not on the environment's."""
     optimum: float | None = None
     """The best mean return, for the report. Default: the environment's `optimal_return`, if any."""
+    runners: Annotated[int | None, Flag("N")] = Field(default=None, ge=0, le=MAX_RUNNERS)
+    """How many Ray actors step the environment. Default: none, unless a step proves slow."""
     learner: LearnerOptions = LearnerOptions()
     dqn: DqnOptions = DqnOptions()
+    ppo: PpoOptions = PpoOptions()
+    sac: SacOptions = SacOptions()
 
     @field_validator("expert", mode="before")
     @classmethod
@@ -192,8 +196,9 @@ class ProblemOptions(JobOptions, EnvOptions):
 class TrainOptions(ProblemOptions):
     """Learn an encoder from private experts, then a policy on it."""
 
-    policy: Annotated[PolicyName, Flag()] = "dqn"
-    """How the policy is learned. plan needs discrete observations, and none skips this step."""
+    policy: Annotated[PolicyName | None, Flag()] = None
+    """How the policy is learned. plan needs discrete observations, and none skips this step.
+    Default: dqn for Discrete actions, sac for real numbers, and ppo for the rest."""
     plan: PlanOptions = PlanOptions()
 
 
@@ -207,10 +212,10 @@ class ArmOptions(Options):
 
 
 class CompareOptions(ProblemOptions):
-    """Train DQN with and without the embedding, on equal budgets."""
+    """Train a policy with and without the embedding, on equal budgets."""
 
-    policy: Annotated[Literal["dqn"], Flag()] = "dqn"
-    """The algorithm that every arm trains."""
+    policy: Annotated[Literal["dqn", "ppo", "sac"] | None, Flag()] = None
+    """The algorithm that every arm trains. Default: as for train."""
     compare: ArmOptions = ArmOptions()
 
 
@@ -239,7 +244,7 @@ class SweepOptions(TrainOptions):
 
     trainer: Annotated[TrainerName, Flag()] = "triplet"
     """How the encoder learns. The margin does not matter to `match`."""
-    policy: Annotated[PolicyName, Flag()] = "none"
+    policy: Annotated[PolicyName | None, Flag()] = "none"
     """What is then learned on the best encoder. Scoring by return makes it `dqn`."""
     sweep: SearchOptions = SearchOptions()
 

@@ -6,13 +6,15 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
+from ..algorithms.actions import ActionMap
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
 from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.preprocessor import needs_preprocessor
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
 from ..envs import REFERENCE_GRID
@@ -104,6 +106,11 @@ class Problem(Generic[JobOptionsT]):
         return layout_for(self.spaces[0]), layout_for(self.spaces[1])
 
     @property
+    def policy(self) -> str:
+        """The name of the policy learner, with the default filled in."""
+        return vars(self.options)["policy"]
+
+    @property
     def seed(self) -> list[int]:
         """The seed of all episodes. A reused encoder is not tested on those that trained it."""
         return [self.options.seed, int(self.reused is not None)]
@@ -120,15 +127,12 @@ class Problem(Generic[JobOptionsT]):
         """Return the index of the block that holds the reward expert's tasks, if there is one."""
         return None if self.reward_expert is None else encoder.block_of(self.reward_expert)
 
-    def require_discrete_actions(self) -> None:
-        if not isinstance(self.spaces[1], Discrete):
-            kind = "continuous " if isinstance(self.spaces[1], Box) else ""
-            raise WayfoldError(
-                f"A policy needs Discrete actions, and {self.source.name} has {kind}actions in "
-                f"{self.spaces[1]}. Learn the encoder alone with wayfold train `policy='none'`, "
-                "then give the wrapper wayfold.TaskAwareObservation(env, agent.encoder) to an "
-                "algorithm such as SAC or PPO."
-            )
+    @property
+    def needs_preprocessor(self) -> bool:
+        """Whether the observation has images, text, or keys that the encoder is not to read."""
+        if self.reused:
+            return self.reused.inputs.preprocessor is not None
+        return needs_preprocessor(self.layouts[0], self.options.learner.keys)
 
 
 def resolve_problem(options: JobOptionsT) -> Problem[JobOptionsT]:
@@ -151,7 +155,40 @@ def resolve_problem(options: JobOptionsT) -> Problem[JobOptionsT]:
     learns_encoder = bool(options.expert or reward_of or not reused)
     # The environment knows only the optimum of its own reward.
     optimum = options.optimum if options.optimum is not None or reward_of else source.optimum()
-    return Problem(options, source, spaces, experts, reused, reward_expert, learns_encoder, optimum)
+    options = options.model_copy(update={"policy": _policy_name(options, spaces)})
+    found = Problem(
+        options, source, spaces, experts, reused, reward_expert, learns_encoder, optimum
+    )
+    _check_preprocessing(found)
+    return found
+
+
+def _policy_name(options: Any, spaces: Spaces) -> str:
+    """Return the policy that was asked for, or the default. Refuse one that cannot act here."""
+    name, is_discrete = options.policy, isinstance(spaces[1], Discrete)
+    if name in ("dqn", "plan") and not is_discrete:
+        raise WayfoldError(
+            f"`policy='{name}'` needs Discrete actions, and these are {spaces[1]!s:.200}. Use "
+            "`policy='sac'` or `policy='ppo'`."
+        )
+    if name == "none" or is_discrete:
+        return name or "dqn"
+    is_continuous = ActionMap.of(spaces[1], is_joint=name == "sac").is_continuous
+    return name or ("sac" if is_continuous else "ppo")
+
+
+def _check_preprocessing(problem: Problem[Any]) -> None:
+    if problem.needs_preprocessor and problem.options.policy == "plan":
+        raise WayfoldError(
+            "`policy='plan'` lists the observations, and so takes no images, text or learner.keys. "
+            "Use `policy='dqn'`."
+        )
+    paying = problem.experts.live.get(problem.reward_expert or "")
+    if isinstance(paying, ServedExpert) and not problem.layouts[0].is_numeric:
+        raise WayfoldError(
+            "A server cannot be asked for the rewards of images or text. Train with "
+            "`policy='none'`, and let its owner train the policy on that `encoder=`."
+        )
 
 
 def _source_for_folders(options: ProblemOptions) -> EnvSource:

@@ -17,8 +17,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.observed_switches import ObservedSwitches
+from ..algorithms.encoder.observed_switches import ObservedSwitches, SwitchFrames
 from ..core.pages import new_figure, render
+from ..distributed.filming import Film
 from ..storage.run import RunFolder
 from .results import AgentResult, CompareResult, ExportResult, SweepResult, TrialScore
 
@@ -30,17 +31,21 @@ MAX_DRAWN_TASKS, MAX_DRAWN_LABELS = 16, 10
 PREFERRED_AXES = ["learner.margin", "learner.dimension"]
 """The heat map's rows and columns, if these options were swept."""
 MAX_ANNOTATED_COLUMNS = 12
+FRAMES_PER_ROW = 6
 
 MetricRows = Sequence[Mapping[str, Any]]
 """Rows of `metrics.jsonl`."""
 
 
-def agent_page(result: AgentResult, trained: "TrainedEncoder", run: RunFolder) -> str:
+def agent_page(
+    result: AgentResult, trained: "TrainedEncoder", run: RunFolder, episode: Film = ()
+) -> str:
     """Return the report of `train`, `compare` or `sweep`, by the type of the result."""
     is_comparison = isinstance(result, CompareResult)
+    name = getattr(result, "policy", "").upper()
     curves: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in run.logged("policy"):
-        label = result.arms[row["arm"]].label if isinstance(result, CompareResult) else "DQN"
+        label = result.arms[row["arm"]].label if isinstance(result, CompareResult) else name
         curves[label][row.get("seed", 0)].append(row)
     arms = {label: list(by_seed.values()) for label, by_seed in curves.items()}
     scores = isinstance(result, SweepResult) and heat_map(result)
@@ -53,6 +58,8 @@ def agent_page(result: AgentResult, trained: "TrainedEncoder", run: RunFolder) -
         "embeddings": batch and embedding_plot(encoder, batch),
         "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
         "machines": [(machine, machine_plot(machine)) for machine in trained.machines],
+        "switch_frames": trained.switch_frames and switch_plot(trained.switch_frames),
+        "episode": episode and frames_plot(episode),
         "returns": arms and return_plot(arms, result.optimum),
     }
     return render(__package__, template, contents)
@@ -119,6 +126,30 @@ def machine_plot(machine: ObservedSwitches) -> Figure | None:
     keys = [Line2D([], [], color=colour) for colour in colours.values()]
     texts = [textwrap.fill(label, 32) for label in labels]
     figure.legend(keys, texts, loc="outside right center", title="On", frameon=False)
+    return figure
+
+
+def switch_plot(switches: Sequence[SwitchFrames]) -> Figure:
+    """Show the frame before each switch, beside the one that made it."""
+    titled: list[tuple[str, np.ndarray]] = []
+    for switch in switches:
+        titles = f"Task {switch.source}", f"to task {switch.target}"
+        titled += zip(titles, switch.frames, strict=True)
+    return frames_plot(titled)
+
+
+def frames_plot(frames: Film) -> Figure:
+    """Show titled frames in rows. Symbols and dim frames are stretched to the full brightness."""
+    rows = -(-len(frames) // FRAMES_PER_ROW)
+    figure = new_figure(height=1.7 * rows)
+    grid = figure.subplots(rows, FRAMES_PER_ROW, squeeze=False).ravel()
+    for axes in grid:
+        axes.set_axis_off()
+    brightest = max(int(frame.max()) for _, frame in frames) or 1
+    for axes, (title, frame) in zip(grid, frames, strict=False):
+        shown = frame if frame.shape[-1] == 3 else frame[..., -1]
+        axes.imshow(shown / brightest, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        axes.set_title(title, fontsize=8)
     return figure
 
 

@@ -97,9 +97,11 @@ class AgentResult(RunResult):
     uses_actions: bool
     """Whether the encoder reads the previous action."""
     task_accuracy: float | None
-    """The lowest held-out accuracy among the experts that tested the encoder, if any did."""
+    """The lowest held-out accuracy among the experts, with every task weighing alike."""
     separated: bool | None
     """Whether the encoder separates the tasks of all those experts."""
+    runners: int = 0
+    """How many Ray actors stepped the environment."""
     experts: list[ExpertScore]
     """The agreement with each expert."""
     discounted: list[str] = Field(default=[])
@@ -140,11 +142,11 @@ class TrainResult(PolicyScore, AgentResult):
     policy_steps: int | None = None
     """The environment steps on which the policy was trained or planned."""
     improved: bool | None = None
-    """DQN only: whether training beat the worse of random play and the untrained network."""
+    """Not for a plan: whether training beat the worse of random play and the untrained network."""
     counterfactuals: bool | None = None
-    """DQN only: whether steps were replayed under other tasks, to the end of the training."""
+    """DQN and SAC: whether steps were replayed under other tasks, to the end of the training."""
     survey_steps: int | None = None
-    """DQN only: the steps of the systematic exploration before it."""
+    """Not for a plan: the steps of any systematic exploration before the training."""
     recalled_steps: int | None = None
     """Plan only: the steps that were taken over from the run of `encoder=`."""
 

@@ -1,4 +1,4 @@
-"""Starting a job's experts, and refusing to resume a job whose code has changed.
+"""Starting a job's runners and experts, and refusing to resume a job whose code has changed.
 
 A job logs a fingerprint of the code of its environment and of each expert in `metrics.jsonl`.
 """
@@ -6,12 +6,14 @@ A job logs a fingerprint of the code of its environment and of each expert in `m
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..distributed.cluster import Cluster
 from ..distributed.expert_pool import ExpertPool, start_expert_pool
+from ..distributed.runners import start_runners
 from ..distributed.runtime import warn_of_uploads
 from ..experts.client import HasReward
 from ..experts.expert import Expert
@@ -19,9 +21,17 @@ from ..experts.worker import expert_fingerprint
 from ..serving.invitations import ServedExpert
 from ..storage.run import RunFolder
 from ..storage.run_contents import METRICS, result_of
-from .problem import Problem
+from .problem import JobOptionsT, Problem
 
 _CODE_STAGE = "code"
+
+
+@contextmanager
+def with_runners(problem: Problem[JobOptionsT], cluster: Cluster) -> Iterator[Problem[JobOptionsT]]:
+    """Yield the problem with runners to step its environment, if it is to have any."""
+    cluster.grow_to(problem.options.runners or 0)
+    with start_runners(problem.source, problem.spaces, problem.options.runners) as source:
+        yield replace(problem, source=source)
 
 
 @contextmanager

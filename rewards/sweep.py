@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from ..algorithms.batches import NamedBatches
 from ..algorithms.control.options import DqnOptions
 from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.encoder.options import TrainerName
+from ..algorithms.encoder.preprocessor import Preprocessor
 from ..core.errors import WayfoldError
 from ..core.options import command
 from ..core.progress import report_progress
@@ -27,11 +29,11 @@ from . import encoding
 from .encoding import HeldOut, TrainedEncoder
 from .options import SweepOptions
 from .policies import POLICY_LEARNERS
-from .policies.dqn import dqn_training
 from .policies.learner import PolicyOutcome
+from .policies.network import policy_training
 from .problem import Problem, resolve_problem
 from .results import SweepResult, TrialScore
-from .startup import refuse_changed_code, start_experts
+from .startup import refuse_changed_code, start_experts, with_runners
 from .train import train_result
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ class SweepBatches:
     """These score the trials."""
     held_out: HeldOut
     """These test the best trial, so that choosing it does not inflate its metrics."""
+    preprocessor: Preprocessor | None = None
+    """If there is one, it has been applied to the batches that the trials get."""
 
 
 @command(SweepOptions)
@@ -78,6 +82,7 @@ def sweep(options: SweepOptions) -> SweepResult:
     [4, 8]
     """
     problem = resolve_problem(options)
+    options = problem.options
     points = options.points()
     _check(problem)
 
@@ -89,8 +94,12 @@ def sweep(options: SweepOptions) -> SweepResult:
             from ..distributed.tune import require_room
 
             require_room(options.sweep.cpus, cluster)
-            with start_experts(problem, run, cluster, skip_after=BATCHES) as pool:
-                batches = run.checkpointer.load_or_compute(BATCHES, lambda: _collect(problem, pool))
+            with (
+                with_runners(problem, cluster) as problem,
+                start_experts(problem, run, cluster, skip_after=BATCHES) as pool,
+            ):
+                collect = partial(_collect, problem, run, pool)
+                batches = run.checkpointer.load_or_compute(BATCHES, collect)
                 pool.stop(keep=problem.reward_expert)
                 best, trials = _search(problem, points, batches, run, cluster)
                 problem = replace(problem, options=options.at(trials[0].settings))
@@ -119,26 +128,31 @@ def _check(problem: SweepProblem) -> None:
             "Scoring by return trains DQN on the environment's own reward. Leave out `reward_of=` "
             "and `policy=`, or score by agreement."
         )
-    if POLICY_LEARNERS[options.policy].needs_discrete_actions:
-        problem.require_discrete_actions()
 
 
-def _collect(problem: SweepProblem, pool: ExpertPool) -> SweepBatches:
+def _collect(problem: SweepProblem, run: RunFolder, pool: ExpertPool) -> SweepBatches:
     """Ask the experts for all the batches that the sweep needs."""
     from ..algorithms.encoder.evaluation import batches_to_learn
     from ..algorithms.encoder.training import collect_batches
 
-    request, layout = partial(encoding.sample_training, pool), problem.layouts[0]
-    options, stored, needed = problem.options.learner, pool.stored_batches(), problem.reused is None
-    training, validation = collect_batches(request, layout, options, stored, needed=needed)
-    if not batches_to_learn(training, problem.reused):
+    reduced = encoding.ReducedBatches.of(problem, run, pool)
+    setup = layout_for(reduced.spaces[0]), problem.options.learner, reduced.first
+    training, validation = collect_batches(reduced.sample, *setup, needed=problem.reused is None)
+    if not batches_to_learn(training, _reused_memories(problem)):
         raise WayfoldError(
             "The reused encoder predicts every expert, so there is nothing to sweep."
         )
-    held_out = encoding.sample_held_out(problem, pool)
+    held_out = encoding.sample_held_out(problem, pool, [batch for _, batch in training])
     # A folder has only one batch to spare, which must serve twice.
     spared = [(name, batch) for name, batch in held_out.items() if name in problem.experts.stored]
-    return SweepBatches(training, [*validation, *spared], held_out)
+    if preprocessor := reduced.preprocessor:
+        spared = [(name, preprocessor.reduce(batch)) for name, batch in spared]
+    return SweepBatches(training, [*validation, *spared], held_out, preprocessor)
+
+
+def _reused_memories(problem: SweepProblem) -> Encoder | None:
+    """Return the reused encoder as it reads the trials' batches."""
+    return problem.reused and problem.reused.with_preprocessor(None)
 
 
 def _search(
@@ -187,30 +201,41 @@ def make_trials(
     from ..algorithms.encoder.rounds import RoundData
     from ..algorithms.encoder.training import EncoderTrial, clusters_for_trainer
 
+    reused, preprocessor = _reused_memories(problem), batches.preprocessor
+    spaces = preprocessor.memory_space if preprocessor else problem.spaces[0], problem.spaces[1]
+
     @cache  # Clustering the experts is slow, and depends on only these two options.
     def trial_data(is_match: bool, previous_action: bool | None) -> RoundData:
         trainer: TrainerName = "match" if is_match else "triplet"
         cluster = partial(clusters_for_trainer, trainer, previous_action, suspect_mistakes=False)
-        training = batches_to_learn(batches.training, problem.reused)
+        training = batches_to_learn(batches.training, reused)
         names = {name for name, _ in training}
         validation = [(name, batch) for name, batch in batches.validation if name in names]
         return RoundData(cluster(training), cluster([*training, *validation]))
 
     def make_trial(options: SweepOptions) -> EncoderTrial:
-        dqn_return = partial(_dqn_return, problem.source, options.dqn, options.seed)
+        dqn_return = partial(_dqn_return, problem.source, options.dqn, options.seed, preprocessor)
         scorer = dqn_return if options.sweep.score == "return" else None
         trainer, learner, seed = options.trainer, options.learner, options.seed
         data = trial_data(trainer == "match", learner.previous_action)
-        return EncoderTrial(problem.spaces, trainer, learner, seed, problem.reused, data, scorer)
+        return EncoderTrial(spaces, trainer, learner, seed, reused, data, scorer)
 
     return [make_trial(problem.options.at(point)) for point in points]
 
 
 def _dqn_return(
-    source: EnvSource, options: DqnOptions, seed: int, encoder: Encoder, keep_alive: "KeepAlive"
+    source: EnvSource,
+    options: DqnOptions,
+    seed: int,
+    preprocessor: Preprocessor | None,
+    encoder: Encoder,
+    keep_alive: "KeepAlive",
 ) -> float:
     """Score an encoder by DQN's best evaluation. The test episodes stay unused for the result."""
-    outcome = dqn_training(source, encoder, options, seed).run(lambda *_: keep_alive())
+    training = policy_training(
+        "dqn", source, encoder.with_preprocessor(preprocessor), options, seed
+    )
+    outcome = training.run(lambda *_: keep_alive())
     return max(mean_return for _, mean_return in outcome.curve)
 
 
@@ -223,14 +248,15 @@ def _keep_best(
     for row in best.metrics:
         run.log({"stage": "encoder", **row})
     encoder = assign_remaining_experts(best.encoder, batches.training)
-    seen = [batch for _, batch in batches.training]
+    encoder = encoder.with_preprocessor(batches.preprocessor)
+    seen = [] if batches.preprocessor else [batch for _, batch in batches.training]
     return encoding.store_and_evaluate(problem, run, encoder, seen, batches.held_out)
 
 
 def _learn_policy(
     problem: SweepProblem, run: RunFolder, pool: ExpertPool, encoder: Encoder
 ) -> PolicyOutcome | None:
-    learner_class, explorer = POLICY_LEARNERS[problem.options.policy], None
+    learner_class, explorer = POLICY_LEARNERS[problem.policy], None
     with ExitStack() as stack:
         # A trial that was scored by return had no exploration, and its training is repeated as is.
         if problem.options.policy != "none" and problem.options.sweep.score != "return":

@@ -2,8 +2,8 @@
 
 The steps are:
 
-1. Check the input, claim the run folder, and start Ray and one actor for each expert.
-2. If the actions are discrete, begin a systematic exploration. The encoder and the policy may both
+1. Check the input, claim the run folder, and start Ray, any runners and the experts' actors.
+2. If all is discrete, begin a systematic exploration. The encoder and the policy may both
    use it. It takes environment steps at once, up to `plan.max_steps` in all.
 3. Learn the encoder, by the method that `_learn_encoder` chooses among those in `encoding.py`.
 4. Learn the policy, with the policy learner that `policy=` names in `policies/`.
@@ -14,10 +14,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..algorithms.control.agent import Agent
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..core.options import command
 from ..core.progress import log
 from ..distributed.expert_pool import ExpertPool
+from ..distributed.filming import film_episode
 from ..distributed.runtime import ray_for_job
 from ..storage.run import RunFolder
 from ..storage.run_folder import new_run
@@ -38,7 +40,7 @@ from .policies import POLICY_LEARNERS
 from .policies.learner import PolicyOutcome
 from .problem import Problem, resolve_problem
 from .results import PolicyScore, TrainResult
-from .startup import refuse_changed_code, start_experts
+from .startup import refuse_changed_code, start_experts, with_runners
 
 SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
 """These load while Ray starts. torch's optimisers import the second."""
@@ -68,17 +70,16 @@ def train(options: TrainOptions) -> TrainResult:
     >>> agent = wayfold.load(result)
     """
     problem = resolve_problem(options)
-    policy_type = POLICY_LEARNERS[options.policy]
-    if policy_type.needs_discrete_actions:
-        problem.require_discrete_actions()
+    policy_type = POLICY_LEARNERS[problem.policy]
 
-    with new_run("train", options) as run:
+    with new_run("train", problem.options) as run:
         with ray_for_job(options, SLOW_IMPORTS) as cluster:
             refuse_changed_code(problem, run, cluster)
             if finished := run.begin(problem.input_identity, TrainResult):
                 return finished.announce()
             may_give_up = not policy_type.needs_full_exploration
             with (
+                with_runners(problem, cluster) as problem,
                 start_experts(problem, run, cluster, skip_after=ENCODER) as pool,
                 start_explorer(problem, pool, may_give_up=may_give_up) as explorer,
             ):
@@ -88,11 +89,14 @@ def train(options: TrainOptions) -> TrainResult:
                 trained = run.checkpointer.load_or_compute(ENCODER, learn_encoder)
                 pool.stop(keep=problem.reward_expert)
                 outcome = policy_learner.learn(trained.encoder)
+            episode = film_episode(
+                problem.source, Agent(trained.encoder, outcome.policy if outcome else None)
+            )
 
         from .report import agent_page
 
         result = train_result(problem, run, trained, outcome)
-        return run.finish(result, agent_page(result, trained, run)).announce()
+        return run.finish(result, agent_page(result, trained, run, episode)).announce()
 
 
 def _learn_encoder(
@@ -119,7 +123,7 @@ def _learn_encoder(
     if problem.experts.stored:
         reason = "a folder of batches cannot judge new episodes"
     elif explorer is None:
-        reason = "only discrete actions can be explored systematically"
+        reason = "only discrete actions and plain observations can be explored systematically"
     elif problem.options.trainer != "match":
         reason = f"the trainer {problem.options.trainer} learns only from sampled batches"
     else:

@@ -22,6 +22,7 @@ from .messages import (
     MessageFormat,
     OpenSession,
     Refusal,
+    describe_space,
 )
 
 SECONDS_BETWEEN_TRIES, SECONDS_PER_TRY = 0.5, 5.0
@@ -52,7 +53,7 @@ class ServerConnection:
     def open(self, seed: list[int], max_episode_steps: int, wait: float) -> str:
         """Connect, trying for `wait` seconds. Returns the fingerprint of the owner's code."""
         self._loop.run_until_complete(self._connect(wait))
-        described = [*map(repr, self._format.spaces)]
+        described = [*map(describe_space, self._format.spaces)]
         return _printable(self.ask(OpenSession(seed, max_episode_steps, described)))
 
     def ask(self, request: Request[Reply]) -> Reply:

@@ -6,6 +6,7 @@ new field of a request or a batch needs no change here. Nothing is pickled.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache, reduce
@@ -49,7 +50,12 @@ class OpenSession(Request[str]):
     seed: list[int]
     max_episode_steps: int
     spaces: list[str]
-    """The learner's observation space and action space, as `repr` gives them."""
+    """The learner's observation space and action space, as `describe_space` gives them."""
+
+
+def describe_space(space: Space[Any]) -> str:
+    """Return its `repr`, without the address of any function that it holds, as a mission does."""
+    return re.sub(r" at 0x\w+", "", repr(space))
 
 
 class Refusal(Exception):
@@ -199,7 +205,7 @@ class _MessageReader:
             case SimilarityBatch():
                 return self._batch(record)
             case SampleBatch(steps=steps):
-                columns = sum(len(layout.sizes) for layout in self._format.layouts)
+                columns = sum(layout.width for layout in self._format.layouts)
                 limit = min(MAX_REQUEST_STEPS, MAX_NUMBERS // columns)
                 _require(0 <= steps <= limit, f"a number of steps outside 0 to {limit:,}")
             case RewardQuery(observations=observations, actions=actions, first=first):
@@ -218,12 +224,12 @@ class _MessageReader:
         _require(UNJUDGED <= groups.min() <= groups.max() < MAX_TASKS, "too many groups")
         for index, rows in enumerate([batch.observations, batch.actions]):
             layout = self._format.layouts[index]
-            is_table = rows.dtype == np.float32 and rows.shape == (len(groups), len(layout.sizes))
+            is_table = rows.dtype == layout.dtype and rows.shape == (len(groups), layout.width)
             _require(is_table, "no row for each step")
             if index:
                 _require(not rows[batch.starts].any(), "an action before a reset")
                 rows = rows[batch.times > 0]
-            self._check_rows(rows + layout.starts, index)
+            self._check_rows(layout.numbers(rows) + layout.starts, index)
         return replace(batch, groups=renumber_groups(groups))
 
     def _rollout(self, seed: Any, *names: str) -> Rollout:
@@ -234,6 +240,7 @@ class _MessageReader:
 
     def _values(self, name: str, field: str) -> list[Any]:
         index, rows = _VALUE_FIELDS.index(field), self._arrays.pop(name)
+        _require(self._format.layouts[index].is_numeric, "episodes with images or text")
         width = len(self._format.layouts[index].sizes)
         _require(rows.dtype in (np.float32, float) and rows.shape[1:] == (width,), "other spaces")
         _require(len(rows) <= MAX_EPISODE_STEPS + 1, "too long an episode")
@@ -255,7 +262,9 @@ class _MessageReader:
         encoder = encoder_from_tensors(description, arrays)
         encoder.check_spaces(*self._format.spaces)
         _require(max(encoder.dimension, encoder.inputs.size) <= MAX_ENCODER_SIDE, too_large)
-        rows = [np.zeros((2, len(layout.sizes)), np.float32) for layout in self._format.layouts]
+        rows: list[Any] = [
+            np.zeros((2, layout.width), layout.dtype) for layout in self._format.layouts
+        ]
         inputs = encoder.inputs.rows(rows[0], rows[1], np.array([False, True]))
         tasks = encoder.classify(encoder.embed_rows(inputs, np.array([2])))
         _require(tasks.shape == (2,), "an encoder that gives no tasks")

@@ -36,7 +36,7 @@ from ..experts.client import (
 from ..experts.episode_sources import rollouts_to_batch
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
-from .messages import MessageFormat, OpenSession, Refusal
+from .messages import MessageFormat, OpenSession, Refusal, describe_space
 
 FRAME = struct.Struct("!II")
 """Between the server and a session's process: the sizes of a JSON note and of a message."""
@@ -161,7 +161,9 @@ class Session:
 
     def _open(self, request: OpenSession) -> str:
         names = "observations", "actions"
-        for name, own, theirs in zip(names, map(repr, self._spaces), request.spaces, strict=True):
+        for name, own, theirs in zip(
+            names, map(describe_space, self._spaces), request.spaces, strict=True
+        ):
             if own != theirs:
                 raise Refusal(
                     Refusal.MISTAKE,

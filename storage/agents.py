@@ -20,7 +20,9 @@ from ..algorithms.encoder.encoder import MEMORIES, Encoder
 from ..algorithms.encoder.inputs import CODECS, EncoderInputs
 from ..algorithms.encoder.memory import Memory
 from ..algorithms.encoder.observed_switches import ObservedSwitches, Switch
-from ..algorithms.spaces import Layout, Part
+from ..algorithms.encoder.preprocessor import Preprocessor
+from ..algorithms.frames import ImagePart
+from ..algorithms.spaces import Layout, Part, TextPart
 from ..core.errors import WayfoldError
 from .files import check_format, write_whole
 from .run_contents import RESULT, read_result, stored_config
@@ -39,7 +41,7 @@ def write_encoder(folder: Path, encoder: Encoder) -> None:
 
 def encoder_to_tensors(encoder: Encoder) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return a description, and the arrays of each codec and each block as `GROUP/NAME`."""
-    codecs = {name: codec for name, codec in vars(encoder.inputs).items() if codec}
+    codecs = {name: it for name, it in vars(encoder.inputs).items() if isinstance(it, Codec)}
     description: dict[str, Any] = {
         "layouts": {name: asdict(codec.layout)["parts"] for name, codec in codecs.items()},
         "blocks": [{"snaps": block.snaps, "experts": block.experts} for block in encoder.blocks],
@@ -51,6 +53,11 @@ def encoder_to_tensors(encoder: Encoder) -> tuple[dict[str, Any], dict[str, np.n
         arrays |= {f"{group}/{name}": array for name, array in part.to_arrays().items()}
         if part.kind not in (_DEFAULT_CODEC, _DEFAULT_MEMORY):
             description.setdefault("kinds", {})[group] = part.kind
+    if preprocessor := encoder.inputs.preprocessor:
+        layout = preprocessor.layout
+        texts = [index for index, part in enumerate(layout.parts) if isinstance(part, TextPart)]
+        description["preprocessor"] = {**asdict(layout), "texts": texts}
+        arrays |= {f"preprocessor/{name}": a for name, a in preprocessor.to_arrays().items()}
     return description, arrays
 
 
@@ -89,7 +96,13 @@ def encoder_from_tensors(description: dict[str, Any], arrays: dict[str, np.ndarr
         memory_type = memory_types[kinds.get(name, _DEFAULT_MEMORY)]
         common = {"snaps": block["snaps"], "experts": tuple(block.get("experts", ()))}
         blocks.append(memory_type.from_arrays(_group(arrays, name), **common))
-    return Encoder(EncoderInputs(**codecs), blocks)
+    preprocessor = None
+    if stored := description.get("preprocessor"):
+        leaves = enumerate(stored["parts"])
+        parts = tuple((TextPart if i in stored["texts"] else Part)(**part) for i, part in leaves)
+        layout = Layout(parts, tuple(ImagePart(**image) for image in stored["images"]))
+        preprocessor = Preprocessor.from_arrays(layout, _group(arrays, "preprocessor"))
+    return Encoder(EncoderInputs(codecs["observation"], codecs.get("action"), preprocessor), blocks)
 
 
 def write_policy(folder: Path, policy: Policy) -> None:

@@ -18,6 +18,7 @@ from gymnasium import Space, spaces
 from ..algorithms.batches import MAX_TASKS, UNJUDGED, SimilarityBatch
 from ..algorithms.encoder.inputs import layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS
+from ..algorithms.frames import MAX_FRAME_BYTES, is_image
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
 from .files import check_format, write_whole
@@ -61,10 +62,14 @@ def add_batch(
     columns = {
         "episode": np.repeat(np.arange(len(batch.lengths)), batch.lengths),
         "step": batch.times,
-        "observation": list_column(batch.observations, layouts[0]),
+        "observation": list_column(layouts[0].numbers(batch.observations), layouts[0]),
         "action": list_column(batch.actions, layouts[1], batch.times == 0),
         "group": pa.array(batch.groups, mask=batch.groups == UNJUDGED),
     }
+    if frames := layouts[0].frames(batch.observations) if layouts[0].images else []:
+        pixels = np.hstack([frame.reshape(len(frame), -1) for frame in frames])
+        kind, buffers = pa.binary(pixels.shape[1]), [None, pa.py_buffer(pixels)]
+        columns["frames"] = pa.Array.from_buffers(kind, len(pixels), buffers)
     spaces_entry = {"spaces": recorded} if recorded else {}
     header = json.dumps({"format": FORMAT, "expert": expert, "code": code, **spaces_entry})
     pq.write_table(pa.table(columns, metadata={_KEY: header}), sink := pa.BufferOutputStream())
@@ -103,6 +108,7 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
                 numbers += sum(chunk.num_values for chunk in chunks)
                 size = sum(chunk.total_uncompressed_size for chunk in chunks)
                 too_many_numbers = max(numbers, size // 8) > MAX_NUMBERS
+                _check_frame_bytes(steps, layout_for(env_spaces[0]))
                 if len(paths) > MAX_FILES or steps > MAX_STEPS or too_many_numbers:
                     raise WayfoldError(
                         f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
@@ -111,6 +117,7 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
                 header = read_header(file.schema_arrow)
                 check_format(Path("It"), header.get("format", FORMAT), FORMAT)
                 name = header.get("expert")
+                _check_frames_column(file.schema_arrow, layout_for(env_spaces[0]))
                 batch = _to_batch(_read_table(path, file.schema_arrow), env_spaces)
                 yield None if name is None else str(name)[:200], batch
         except WayfoldError as error:
@@ -120,6 +127,26 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
                 f"{path} is damaged, or is no batch ({error}). Write it again, "
                 "or move it out of the folder."
             ) from None
+
+
+def most_steps(layout: Layout) -> int:
+    """Return how many steps with such observations a folder may hold."""
+    return min(MAX_STEPS, MAX_FRAME_BYTES // layout.width) if layout.images else MAX_STEPS
+
+
+def _check_frame_bytes(steps: int, layout: Layout) -> None:
+    if layout.images and steps > (limit := most_steps(layout)):
+        raise WayfoldError(f"A folder may hold {limit:,} such frames. Keep fewer batches in it.")
+
+
+def _check_frames_column(schema: pa.Schema, layout: Layout) -> None:
+    size = layout.width - 4 * len(layout.sizes) if layout.images else 0
+    found = schema.field("frames").type if "frames" in schema.names else None
+    if found != (pa.binary(size) if size else None):
+        raise WayfoldError(
+            f"Its column frames is {found or 'missing'}, and this environment's frames have "
+            f"{size:,} bytes. Use the `env=` that the episodes came from."
+        )
 
 
 def read_header(schema: pa.Schema) -> Any:
@@ -134,7 +161,10 @@ def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
         )
     # Text stays a dictionary, or one long value that repeats could fill the memory.
     names = [name for name in (*_REQUIRED, "action") if name in schema.names]
-    table = pq.read_table(path, columns=names, read_dictionary=names, partitioning=None)
+    has_frames = "frames" in schema.names
+    table = pq.read_table(
+        path, columns=names + ["frames"] * has_frames, read_dictionary=names, partitioning=None
+    )
     if not len(table):
         raise WayfoldError("It has no rows. Move it out of the folder.")
     return table.unify_dictionaries()
@@ -170,6 +200,14 @@ def _to_batch(table: pa.Table, env_spaces: Spaces) -> SimilarityBatch:
     if "action" in table.column_names:
         actions[times > 0] = _rows(table["action"].take(order[times > 0]), "action", env_spaces[1])
     observations = _rows(table["observation"].take(order), "observation", env_spaces[0])
+    if "frames" in table.column_names:
+        frames = table["frames"].take(order).combine_chunks()
+        if frames.null_count:
+            raise WayfoldError("Its column frames holds null. Give every row its frames.")
+        pixels = np.frombuffer(frames.buffers()[1], np.uint8, len(frames) * frames.type.byte_width)
+        observations = layout_for(env_spaces[0]).join(
+            observations, [pixels.reshape(len(table), -1)]
+        )
     return SimilarityBatch(observations, actions, groups, lengths)
 
 
@@ -199,7 +237,7 @@ def _rows(column: pa.ChunkedArray, name: str, space: Space[Any]) -> np.ndarray:
     is_list = hasattr(values, "flatten") and hasattr(values.type, "value_type")
     widths = pc.fill_null(pc.list_value_length(values), 0).to_numpy() if is_list else np.ones(1)
     width = _check_widths(widths, name, space)
-    rows = column_numbers(values.flatten() if is_list else values, name).reshape(-1, width)
+    rows = column_numbers(values.flatten() if is_list else values, name).reshape(len(values), width)
     check_in_space(rows, name, space)
     return (rows - layout_for(space).starts).astype(np.float32)
 
@@ -218,7 +256,7 @@ def check_in_space(rows: np.ndarray, name: str, space: Space[Any]) -> None:
     """Refuse rows of the environment's own finite numbers, (steps, width), that leave the space."""
     _check_widths(np.array(rows.shape[1:]), name, space)
     layout = layout_for(space)
-    low, high = np.array([*_bounds(space)], dtype=np.float64).T
+    low, high = np.array([*_bounds(space)], dtype=np.float64).reshape(-1, 2).T
     slack = 1e-6 * np.abs(rows) * (layout.sizes == 0)  # A float32 bound may round inward.
     outside = (rows + slack < low) | (rows - slack > high) | (layout.sizes > 0) & (rows % 1 != 0)
     if outside.any():
@@ -234,6 +272,8 @@ def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
         case spaces.Dict() | spaces.Tuple():
             for inner in space.values() if isinstance(space, spaces.Dict) else space:
                 yield from _bounds(inner)
+        case spaces.Box() if is_image(space):
+            return
         case spaces.Box():
             yield from zip(space.low.ravel(), space.high.ravel(), strict=True)
         case _:

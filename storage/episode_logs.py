@@ -4,6 +4,7 @@ docs/experts.md describes both. A log holds rewards, so it is read on the expert
 """
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -188,6 +189,8 @@ def _matrix(column: pa.ChunkedArray, name: str, width: int | None = None) -> np.
 
 def _values(column: pa.ChunkedArray, name: str, space: Space[Any] | None) -> tuple[Space, list]:
     """Return the column's space, inferred unless it is given, and each row's value in it."""
+    if space is not None and not layout_for(space).is_numeric:
+        raise WayfoldError("A log in Parquet holds no images or text. Write it with Minari.")
     rows = _matrix(column, name)
     if space is None:
         space = infer_space(rows)
@@ -246,7 +249,8 @@ def _read_minari(data: Path, env_spaces: Spaces | None) -> EpisodeLog:
             "Check `env=`, and give each environment an `out=` of its own."
         )
     steps = storage.total_steps + storage.total_episodes
-    _check_size(steps, steps * sum(len(layout.sizes) for layout in layouts))
+    pixels = sum(math.prod(image.shape) for image in layouts[0].images)
+    _check_size(steps, steps * (pixels // 4 + sum(len(layout.sizes) for layout in layouts)))
 
     rollouts = []
     for stored in storage.get_episodes(range(storage.total_episodes)):

@@ -14,14 +14,15 @@ import pyarrow.parquet as pq
 from gymnasium import Space, spaces
 
 from ..algorithms.encoder.inputs import layout_for
-from ..algorithms.spaces import MAX_CATEGORIES
+from ..algorithms.frames import MAX_IMAGE_NUMBERS, ImagePart, is_image
+from ..algorithms.spaces import MAX_CATEGORIES, is_text
 from ..core.errors import WayfoldError
 from .batches import FORMAT, MAX_FILES, Spaces, batch_files, read_header
 from .files import check_format
 
 MAX_VALUES_PER_COLUMN = 256
 """Among several columns, whole numbers over a wider range are taken for measurements."""
-_MAX_BOX_SIZE = 1_000_000
+_MAX_TEXT_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,11 @@ def _space_to_json(space: Space[Any]) -> dict[str, Any]:
             return {"multi_discrete": space.nvec.tolist(), "start": space.start.tolist()}
         case spaces.MultiBinary():
             return {"multi_binary": space.shape}
-        # Its bounds tell an image from other whole numbers.
-        case spaces.Box() if space.dtype == np.uint8:
-            return {"box": space.shape, "highest_byte": int(space.high.max())}
+        case spaces.Box() if is_image(space):
+            image = ImagePart.of(space, [])
+            return {"box": space.shape, "image_range": [image.low, image.high]}
+        case _ if is_text(space):
+            return {"text": True}
         # Learning needs no bounds, and real logs often stray outside theirs.
         case _:
             return {"box": space.shape}
@@ -146,8 +149,9 @@ def _space_from_json(stored: dict[str, Any]) -> Space[Any]:
             return spaces.MultiDiscrete(counts, start=starts)
         case {"multi_binary": shape}:
             return spaces.MultiBinary(shape)
-        case {"box": shape} if math.prod(map(int, shape)) <= _MAX_BOX_SIZE:
-            if "highest_byte" in stored:
-                return spaces.Box(0, stored["highest_byte"], shape, np.uint8)
-            return spaces.Box(-np.inf, np.inf, shape)
+        case {"box": shape} if math.prod(map(int, shape)) <= MAX_IMAGE_NUMBERS:
+            low, high = stored.get("image_range", (-np.inf, np.inf))
+            return spaces.Box(low, high, tuple(shape))
+        case {"text": True}:
+            return spaces.Text(_MAX_TEXT_LENGTH)
     raise ValueError("it records an unknown kind of space")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -12,13 +13,16 @@ from ..core.errors import WayfoldError
 from ..core.options import spell_as_flags
 from ..core.progress import log, report_result
 from .checkpoints import DIGEST_PREFIX, Checkpoints, digest
+from .curves import event_records
 from .files import restrict_to_owner, write_whole
 from .run_contents import (
     CHECKPOINTS,
+    CURVES,
     FORMAT,
     METRICS,
     REPORT,
     RESULT,
+    TRAINING_COMMANDS,
     check_free,
     own_files,
     result_of,
@@ -86,6 +90,7 @@ class RunFolder:
         self._files = own_files(path)
         self._owns_folder = owns_folder
         self._is_personal = False
+        self._began = time.time()
         # Until its data is checked, a resumed job may yet be refused, and must change nothing.
         self._is_accepted = not is_resumed
 
@@ -110,6 +115,10 @@ class RunFolder:
         os.truncate(self.path / METRICS, min(logged, (self.path / METRICS).stat().st_size))
         if earlier:
             log.info("Going on from the last checkpoint.")
+        if CURVES in self._files:
+            rows = self._rows()
+            self._began -= rows[-1].get("seconds", 0) if rows else 0
+            write_whole(self.path / CURVES, event_records(rows, self._began))
         return None
 
     def make_personal(self) -> None:
@@ -131,7 +140,9 @@ class RunFolder:
         return self._is_personal
 
     def log(self, row: Mapping[str, Any]) -> None:
-        """Append a row to `metrics.jsonl`."""
+        """Append a row to `metrics.jsonl` and, with the job's time so far, to any curves."""
+        if trains := self._command in TRAINING_COMMANDS:
+            row = {**row, "seconds": round(time.time() - self._began, 2)}
         line = json.dumps(row, allow_nan=False) + "\n"
         size = (self.path / METRICS).stat().st_size
         try:
@@ -140,11 +151,15 @@ class RunFolder:
         except OSError:
             os.truncate(self.path / METRICS, size)  # A full disk may have taken half of the row.
             raise
+        if trains and (record := event_records([json.loads(line)], self._began)):
+            if CURVES not in self._files:
+                write_whole(self.path / CURVES, b"")
+            with (self.path / CURVES).open("ab") as curves:
+                curves.write(record)
 
     def logged(self, stage: str | None) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl` for one stage so far. A fit's rows have no stage."""
-        rows = map(json.loads, (self.path / METRICS).read_bytes().splitlines())
-        return [row for row in rows if row.get("stage") == stage]
+        return [row for row in self._rows() if row.get("stage") == stage]
 
     def finish(self, result: ResultT, report: str) -> ResultT:
         """Write the report and `result.json`, which holds the fields that `result` was given."""
@@ -156,6 +171,9 @@ class RunFolder:
         text = json.dumps(stored, indent=2, allow_nan=False)
         write_whole(self.path / RESULT, text + "\n")
         return result.of_folder(self._out, json.loads(text))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [*map(json.loads, (self.path / METRICS).read_bytes().splitlines())]
 
     def _check_digest(self, earlier: str | None) -> None:
         if earlier not in (None, self.checkpointer.data):

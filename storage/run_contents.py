@@ -14,7 +14,9 @@ from .files import check_format, target_of_scratch
 
 FORMAT = 1
 CONFIG, METRICS, REPORT, RESULT = "config.toml", "metrics.jsonl", "report.html", "result.json"
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, CURVES = "checkpoints", "events.out.tfevents.wayfold"
+TRAINING_COMMANDS = ("train", "compare", "sweep", "fit", "embed")
+"""These can be resumed, and log times and curves for TensorBoard."""
 RELEASED_VISITS = "visits.parquet"
 REPLACEMENT = ".replacement"
 """The hidden subfolder in which a run grows while an earlier one is still in the folder."""
@@ -130,7 +132,8 @@ def stored_config(out: str | PathLike[str]) -> Path | None:
 
 
 def names_written_by(command: str) -> set[str]:
-    return {CONFIG, METRICS, REPORT, RESULT, *_OUTPUTS.get(command, ())}
+    curves = [CURVES] if command in TRAINING_COMMANDS else []
+    return {CONFIG, METRICS, REPORT, RESULT, *curves, *_OUTPUTS.get(command, ())}
 
 
 def own_files(folder: Path) -> set[str]:

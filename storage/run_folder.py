@@ -34,6 +34,7 @@ from .run_contents import (
     METRICS,
     REPLACEMENT,
     RESULT,
+    TRAINING_COMMANDS,
     check_free,
     command_of,
     is_replacement,
@@ -46,8 +47,7 @@ from .run_contents import (
     scratch_files,
 )
 
-RESUMABLE = ("train", "compare", "sweep", "fit", "embed")
-FREE_ON_RESUME = ("inputs", "at_once", "cluster.")
+FREE_ON_RESUME = ("inputs", "at_once", "runners", "cluster.")
 """Settings that say where the data lies or how the work is spread. They change no result."""
 _IDENTIFYING = CONFIG, METRICS, RESULT
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -90,7 +90,7 @@ def new_run(command: str, options: RunOptions) -> Iterator[RunFolder]:
             with suppress(WayfoldError, OSError):  # The first error is the one to report.
                 _clean_up(path, is_new=not resumed, was_stopped=not isinstance(error, Exception))
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                remedy = " with `resume=True`" if command in RESUMABLE else ""
+                remedy = " with `resume=True`" if command in TRAINING_COMMANDS else ""
                 raise WayfoldError(
                     f"The disk has no room for {out}: {error.strerror}. Free some space, then "
                     f"repeat the command{remedy}."
@@ -142,7 +142,7 @@ def _free_folder(out: Path, command: str, overwrite: bool) -> Path:
         return out
     runs = runs_in(out)
     if not overwrite:
-        is_stopped = runs and not result_of(runs[0]) and command_of(runs[0]) in RESUMABLE
+        is_stopped = runs and not result_of(runs[0]) and command_of(runs[0]) in TRAINING_COMMANDS
         going_on = " Add `resume=True` to finish the job in it." if is_stopped else ""
         raise WayfoldError(
             f"{out} is not empty.{going_on} Choose another `out=`, or add `overwrite=True`."
@@ -196,7 +196,7 @@ def _clean_up(run: Path, *, is_new: bool, was_stopped: bool) -> None:
         _commit(run)
     elif is_new and not _checkpoints(run).files() and (run / METRICS).exists():
         has_rows = (run / METRICS).stat().st_size > 0
-        can_resume = command_of(run) in RESUMABLE and not is_replacement(run)
+        can_resume = command_of(run) in TRAINING_COMMANDS and not is_replacement(run)
         if not (was_stopped and has_rows and can_resume):
             _remove(run)
             (run / METRICS).unlink(missing_ok=True)  # Alone, it does not count as a run's.

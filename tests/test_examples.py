@@ -75,3 +75,12 @@ def test_the_tune_search_over_the_phmm(monkeypatch, capsys):
 def test_popgym():
     run = wayfold.train("popgym.envs:popgym-RepeatFirstEasy-v0", "repeat_first:expert", out="run")
     assert run["return"] >= 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "least"), [("sac_point_mass.py", 1.5), ("maskable_ppo.py", 0.95)], ids=str
+)
+def test_an_encoder_under_another_library(script, least, capsys):
+    runpy.run_path(script, run_name="__main__")
+    assert float(capsys.readouterr().out.rpartition("Mean return:")[2]) >= least

@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ..actions import MASK_KEY, ActionMap
 from ..encoder.inputs import layout_for
-from ..episodes import Rollout, new_seed
-from .exploration import GreedyPolicy, RewardFetcher, TaskAwareEnv
-from .policies import QPolicy
+from ..episodes import Rollout, announce, new_seed
+from .exploration import ActingPolicy, RewardFetcher, TaskAwareEnv
+from .policies import NetworkPolicy
 
 STEPS_PER_SEED = 100
 """The budget of an evaluation, for each of its seeds."""
@@ -41,9 +42,9 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class TrainingOutcome:
-    """The best policy of one DQN training, and how the training went."""
+    """The best policy of one training, and how the training went."""
 
-    policy: QPolicy | None
+    policy: NetworkPolicy | None
     """None for a recurrent network, which is trained only for comparison."""
     test: Evaluation
     """The best policy's evaluation on episodes that played no part in selecting it."""
@@ -58,38 +59,44 @@ class TrainingOutcome:
 
 def evaluate(
     envs: Sequence[TaskAwareEnv],
-    greedy: GreedyPolicy,
+    greedy: ActingPolicy,
     memory_size: int,
     seeds: Sequence[int],
     fetch_rewards: RewardFetcher | None = None,
     budget: int | None = None,
+    actions: ActionMap | None = None,
 ) -> Evaluation:
     """Play one episode per seed, as many at a time as there are environments.
 
     The later seeds are left out past a `budget` of steps, by default STEPS_PER_SEED for each.
+    `actions` maps those of `greedy`, if they are joint ones.
     """
     returns, switches, steps = np.zeros(len(seeds)), np.zeros(len(seeds)), 0
-    first_action = int(envs[0].action_space.start)
+    actions = actions or ActionMap.of(envs[0].action_space)
     budget, done = budget or STEPS_PER_SEED * len(seeds), 0
     while done < len(seeds) and steps < budget:
         affordable = math.ceil((budget - steps) * done / steps) if done else _FIRST_EPISODES
         first, done = done, min(done + min(affordable, len(envs)), len(seeds))
         running = list(zip(range(first, done), envs, strict=False))
-        rows = [env.reset(seed=seeds[episode])[0] for episode, env in running]
+        announce(envs[: len(running)], "reset", seeds[first:done])
+        shown = [env.reset(seed=seeds[episode]) for episode, env in running]
         tasks = {episode: env.task for episode, env in running}
         memories = np.zeros((len(running), memory_size), dtype=np.float32)
         while running:
-            actions, memories = greedy(np.array(rows), memories)
+            masks = np.array([actions.policy_mask(info.get(MASK_KEY)) for _, info in shown])
+            chosen, memories = greedy(np.array([row for row, _ in shown]), memories, masks)
+            announce([env for _, env in running], "step", taken := [*map(actions.to_env, chosen)])
             steps += len(running)
             unfinished = []
             for i, (episode, env) in enumerate(running):
-                rows[i], reward, terminated, truncated, _ = env.step(first_action + int(actions[i]))
+                row, reward, terminated, truncated, info = env.step(taken[i])
+                shown[i] = row, info
                 returns[episode] += reward
                 previous_task, tasks[episode] = tasks[episode], env.task
                 switches[episode] += previous_task != tasks[episode]
                 if not (terminated or truncated):
                     unfinished.append(i)
-            running, rows = [running[i] for i in unfinished], [rows[i] for i in unfinished]
+            running, shown = [running[i] for i in unfinished], [shown[i] for i in unfinished]
             memories = memories[unfinished]
         if fetch_rewards:
             played = returns[first:done]
@@ -116,7 +123,7 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
             rows = layout.rows([each.episode.observations[time + 1] for each in (one, other)])
             ends_alike = other.ended == (one.ended and other.steps == one.steps)
             differs = one.rewards[time] != other.rewards[time]
-            is_delayed = differs and action == other.episode.actions[time]
+            is_delayed = differs and np.array_equal(action, other.episode.actions[time])
             if is_delayed or not (ends_alike and np.array_equal(rows[0], rows[1])):
                 return False
             steps, decided = steps + 1, decided + differs

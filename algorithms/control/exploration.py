@@ -1,28 +1,31 @@
-"""Exploring: Go-Explore's archive, count-based actions, and collecting DQN's steps with them.
+"""Exploring: Go-Explore's archive, count-based actions, and collecting a policy's steps with them.
 
 As in Go-Explore (Ecoffet et al., 2021), the archive keeps the shortest known way to each cell,
 which here is an observation under a task. An explorer returns to a rare cell and goes on from
 there. An environment that does not repeat under a seed ends up elsewhere, which costs only steps.
 
-DQN's steps come from several environments at once. Half of the environments act epsilon-greedily,
-and the others explore by counts. Both kinds start some of their episodes by returning to a rare
-cell of a shared Go-Explore archive.
+A policy's steps come from several environments at once. Some follow the policy, and the others
+explore by counts or at random. Both kinds start some of their episodes by returning to a rare cell
+of a shared archive.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, Protocol
 from zlib import crc32
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
-from ..episodes import new_seed
+from ..actions import MASK_KEY, ActionMap
+from ..episodes import announce, new_seed
 from .replay import ReplayBatch
 
 MAX_CELLS_PER_TASK = 1_024
 _COUNTERS = 2**20
+_COARSE_DIMENSIONS, _COARSE_WIDTH = 4, 0.75
+"""A coarse cell is this many standard deviations wide, along each of that many directions."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,14 @@ class _ArchiveEntry:
 
 
 class GoExploreArchive:
-    """The shortest known action sequence to each observation under each task."""
+    """The shortest known action sequence to each observation under each task.
 
-    def __init__(self) -> None:
+    If it `is_coarse`, as real-valued actions need, nearby observations count as one.
+    """
+
+    def __init__(self, *, is_coarse: bool = False) -> None:
+        self._is_coarse = is_coarse
+        self._projection: np.ndarray | None = None
         self._entries: dict[Hashable, dict[int, _ArchiveEntry]] = defaultdict(dict)
         """By task, and then by the observation's checksum."""
         self._steps: Counter[Hashable] = Counter()
@@ -75,6 +83,8 @@ class GoExploreArchive:
         self, episode: ActionSequence, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]
     ) -> None:
         """Record the task and the flat observation before each action, unless the task is None."""
+        if self._is_coarse:
+            rows = [*self._coarsened(np.array(rows, np.float32))]
         cells = [(tasks[time], crc32(rows[time].data)) for time in range(len(episode.actions))]
         for length, (task, checksum) in enumerate(cells):
             if task is None:
@@ -98,7 +108,16 @@ class GoExploreArchive:
         entry = entries[_favour_rare([entry.visits for entry in entries], rng)]
         entry.visits += 1
         # Cutting loops may miss the cell in a random environment, so only half of the draws do.
-        return entry.prefix(without_loops=rng.random() < 0.5)
+        return entry.prefix(without_loops=rng.random() < 0.5 and not self._is_coarse)
+
+    def _coarsened(self, rows: np.ndarray) -> np.ndarray:
+        """Round a few random projections of the rows. The first episode sets their scale."""
+        if self._projection is None:
+            spreads = rows.std(axis=0)
+            directions = np.random.default_rng(0).normal(size=(len(spreads), _COARSE_DIMENSIONS))
+            directions = np.linalg.qr(directions)[0] / np.where(spreads, spreads, np.inf)[:, None]
+            self._projection = directions / (_COARSE_WIDTH * (rows @ directions).std(axis=0) + 1e-9)
+        return np.floor(rows @ self._projection).astype(np.int64)
 
 
 def _favour_rare(counts: list[int], rng: np.random.Generator) -> int:
@@ -115,24 +134,22 @@ class CountBasedExplorer:
         """A hash table of fixed size, in which observations may share a row."""
         self._rng = rng
 
-    def choose(self, row: np.ndarray, last: list[int]) -> int:
+    def choose(self, row: np.ndarray, last: list[int], mask: np.ndarray | None = None) -> int:
         """Return an action, counted from 0. `last` holds the previous one, or none at a reset."""
         counts = self._counts[crc32(row.data) % len(self._counts)]
         ranks = counts + self._rng.random(len(counts)) / 2
         # Among equals it tends to repeat its action, which carries it further than a random walk.
         ranks[last] -= 0.15
-        action = int(ranks.argmin())
+        action = int((ranks if mask is None else np.where(mask, ranks, np.inf)).argmin())
         counts[action] += 1
         return action
 
 
 NUM_ENVS = 16
-EPSILONS = np.geomspace(0.6, 0.02, NUM_ENVS // 2)
-"""One per epsilon-greedy environment, as in Ape-X (Horgan et al., 2018): there is no schedule."""
-GREEDY_ARCHIVE_SHARE, COUNT_BASED_ARCHIVE_SHARE = 0.3, 0.9
+POLICY_ARCHIVE_SHARE, EXPLORING_ARCHIVE_SHARE = 0.3, 0.9
 """The share of each kind's episodes that start with a sequence from the archive."""
-COUNT_BASED_STEPS = 32
-"""Count-based steps after such a sequence. A longer sequence is followed by as many as it has."""
+EXPLORING_STEPS = 32
+"""Exploring steps after such a sequence. A longer sequence is followed by as many as it has."""
 
 
 class TaskAwareEnv(Protocol):
@@ -142,90 +159,89 @@ class TaskAwareEnv(Protocol):
     action_space: Any
 
     @property
+    def unwrapped(self) -> Any: ...
+    @property
     def task(self) -> int: ...
     def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, Any]: ...
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, Any]: ...
     def close(self) -> None: ...
 
 
-GreedyPolicy = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Maps observations and memories, one row each, to actions counted from 0 and the next memories."""
+ActingPolicy = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Maps observations, memories and masks, one row each, to its actions and the next memories."""
 RewardFetcher = Callable[[Sequence[TaskAwareEnv]], list[np.ndarray]]
 """Asks an expert for each environment's rewards, for its steps since the last call."""
 
 
 class ParallelExplorer:
-    """Steps all environments together. Their first episodes are the `warm_start` sequences."""
+    """Steps all environments together. Their first episodes are the `warm_start` sequences.
+
+    Each follows the policy but for a share `epsilon` of its actions or, with None, only explores.
+    """
 
     def __init__(
         self,
         envs: Sequence[TaskAwareEnv],
+        epsilons: Sequence[float | None],
+        actions: ActionMap,
         memory_size: int,
         rng: np.random.Generator,
         warm_start: Sequence[ActionSequence] = (),
     ) -> None:
-        self.archive, self.rng = GoExploreArchive(), rng
-        self.count_based = CountBasedExplorer(int(envs[0].action_space.n), rng)
+        self.archive = GoExploreArchive(is_coarse=actions.is_continuous)
+        self.actions, self.rng, self._envs = actions, rng, envs
+        is_discrete = isinstance(actions.space, Discrete)
+        self.count_based = CountBasedExplorer(actions.sizes[0], rng) if is_discrete else None
         self.warm_start = sorted(warm_start, key=lambda sequence: len(sequence.actions))
         """The sequences that no environment has taken yet. The longest is taken first."""
-        pairs = zip_longest(envs, EPSILONS[: len(envs)])
-        self._runners = [_EpisodeRunner(self, env, epsilon) for env, epsilon in pairs]
+        self._players = [_EpisodePlayer(self, *pair) for pair in zip(envs, epsilons, strict=True)]
         self._memories = np.zeros((len(envs), memory_size), dtype=np.float32)
+        self._reset(self._players)
 
-    def step(self, greedy: GreedyPolicy) -> ReplayBatch:
+    @property
+    def are_replaying(self) -> np.ndarray:
+        """(envs,): whether the next action comes from the archive, and not from the policy."""
+        return np.array([player.is_replaying for player in self._players])
+
+    def step(self, policy: ActingPolicy) -> ReplayBatch:
         """Take one step in every environment, and return those steps: (envs, ...) in each field."""
-        observations = np.array([runner.observations[-1] for runner in self._runners])
-        greedy_actions, next_memories = greedy(observations, self._memories)
-        rows = map(_EpisodeRunner.step, self._runners, greedy_actions.tolist())
-        columns = [np.array(column) for column in zip(*rows, strict=True)]
-        steps = ReplayBatch._make([*columns, self._memories, next_memories])
+        players = self._players
+        observations = np.array([player.observations[-1] for player in players])
+        masks = np.array([player.mask for player in players])
+        proposed, next_memories = policy(observations, self._memories, masks)
+        listed = proposed if self.actions.is_continuous else proposed.tolist()
+        chosen = [*map(_EpisodePlayer.choose, players, listed)]
+        announce(self._envs, "step", env_actions := [*map(self.actions.to_env, chosen)])
+        rows = map(_EpisodePlayer.step, players, chosen, env_actions)
+        *columns, next_masks = (np.array(column) for column in zip(*rows, strict=True))
+        memories = self._memories, next_memories
+        steps = ReplayBatch._make([observations, *columns, *memories, masks, next_masks])
         self._memories = next_memories * ~steps.ended[:, None]
+        self._reset([players[index] for index in np.flatnonzero(steps.ended)])
         return steps
 
+    def _reset(self, players: Sequence["_EpisodePlayer"]) -> None:
+        seeds = [player.plan_episode() for player in players]
+        announce([player.env for player in players], "reset", seeds)
+        for player in players:
+            player.reset()
 
-class _EpisodeRunner:
-    """Plays episodes in one environment. Each one follows a prefix of actions, then chooses freely.
 
-    With an `epsilon` it chooses epsilon-greedily, and with None by counts.
-    """
+class _EpisodePlayer:
+    """Plays episodes in one environment. Each follows a prefix of actions, then chooses freely."""
 
     def __init__(self, shared: ParallelExplorer, env: TaskAwareEnv, epsilon: float | None) -> None:
-        self._shared, self._rng, self._env, self._epsilon = shared, shared.rng, env, epsilon
-        self._first_action = int(env.action_space.start)
-        self._reset()
+        self._shared, self._rng, self.env, self._epsilon = shared, shared.rng, env, epsilon
+        self._held_actions = shared.actions.held_actions(shared.rng)
 
-    def step(self, greedy_action: int) -> tuple[Any, ...]:
-        """Take one step, and return it as a row of `ReplayBatch` without the memories."""
-        time, prefix = len(self._actions), self._prefix.actions
-        action = prefix[time] if time < len(prefix) else self._choose(greedy_action)
-        observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
-        self._actions.append(action)
-        self.observations.append(observation)
-        self._tasks.append(self._env.task)
-        ended = terminated or truncated or self._stops_early()
-        previous, tasks = self.observations[-2], self._tasks[-2:]
-        if ended:
-            episode = ActionSequence(self._prefix.seed, self._actions)
-            self._shared.archive.add(episode, self._tasks, self.observations)
-            self._reset()
-        return previous, action, reward, observation, terminated, ended, *tasks
+    @property
+    def is_replaying(self) -> bool:
+        return len(self._actions) < len(self._prefix.actions)
 
-    def _choose(self, greedy_action: int) -> int:
-        if self._epsilon is None:
-            return self._shared.count_based.choose(self.observations[-1], self._actions[-1:])
-        is_random = self._rng.random() < self._epsilon
-        return int(self._rng.integers(self._env.action_space.n)) if is_random else greedy_action
-
-    def _stops_early(self) -> bool:
-        """A warm start ends with its prefix, and a count-based episode soon after its prefix."""
-        steps, prefix = len(self._actions), len(self._prefix.actions)
-        if self._is_warm_start and steps == prefix:
-            return True
-        return self._epsilon is None and steps >= prefix + max(COUNT_BASED_STEPS, prefix)
-
-    def _reset(self) -> None:
+    def plan_episode(self) -> int:
+        """Choose the next episode's prefix, and return its seed."""
         archive, warm_start = self._shared.archive, self._shared.warm_start
-        share = COUNT_BASED_ARCHIVE_SHARE if self._epsilon is None else GREEDY_ARCHIVE_SHARE
+        share = EXPLORING_ARCHIVE_SHARE if self._epsilon is None else POLICY_ARCHIVE_SHARE
         self._is_warm_start = bool(warm_start)
         if warm_start:
             self._prefix = warm_start.pop()
@@ -233,6 +249,45 @@ class _EpisodeRunner:
             self._prefix = archive.draw(self._rng)
         else:
             self._prefix = ActionSequence(new_seed(self._rng))
-        self._actions: list[int] = []
-        self.observations = [self._env.reset(seed=self._prefix.seed)[0]]
-        self._tasks = [self._env.task]
+        return self._prefix.seed
+
+    def reset(self) -> None:
+        observation, info = self.env.reset(seed=self._prefix.seed)
+        self._actions: list[Any] = []
+        self.observations, self._tasks = [observation], [self.env.task]
+        self.mask = self._shared.actions.policy_mask(info.get(MASK_KEY))
+
+    def choose(self, proposed: Any) -> Any:
+        """Return the action to take, given the policy's."""
+        actions, count_based = self._shared.actions, self._shared.count_based
+        if self.is_replaying:
+            action = self._prefix.actions[len(self._actions)]
+        elif self._epsilon is None and count_based:
+            return count_based.choose(self.observations[-1], self._actions[-1:], self.mask)
+        elif self._epsilon is None:
+            action = next(self._held_actions)
+        elif self._epsilon and self._rng.random() < self._epsilon:
+            action = int(self._rng.integers(actions.sizes[0]))
+        else:
+            return proposed
+        return actions.allowed(action, self.mask, self._rng)
+
+    def step(self, action: Any, env_action: Any) -> tuple[Any, ...]:
+        """Return the fields of `ReplayBatch` from `actions` to `next_tasks`, and the next mask."""
+        observation, reward, terminated, truncated, info = self.env.step(env_action)
+        self._actions.append(action)
+        self.observations.append(observation)
+        self._tasks.append(self.env.task)
+        self.mask = self._shared.actions.policy_mask(info.get(MASK_KEY))
+        if ended := terminated or truncated or self._stops_early():
+            episode = ActionSequence(self._prefix.seed, self._actions)
+            self._shared.archive.add(episode, self._tasks, self.observations)
+        return action, reward, observation, terminated, ended, *self._tasks[-2:], self.mask
+
+    def _stops_early(self) -> bool:
+        """A warm start ends with its prefix, and an exploring episode soon after its prefix."""
+        steps, prefix = len(self._actions), len(self._prefix.actions)
+        if self._is_warm_start and steps == prefix:
+            return True
+        least = EXPLORING_STEPS * (3 if self._shared.actions.is_continuous else 1)
+        return self._epsilon is None and steps >= prefix + max(least, prefix)

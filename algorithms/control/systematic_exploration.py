@@ -12,11 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from heapq import heappop, heappush
+from itertools import filterfalse
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ..actions import MASK_KEY
 from ..automata.task_machine import START, TaskMachine
 from ..encoder.inputs import layout_for
 from ..episodes import Rollout, new_seed
@@ -63,9 +65,13 @@ class Frontier:
         """The same difference, by node, action and next observation."""
         self._edges: dict[Node, list[tuple[int, Node, float]]] = {}
         """A cache of the edges out of fully explored nodes, which lasts until the next step."""
-        for trace, terminated in zip(log.traces, log.terminated, strict=True):
+        self.masks: dict[Node, np.ndarray] = {}
+        """The latest action mask at each node that has one."""
+        for number, (trace, terminated) in enumerate(zip(log.traces, log.terminated, strict=True)):
             node = self.start(trace[0][1])
             for count, (action, next_id) in enumerate(trace[1:], 2):
+                if (mask := log.masks.get((number, count - 2))) is not None:
+                    self.masks[node] = mask
                 node = self.record(node, action, next_id, terminated and count == len(trace))
 
         self.is_random = any(len(ids) > 1 for ids in self._node_outcomes.values())
@@ -100,6 +106,8 @@ class Frontier:
 
     def needs_try(self, node: Node, action: int) -> bool:
         """Whether this action is still to be tried at this node."""
+        if self.is_masked(node, action):
+            return False
         tasks, observation_id = node
         outcomes = self._outcomes.get((observation_id, action))
         if outcomes is None or outcomes.total() < self._needed:
@@ -112,6 +120,9 @@ class Frontier:
             and (per_task or (machine, task, likeliest) not in self._survival)
             for machine, task in enumerate(tasks)
         )
+
+    def is_masked(self, node: Node, action: int) -> bool:
+        return node in self.masks and not self.masks[node][action]
 
     def shortest_path(self, start: Node, steps: int) -> dict[Node, int]:
         """Return the action at each node on the way to the nearest move to try, by Dijkstra.
@@ -146,7 +157,7 @@ class Frontier:
     def _safe_edges(self, node: Node) -> Iterator[tuple[int, Node, float]]:
         """Yield each action, next node and expected tries, but for those that mostly terminate."""
         tasks, observation_id = node
-        for action in self._actions:
+        for action in filterfalse(partial(self.is_masked, node), self._actions):
             outcomes = self._node_outcomes.get((node, action))
             if outcomes is None or outcomes.total() < self._needed_per_task:
                 outcomes = self._outcomes[observation_id, action]
@@ -272,6 +283,9 @@ class SystematicExplorer:
         """Write a finished rollout into this explorer's log, or into a copy of it."""
         first, *later = map(log.observation_id, rollout.rows(self.layouts)[0])
         log.begin(first)
+        for entry, info in enumerate(rollout.episode.infos[:-1]):
+            if MASK_KEY in info:
+                log.masks[len(log.traces) - 1, entry] = info[MASK_KEY]
         for action, next_id in zip(rollout.episode.actions, later, strict=True):
             log.extend(action - self.first_action, next_id, terminated=rollout.terminated)
 
@@ -338,6 +352,14 @@ class SystematicExplorer:
         """Follow the path, and search anew at its end or on leaving it, while there is one."""
         while path and not (self.is_out_of_steps or self.is_given_up):
             action = path.pop(node)
+            if (mask := rollout.episode.infos[-1].get(MASK_KEY)) is not None:
+                frontier.masks[node] = self.log.masks[len(self.log.traces) - 1, rollout.steps] = (
+                    mask
+                )
+                if not mask[action]:  # The mask here was not known, or has changed.
+                    path = self._path(frontier, node, self._horizon - rollout.steps)
+                    action = path.pop(node, action)
+                    action = action if mask[action] else int(mask.argmax())
             is_needed = frontier.needs_try(node, action)
             self._fruitless_steps = 0 if is_needed else self._fruitless_steps + 1
             rollout.step(self._env, self.first_action + action)

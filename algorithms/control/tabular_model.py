@@ -52,6 +52,7 @@ class TabularModel:
         weighted_rewards = probabilities * OutcomeModel(logged, rewards).expected(possible)
         self._rewards = np.bincount(self._origins, weighted_rewards, np.prod(shape))
         self._rewards[np.bincount(self._origins, minlength=len(self._rewards)) == 0] = -np.inf
+        self._rewards[_masked_moves(log, machine, shape).ravel()] = -np.inf
         steps = np.column_stack([possible.tasks, possible.actions, possible.next_ids]).tolist()
         next_tasks = np.array([log.next_task(machine, *step) for step in steps])
         self._targets = next_tasks * shape[1] + possible.next_ids
@@ -93,6 +94,16 @@ class TabularModel:
     def _bounded(self, values: np.ndarray, gamma: float) -> np.ndarray:
         """Give a state in which no action was tried the value of the worst reward for ever."""
         return np.maximum(values, self._worst_reward / (1 - gamma))
+
+
+def _masked_moves(log: TransitionLog, machine: TaskMachine, shape: tuple[int, ...]) -> np.ndarray:
+    """Return whether each action was masked at every visit to each task and observation."""
+    is_seen, is_allowed = np.zeros((2, *shape), bool)
+    tasks = log.tasks(machine) if log.masks else []
+    for (trace, entry), mask in log.masks.items():
+        state = tasks[trace][entry], log.traces[trace][entry][1]
+        is_seen[state], is_allowed[state] = True, is_allowed[state] | mask
+    return is_seen & ~is_allowed
 
 
 def _possible_transitions(

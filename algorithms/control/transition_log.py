@@ -39,6 +39,8 @@ class TransitionLog:
         """A number for each distinct entry: the symbols of a machine that uses actions."""
         self.traces: list[Trace] = []
         self.terminated: list[bool] = []
+        self.masks: dict[tuple[int, int], np.ndarray] = {}
+        """The action mask at some entries, by the numbers of the trace and of the entry."""
         self._ids: dict[bytes, int] = {}
 
     def observation_id(self, row: np.ndarray) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from ..batches import SimilarityBatch
 from .gated_cell import GatedCellMemory
 from .inputs import EncoderInputs, layout_for
 from .memory import Memory
+from .preprocessor import Preprocessor
 from .register_memory import RegisterMemory
 
 MEMORIES: list[type[Memory]] = [GatedCellMemory, RegisterMemory]
@@ -196,9 +197,9 @@ class Encoder:
         observation_space, action_space : gymnasium.Space
             The environment's spaces. The second is checked only if `uses_actions`.
         """
-        pairs = (self.inputs.observation, observation_space), (self.inputs.action, action_space)
-        for codec, space in pairs:
-            if codec and codec.layout != layout_for(space):
+        action_layout = self.inputs.action.layout if self.inputs.action else None
+        for layout, space in (self.inputs.layout, observation_space), (action_layout, action_space):
+            if layout and layout != layout_for(space):
                 raise WayfoldError(
                     f"The encoder was trained on another space than this environment's {space}. "
                     "Use the environment that it was trained on, or train a new encoder."
@@ -210,15 +211,44 @@ class Encoder:
         Parameters
         ----------
         embedding : numpy.ndarray
-            The embedding before the step, (dimension,).
+            The embedding before the step, (dimension,), or one for each of several episodes.
         row : numpy.ndarray
-            The step's input row, from `inputs.row`.
+            The step's input row, from `inputs.row`, or one for each of those episodes.
         """
         features = self.inputs.encode(row)
-        states = [
-            block.step(features, embedding[columns]) for block, columns in self._blocks_with_columns
-        ]
-        return features[: self.inputs.observation.size], np.concatenate(states)
+        return self.inputs.policy_features(row, features), self.step_features(embedding, features)
+
+    def step_features(self, embedding: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Take one step, and return the embedding.
+
+        Parameters
+        ----------
+        embedding, features : numpy.ndarray
+            The embedding before the step, and what `inputs.encode` gives for the step.
+        """
+        blocks = self._blocks_with_columns
+        return np.concatenate([it.step(features, embedding[..., own]) for it, own in blocks], -1)
+
+    def step_stacked(
+        self, embeddings: np.ndarray, observations: Any, actions: Any, are_resets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take one step in each of n episodes. Return as `step_row` does.
+
+        Parameters
+        ----------
+        embeddings : numpy.ndarray
+            The embeddings before the step, (n, dimension).
+        observations, actions
+            The values of a vector environment. The actions may be None if all are resets.
+        are_resets : numpy.ndarray
+            Whether each observation is the first of an episode, (n,).
+        """
+        codec, acted, action_rows = self.inputs.action, ~are_resets, None
+        if codec:
+            blank = np.zeros((len(acted), codec.layout.width))
+            action_rows = blank if actions is None else codec.layout.stacked_rows(actions)
+        rows = self.inputs.rows(self.inputs.layout.stacked_rows(observations), action_rows, acted)
+        return self.step_row(embeddings * acted[:, None], rows)
 
     def step_unsnapped(self, rows: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """Take n separate steps, and return the embeddings before snapping: (n, dimension).
@@ -285,6 +315,16 @@ class Encoder:
             The block's position in `blocks`.
         """
         return Encoder(self.inputs, [self.blocks[index]])
+
+    def with_preprocessor(self, preprocessor: Preprocessor | None) -> "Encoder":
+        """Return an encoder with the same blocks, which reads what this preprocessor makes.
+
+        Parameters
+        ----------
+        preprocessor : Preprocessor or None
+            With None, it reads rows of the old preprocessor's `memory_space`, as in training.
+        """
+        return Encoder(replace(self.inputs, preprocessor=preprocessor), self.blocks)
 
     def describe(self, index: int) -> list[str]:
         """Say in words what a block of registers remembers. Other blocks give an empty list.

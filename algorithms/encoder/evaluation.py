@@ -96,6 +96,12 @@ class ExpertEvaluation:
         return replace(tested_scores, verdict=verdict, accuracy=accuracy)
 
     @property
+    def headline(self) -> float:
+        """The accuracy with every task weighing alike, unless the groups are not the true tasks."""
+        is_exact = self.verdict in ("agrees", "unexplained")
+        return (self.balanced if is_exact else self.accuracy) or 0
+
+    @property
     def separated(self) -> bool:
         """Whether the encoder distinguishes every task that this expert does."""
         return self.verdict in ("agrees", "merges tasks", "makes mistakes")

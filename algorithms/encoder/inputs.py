@@ -1,7 +1,7 @@
 """What the encoder reads at each step, and the registry that picks a codec for each space."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ...core.errors import WayfoldError
 from ..batches import SimilarityBatch
 from ..spaces import Layout
 from .codec import Codec
+from .preprocessor import Preprocessor
 from .soft_bins import SoftBinCodec
 
 Spaces = tuple[Space[Any], Space[Any]]
@@ -35,12 +36,30 @@ class EncoderInputs:
     """The codec of the observation, and that of the previous action if the encoder reads it.
 
     Steps are kept as compact input rows, and become features only as they enter a memory. An input
-    row is the observation's row. If actions are read, it goes on with the action's row and a flag,
-    which is 0 after a reset and otherwise 1.
+    row is the observation's row, after any preprocessor. If actions are read, it goes on with the
+    action's row and a flag, which is 0 after a reset and otherwise 1.
     """
 
     observation: Codec
     action: Codec | None = None
+    preprocessor: Preprocessor | None = None
+    """If there is one, `observation` is the codec of the columns that it hands to the memories."""
+
+    @property
+    def layout(self) -> Layout:
+        """The layout of the environment's own observations."""
+        return (self.preprocessor or self.observation).layout
+
+    @property
+    def policy_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest value of each feature that a policy reads."""
+        extra = np.full(self.preprocessor.policy_size if self.preprocessor else 0, np.inf, "f4")
+        low, high = self.observation.bounds
+        return np.append(low, -extra), np.append(high, extra)
+
+    @property
+    def policy_size(self) -> int:
+        return len(self.policy_bounds[0])
 
     @property
     def size(self) -> int:
@@ -58,14 +77,24 @@ class EncoderInputs:
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """Map input rows, (..., columns), to features, (..., size)."""
+        features = self.observation.encode(rows[..., : self.observation.layout.width])
         if self.action is None:
-            return self.observation.encode(rows)
-        split = len(self.observation.layout.sizes)
-        action_features = self.action.encode(rows[..., split:-1]) * rows[..., -1:]
-        return np.concatenate([self.observation.encode(rows[..., :split]), action_features], -1)
+            return features
+        action_features = self.action.encode(rows[..., -1 - self.action.layout.width : -1])
+        return np.concatenate([features, action_features * rows[..., -1:]], -1)
 
-    def rows(self, observations: np.ndarray, actions: np.ndarray, acted: np.ndarray) -> np.ndarray:
+    def policy_features(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Return what a policy reads of the observations, from input rows and their `features`."""
+        shared = features[..., : self.observation.size]
+        if self.preprocessor is None:
+            return shared
+        own = rows[..., self.observation.layout.width :][..., : self.preprocessor.policy_size]
+        return np.concatenate([shared, own], -1)
+
+    def rows(self, observations: np.ndarray, actions: Any, acted: Any) -> np.ndarray:
         """Join the rows of observations and of actions, and the flags, into input rows."""
+        if self.preprocessor:
+            observations = self.preprocessor.apply(observations)
         if self.action is None:
             return observations
         return np.concatenate([observations, actions, acted[..., None]], axis=-1, dtype=np.float32)
@@ -76,18 +105,18 @@ class EncoderInputs:
 
     def row(self, observation: Any, action: Any) -> np.ndarray:
         """Return the input row of an environment's own values. `action` is None after a reset."""
-        row = self.observation.layout.row(observation)
+        row = self.layout.row(observation)
         if self.action is None:
-            return row
+            return self.rows(row, None, None)
         layout, acted = self.action.layout, action is not None
         action_row = layout.row(action) if acted else np.zeros(len(layout.sizes))
         return self.rows(row, action_row, np.array(acted))
 
     def episode_rows(self, observations: Sequence, actions: Sequence | None) -> np.ndarray:
         """Return the input rows of one episode's T observations and T - 1 actions."""
-        rows = self.observation.layout.rows(observations)
+        rows = self.layout.rows(observations)
         if self.action is None or not len(rows):
-            return rows
+            return replace(self, action=None).rows(rows, None, None)
         if actions is None or len(actions) != len(rows) - 1:
             raise WayfoldError(
                 "This encoder reads the previous action too. Pass `actions`, one fewer than "

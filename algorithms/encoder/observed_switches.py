@@ -13,7 +13,7 @@ from ..batches import SimilarityBatch, concatenate_batches
 from ..spaces import row_keys
 from .encoder import Encoder
 
-MAX_LISTED = 64
+MAX_LISTED, MAX_SHOWN_SWITCHES = 64, 12
 _NARROW_SHARE = 0.6
 """A column describes a switch if it spans less than this share of its whole range there."""
 _RESET = -1
@@ -31,7 +31,9 @@ class Switch:
     distinct: int
     """On how many different inputs it was seen."""
     observations: list[list[float]]
-    """The commonest of those inputs' observations, each as the space's own numbers, flattened."""
+    """The commonest of those inputs' observations, each as the space's own numbers, flattened.
+
+    It is empty for images, which the report shows instead."""
     actions: list[list[float]] | None
     """The action before each of those observations, if the encoder reads it."""
     ranges: list[tuple[int, float, float]]
@@ -40,6 +42,8 @@ class Switch:
     @property
     def label(self) -> str:
         """A short text for the switch's arrow: a few observations, or the ranges of many."""
+        if not self.observations:
+            return f"{self.distinct:,} different frame{'s' * (self.distinct > 1)}"
         if self.distinct > 4:
             spans = [f"[{column}] {_format_range(lo, hi)}" for column, lo, hi in self.ranges[:3]]
             return ", ".join(spans) or f"{self.distinct:,} observations"
@@ -59,6 +63,14 @@ class ObservedSwitches:
     switches: list[Switch]
 
 
+@dataclass(frozen=True)
+class SwitchFrames:
+    source: int
+    target: int
+    frames: np.ndarray
+    """(2, height, width, channels): the frame before the switch, and the one that made it."""
+
+
 def observe_switches(
     encoder: Encoder, block: int, batches: Sequence[SimilarityBatch]
 ) -> ObservedSwitches:
@@ -69,7 +81,8 @@ def observe_switches(
     batch = concatenate_batches(batches)
     tasks = encoder.single_block(block).batch_tasks(batch)
     previous = batch.previous(tasks, _RESET)
-    all_observations = batch.observations + encoder.inputs.observation.layout.starts.astype("f4")
+    layout = encoder.inputs.layout
+    all_observations = layout.numbers(batch.observations) + layout.starts.astype("f4")
     codec = encoder.inputs.action
     all_actions = batch.actions + codec.layout.starts.astype("f4") if codec else None
     narrow_spans = _NARROW_SHARE * np.ptp(all_observations, axis=0)
@@ -80,6 +93,11 @@ def observe_switches(
     switches = []
     for steps in np.split(switching[order], np.flatnonzero(np.diff(kinds[order])) + 1):
         source, observations = int(previous[steps[0]]), all_observations[steps]
+        if layout.images:
+            distinct = len(np.unique(row_keys(batch.observations[steps])))
+            ends = None if source == _RESET else source, int(tasks[steps[0]])
+            switches.append(Switch(*ends, len(steps), distinct, [], None, []))
+            continue
         actions = None if all_actions is None or source == _RESET else all_actions[steps]
         keys = row_keys(observations if actions is None else np.hstack([observations, actions]))
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
@@ -97,6 +115,23 @@ def observe_switches(
         )
         switches.append(switch)
     return ObservedSwitches(experts, task_count, switches)
+
+
+def switching_frames(encoder: Encoder, batch: SimilarityBatch) -> list[SwitchFrames]:
+    """Return an example of each kind of switch in the batch, in the observation's first image."""
+    if not encoder.inputs.layout.images:
+        return []
+    tasks, (frames, *_) = (
+        encoder.batch_tasks(batch),
+        encoder.inputs.layout.frames(batch.observations),
+    )
+    previous = batch.previous(tasks, _RESET)
+    steps = np.flatnonzero((tasks != previous) & (previous != _RESET))
+    first = np.unique(np.column_stack([previous, tasks])[steps], axis=0, return_index=True)[1]
+    return [
+        SwitchFrames(int(previous[step]), int(tasks[step]), frames[step - 1 : step + 1].copy())
+        for step in steps[first[:MAX_SHOWN_SWITCHES]]
+    ]
 
 
 def _to_lists(rows: np.ndarray) -> list[list[float]]:

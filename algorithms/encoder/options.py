@@ -18,6 +18,8 @@ class LearnerOptions(Options):
     """Units in each of the cell's hidden layers. Unset, 64 to 256, by the number of groups."""
     previous_action: bool | None = None
     """Whether the encoder reads the previous action. Unset, it does if the groups depend on it."""
+    keys: list[str] | None = Field(default=None, min_length=1)
+    """The keys of a Dict observation that the encoder reads. The policy always reads them all."""
     learning_rate: float = Field(default=6e-3, gt=0, le=1)
     """Adam's step size."""
     max_rounds: int = Field(default=20, ge=1, le=1_000)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..automata.clustering import ExpertCluster
-from ..automata.consistency import depends_on_actions
+from ..automata.consistency import depends_on_actions, exact_symbols, repeat_often
 from ..batches import SimilarityBatch
 from .contrastive import EmTrainer, TripletTrainer
 from .encoder import Encoder
@@ -28,7 +28,9 @@ TRAINERS: dict[TrainerName, type[Trainer]] = {
     "em": EmTrainer,
 }
 MIN_GAIN = 0.002
-PERFECT = 1 - 1e-9
+PERFECT, NEARLY_PERFECT = 1 - 1e-9, 0.99
+"""Where observations never repeat, the edge of a target is never learnt exactly. There a nearly
+perfect round counts as perfect, unless it halved the errors."""
 MAX_SHARE_OUT_OF_RANGE = 0.005
 UPDATES_PER_LOG = 20
 
@@ -112,7 +114,9 @@ class EncoderTraining:
 
             has_gained = has_new_groups or score > to_beat + MIN_GAIN
             rounds_without_gain = 0 if has_gained else rounds_without_gain + 1
-            perfect_rounds = perfect_rounds + 1 if best_score > PERFECT else 0
+            is_near = best_score > NEARLY_PERFECT and 1 - score > (1 - to_beat) / 2
+            is_near = is_near and not (has_new_groups or _observations_repeat(data.testing))
+            perfect_rounds = perfect_rounds + 1 if best_score > PERFECT or is_near else 0
             has_stalled = rounds_without_gain >= stopping.patience
             is_perfect = perfect_rounds >= stopping.perfect_rounds
             is_last = has_stalled or is_perfect or number == self.options.max_rounds
@@ -174,6 +178,11 @@ def _score(encoder: Encoder, clusters: list[ExpertCluster]) -> float:
     """Return the mean balanced accuracy on the clusters' latest batches, or 1 if there are none."""
     batches = [batch for cluster in clusters for batch in cluster.latest]
     return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
+
+
+def _observations_repeat(clusters: list[ExpertCluster]) -> bool:
+    latest = [batch for cluster in clusters for batch in cluster.latest]
+    return repeat_often(exact_symbols(latest, with_actions=False))
 
 
 def _is_out_of_range(inputs: EncoderInputs, batches: list[SimilarityBatch]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box, Tuple
 
 from ..spaces import Layout
 from .codec import Codec
@@ -24,6 +25,10 @@ _SCALED_LIMIT = 4.0
 """Where a scaled value is clipped. The range that was seen in fitting is -1 to 1."""
 _STORED_ARRAYS = "column", "centre", "rise", "fall", "peak", "low"
 """These field names are also the file format."""
+
+
+class LearntFeatures(Box):
+    """The outputs of a network. They get two bins each, since finer ones would only fit noise."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,16 @@ class SoftBinCodec(Codec):
     @classmethod
     def fit(cls, space: Space[Any], rows: np.ndarray) -> Self:
         layout = cls.layout_for(space)
-        max_bins = _bins_per_column(rows[:, layout.sizes == 0])
+        leaves = space if isinstance(space, Tuple) else ()
+        learnt = [[index] for index, leaf in enumerate(leaves) if isinstance(leaf, LearntFeatures)]
+        is_learnt = np.array([part.path in learnt for part in layout.parts for _ in part.sizes])
+        max_bins = np.where(
+            is_learnt, 2, _bins_per_column(rows[:, (layout.sizes == 0) & ~is_learnt])
+        )
         features: list[tuple[float, ...]] = []
         for column, categories in enumerate(layout.sizes):
-            knots = np.arange(categories) if categories else _knots(rows[:, column], max_bins)
+            values, bins = rows[:, column], max_bins[column]
+            knots = np.arange(categories) if categories else _knots(values, bins)
             slopes = 1 / np.diff(knots.astype(np.float64))
             for centre, rise, fall in zip(knots, [0, *slopes], [*-slopes, 0], strict=True):
                 features.append((column, centre, rise, fall, 1, 0))
@@ -96,7 +107,7 @@ class SoftBinCodec(Codec):
 def _bins_per_column(rows: np.ndarray) -> int:
     """Share out TOTAL_BINS. A column with few values leaves the rest of its share to the others."""
     distinct = [len(np.unique(column)) for column in rows.T]
-    totals = np.minimum.outer(np.arange(1, MAX_EXACT_BINS + 1), distinct).sum(axis=1)
+    totals = np.minimum.outer(np.arange(1, MAX_EXACT_BINS + 1), np.array(distinct, int)).sum(axis=1)
     return int((totals <= TOTAL_BINS).sum())
 
 

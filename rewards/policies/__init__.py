@@ -4,12 +4,12 @@ To add one, subclass `PolicyLearner` in a new file, register it below, and add i
 `PolicyName` in `rewards/options.py`. A test checks that the two lists agree.
 """
 
-from .dqn import DqnLearner
 from .learner import NoPolicyLearner, PolicyLearner
+from .network import NetworkLearner
 from .plan import PlanLearner
 
 POLICY_LEARNERS: dict[str, type[PolicyLearner]] = {
-    "dqn": DqnLearner,
+    **dict.fromkeys(("dqn", "ppo", "sac"), NetworkLearner),
     "plan": PlanLearner,
     "none": NoPolicyLearner,
 }

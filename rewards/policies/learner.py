@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...algorithms.control.evaluation import Evaluation
+from ...algorithms.control.policies import Policy
 from ...algorithms.control.systematic_exploration import SystematicExplorer
 from ...algorithms.encoder.encoder import Encoder
 from ...distributed.expert_pool import ExpertPool
@@ -17,6 +18,7 @@ from ..problem import Problem
 class PolicyOutcome:
     """What a learner reports about the policy that it has stored."""
 
+    policy: Policy
     test: Evaluation
     """The policy's returns on fresh episodes."""
     steps: int
@@ -30,7 +32,6 @@ class PolicyOutcome:
 class PolicyLearner(ABC):
     """Learns one job's policy. It is made before the encoder is learned, and runs after that."""
 
-    needs_discrete_actions: ClassVar[bool] = True
     needs_full_exploration: ClassVar[bool] = False
     """If not, the explorer gives up on an environment that is too large or too random."""
 
@@ -56,8 +57,6 @@ class PolicyLearner(ABC):
 
 class NoPolicyLearner(PolicyLearner):
     """`policy='none'`: the run holds the encoder alone."""
-
-    needs_discrete_actions = False
 
     def learn(self, encoder: Encoder) -> None:
         return None

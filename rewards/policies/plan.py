@@ -80,7 +80,7 @@ class PlanLearner(PolicyLearner):
         self.run.log({"stage": "plan", "steps": explorer.steps, "return": test.mean})
         details = {"recalled_steps": explorer.reused_steps}
         warnings = [OUT_OF_STEPS] if explorer.is_out_of_steps else []
-        return PolicyOutcome(test, explorer.steps, details, warnings)
+        return PolicyOutcome(policy, test, explorer.steps, details, warnings)
 
     def _rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Return each rollout's rewards, shape (steps,), from the reward expert if there is one."""

@@ -1,9 +1,12 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import SyncVectorEnv
 
-from wayfold import TaskAwareObservation, WayfoldError
+from wayfold import TaskAwareObservation, TaskAwareVectorObservation, WayfoldError
 from wayfold.envs.factory import EnvSource
 from wayfold.rewards.compare import Arm, TrueTasks
 
@@ -45,3 +48,24 @@ def test_an_arm_shows_the_task_only_if_it_should(grid_encoder, name, knows_the_t
             shown.add((row[-16:].tobytes(), arm.task))
     assert len(true) == 5
     assert len(shown) == (5 if knows_the_task else 1)
+
+
+@pytest.mark.parametrize("keep_dict", [False, True])
+@pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
+def test_the_vector_wrapper_equals_a_vector_of_wrappers(grid_encoder, mode, keep_dict):
+    makers = [partial(gym.make, "wayfold/Grid-v0", max_episode_steps=steps) for steps in (30, 41)]
+    options = {"encoder": grid_encoder, "keep_dict": keep_dict}
+    one_call = TaskAwareVectorObservation(SyncVectorEnv(makers, autoreset_mode=mode), **options)
+    wrapped = [lambda make=make: TaskAwareObservation(make(), **options) for make in makers]
+    results = []
+    for envs in one_call, SyncVectorEnv(wrapped, autoreset_mode=mode):
+        shown = [envs.reset(seed=0)[0]]
+        for actions in np.random.default_rng(0).integers(5, size=(300, 2)):
+            observations, _, _, ended, infos = envs.step(actions)
+            finals = [*infos["final_obs"][ended]] if "final_obs" in infos else []
+            shown += [observations, infos["wayfold_task"], finals]
+            if mode == mode.DISABLED and ended.any():
+                shown.append(envs.reset(options={"reset_mask": ended})[0])
+        assert envs.observation_space.contains(observations)
+        results.append(shown)
+    np.testing.assert_equal(*results)

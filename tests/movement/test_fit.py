@@ -71,7 +71,7 @@ def test_a_resumed_fit_is_the_one_left_alone(own_run, on_a_full_disk, tmp_path):
 
 def test_the_run_folder(own_run):
     assert {file.name for file in own_run.path.iterdir()} == {
-        *("config.toml", "metrics.jsonl", "model.safetensors"),
+        *("config.toml", "events.out.tfevents.wayfold", "metrics.jsonl", "model.safetensors"),
         *("patterns.parquet", "report.html", "result.json"),
     }
     metrics = pd.read_json(own_run.path / "metrics.jsonl", lines=True)

@@ -1,7 +1,6 @@
 """Jobs on a real Ray whose experts are real `wayfold serve` commands."""
 
 import json
-import signal
 import socket
 import subprocess
 import time
@@ -79,8 +78,8 @@ def test_a_served_reward_gives_the_agent_that_an_actor_gives(
     secret = Invitation.read(tmp_path / "owner/a.invite").secret.encode()
     assert not [path for path in served.path.iterdir() if secret in path.read_bytes()]
     family = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signal.SIGINT)
-    assert process.wait() == 130
+    process.terminate()
+    assert process.wait(10) == 143
     assert not [each for each in family if each.is_running()]
 
 

@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 import ray
 from gymnasium.wrappers import TimeLimit, TransformObservation
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import wayfold
 from wayfold.envs.grid import ReferenceGrid
+from wayfold.storage.run_contents import CURVES, METRICS
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -41,6 +45,12 @@ def test_the_loaded_agent_is_near_the_optimum_from_every_start(sparse_run):
     assert sparse_run["task_switches"] == sparse_run["return"]
 
 
+def test_stable_baselines_evaluates_the_agent(sparse_run):
+    envs = make_vec_env(partial(gym.make, "wayfold/SparseGrid-v0"), 3, seed=0)
+    returns, _ = evaluate_policy(wayfold.load(sparse_run), envs, 9, return_episode_rewards=True)
+    assert min(returns) >= 34
+
+
 def test_the_run_folder(sparse_run):
     files = {
         "config.toml",
@@ -50,6 +60,7 @@ def test_the_run_folder(sparse_run):
         "policy.safetensors",
         "machine.json",
         "machine.dot",
+        "events.out.tfevents.wayfold",
     }
     assert {file.name for file in sparse_run.path.iterdir()} == {*files, "result.json"}
     assert json.loads((sparse_run.path / "result.json").read_text()) == sparse_run.to_dict()
@@ -70,7 +81,8 @@ def test_playing_needs_neither_ray_nor_torch(sparse_run):
 def test_one_seed_gives_one_result_and_the_saved_config_repeats_it(tmp_path):
     def stored(name, **arguments):
         run = wayfold.train(out=tmp_path / name, **arguments)
-        return {file.name: file.read_bytes() for file in run.path.iterdir()}
+        timeless = (file for file in run.path.iterdir() if file.name not in (METRICS, CURVES))
+        return {file.name: file.read_bytes() for file in timeless}
 
     first = stored("first", seed=3, config=QUICK)
     assert stored("again", config=tmp_path / "first" / "config.toml") == first
@@ -87,6 +99,9 @@ def test_a_resumed_job_goes_on_where_it_stopped(on_a_full_disk, tmp_path):
     rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     steps = [row["steps"] for row in rows if row["stage"] == "policy"]
     assert (len(steps), steps) == (4, sorted(set(steps)))
+    curve = EventAccumulator(str(tmp_path)).Reload().Scalars("policy/return")
+    assert [point.step for point in curve] == steps
+    assert np.diff([point.wall_time for point in curve]).min() > 0
     assert (run["task_accuracy"], run["share_of_optimum"] > 0.95) == (1, True)
 
 
@@ -132,7 +147,12 @@ def with_nan():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"env": "Pendulum-v1", "expert": "a:b"}, "continuous actions.*TaskAwareObservation"),
+        ({"env": "Pendulum-v1", "policy": "dqn"}, "needs Discrete actions.*policy='sac'"),
+        ({"env": "wayfold/PixelGrid-v0", "policy": "plan"}, "takes no images"),
+        (
+            {"config": {"learner": {"keys": ["image"]}}},
+            "names 'image', and the observation has none",
+        ),
         ({"env": with_nan}, "NaN"),
         ({"expert": "experts.py:alice"}, "not of the form module:name"),
         ({"expert": len}, "Expert.from_task"),

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import wayfold
+from wayfold.algorithms.actions import ActionMap
 from wayfold.algorithms.control.agent import POLICY_TYPES
-from wayfold.algorithms.control.policies import Policy, QPolicy
+from wayfold.algorithms.control.policies import NetworkPolicy, Policy
 from wayfold.algorithms.encoder.codec import Codec
 from wayfold.algorithms.encoder.encoder import MEMORIES
 from wayfold.algorithms.encoder.inputs import CODECS, EncoderInputs, codec_for, layout_for
@@ -30,7 +31,7 @@ def saved(folder, encoder, policy=None):
 def test_a_saved_agent_acts_as_before(tmp_path, grid_encoder, random_episode):
     rng = np.random.default_rng(0)
     layers = [(rng.normal(size=shape), rng.normal(size=shape[0])) for shape in [(30, 26), (5, 30)]]
-    before = wayfold.Agent(grid_encoder, QPolicy(layers, first_action=-2))
+    before = wayfold.Agent(grid_encoder, NetworkPolicy(layers, ActionMap.discrete(-2, 5)))
     after = wayfold.load(saved(tmp_path, before.encoder, before.policy))
     observations = random_episode(gym.make("wayfold/Grid-v0", max_episode_steps=500))[0]
     actions = [before.act(observation) for observation in observations]
@@ -146,9 +147,9 @@ def test_a_registered_kind_of_policy_is_saved_and_loaded(tmp_path, grid_encoder,
     @dataclass
     class ConstantPolicy(Policy):
         action: np.ndarray
-        first_action: int = 0
+        actions = ActionMap.discrete(0, 5)
 
-        def act(self, inputs):
+        def act(self, inputs, masks=None):
             return self.action[0]
 
         def to_tensors(self):

@@ -10,7 +10,7 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
     def make(steps):
         return gym.make("wayfold/Grid-v0", max_episode_steps=steps)
 
-    def stay(rows, memories):
+    def stay(rows, memories, masks):
         return np.full(len(rows), 4), memories
 
     limits, seeds = [3, 9, 5], range(40)
@@ -25,7 +25,7 @@ def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
 
 def test_long_episodes_are_fewer(grid_encoder):
     env = TaskAwareObservation(gym.make("wayfold/Grid-v0", max_episode_steps=1_000), grid_encoder)
-    evaluation = evaluate([env], lambda rows, memories: ([0], memories), 0, range(30))
+    evaluation = evaluate([env], lambda rows, memories, masks: ([0], memories), 0, range(30))
     assert (len(evaluation.returns), evaluation.steps) == (3, 3_000)
 
 

@@ -10,7 +10,7 @@ def filled(rows):
     made = []
     for observation, reward, next_task, ended in rows:
         row, none = np.float32([observation]), np.zeros(0)
-        fields = row, 0, float(reward), row, False, ended, 0, next_task, none, none
+        fields = row, 0, float(reward), row, False, ended, 0, next_task, *[none] * 4
         made.append(ReplayBatch(*(np.array([field]) for field in fields)))
     buffer = ReplayBuffer(made[0])
     for steps in made:

@@ -1,23 +1,28 @@
-"""Shows the `wayfold` logger: results on stdout, and progress on stderr as bars or plain lines."""
+"""Shows the `wayfold` logger, in a terminal, a log or a notebook.
+
+Results go to stdout, and progress to stderr as bars or plain lines.
+"""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from ..core.options import spell_as_flags
-from ..core.progress import log
+from .progress import log
 
 SECONDS_BETWEEN_LINES = 5.0
 
 
 class _Display(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, spell: Callable[[str], str]) -> None:
         super().__init__()
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._spell = spell
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+        self._console = Console(stderr=True, force_jupyter=False, **plain)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
@@ -34,10 +39,10 @@ class _Display(logging.Handler):
         if "stage" not in fields:
             self.clear_bars()
             if "is_result" in fields:
-                print(spell_as_flags(record.getMessage()), flush=True)
+                print(self._spell(record.getMessage()), flush=True)
             else:
                 prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-                self._console.out(prefix + spell_as_flags(record.getMessage()))
+                self._console.out(prefix + self._spell(record.getMessage()))
             return
         stage = fields["stage"]
         if self._console.is_terminal:
@@ -58,8 +63,9 @@ class _Display(logging.Handler):
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    display = _Display()
+def showing_progress(spell: Callable[[str], str] = str) -> Iterator[None]:
+    """Show the logger for the length of the block. `spell` rewrites each message."""
+    display, level, propagates = _Display(spell), log.level, log.propagate
     log.addHandler(display)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -68,3 +74,5 @@ def showing_progress() -> Iterator[None]:
     finally:
         display.clear_bars()
         log.removeHandler(display)
+        log.setLevel(level)
+        log.propagate = propagates

@@ -1,0 +1,178 @@
+"""Pixels, continuous actions and a slow simulator, with default settings and one expert's judge.
+
+python benchmarks/control.py pixels doorkey memory7 point_mass reacher mountain_car --seeds 3
+python benchmarks/control.py point_mass_arms reacher_arms --seeds 1
+python benchmarks/control.py runners --seeds 1
+
+It needs `pip install ".[benchmark]"`. Each saved agent is scored from outside, on fresh seeds.
+Steps are all those of the command, its tests of the policy included.
+"""
+
+import resource
+import time
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+from tabling import over_seeds, timed
+
+import wayfold
+from wayfold.envs.experts import numbering
+
+FIRST_SEED, SCORED_EPISODES = 10**6, 50
+
+
+class Counted(gym.Wrapper):
+    """Each step, in any process, adds a byte to a file. It may also sleep."""
+
+    def __init__(self, make, path, sleep=0):
+        super().__init__(make())
+        self.file, self.sleep = path.open("ab", buffering=0), sleep
+
+    def step(self, action):
+        self.file.write(b".")
+        if self.sleep:
+            time.sleep(self.sleep)
+        return self.env.step(action)
+
+
+class Staged(gym.Wrapper):
+    """Puts in the info the task that `advance` gives from the last task and the environment."""
+
+    def __init__(self, env, advance):
+        super().__init__(env)
+        self.advance = advance
+
+    def reset(self, **arguments):
+        observation, info = self.env.reset(**arguments)
+        self.task = self.advance(0, self.unwrapped)
+        return observation, {**info, "task": self.task}
+
+    def step(self, action):
+        *results, info = self.env.step(action)
+        self.task = self.advance(self.task, self.unwrapped)
+        return *results, {**info, "task": self.task}
+
+
+def doorkey():
+    def advance(task, world):
+        is_open = any(cell and cell.type == "door" and cell.is_open for cell in world.grid.grid)
+        return 2 if is_open or task == 2 else int(world.carrying is not None)
+
+    return Staged(gym.make("minigrid:MiniGrid-DoorKey-5x5-v0"), advance)
+
+
+def memory(size):
+    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+
+    def advance(task, world):
+        """The task is the cue, from the moment that the agent has seen it."""
+        where = 1, world.height // 2 - 1
+        cue = world.grid.get(*where)
+        seen = not task and cue and world.in_view(*where) and world.agent_sees(*where)
+        return 1 + (cue.type == "key") if seen else task
+
+    env = gym.make(f"minigrid:MiniGrid-MemoryS{size}-v0")
+    return Staged(ImgObsWrapper(RGBImgPartialObsWrapper(env)), advance)
+
+
+class ReacherTargets(gym.Wrapper):
+    """MuJoCo's Reacher, whose fingertip earns 1 for each of three targets in turn, one twice."""
+
+    TARGETS = np.array([(0, 0.15), (-0.13, -0.08), (0, 0.15), (0.13, -0.08)])
+
+    def __init__(self):
+        super().__init__(gym.make("Reacher-v5", max_episode_steps=150))
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (8,), np.float64)
+
+    def reset(self, **arguments):
+        self.task = 0
+        return self.shown(self.env.reset(**arguments)[0]), {"task": 0}
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = self.env.step(action)
+        shown = self.shown(observation)
+        touched = bool(np.hypot(*shown[-2:] - self.TARGETS[self.task]) < 0.05)
+        self.task = (self.task + touched) % len(self.TARGETS)
+        return shown, float(touched), terminated, truncated, {"task": self.task}
+
+    def shown(self, observation):
+        """The joints' angles and speeds and the fingertip, without Reacher's own target."""
+        return np.r_[observation[:4], observation[6:8], observation[8:10] + observation[4:6]]
+
+
+class TwoGoals(gym.Wrapper):
+    """MountainCarContinuous, with 100 for the flag and then 100 for the top of the left hill."""
+
+    def __init__(self):
+        super().__init__(gym.make("MountainCarContinuous-v0"))
+
+    def reset(self, **arguments):
+        self.task = 0
+        return self.env.reset(**arguments)[0], {"task": 0}
+
+    def step(self, action):
+        observation, _, _, truncated, _ = self.env.step(action)
+        reached = bool(observation[0] <= -1.15 if self.task else observation[0] >= 0.45)
+        self.task += reached
+        reward = 100 * reached - 0.1 * float(action[0]) ** 2
+        return observation, reward, self.task == 2, truncated, {"task": self.task}
+
+
+PROBLEMS = {
+    "pixels": partial(gym.make, "wayfold/PixelGrid-v0"),
+    "doorkey": doorkey,
+    "memory7": partial(memory, 7),
+    "memory9": partial(memory, 9),
+    "point_mass": partial(gym.make, "wayfold/PointMass-v0"),
+    "reacher": ReacherTargets,
+    "mountain_car": TwoGoals,
+}
+
+
+def score(agent, env):
+    returns = []
+    for seed in range(FIRST_SEED, FIRST_SEED + SCORED_EPISODES):
+        (observation, _), ended = env.reset(seed=seed), False
+        agent.reset()
+        returns.append(0)
+        while not ended:
+            observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
+            returns[-1], ended = returns[-1] + reward, terminated or truncated
+    return {"return": np.mean(returns), "rewarded": np.mean(np.greater(returns, 0))}
+
+
+def measure(make, seed, folder, policy=None):
+    counted = partial(Counted, make, steps := folder / "steps")
+    job = partial(wayfold.train, counted, numbering, policy=policy, seed=seed, out=folder / "run")
+    seconds, run = timed(job)
+    return score(wayfold.load(run), make()) | {
+        "tasks": run.tasks,
+        "accuracy": run.task_accuracy,
+        "steps": steps.stat().st_size,
+        "of the policy": run.policy_steps,
+        "seconds of train": seconds,
+        "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+    }
+
+
+def arms(make, seed, folder):
+    run = wayfold.compare(make, numbering, seed=seed, config={"compare": {"seeds": 3}}, out=folder)
+    return {name: arm.mean_return for name, arm in run.arms.items()} | {"steps": run.policy_steps}
+
+
+def runners(seed, folder):
+    slow = partial(Counted, partial(gym.make, "wayfold/SparseGrid-v0"), folder / "steps", 0.02)
+    figures = {}
+    for count in 8, 1:
+        job = partial(wayfold.train, slow, numbering, runners=count, seed=seed)
+        figures[f"seconds with {count}"], run = timed(job, out=folder / f"run{count}")
+        figures[f"return with {count}"] = run.mean_return
+    return figures | {"ratio": figures["seconds with 1"] / figures["seconds with 8"]}
+
+
+if __name__ == "__main__":
+    measures = {name: partial(measure, make) for name, make in PROBLEMS.items()}
+    measures |= {f"{name}_ppo": partial(measure, it, policy="ppo") for name, it in PROBLEMS.items()}
+    measures |= {f"{name}_arms": partial(arms, make) for name, make in PROBLEMS.items()}
+    over_seeds(__doc__, measures | {"runners": runners})
