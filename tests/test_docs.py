@@ -8,13 +8,18 @@ from wayfold.rewards.options import CompareOptions, SweepOptions, TrainOptions
 
 
 def test_the_manual_lists_every_setting_with_its_default(repository):
-    pages = "rewards.md", "sweeps.md", "cluster.md"
+    pages = "rewards.md", "policies.md", "sweeps.md", "cluster.md"
     manual = "".join((repository / "docs" / page).read_text() for page in pages)
     fields = SweepOptions.file_fields() | CompareOptions.file_fields() | TrainOptions.file_fields()
     for name, field in fields.items():
         default = f"{field.default:,} " if type(field.default) in (int, float) else ""
         default = f"{field.default} ".lower() if isinstance(field.default, bool) else default
-        assert f"`--{name.replace('_', '-')}" in manual or f"| `{name}` | {default}|" in manual
+        table, _, key = name.rpartition(".")
+        if table in (algorithms := ["dqn", "sac", "ppo"]):
+            cells = re.findall(rf"^\| `{key}` \|(.*)", manual, re.M)[0].split("|")
+            assert cells[algorithms.index(table)] == f" {default}"
+        else:
+            assert f"`--{name.replace('_', '-')}" in manual or f"| `{name}` | {default}|" in manual
 
 
 def test_links_lead_somewhere(repository):
