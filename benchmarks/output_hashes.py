@@ -95,7 +95,7 @@ CASES = {
 """`@` is the case's own folder."""
 IGNORED_KEYS = {
     *("warnings", "notes", "reason", "personal_data"),
-    *("seconds", "host", "digest", "fingerprints"),
+    *("seconds", "elapsed_seconds", "host", "digest", "fingerprints"),
 }
 
 

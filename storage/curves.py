@@ -20,10 +20,10 @@ def event_records(rows: Iterable[Mapping[str, Any]], began: float) -> bytes:
         axis = next((key for key in _AXES if key in row), None)
         if axis is None:
             continue
-        event = Event(wall_time=began + row.get("seconds", 0), step=int(row[axis]))
+        event = Event(wall_time=began + row.get("elapsed_seconds", 0), step=int(row[axis]))
         series = "".join(f"/{key} {row[key]}" for key in _SERIES if key in row)
         for name, value in row.items():
-            if type(value) in (int, float) and name not in (axis, "seconds", *_SERIES):
+            if type(value) in (int, float) and name not in (axis, "elapsed_seconds", *_SERIES):
                 tag = f"{row.get('stage', 'sampler')}/{name}{series}"
                 event.summary.value.add(tag=tag, simple_value=value)
         writer.write(event.SerializeToString())

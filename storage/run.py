@@ -117,7 +117,7 @@ class RunFolder:
             log.info("Going on from the last checkpoint.")
         if CURVES in self._files:
             rows = self._rows()
-            self._began -= rows[-1].get("seconds", 0) if rows else 0
+            self._began -= rows[-1].get("elapsed_seconds", 0) if rows else 0
             write_whole(self.path / CURVES, event_records(rows, self._began))
         return None
 
@@ -142,7 +142,7 @@ class RunFolder:
     def log(self, row: Mapping[str, Any]) -> None:
         """Append a row to `metrics.jsonl` and, with the job's time so far, to any curves."""
         if trains := self._command in TRAINING_COMMANDS:
-            row = {**row, "seconds": round(time.time() - self._began, 2)}
+            row = {**row, "elapsed_seconds": round(time.time() - self._began, 2)}
         line = json.dumps(row, allow_nan=False) + "\n"
         size = (self.path / METRICS).stat().st_size
         try:

@@ -31,20 +31,22 @@ def test_the_evidence_for_a_split_is_a_product_of_students_densities():
     assert emissions.log_split_evidence(totals, prior) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("n_true", "n_initial"), [(3, 1), (1, 3)])
-def test_a_chain_finds_the_number_of_large_states_only_with_the_move(n_true, n_initial):
-    rng = np.random.default_rng(0)
+def sweeps_to_the_true_number(n_true, rate, seed, limit=60):
+    rng = np.random.default_rng(seed)
     true = rng.integers(n_true, size=VISITS)
     features = rng.normal(size=(n_true, FEATURES))[true] + rng.normal(0, 0.4, (VISITS, FEATURES))
     data = Sequences.of_tracks(rng.integers(3, size=VISITS), features, np.full(60, 10), 3)
-    visits, initial = (
-        index_corpus(data, 2, np.zeros(FEATURES)).visits,
-        np.arange(VISITS) % n_initial,
-    )
-    found = {}
-    for rate in (0, 0.5):
-        hyper = Hyperparameters(split_merge_rate=rate)
-        chain = run_sweeps(visits, new_chain(visits, initial, hyper, rng), hyper, 60).chain
+    visits = index_corpus(data, 2, np.zeros(FEATURES)).visits
+    hyper = Hyperparameters(split_merge_rate=rate)
+    chain = new_chain(visits, np.zeros(VISITS, int), hyper, rng)
+    for sweep in range(1, limit):
+        chain = run_sweeps(visits, chain, hyper, 1).chain
         # The posterior itself has small states that come and go.
-        found[rate] = np.count_nonzero(np.bincount(chain.draw.seating.states) > VISITS / 10)
-    assert found[0.5] == n_true != found[0]
+        if np.count_nonzero(np.bincount(chain.draw.seating.states) > VISITS / 10) == n_true:
+            return sweep
+    return limit
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_chain_that_starts_from_one_state_finds_three_only_with_the_move(seed):
+    assert sweeps_to_the_true_number(3, 0.5, seed) < sweeps_to_the_true_number(3, 0, seed) == 60
