@@ -4,9 +4,10 @@ Results go to stdout, and progress to stderr as bars or plain lines.
 """
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
@@ -76,3 +77,9 @@ def showing_progress(spell: Callable[[str], str] = str) -> Iterator[None]:
         log.removeHandler(display)
         log.setLevel(level)
         log.propagate = propagates
+
+
+def shown_in_notebooks() -> AbstractContextManager[None]:
+    """Show the logger during the block, if this is a notebook whose user has not set up logging."""
+    is_wanted = "ipykernel" in sys.modules and not (log.level or log.hasHandlers())
+    return showing_progress() if is_wanted else nullcontext()

@@ -26,7 +26,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.fields import FieldInfo
 
 from .errors import WayfoldError
-from .progress import shown_in_notebooks
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,8 @@ def command(
             bound = by_position.bind_partial(*positional).arguments
             if twice := bound.keys() & named.keys():
                 raise TypeError(f"{run.__name__}() got multiple values for {twice.pop()!r}")
+            from .display import shown_in_notebooks  # It imports rich, which is slow.
+
             with shown_in_notebooks():
                 return run(declared.from_arguments(bound | named))
 
