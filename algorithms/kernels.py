@@ -29,7 +29,7 @@ _LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
 def _compiler(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.numba_options = options
-        dispatcher = numba.njit(**options)(function)
+        dispatcher = numba.njit(nogil=True, **options)(function)
         dispatcher._cache = _KernelCache(function)
         return dispatcher
 

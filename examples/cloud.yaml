@@ -126,7 +126,7 @@ rsync_exclude: [
   + /cli/, + /cli/__init__.py, + /cli/commands.py, + /cli/main.py, + /cli/supervisor.py,
   + /core/, + /core/__init__.py, + /core/checkpointer.py, + /core/display.py, + /core/errors.py,
   + /core/fingerprint.py, + /core/interrupts.py, + /core/options.py, + /core/pages.py,
-  + /core/progress.py, + /core/seeds.py, + /core/user_modules.py,
+  + /core/progress.py, + /core/seeds.py, + /core/threads.py, + /core/user_modules.py,
   + /core/templates/, + /core/templates/base.html,
   + /distributed/, + /distributed/__init__.py, + /distributed/chains.py, + /distributed/cluster.py,
   + /distributed/dqn.py, + /distributed/executor.py, + /distributed/expert_actor.py,

@@ -7,6 +7,7 @@ a fit and on a release of the visits that were asked for are in `membership.py`.
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -26,6 +27,7 @@ from ..core.errors import WayfoldError
 from ..core.options import command, spell_as_flags
 from ..core.pages import metres
 from ..core.progress import log, report_progress, report_result
+from ..core.threads import thread_pool
 from ..storage.run import Record, report_finished_run
 from ..storage.run_folder import new_run
 from ..tracks.database import scratch_database
@@ -231,11 +233,18 @@ def _audit_cells(store: FixStore, spec: VisitSpec, options: AuditOptions) -> _Ce
     scores: dict[str, tuple[AttackErrors, float]] = {}
     sizes, kinds = spec.places.corners_and_sizes(visits.code)[:, 2], get_args(Features)
     stage = f"Attacking {side:g} m cells" if side else "Attacking zones"
-    for kind in kinds:
-        report_progress(stage, len(scores), len(kinds))
-        features = chosen_features(kind, visits.measures, sizes)
-        top1 = next_cell_accuracy(sequences(features), is_test, grid_addresses(names), rng)
-        scores[kind] = attacks.attack(shared, features, truth, is_test, options.seed % 2**32), top1
+    features = {kind: chosen_features(kind, visits.measures, sizes) for kind in kinds}
+    attack = partial(
+        attacks.attack, shared, truth=truth, is_test=is_test, seed=options.seed % 2**32
+    )
+    with thread_pool() as pool:
+        attacked = [pool.submit(attack, features[kind]) for kind in kinds]
+        for kind, errors in zip(kinds, attacked, strict=True):
+            report_progress(stage, len(scores), len(kinds))
+            top1 = next_cell_accuracy(
+                sequences(features[kind]), is_test, grid_addresses(names), rng
+            )
+            scores[kind] = errors.result(), top1
     base_errors, base_top1 = scores["none"]
     trade_offs = [
         TradeOff(side, kind, errors, errors.share_of(base_errors), top1, top1 - base_top1)

@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import bare, inlined, kernel
+from ..kernels import bare, inlined, kernel, vectorised
 from .histories import PAIR
 from .posterior import WITHHELD, Posterior
 from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
 
 KEY, ITEM, COUNT = range(3)  # the columns of a sparse table
+MIN_REMAINDER = 1e-15  # of the probability, for outcomes that are not candidates
 ABSENT = -1  # in place of the number of a history that the model lacks
 
 
@@ -78,7 +79,94 @@ def outcome_probs(
         probs[candidate] += own * model.move_weights[draw, state, move]
         probs[candidate] += pooled * model.move_weights[draw, any_state, move]
         remainder -= probs[candidate]
-    return max(remainder, 1e-15)
+    return max(remainder, MIN_REMAINDER)
+
+
+@inlined
+def _add_mixed_outcomes(
+    model: Posterior, draw: int, history: NDArray, own: NDArray, out: NDArray
+) -> None:
+    """Add to `out` the sum of `outcome_probs` over the states, with the weights `own` (K,).
+
+    It reads each count once, where a call for each state would search for it. `own` is used up.
+    """
+    first, n_candidates = candidates_of(model, history[1] - 1)
+    outcomes, any_state, pooled = model.candidate_outcome[first:], len(own), 0.0
+    table, starts = model.outcome_table, model.outcome_starts[draw]
+    for length in range(model.outcome_concentration.shape[1] - 1, 0, -1):
+        concentration = model.outcome_concentration[draw, length]
+        both = concentration[SHORTER] + concentration[POOLED]
+        begin, stop = _span(starts, history[length])
+        while begin < stop and table[begin, KEY] < any_state:
+            state = table[begin, KEY]
+            begin, end, total, withheld = _run(table, begin, stop, state)
+            share = own[state] / (total + both)
+            for entry in range(begin, end):
+                out[outcomes[table[entry, ITEM]]] += share * table[entry, COUNT]
+            own[state], begin = share * (both + withheld), end
+        pooled += _sum(own) * concentration[POOLED] / both
+        for state in range(any_state):
+            own[state] *= concentration[SHORTER] / both
+
+        begin, end, total, withheld = _run(table, begin, stop, any_state)
+        pooled /= total + concentration[POOLED_SHORTER]
+        for entry in range(begin, end):
+            out[outcomes[table[entry, ITEM]]] += pooled * table[entry, COUNT]
+        pooled *= concentration[POOLED_SHORTER] + withheld
+    for candidate in range(n_candidates):
+        weights = model.move_weights[draw, :, model.candidate_move[first + candidate]]
+        out[outcomes[candidate]] += _dot(own, weights) + pooled * weights[any_state]
+
+
+@inlined
+def _mean_by_state(
+    model: Posterior, draw: int, history: NDArray, values: NDArray, out: NDArray
+) -> None:
+    """Fill `out` (K,) with the sum of the candidates' `values` x each state's `outcome_probs`."""
+    first, n_candidates = candidates_of(model, history[1] - 1)
+    table, starts, any_state, pooled = (
+        model.outcome_table,
+        model.outcome_starts[draw],
+        len(out),
+        0.0,
+    )
+    for state in range(any_state):
+        out[state] = 0.0
+    for candidate in range(n_candidates):
+        weights = model.move_weights[draw, :, model.candidate_move[first + candidate]]
+        for state in range(any_state):
+            out[state] += values[candidate] * weights[state]
+        pooled += values[candidate] * weights[any_state]
+    for length in range(1, model.outcome_concentration.shape[1]):
+        concentration = model.outcome_concentration[draw, length]
+        span = _entries(table, starts, history[length], any_state)
+        pooled = _posterior_mean(table, span, values, concentration[POOLED_SHORTER], pooled)
+        both = concentration[SHORTER] + concentration[POOLED]
+        shorter = concentration[SHORTER] / both
+        for state in range(any_state):
+            out[state] = shorter * out[state] + (1 - shorter) * pooled
+        begin, stop = _span(starts, history[length])
+        while begin < stop and table[begin, KEY] < any_state:
+            key = table[begin, KEY]
+            span = _run(table, begin, stop, key)
+            out[key] = _posterior_mean(table, span, values, both, out[key])
+            begin = span[1]
+
+
+@vectorised
+def _sum(values: NDArray) -> float:
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
+@vectorised
+def _dot(first: NDArray, second: NDArray) -> float:
+    total = 0.0
+    for index in range(len(first)):
+        total += first[index] * second[index]
+    return total
 
 
 @inlined
@@ -89,13 +177,16 @@ def propagate(model: Posterior, draw: int, history: NDArray, belief: NDArray, ou
     backed_off = 0.0
     for state in range(n_states):
         out[state] = 0.0
-    for previous in range(n_states):
-        if belief[previous] > 0:
-            begin, end, total, _ = _entries(table, starts, history[PAIR], previous)
-            share = belief[previous] / (total + concentration[AFTER_STATE])
-            for entry in range(begin, end):
-                out[table[entry, ITEM]] += share * table[entry, COUNT]
-            backed_off += share * concentration[AFTER_STATE]
+        backed_off += belief[state]
+    begin, stop = _span(starts, history[PAIR])
+    while begin < stop and table[begin, KEY] < n_states:
+        previous = table[begin, KEY]
+        begin, end, total, _ = _run(table, begin, stop, previous)
+        share = belief[previous] / (total + concentration[AFTER_STATE])
+        for entry in range(begin, end):
+            out[table[entry, ITEM]] += share * table[entry, COUNT]
+        backed_off -= share * total
+        begin = end
     for level in range(PAIR, 0, -1):
         begin, end, total, _ = _entries(table, starts, history[level], n_states)
         backed_off /= total + concentration[level]
@@ -150,11 +241,20 @@ def _entries(table: NDArray, starts: NDArray, history: int, key: int) -> tuple[i
 
     The total includes the withheld count, whose probability goes to the shorter history.
     """
-    if history == ABSENT:
-        return 0, 0, 0, 0
-    begin = end = bisect(table[:, KEY], key, starts[history], starts[history + 1])
-    total = 0
-    while end < starts[history + 1] and table[end, KEY] == key:
+    begin, stop = _span(starts, history)
+    return _run(table, bisect(table[:, KEY], key, begin, stop), stop, key)
+
+
+@inlined
+def _span(starts: NDArray, history: int) -> tuple[int, int]:
+    return (0, 0) if history == ABSENT else (starts[history], starts[history + 1])
+
+
+@inlined
+def _run(table: NDArray, begin: int, stop: int, key: int) -> tuple[int, int, int, int]:
+    """As `_entries`, for those that start at `begin`."""
+    end, total = begin, 0
+    while end < stop and table[end, KEY] == key:
         total += table[end, COUNT]
         end += 1
     if begin < end and table[begin, ITEM] == WITHHELD:
@@ -225,36 +325,48 @@ def observe(
     for draw in range(len(forward.belief)):
         belief = forward.belief[draw]
         propagate(model, draw, forward.history, belief, prior)
-        score[:] = 0.0
-        for column in range(len(statistics)):
-            for state in range(len(score)):
-                score[state] += statistics[column] * model.coefficients[draw, column, state]
-        best, total = -np.inf, 0.0
+        best, total = _score_states(model.coefficients[draw], statistics, score), 0.0
+        last_score, density = best, 1.0
         for state in range(len(score)):
-            best = max(best, score[state])
-        for state in range(len(score)):
-            belief[state] = prior[state] * np.exp(score[state] - best)
+            if score[state] != last_score:  # The unused states, which are many, score alike.
+                last_score, density = score[state], np.exp(score[state] - best)
+            belief[state] = prior[state] * density
             total += belief[state]
+        scale = 1 / total
         for state in range(len(score)):
-            belief[state] = belief[state] / total if belief[state] > NEGLIGIBLE * total else 0.0
+            belief[state] *= scale * (belief[state] > NEGLIGIBLE * total)
         evidence = np.logaddexp(evidence, best + np.log(total))
     return evidence - np.log(len(forward.belief))
+
+
+@vectorised
+def _score_states(coefficients: NDArray, statistics: NDArray, score: NDArray) -> float:
+    """Fill `score` (K,) with each state's log density of the features, and return the largest."""
+    for state in range(len(score)):
+        score[state] = 0.0
+    for column in range(len(statistics)):
+        statistic, row = statistics[column], coefficients[column]
+        for state in range(len(score)):
+            score[state] += statistic * row[state]
+    best = score[0]
+    for state in range(len(score)):
+        best = max(best, score[state])
+    return best
 
 
 @inlined
 def _condition_on_move(model: Posterior, forward: ForwardState, cell: int) -> None:
     """Weight the belief in each previous state by its probability of leading to `cell`."""
     first, n_candidates = candidates_of(model, forward.recent[0])
-    taken = -1
+    # What no candidate takes is spread by popularity, so each one's probability comes off that.
+    popularity, gains = model.popularity[cell], forward.scratch[0]
     for candidate in range(n_candidates):
-        if model.candidate_outcome[first + candidate] == cell:
-            taken = candidate
+        forward.probs[candidate] = (model.candidate_outcome[first + candidate] == cell) - popularity
     for draw in range(len(forward.belief)):
-        for state in range(forward.belief.shape[1]):
-            if forward.belief[draw, state] > 0:
-                remainder = outcome_probs(model, draw, forward.history, state, forward.probs)
-                prob = forward.probs[taken] if taken >= 0 else 0.0
-                forward.belief[draw, state] *= prob + remainder * model.popularity[cell]
+        _mean_by_state(model, draw, forward.history, forward.probs, gains)
+        belief = forward.belief[draw]
+        for state in range(len(belief)):
+            belief[state] *= max(popularity + gains[state], MIN_REMAINDER * popularity)
 
 
 @bare
@@ -269,10 +381,8 @@ def forecast(model: Posterior, forward: ForwardState, uniforms: NDArray, out: ND
     # The next outcome, exactly.
     for draw in range(n_draws):
         for state in range(n_states):
-            if forward.belief[draw, state] > 0:
-                outcome_probs(model, draw, forward.history, state, forward.probs)
-                weight = forward.belief[draw, state] / n_draws
-                _add_candidates(model, forward.recent[0], forward.probs, weight, out[0])
+            forward.scratch[0, state] = forward.belief[draw, state] / n_draws
+        _add_mixed_outcomes(model, draw, forward.history, forward.scratch[0], out[0])
 
     # Later outcomes, by particles.
     recent, history = forward.particle_recent, forward.particle_history
@@ -387,7 +497,7 @@ def _posterior_mean(
     table: NDArray, span: tuple[int, ...], values: NDArray, concentration: float, prior_mean: float
 ) -> float:
     """Return the mean of `values` under the counts in `span` and their back-off level."""
-    total = concentration * prior_mean
+    total = (concentration + span[3]) * prior_mean
     for entry in range(span[0], span[1]):
         total += table[entry, COUNT] * values[table[entry, ITEM]]
     return total / (span[2] + concentration)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import qmc
 
+from ...core.threads import thread_pool
 from ..kernels import kernel
 from .emissions import statistics
 from .filtering import ForwardState, forecast, new_forward_state, observe
@@ -54,12 +56,24 @@ def forecast_all(
     wanted: NDArray[np.bool_] | None = None,
 ) -> Forecasts:
     """Forecast from each visit in the mask `wanted`, using it and its track's earlier visits."""
-    truth, parts = truths(sequences, horizons), []
-    for rows, probs in forecast_chunks(model, sequences, blur, horizons, wanted):
-        of_truth = np.take_along_axis(probs, truth[rows, :, None].clip(min=0), axis=2)[..., 0]
-        likeliest, probability = probs.argmax(axis=2).astype(np.int32), probs.max(axis=2)
-        parts.append((likeliest, probability.clip(max=1), np.where(truth[rows] >= 0, of_truth, 1)))
-    return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
+    truth = truths(sequences, horizons)
+
+    def forecast_part(part: slice) -> list[tuple[NDArray, ...]]:
+        found = []
+        for rows, probs in forecast_chunks(model, sequences, blur, horizons, wanted, part):
+            of_truth = np.take_along_axis(probs, truth[rows, :, None].clip(min=0), axis=2)[..., 0]
+            of_truth = np.where(truth[rows] >= 0, of_truth, 1)
+            found.append((probs.argmax(2).astype(np.int32), probs.max(2).clip(max=1), of_truth))
+        return found
+
+    starts = np.flatnonzero(sequences.steps == 0)
+    cuts = starts[np.flatnonzero(np.diff(starts // (CHUNK_FORECASTS // horizons))) + 1].tolist()
+    first, *others = map(slice, [0, *cuts], [*cuts, len(sequences)])
+    # The first part may have to compile, which a signal can interrupt only in this thread.
+    found = forecast_part(first)
+    with thread_pool() as pool:
+        found += chain.from_iterable(pool.map(forecast_part, others))
+    return Forecasts(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def forecast_chunks(
@@ -68,13 +82,18 @@ def forecast_chunks(
     blur: NDArray,
     horizons: int,
     wanted: NDArray[np.bool_] | None = None,
+    part: slice = slice(None),
 ) -> Iterator[tuple[NDArray, NDArray]]:
-    """Yield the `wanted` rows a few at a time, with their (rows, horizons, S + 1) probabilities."""
+    """Yield the `wanted` rows a few at a time, with their (rows, horizons, S + 1) probabilities.
+
+    `part` has the rows of some whole tracks, and the others are skipped.
+    """
     wanted = np.ones(len(sequences), dtype=bool) if wanted is None else wanted
     forward, uniforms = new_forward_state(model), particle_uniforms(horizons)
     size = min(CHUNK_PROBABILITIES // (horizons * len(model.popularity)) + 1, CHUNK_FORECASTS)
-    for start in range(0, len(sequences), size):
-        rows = slice(start, start + size)
+    begin, end, _ = part.indices(len(sequences))
+    for start in range(begin, end, size):
+        rows = slice(start, min(start + size, end))
         stats = statistics(sequences.features[rows], blur)
         visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows]
         probs = _forecast_chunk(model, forward, uniforms, *visits)

@@ -1,21 +1,24 @@
 """The forward pass and the forecasts, against the enumeration of every path."""
 
+from copy import deepcopy
 from itertools import product
 
 import numpy as np
 import pytest
 
+from wayfold.algorithms.phmm import forecasts
 from wayfold.algorithms.phmm.emissions import statistics
 from wayfold.algorithms.phmm.filtering import (
     UNKNOWN,
     forecast,
     new_forward_state,
     observe,
+    outcome_probs,
     smooth_votes,
 )
 from wayfold.algorithms.phmm.forecasts import particle_uniforms
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.posterior import build_posterior
+from wayfold.algorithms.phmm.posterior import WITHHELD, Retained, build_posterior
 from wayfold.algorithms.phmm.sampler import Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import Sequences
 
@@ -103,6 +106,44 @@ def test_smoothed_beliefs_equal_the_sum_over_all_paths(plain_model, order):
     votes = np.eye(STATES, dtype=np.float32)[None]
     found = smooth_votes(posterior, new_forward_state(posterior), *visits, votes)
     np.testing.assert_allclose(found, exact / exact.sum(axis=1, keepdims=True), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_withheld_counts_the_states_together_equal_each_state_alone(seed):
+    rng = np.random.default_rng(seed)
+    data, draw, _ = small_fit(2, rng)
+    corpus = index_corpus(data, 2, BLUR)
+    kept = Retained.everything(corpus, 1, STATES)
+    events = ~np.isin(np.arange(len(kept.events)), corpus.visits.event[::2, 2])
+    kept = kept._replace(events=events, summed=~events)
+    posterior = build_posterior(corpus, [draw], Hyperparameters(n_states=STATES), kept)
+    assert WITHHELD in posterior.outcome_table[:, 1]
+
+    forward, moments = new_forward_state(posterior), statistics(data.features, BLUR)
+    found, nothing = np.empty((1, CELLS + 1)), np.zeros_like(moments[0])
+    for step, cell in enumerate(data.cells[:11].tolist()):
+        observe(posterior, forward, step == 0, cell, moments[step])
+        candidates = posterior.candidate_outcome[
+            slice(*posterior.candidate_starts[cell : cell + 2])
+        ]
+        expected = np.zeros(CELLS + 1)
+        for state, belief in enumerate(forward.belief[0]):
+            remainder = outcome_probs(posterior, 0, forward.history, state, forward.probs)
+            expected += belief * remainder * posterior.popularity
+            expected[candidates] += belief * forward.probs[: len(candidates)]
+        forecast(posterior, forward, particle_uniforms(1), found)
+        np.testing.assert_allclose(found[0], expected, atol=1e-9)
+        following = int(data.cells[step + 1])
+        log_density = observe(posterior, deepcopy(forward), False, following, nothing)
+        assert np.exp(log_density) == pytest.approx(expected[following])
+
+
+def test_forecasts_do_not_depend_on_how_the_tracks_are_shared_among_threads(monkeypatch):
+    data, _, posterior = small_fit(2, np.random.default_rng(0))
+    wanted = np.arange(30) % 3 > 0
+    whole = forecasts.forecast_all(posterior, data, BLUR, 2, wanted)
+    monkeypatch.setattr(forecasts, "CHUNK_FORECASTS", 8)
+    np.testing.assert_equal(forecasts.forecast_all(posterior, data, BLUR, 2, wanted), whole)
 
 
 def test_unknown_cells_and_wild_features_leave_a_distribution():
