@@ -102,6 +102,8 @@ def choose_joins(ends: Endpoints, starts: Endpoints, cleaning: Cleaning) -> NDAr
 
     gaps, likeness = starts.time[later] - ends.time[earlier], _likeness(starts)
     likeness /= max(np.ptp(starts.time), MIN_PERIOD)
+    # Those who are there when the recording begins do not show where newcomers appear.
+    likeness[:, starts.time <= starts.time.min() + 2 * cleaning.interval] = 0
     gap_density, newcomers = np.full(len(gaps), 1 / longest), np.full(len(chosen), RARE_NEWCOMERS)
     for _ in range(N_ROUNDS):
         probs = _marginals(earlier, later, likelihood * gap_density / newcomers[later])
