@@ -4,7 +4,7 @@ SOURCE := $(filter-out setup.py,$(wildcard *.py)) $(patsubst %/__init__.py,%,$(w
 
 PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo test test-all test-cluster lint manifest benchmark
+.PHONY: setup demo test test-all test-cluster lint docs manifest benchmark
 
 setup: .venv/installed
 
@@ -19,17 +19,21 @@ demo: setup
 	"$(BIN)/python" examples/simulate_store.py runs/store-tracks.parquet
 	"$(BIN)/wayfold" fit runs/store-tracks.parquet --cell 5 --examples --out runs/store --overwrite
 
-test: lint
+test: lint docs
 	$(PYTEST) -m "not slow"
 
-test-all: lint
+test-all: lint docs
 	$(PYTEST)
+
+# Builds the manual into build/site, with no network. A broken link or a stray page fails it.
+docs: setup
+	"$(BIN)/mkdocs" build --strict
 
 # Run it after `git add`, `git mv` or `git rm` of a file of the package.
 manifest:
 	$(PYTHON) scripts/write_manifest.py
 
-# Takes hours, and rewrites the table and the plot of docs/peers.md.
+# Takes hours, and rewrites the table and the plot of docs/benchmarks.md.
 benchmark: export OMP_NUM_THREADS := 1
 benchmark: export PATH := $(BIN):$(PATH)
 benchmark: setup

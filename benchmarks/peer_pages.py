@@ -61,7 +61,7 @@ def plot(results, path):
 def publish(folder):
     files = {name: folder / f"{name}.json" for name in CONTESTS}
     results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-    page = DOCS / "peers.md"
+    page = DOCS / "benchmarks.md"
     page.write_text(re.sub(r"\| Problem \| Method.*\n(\|.*\n)*", table(results), page.read_text()))
     plot(results, DOCS / "peers.png")
 

@@ -22,7 +22,6 @@ def render(package: str, template: str, context: dict[str, Any]) -> str:
         loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     pages.filters["picture"] = _data_url
