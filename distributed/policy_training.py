@@ -119,7 +119,9 @@ class PolicyTraining:
                 returns = play(
                     algorithm.greedy(), memory_size, all_seeds[part], budget=budget
                 ).returns
-                return float((returns - best.returns[part][: len(returns)]).mean())
+                gain = (returns - best.returns[part][: len(returns)]).mean()
+                # The curve shows the best mean plus this, which must be a return that can occur.
+                return float(max(gain, min(returns.min() - best.mean, 0)))
 
             if state:
                 algorithm.set_weights(state.weights)

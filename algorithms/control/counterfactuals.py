@@ -173,8 +173,9 @@ class EncoderCounterfactuals(Counterfactuals):
     """Asks the encoder where each step would have led under another task.
 
     Each switch brings its usual reward and termination. Whatever else there is to the reward, such
-    as a cost of the action, must not depend on the task. A switch that the policy has not
-    met yet gets the best reward so far, as in R-max, which draws the policy to try it.
+    as a cost of the action, must not depend on the task. A switch that the policy has not met
+    gets the best reward so far, as in R-max, if it enters a new task or leaves one that was never
+    left. Any other is dropped: it is mostly the encoder's guess for a step that cannot happen.
     """
 
     def __init__(self, task_columns: int, next_tasks: NextTasks) -> None:
@@ -203,7 +204,10 @@ class EncoderCounterfactuals(Counterfactuals):
         new_kinds = switches.searchsorted(new := _switches(tasks, next_tasks)) % len(switches)
         new_kinds[switches[new_kinds] != new] = len(switches)
         usual = np.vstack([usual, [np.abs(real.rewards).max() or 1, 0]])
-        usable = np.flatnonzero(~is_odd & ((new_kinds < len(switches)) | (tasks != next_tasks)))
+        left = real.tasks[(real.tasks != real.next_tasks) | real.terminated]
+        is_promising = ~(np.isin(tasks, left) & np.isin(next_tasks, real.tasks))
+        is_known = new_kinds < len(switches)
+        usable = np.flatnonzero(~is_odd & (is_known | (is_promising & (tasks != next_tasks))))
         if not (len(usable) and self.is_sound):
             return ReplayBatch(*(field[rng.integers(CANDIDATES, size=shape)] for field in real))
 
