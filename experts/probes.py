@@ -23,7 +23,7 @@ _LETTERS_PER_PROBE = 2_500
 _SAMPLED_LETTERS, _RELEVANT_LETTERS = 40, 16
 
 
-class Alphabet:
+class SeenSteps:
     """The distinct steps that have been seen: observations, with their actions if those matter."""
 
     def __init__(self, *, with_actions: bool) -> None:
@@ -74,7 +74,7 @@ class Probes:
     """Makes random probes, which build on what the hypothesis and its counterexamples show."""
 
     def __init__(
-        self, alphabet: Alphabet, tree: DiscriminationTree, rng: np.random.Generator
+        self, alphabet: SeenSteps, tree: DiscriminationTree, rng: np.random.Generator
     ) -> None:
         self.counterexamples: list[Word] = []
         self._alphabet, self._tree, self._rng = alphabet, tree, rng

@@ -21,7 +21,7 @@ from ..algorithms.automata.discrimination_tree import DiscriminationTree, Word
 from ..algorithms.batches import MAX_TASKS
 from ..algorithms.episodes import Episode, Rollout
 from ..core.errors import WayfoldError, blame_expert, public_type
-from .probes import Alphabet, Probes
+from .probes import Probes, SeenSteps
 
 MAX_CALLS = 100_000
 CALLS_PER_STEP = 50
@@ -106,7 +106,7 @@ class RewardMachineLearner:
     def __init__(self, reward: Reward, rng: np.random.Generator) -> None:
         self.calls = 0
         self._reward = reward
-        self._alphabet = Alphabet(with_actions=reward.takes_actions)
+        self._alphabet = SeenSteps(with_actions=reward.takes_actions)
         self._cache: dict[int, float] = {}
         """Rewards by the hash of the word, since words run to thousands of letters."""
         self._tree = DiscriminationTree(self._cached_reward, self._check_growth)

@@ -49,6 +49,7 @@ def watch(options: WatchOptions) -> Tally:
     >>> _ = wayfold.summarise(pa.Table.from_pylist(walk), cell=10, out="grid.parquet")
     >>> _ = pathlib.Path("fixes.jsonl").write_text("\\n".join(map(json.dumps, walk)))
     >>> wayfold.watch("grid.parquet", from_="fixes.jsonl", every=60).fixes
+    {"event": "occupancy", "time": 0.0, "counts": {"x0y0": 1}}
     {"event": "visit", "track_id": "ann", "step": 0, "cell": "x0y0", ...}
     {"event": "visit", "track_id": "ann", "step": 1, "cell": "x1y0", ...}
     {"event": "visit", "track_id": "ann", "step": 2, "cell": "x2y0", ...}

@@ -83,4 +83,5 @@ def test_results_go_to_stdout_and_messages_name_flags(run_wayfold, tmp_path):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_and_its_function_take_the_same_options(name):
     on_the_command_line = {option.name for option in get_command(app).commands[name].params}
-    assert on_the_command_line == inspect.signature(getattr(wayfold, name)).parameters.keys()
+    in_python = inspect.signature(getattr(wayfold, name)).parameters.keys()
+    assert on_the_command_line == in_python - {"background"}  # A shell has its own way.

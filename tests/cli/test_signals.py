@@ -73,7 +73,10 @@ def family_of(job):
 
 def have_ended(processes):
     _, left = psutil.wait_procs(processes, timeout=0)
-    return all(process.status() == psutil.STATUS_ZOMBIE for process in left)
+    try:
+        return all(process.status() == psutil.STATUS_ZOMBIE for process in left)
+    except psutil.NoSuchProcess:
+        return have_ended(left)
 
 
 def names_in(folder):

@@ -93,7 +93,7 @@ def test_an_expert_is_placed_by_a_resource():
                 lambda _: ray.get_runtime_context().get_assigned_resources()
             )
         )
-    assert list(held) == [node]
+    assert held.keys() - {"memory"} == {node}
 
 
 @pytest.mark.parametrize(

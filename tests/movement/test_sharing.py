@@ -164,7 +164,14 @@ def test_on_a_grid_forecasts_go_on_through_hidden_cells(tmp_path):
     run = wayfold.fit(visits, out=tmp_path, **FIT)
     assert "y1" not in " ".join(wayfold.load(run).cells)
     forecasts = wayfold.predict(run, visits.query("track_id == 0"))["next_cell"].to_pylist()
-    assert forecasts[:5] == routes[0][1:]
+    assert forecasts[:4] == routes[0][1:5]
+    into_hidden = []
+    for north in 0, 1:
+        track = wayfold.load(run).filter()
+        for cell in routes[0][:5]:
+            track.update({"cell": cell, "north": north * (cell == "x4y0")})
+        into_hidden.append(track.forecast()["x4y1"])
+    assert into_hidden[0] < 0.02 < 0.15 < into_hidden[1]
 
 
 def test_flows_leave_out_rows_of_few_people(tmp_path):

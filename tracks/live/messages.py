@@ -68,7 +68,7 @@ class Unusable(Exception):
     """A message is no fix. The argument is a key of `tally.CAUSES`."""
 
 
-class Layout(NamedTuple):
+class MessageLayout(NamedTuple):
     """Where messages with one set of keys have each role."""
 
     time: Getter
@@ -91,7 +91,7 @@ class MessageReader:
         self._by_zone, self._geographic, self._dropped = spec.by_zone, bool(spec.crs), dropped
         self._time_zone = _time_zone(options.time_zone or spec.time_zone or "UTC")
         self._excluded = tuple(pattern_regex(name.strip().lower()) for name in options.exclude)
-        self._layouts: dict[tuple, Layout] = {}
+        self._layouts: dict[tuple, MessageLayout] = {}
         self._unreadable: set[tuple[KeyPath, ...]] = set()
         self._has_ids = False
         self.n_messages = 0
@@ -126,7 +126,7 @@ class MessageReader:
             layout = self._layouts[shape] = self._find_layout(message)
         return self._fix_by(layout, message, topic)
 
-    def _fix_by(self, layout: Layout, message: Any, topic: str | None) -> Fix:
+    def _fix_by(self, layout: MessageLayout, message: Any, topic: str | None) -> Fix:
         track = self._track_of(layout, message, topic)
         time = self._seconds(layout.time(message), layout.seconds)
         floor = _label(layout.floor(message)) if layout.floor else ""
@@ -136,7 +136,7 @@ class MessageReader:
         east, north = self._position(layout.east(message), layout.north(message), layout.metres)
         return Fix(track, time, east, north, floor)
 
-    def _track_of(self, layout: Layout, message: Any, topic: str | None) -> TrackKey:
+    def _track_of(self, layout: MessageLayout, message: Any, topic: str | None) -> TrackKey:
         if layout.track:
             name = _label(layout.track(message))
         else:
@@ -187,7 +187,7 @@ class MessageReader:
         kept = {key: message.get(key) for key in ("lat", "lon", "tst", "tid")}
         return kept | {"topic": topic, "track_id": name, "time": message["tst"]}
 
-    def _find_layout(self, message: Mapping) -> Layout:
+    def _find_layout(self, message: Mapping) -> MessageLayout:
         paths = tuple(islice(_paths(message), MAX_KEYS))
         if paths in self._unreadable:
             raise Unusable("no_keys")
@@ -202,7 +202,7 @@ class MessageReader:
                 log.warning(f"{error} Such messages are skipped.")
             raise Unusable("no_keys") from None
 
-    def _layout_of(self, paths: tuple[KeyPath, ...]) -> Layout:
+    def _layout_of(self, paths: tuple[KeyPath, ...]) -> MessageLayout:
         options, source = self._options, "A message"
         path_of = _named(paths, options)
         names = list(path_of)
@@ -226,7 +226,9 @@ class MessageReader:
         is_length = not (columns.geographic or columns.by_zone)
         metres = metres_per_unit(columns.east, options.unit, "a message") if is_length else 1.0
         self._has_ids |= track is not None
-        return Layout(time, east, north, track, labels[0], labels[1], labels[2], seconds, metres)
+        return MessageLayout(
+            time, east, north, track, labels[0], labels[1], labels[2], seconds, metres
+        )
 
     def _check_kind(self, columns: Columns) -> None:
         kinds = {(True, False): "zones", (False, True): "degrees", (False, False): "metres"}

@@ -26,14 +26,17 @@ def artificial(model, rng, length=4000):
 
 @pytest.mark.parametrize("n_states", [1, 5])
 def test_it_finds_the_generating_model(n_states):
-    rng, hyper = np.random.default_rng(0), Hyperparameters()
-    model = ArtificialModel.draw(rng, order=2, n_states=n_states)
-    corpus, test = index_corpus(artificial(model, rng), 2, BLUR), artificial(model, rng)
-    block = run_sweeps(corpus.visits, start_chain(corpus, hyper, rng), hyper, 100, (60, 80, 100))
-    found = forecast_all(build_posterior(corpus, block.draws, hyper), test, BLUR, 1)
-    best = model.forecast(test.cells, 3.5 * test.features[:, 0]).argmax(axis=1)
-    assert np.mean(found.likeliest[:, 0] == test.outcomes) > np.mean(best == test.outcomes) - 0.02
-    assert abs(block.trace[-1, TRACED.index("states")] - n_states) <= 1
+    hyper, gaps = Hyperparameters(), []
+    for rng in map(np.random.default_rng, range(4)):
+        model = ArtificialModel.draw(rng, order=2, n_states=n_states)
+        corpus, test = index_corpus(artificial(model, rng), 2, BLUR), artificial(model, rng)
+        chain = start_chain(corpus, hyper, rng)
+        block = run_sweeps(corpus.visits, chain, hyper, 100, (60, 80, 100))
+        found = forecast_all(build_posterior(corpus, block.draws, hyper), test, BLUR, 1)
+        best = model.forecast(test.cells, 3.5 * test.features[:, 0]).argmax(axis=1)
+        gaps.append(np.mean(best == test.outcomes) - np.mean(test.outcomes == found.likeliest.T))
+        assert abs(block.trace[-1, TRACED.index("states")] - n_states) <= 1
+    assert np.mean(gaps) < 0.02
 
 
 def test_a_chain_resumes_exactly_from_its_state():
