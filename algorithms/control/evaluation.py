@@ -18,6 +18,7 @@ STEPS_PER_SEED = 100
 """The budget of an evaluation, for each of its seeds."""
 _FIRST_EPISODES = 4
 """These are played first, to see how many more the budget allows."""
+_REPEAT_STEPS = 300
 _BANDIT_STEPS, _MIN_SHARE_DECIDED_AT_ONCE = 400, 0.02
 
 
@@ -128,6 +129,18 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
                 return False
             steps, decided = steps + 1, decided + differs
     return decided >= _MIN_SHARE_DECIDED_AT_ONCE * steps
+
+
+def observations_repeat(env: gym.Env[Any, Any], rng: np.random.Generator) -> bool:
+    """Return whether most observations in a short random walk were seen earlier in it."""
+    layout, rows = layout_for(env.observation_space), list[bytes]()
+    env.action_space.seed(new_seed(rng))
+    while len(rows) < _REPEAT_STEPS:
+        walk = Rollout.begin(env, new_seed(rng))
+        while not walk.ended and walk.steps < _REPEAT_STEPS - len(rows):
+            walk.step(env, env.action_space.sample())
+        rows += [row.tobytes() for row in layout.rows(walk.episode.observations)]
+    return len(set(rows)) < len(rows) / 2
 
 
 @dataclass

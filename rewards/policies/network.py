@@ -14,7 +14,7 @@ import numpy as np
 
 from ...algorithms.actions import ActionMap
 from ...algorithms.control import counterfactuals
-from ...algorithms.control.evaluation import is_contextual_bandit
+from ...algorithms.control.evaluation import is_contextual_bandit, observations_repeat
 from ...algorithms.control.exploration import NUM_ENVS, ActionSequence, TaskAwareEnv
 from ...algorithms.control.options import NetworkOptions, ReplayOptions
 from ...algorithms.encoder.encoder import Encoder
@@ -133,8 +133,10 @@ def _counterfactuals_for(
     if not (isinstance(options, ReplayOptions) and options.counterfactuals and has_codes):
         return counterfactuals.Counterfactuals
     with source.without_runners().make() as env:
-        is_continuous = ActionMap.of(env.action_space).is_continuous
-    if not (is_continuous or encoder.inputs.layout.images):
+        is_tabular = not ActionMap.of(env.action_space).is_continuous
+        if is_tabular and encoder.inputs.layout.images:
+            is_tabular = observations_repeat(env, np.random.default_rng(0))
+    if is_tabular:
         return partial(counterfactuals.TabularCounterfactuals, encoder.dimension)
     if encoder.uses_actions or encoder.task_count < 2:
         return counterfactuals.Counterfactuals

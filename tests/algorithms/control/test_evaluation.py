@@ -3,7 +3,12 @@ import numpy as np
 import pytest
 
 from wayfold import TaskAwareObservation
-from wayfold.algorithms.control.evaluation import EarlyStopping, evaluate, is_contextual_bandit
+from wayfold.algorithms.control.evaluation import (
+    EarlyStopping,
+    evaluate,
+    is_contextual_bandit,
+    observations_repeat,
+)
 
 
 def test_episodes_side_by_side_equal_episodes_one_by_one(grid_encoder):
@@ -68,3 +73,8 @@ class Quiz(gym.Env):
 @pytest.mark.parametrize("twist", [None, "bonus", "steering", "ending", "no reward"])
 def test_only_actions_that_decide_their_own_reward_alone_make_a_bandit(twist):
     assert is_contextual_bandit(Quiz(twist), np.random.default_rng(0)) == (twist is None)
+
+
+@pytest.mark.parametrize(("name", "repeat"), [("SparseGrid", True), ("PixelGrid", False)])
+def test_whether_observations_repeat(name, repeat):
+    assert observations_repeat(gym.make(f"wayfold/{name}-v0"), np.random.default_rng(0)) == repeat
