@@ -63,6 +63,7 @@ COMMANDS = {
     "fit": (f"{VISITS} --chains 1 --sweeps 10", "run"),
     "embed": (VISITS, "run"),
     "predict": (f"~/fit/out/run {VISITS} --horizon 3", "next.parquet"),
+    "label": (f"~/fit/out/run {VISITS}", "labels.csv"),
     "flows": (f"{VISITS} --after *", "flows.csv"),
     "diff": (f"{VISITS} {VISITS}", "run"),
     "judge": (f"--expert {EXPERT} --steps 5000", "batches"),
