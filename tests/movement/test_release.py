@@ -22,7 +22,7 @@ def walks(n_tracks, **columns):
     """Raw tracks through 10 m cells. All go east, and every third then turns north."""
     track, time = np.arange(n_tracks).repeat(8), np.tile(np.arange(8) * 3.7, n_tracks)
     way = 1.5 + time
-    turned = np.where(track % 3 == 0, (way - 15).clip(min=0), 0)
+    turned = np.where(track % 3 == 0, (way - 13.5).clip(min=0), 0)
     fixes = pd.DataFrame({"track_id": track, "time": time, "x": way - turned, "y": 5 + turned})
     return fixes.assign(**columns)
 
