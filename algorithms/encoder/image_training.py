@@ -30,6 +30,7 @@ MIN_ROUNDS, QUIET_ROUNDS = 4, 2
 """Collecting stops after this many batches' worth of steps, and this many with no new group."""
 FIRST_CHANNELS, MAP_CHANNELS = 24, 12
 UPDATES, PAIRS_PER_UPDATE, LEARNING_RATE, WEIGHT_DECAY = 1_200, 96, 3e-3, 0.1
+SATURATION_WEIGHT = 0.1
 MAP_SCALE = 0.15
 """The typical size of the feature map's entries. It is small, so a policy tries summaries first."""
 _SAMPLE_ROWS = 4_000
@@ -133,7 +134,8 @@ class _TorchImageNetwork(nn.Module):
     def losses(self, frames: np.ndarray, steps: np.ndarray) -> dict[str, Tensor]:
         """`frames` has the one before each of the `steps`, and then each step's own."""
         pairs, tensor = self.pairs, torch.as_tensor
-        summaries = self.summary(self.feature_map(frames)).tanh()
+        drives = self.summary(self.feature_map(frames))
+        summaries = drives.tanh()
         # The noise makes the network keep a margin between the frames that it must tell apart.
         before, after = (summaries + 0.1 * torch.randn_like(summaries)).chunk(2)
 
@@ -153,6 +155,8 @@ class _TorchImageNetwork(nn.Module):
         return {
             "group_loss": (entropies * tensor(pairs.is_judged[truth])).mean(),
             "action_loss": torch.stack(errors).mean().nan_to_num(),
+            # Once two frames saturate alike, no gradient could ever tell them apart.
+            "saturation_loss": SATURATION_WEIGHT * (drives.abs() - 1).relu().square().mean(),
         }
 
     @torch.no_grad()
@@ -187,7 +191,7 @@ def _train(
         rows = _gather(batches, np.append(steps - pairs.has_action[steps], steps))
         losses = network.losses(layout.frames(rows)[image], steps)
         optimiser.zero_grad()
-        (losses["group_loss"] + losses["action_loss"]).backward()
+        torch.stack([*losses.values()]).sum().backward()
         optimiser.step()
         schedule.step()
         if update % 50 == 0:
