@@ -41,6 +41,11 @@ benchmark: setup
 	"$(BIN)/python" benchmarks/peers.py
 	"$(BIN)/python" benchmarks/step_speed.py dqn act help --seeds 5
 	"$(BIN)/python" benchmarks/movement_peers.py --cell 5
+	"$(BIN)/python" benchmarks/observed_rewards.py --seeds 5
+	"$(BIN)/python" benchmarks/control.py pixels doorkey memory7 point_mass reacher mountain_car --seeds 3
+	"$(BIN)/python" benchmarks/returning.py
+	"$(BIN)/python" benchmarks/release.py errors runs/benchmark-store.parquet --make store
+	"$(BIN)/python" benchmarks/release.py forecasts runs/benchmark-store.parquet
 
 # Needs root, sshd, rsync and iproute2. The hosts have no route out, so packages are fetched first.
 test-cluster: setup

@@ -41,11 +41,11 @@ def timed(function, *arguments, clock=time.perf_counter, **options):
 def over_seeds(description, measures):
     """Each measure takes a seed and an empty folder, and gives a dict of figures."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("names", nargs="+", choices=list(measures))
+    parser.add_argument("names", nargs="*", help=f"Default: {' '.join(measures)}")
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     with ray_running():
-        for name in arguments.names:
+        for name in arguments.names or measures:
             rows = []
             for seed in range(arguments.seeds):
                 started = time.perf_counter()

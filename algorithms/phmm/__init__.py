@@ -10,7 +10,7 @@ Start with `training`, which is a whole fit, step by step. The other modules are
 - Sampling: `sampler` is one sweep, made of `seating`, `emissions`, `beam`, `split_merge` and
   `weights`. `initialisation` starts a chain, and `chains` runs several.
 - Results: `posterior`, `sharing`, `patterns`, `journeys`, `evaluation`.
-- Next cells: `filtering`, `forecasts`.
+- Next cells: `predictive`, `filtering`, `forecasts`.
 - People who return: `returning`, `return_training`.
 - Arrival times: `habits`, `arrivals`, `arrival_counts`.
 

@@ -20,18 +20,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 from ...core.errors import WayfoldError
 from ..kernels import bare, inlined, kernel
 from .emissions import gaussians
-from .filtering import (
-    ABSENT,
-    ForwardState,
-    forecast,
-    look_up_histories,
-    observe,
-    outcome_probs,
-    pick,
-    pick_outcome,
-    pick_state,
-    shift,
-)
+from .filtering import ForwardState, forecast, observe, shift
 from .habits import (
     CELL,
     CONTEXT,
@@ -43,6 +32,7 @@ from .habits import (
     observe_habit,
 )
 from .posterior import Posterior
+from .predictive import ABSENT, look_up_histories, outcome_probs, pick, pick_outcome, pick_state
 from .sequences import Scaling
 
 N_PARTICLES = 16  # from each start

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..kernels import inlined, kernel
 from ..privacy.gate import Gate
-from .filtering import ABSENT, find_key
+from .predictive import ABSENT, find_key
 from .sequences import HIDDEN, UNSEEN, Sequences, sample_tracks
 from .sharing import ModelCells
 

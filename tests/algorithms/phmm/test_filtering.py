@@ -13,12 +13,12 @@ from wayfold.algorithms.phmm.filtering import (
     forecast,
     new_forward_state,
     observe,
-    outcome_probs,
     smooth_votes,
 )
 from wayfold.algorithms.phmm.forecasts import particle_uniforms
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import WITHHELD, Retained, build_posterior
+from wayfold.algorithms.phmm.predictive import outcome_probs
 from wayfold.algorithms.phmm.sampler import Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import Sequences
 
