@@ -5,9 +5,9 @@ A value is stored as JSON beside a list of arrays. Unlike a pickle, that can run
 
 import hashlib
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,12 @@ from .files import OWNER_ONLY, guarding, remove_if_empty, target_of_scratch
 from .run_contents import check_free, is_plain_file
 from .tensors import read_description, reading_tensors, write_tensors
 
-FORMAT = 2
-"""Checkpoints hold the names of classes and fields, so renaming one makes a new format."""
+FORMAT = 3
+"""Checkpoints hold the names of modules, classes and fields, so renaming one makes a new format."""
+RECORD_PACKAGES = tuple(
+    f"wayfold.{name}." for name in ("algorithms", "distributed", "experts", "movement", "rewards")
+)
+"""A checkpoint can make the job import nothing else."""
 DIGEST_PREFIX = "2-"
 
 
@@ -34,7 +38,7 @@ def flatten(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"generator": value.bit_generator.state}
     if names := _field_names(kind):
         parts = {name: flatten(getattr(value, name), arrays) for name in names}
-        return {"record": kind.__name__, "fields": parts}
+        return {"record": f"{kind.__module__}.{kind.__name__}", "fields": parts}
     if isinstance(value, Mapping):
         return {"pairs": flatten([[*pair] for pair in value.items()], arrays)}
     if isinstance(value, tuple):
@@ -85,9 +89,11 @@ def _field_names(kind: Any) -> Sequence[str]:
 
 
 def _record_type(name: str) -> Any:
-    """No two of wayfold's classes share a name, and a job has imported those that it saves."""
-    for module in [value for key, value in list(sys.modules.items()) if key.startswith("wayfold.")]:
-        if _field_names(kind := vars(module).get(name)) and kind.__module__ == module.__name__:
+    """Import the class, since a resumed job skips the code that first imported it."""
+    module, _, own_name = name.rpartition(".")
+    if module.startswith(RECORD_PACKAGES):
+        kind = getattr(import_module(module), own_name, None)
+        if isinstance(kind, type) and _field_names(kind) and kind.__module__ == module:
             return kind
     raise TypeError(f"{name} is no record of wayfold's.")
 

@@ -1,11 +1,14 @@
 import json
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from wayfold.algorithms.batches import SimilarityBatch
-from wayfold.storage.checkpoints import Checkpoints, digest, rebuild
+from wayfold.algorithms.control.exploration import ActionSequence
+from wayfold.storage.checkpoints import Checkpoints, digest, flatten, rebuild
 
 
 def test_a_checkpoint_gives_back_what_was_kept(tmp_path):
@@ -27,7 +30,23 @@ def test_a_checkpoint_gives_back_what_was_kept(tmp_path):
     assert (checkpointer.load("other"), checkpointer.latest()) == (None, (5, None))
 
 
-@pytest.mark.parametrize("record", ["os.system", "digest", "Path", "Checkpoints"])
+def test_a_new_process_rebuilds_a_class_that_it_has_not_imported():
+    tree = flatten(ActionSequence(7, [1]), [])
+    code = f"from wayfold.storage.checkpoints import rebuild; print(rebuild({tree}, []))"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "ActionSequence(seed=7, actions=[1])\n"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "os.system",
+        "wayfold.setup.x",
+        "wayfold.algorithms.batches.np",
+        "wayfold.rewards.train.train",
+        "wayfold.algorithms.batches.dataclass",
+    ],
+)
 def test_a_checkpoint_can_call_nothing(record):
     with pytest.raises(TypeError, match="no record of wayfold's"):
         rebuild(json.loads(json.dumps({"record": record, "fields": {}})), [])
