@@ -5,6 +5,7 @@ A value is stored as JSON beside a list of arrays. Unlike a pickle, that can run
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from importlib import import_module
@@ -21,9 +22,7 @@ from .tensors import read_description, reading_tensors, write_tensors
 
 FORMAT = 3
 """Checkpoints hold the names of modules, classes and fields, so renaming one makes a new format."""
-RECORD_PACKAGES = tuple(
-    f"wayfold.{name}." for name in ("algorithms", "distributed", "experts", "movement", "rewards")
-)
+RECORD_MODULE = re.compile(r"wayfold\.(algorithms|core|distributed|experts|movement|rewards)\..+")
 """A checkpoint can make the job import nothing else."""
 DIGEST_PREFIX = "2-"
 
@@ -91,7 +90,7 @@ def _field_names(kind: Any) -> Sequence[str]:
 def _record_type(name: str) -> Any:
     """Import the class, since a resumed job skips the code that first imported it."""
     module, _, own_name = name.rpartition(".")
-    if module.startswith(RECORD_PACKAGES):
+    if RECORD_MODULE.fullmatch(module):
         kind = getattr(import_module(module), own_name, None)
         if isinstance(kind, type) and _field_names(kind) and kind.__module__ == module:
             return kind
