@@ -4,8 +4,9 @@ An expert does not name its tasks. It sends episodes whose steps are sorted into
 steps of one group have the same task. The groups are numbered afresh for every batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -83,3 +84,9 @@ def renumber_groups(groups: np.ndarray) -> np.ndarray:
     """Number the groups from 0 without gaps, in the same order. UNJUDGED stays as it is."""
     numbers = np.unique(np.append(groups, UNJUDGED), return_inverse=True)[1]
     return (numbers[:-1] - 1).astype(np.int32)
+
+
+class RequestBatches(Protocol):
+    """Returns a fresh batch from each live expert, by name. With `explore`, it seeks rare tasks."""
+
+    def __call__(self, steps: int, explore: bool = True) -> Mapping[str, SimilarityBatch]: ...

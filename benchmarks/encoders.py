@@ -50,7 +50,9 @@ def measure(name, seed, options):
     env, rows, started = make(), [], time.process_time()
     worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(seed))
     encoder = learn_encoder(
-        lambda steps: {"expert": worker.judge(worker.collect(steps, explore=True))},
+        lambda steps, explore=True: {
+            "expert": worker.judge(worker.collect(steps, explore=explore))
+        },
         (env.observation_space, env.action_space),
         trainer,
         options,

@@ -49,6 +49,8 @@ def _film(source: EnvSource, agent: Agent, *, renders: bool) -> Film:
     """Play an episode to find its switches, and play it again to take the frames."""
     layout, frames = agent.encoder.inputs.layout, []
     with source.make() as env:
+        if renders and env.render_mode != "rgb_array":
+            raise ValueError("The environment does not render images.")
         played = Rollout.begin(env, 0)
         episode = played.episode
         agent.reset()

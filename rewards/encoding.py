@@ -189,8 +189,8 @@ def train_in_rounds(problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> 
     reduced = ReducedBatches.of(problem, run, pool)
     seen = [batch for _, batch in reduced.first]
 
-    def sample(steps: int) -> dict[str, SimilarityBatch]:
-        batches = reduced.sample(steps)
+    def sample(steps: int, explore: bool = True) -> dict[str, SimilarityBatch]:
+        batches = reduced.sample(steps, explore)
         seen.extend(batches.values())
         return batches
 
@@ -252,9 +252,10 @@ class ReducedBatches:
             pool, (preprocessor.memory_space, problem.spaces[1]), layout, preprocessor, first
         )
 
-    def sample(self, steps: int) -> dict[str, SimilarityBatch]:
+    def sample(self, steps: int, explore: bool = True) -> dict[str, SimilarityBatch]:
         """Return a fresh batch from each live expert."""
-        batches, preprocessor = sample_training(self.pool, self.layout, steps), self.preprocessor
+        batches = sample_training(self.pool, self.layout, steps, explore)
+        preprocessor = self.preprocessor
         return {
             name: preprocessor.reduce(it) if preprocessor else it for name, it in batches.items()
         }
@@ -264,10 +265,12 @@ class ReducedBatches:
         return encoder.with_preprocessor(self.preprocessor)
 
 
-def sample_training(pool: ExpertPool, layout: Layout, steps: int) -> dict[str, SimilarityBatch]:
-    """Return a batch from each live expert, in which it seeks out its rare tasks."""
+def sample_training(
+    pool: ExpertPool, layout: Layout, steps: int, explore: bool = True
+) -> dict[str, SimilarityBatch]:
+    """Return a batch from each live expert. With `explore`, it seeks out its rare tasks."""
     shared = steps * EXPERTS_AT_FULL_SIZE // max(len(pool.live), EXPERTS_AT_FULL_SIZE)
-    return pool.sample(_within_budget(shared, layout, pool))
+    return pool.sample(_within_budget(shared, layout, pool), explore=explore)
 
 
 def sample_held_out(

@@ -90,7 +90,9 @@ def learn():
         env = make_env()
         worker = ExpertWorker.with_simulator(expert, env, np.random.default_rng(0))
         encoder = learn_encoder(
-            lambda steps: {"expert": worker.judge(worker.collect(steps, explore=True))},
+            lambda steps, explore=True: {
+                "expert": worker.judge(worker.collect(steps, explore=explore))
+            },
             (env.observation_space, env.action_space),
             trainer,
             LearnerOptions(**options),

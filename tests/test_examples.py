@@ -81,6 +81,6 @@ def test_popgym():
 @pytest.mark.parametrize(
     ("script", "least"), [("sac_point_mass.py", 1.5), ("maskable_ppo.py", 0.95)], ids=str
 )
-def test_an_encoder_under_another_library(script, least, capsys):
-    runpy.run_path(script, run_name="__main__")
-    assert float(capsys.readouterr().out.rpartition("Mean return:")[2]) >= least
+def test_an_encoder_under_another_library(script, least):
+    printed = subprocess.check_output([sys.executable, script], text=True)
+    assert float(printed.rpartition("Mean return:")[2]) >= least

@@ -4,10 +4,11 @@ The expert may group steps by all that must be remembered, or only by what matte
 groups may also be ones that the history merely makes likely, and then the block holds a belief.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 from ...core.errors import WayfoldError
@@ -15,12 +16,13 @@ from ...core.progress import log
 from ..automata.agreement import agreement
 from ..automata.consistency import (
     exact_symbols,
+    history_conflicts,
     history_ids,
     region_symbols,
     repeat_often,
     step_conflicts,
 )
-from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
+from ..batches import UNJUDGED, NamedBatches, RequestBatches, SimilarityBatch
 from ..outcomes import Outcomes
 from ..registers.candidates import are_symbolic, register_rows
 from ..registers.register import NO_ACTION, Register
@@ -41,12 +43,14 @@ LARGER_BATCH = 8
 _MACHINE_BUDGET = 1e8
 _MAX_SWITCH_SHARE = 0.2
 _MAX_UNREPEATED_SHARE = 0.25
+_MAX_LASTING_ERRORS = 0.1
 _HELD_OUT_EVERY = 5
+_DOUBTFUL_ACCURACY, _MIN_STANDARD_ERRORS = 0.9, 2
 
 
 def add_register_blocks(
     batches: NamedBatches,
-    request: Callable[[int], Mapping[str, SimilarityBatch]],
+    request: RequestBatches,
     spaces: Spaces,
     options: LearnerOptions,
     encoder: Encoder | None,
@@ -68,9 +72,16 @@ def add_register_blocks(
         if not (registers := _best_registers(name, batch, with_actions)):
             continue
         if _held_out_accuracy(registers, batch) < MIN_HELD_OUT_ACCURACY:
-            larger = request(LARGER_BATCH * options.batch_steps).get(name, batch)
+            # Exploring repeats a few seeds, which would distort the odds of a belief.
+            explore = not history_conflicts(batch, with_actions=with_actions)
+            larger = request(LARGER_BATCH * options.batch_steps, explore).get(name, batch)
             if len(larger.groups) > len(batch.groups):
-                batch, registers = larger, _best_registers(name, larger, with_actions) or registers
+                registers = _best_registers(name, larger, with_actions) or registers
+                # The search takes steps for independent, so a few long episodes can mislead it.
+                is_doubtful = _held_out_accuracy(registers, larger) < _DOUBTFUL_ACCURACY
+                if is_doubtful and not _beat_chance(registers, batch):
+                    continue
+                batch = larger
         encoder = _with_block(encoder, name, registers, batch, spaces)
         log.info("For %s, the encoder keeps %s.", name, "; and ".join(encoder.describe(-1)))
         served.add(name)
@@ -107,7 +118,9 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
     from ..automata.outcome_search import MachineSearch, TriggerMachine
     from ..registers.selection import select_registers
 
-    resets, rows = batch.times == 0, register_rows(batch, with_actions=with_actions)
+    resets = batch.times == 0
+    actions_vary = len(np.unique(batch.actions[~resets], axis=0)) > 1
+    rows = register_rows(batch, with_actions=with_actions and actions_vary)
     outcomes = Outcomes.of(judged, np.zeros(len(judged), int), batch.groups[judged])
     score_to_beat = 0.0
     if is_small:
@@ -115,9 +128,12 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
         search = MachineSearch(own, resets, outcomes, _MACHINE_BUDGET)
         machine = search.search(TriggerMachine.with_one_task(), np.random.default_rng(0))
         states = machine.states(own, resets)
-        if agreement(states, batch.groups).is_explained:
-            return []
-        score_to_beat = outcomes.gain(states) - search.cost(machine)
+        fit = agreement(states, batch.groups)
+        # A judge's slips each make a switch. Errors that last call for a belief, and no machine.
+        if 1 - fit.purity <= max((batch.switches & ~resets)[judged].mean(), _MAX_LASTING_ERRORS):
+            if fit.is_explained:
+                return []
+            score_to_beat = outcomes.gain(states) - search.cost(machine)
 
     selection = select_registers(rows, resets, outcomes)
     states = selection.states(rows, resets)
@@ -168,6 +184,22 @@ def _held_out_accuracy(registers: Sequence[Register], batch: SimilarityBatch) ->
     tree = _fit_tree(values[~held_out], batch.groups[~held_out])
     tested = np.nan_to_num(values[held_out & judged], nan=NO_VALUE)
     return float(tree.score(tested, batch.groups[held_out & judged]))
+
+
+def _beat_chance(registers: Sequence[Register], batch: SimilarityBatch) -> bool:
+    """Return whether they beat the commonest group, in cross-validation over whole episodes."""
+    values, judged = (
+        np.nan_to_num(_values(registers, batch), nan=NO_VALUE),
+        batch.groups != UNJUDGED,
+    )
+    episodes, groups = (np.cumsum(batch.times == 0) - 1)[judged], batch.groups[judged]
+    if len(np.unique(episodes)) < _HELD_OUT_EVERY:
+        return False
+    tree = DecisionTreeClassifier(criterion="entropy", random_state=0)
+    folds = PredefinedSplit(episodes % _HELD_OUT_EVERY)
+    is_right = cross_val_predict(tree, values[judged], groups, cv=folds) == groups
+    gains = np.bincount(episodes, is_right * 1.0 - (groups == np.bincount(groups).argmax()))
+    return bool(gains.mean() > _MIN_STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
 def _with_block(

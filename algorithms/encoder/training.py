@@ -22,7 +22,7 @@ from ...core.seeds import on_any_gpu, repeatable_torch
 from ..automata.clustering import ExpertCluster, cluster_experts
 from ..automata.consistency import exact_symbols, history_conflicts, skips_in_runs, step_conflicts
 from ..automata.state_merging import infer_machines
-from ..batches import UNJUDGED, NamedBatches, SimilarityBatch
+from ..batches import UNJUDGED, NamedBatches, RequestBatches, SimilarityBatch
 from ..outcomes import number_distinct
 from ..spaces import Layout
 from .encoder import Encoder
@@ -40,9 +40,6 @@ MAX_NUMBERS_PER_BATCH = 4_000_000
 """Batches of wide observations stop doubling here, since all batches are kept."""
 TRUSTING_ROUNDS, MIN_TRUSTED_SKILL = 2, 0.8
 """From this round on, a lower skill on an expert's batch raises the suspicion of mistakes."""
-
-RequestBatches = Callable[[int], Mapping[str, SimilarityBatch]]
-"""Takes a number of steps, and returns a fresh batch from each live expert, by name."""
 
 
 def learn_encoder(
@@ -224,9 +221,9 @@ def _batch_steps(round_number: int, layout: Layout, options: LearnerOptions) -> 
 
 
 def _without_experts(
-    names: set[str], request: RequestBatches, steps: int
+    names: set[str], request: RequestBatches, steps: int, explore: bool = True
 ) -> dict[str, SimilarityBatch]:
-    return {name: batch for name, batch in request(steps).items() if name not in names}
+    return {name: batch for name, batch in request(steps, explore).items() if name not in names}
 
 
 def _is_saturated(batch: SimilarityBatch) -> bool:

@@ -132,6 +132,7 @@ def test_the_report_says_when_the_task_depends_on_something_unseen(tmp_path, cap
     page = run.report.read_text()
     assert "on rounds of sampled batches, because" in caplog.text
     assert run["separated"] is False
+    assert "It remembers" not in caplog.text
     assert "failed to separate the tasks of &lt;b&gt;moody" in page
     assert "Equal histories got different groups" in page
     assert "<b>" not in page

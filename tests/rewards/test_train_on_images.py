@@ -1,3 +1,6 @@
+import sys
+
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -93,6 +96,7 @@ def test_a_folder_of_frames_needs_no_environment(tmp_path):
 def test_servers_sweeps_and_observed_rewards_take_images_too(tmp_path):
     where = {"listen": "127.0.0.1:0", "invite": tmp_path / "a.invite", "background": True}
     config = QUICK | {"sweep": {"space": {"learner.dimension": [8]}}}
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # No server could import it.
     with wayfold.serve(Corridor, numbering, **where):
         experts = [where["invite"], observed]
         run = wayfold.sweep(Corridor, experts, trainer="match", config=config, out=tmp_path / "run")
