@@ -44,6 +44,7 @@ _MACHINE_BUDGET = 1e8
 _MAX_SWITCH_SHARE = 0.2
 _MAX_UNREPEATED_SHARE = 0.25
 _MAX_LASTING_ERRORS = 0.1
+_MAX_NEW_GROUP_SHARE = 0.0005
 _HELD_OUT_EVERY = 5
 _DOUBTFUL_ACCURACY, _MIN_STANDARD_ERRORS = 0.9, 2
 
@@ -71,7 +72,10 @@ def add_register_blocks(
             continue
         if not (registers := _best_registers(name, batch, with_actions)):
             continue
-        if _held_out_accuracy(registers, batch) < MIN_HELD_OUT_ACCURACY:
+        # Groups that were met once show how often a new one would turn up (Good, 1953).
+        met_once = np.sum(np.bincount(batch.groups[batch.groups != UNJUDGED]) == 1)
+        lacks_groups = met_once > _MAX_NEW_GROUP_SHARE * len(batch.groups)
+        if lacks_groups or _held_out_accuracy(registers, batch) < MIN_HELD_OUT_ACCURACY:
             # Exploring repeats a few seeds, which would distort the odds of a belief.
             explore = not history_conflicts(batch, with_actions=with_actions)
             larger = request(LARGER_BATCH * options.batch_steps, explore).get(name, batch)

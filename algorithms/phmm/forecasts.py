@@ -58,7 +58,7 @@ def forecast_all(
     """Forecast from each visit in the mask `wanted`, using it and its track's earlier visits."""
     truth = truths(sequences, horizons)
 
-    def forecast_part(part: slice) -> list[tuple[NDArray, ...]]:
+    def forecast_part(part: slice) -> list[tuple[NDArray, NDArray, NDArray]]:
         found = []
         for rows, probs in forecast_chunks(model, sequences, blur, horizons, wanted, part):
             of_truth = np.take_along_axis(probs, truth[rows, :, None].clip(min=0), axis=2)[..., 0]
