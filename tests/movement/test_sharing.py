@@ -219,7 +219,7 @@ def test_a_run_on_few_people_is_personal_and_hides_nothing(tmp_path):
     run = wayfold.fit(tracks, cell=100, out=tmp_path / "run", **FIT)
     assert "x0y35" in wayfold.load(run).cells
     assert (modes(*run.path.iterdir()), modes(run.path)) == ({0o600}, {0o700})
-    assert '<body>\n<p class="warning"><b>This run is personal' in run.report.read_text()
+    assert re.search(r'<body>\s*<p class="warning"><b>This run is personal', run.report.read_text())
 
 
 def test_a_run_with_nothing_to_share_is_refused(tmp_path):
