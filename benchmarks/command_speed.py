@@ -2,8 +2,9 @@
 
 python benchmarks/command_speed.py EARLIER [predict audit]
 
-EARLIER is a folder that holds a checkout named `wayfold`. Each version summarises the simulated
-store and fits its own model. Times are by the clock on the wall, so leave the machine idle.
+EARLIER holds a checkout named `wayfold`, whose dependencies must be installed. Each version
+summarises the simulated store and fits its own model. Times are by the clock on the wall, so leave
+the machine idle.
 """
 
 import os
