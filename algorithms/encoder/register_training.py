@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 from ...core.errors import WayfoldError
@@ -81,7 +80,7 @@ def add_register_blocks(
             larger = request(LARGER_BATCH * options.batch_steps, explore).get(name, batch)
             if len(larger.groups) > len(batch.groups):
                 registers = _best_registers(name, larger, with_actions) or registers
-                # The search takes steps for independent, so a few long episodes can mislead it.
+                # The search treats steps as independent, so a few long episodes can mislead it.
                 is_doubtful = _held_out_accuracy(registers, larger) < _DOUBTFUL_ACCURACY
                 if is_doubtful and not _beat_chance(registers, batch):
                     continue
@@ -133,7 +132,8 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
         machine = search.search(TriggerMachine.with_one_task(), np.random.default_rng(0))
         states = machine.states(own, resets)
         fit = agreement(states, batch.groups)
-        # A judge's slips each make a switch. Errors that last call for a belief, and no machine.
+        # A judge's random mistakes each add a switch. More errors than that mean that the history
+        # only makes the group likely, which registers can express and a machine cannot.
         if 1 - fit.purity <= max((batch.switches & ~resets)[judged].mean(), _MAX_LASTING_ERRORS):
             if fit.is_explained:
                 return []
@@ -179,30 +179,36 @@ def _fit_tree(values: np.ndarray, groups: np.ndarray) -> DecisionTreeClassifier:
     return tree.fit(np.nan_to_num(values[judged], nan=NO_VALUE), groups[judged])
 
 
+def _held_out_hits(
+    values: np.ndarray, batch: SimilarityBatch, fold: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the judged steps of every fifth episode, and which a tree of the others gets right."""
+    judged, held_out = (
+        batch.groups != UNJUDGED,
+        np.cumsum(batch.times == 0) % _HELD_OUT_EVERY == fold,
+    )
+    steps = np.flatnonzero(held_out & judged)
+    if not (len(steps) and (~held_out & judged).any()):
+        return steps, np.zeros(len(steps), bool)
+    tree = _fit_tree(values[~held_out], batch.groups[~held_out])
+    return steps, tree.predict(np.nan_to_num(values[steps], nan=NO_VALUE)) == batch.groups[steps]
+
+
 def _held_out_accuracy(registers: Sequence[Register], batch: SimilarityBatch) -> float:
     """Return how well a tree predicts the groups of every fifth episode, from the others."""
-    values, judged = _values(registers, batch), batch.groups != UNJUDGED
-    held_out = np.cumsum(batch.times == 0) % _HELD_OUT_EVERY == 0
-    if not ((held_out & judged).any() and (~held_out & judged).any()):
-        return 0.0
-    tree = _fit_tree(values[~held_out], batch.groups[~held_out])
-    tested = np.nan_to_num(values[held_out & judged], nan=NO_VALUE)
-    return float(tree.score(tested, batch.groups[held_out & judged]))
+    _, hits = _held_out_hits(_values(registers, batch), batch, 0)
+    return float(hits.mean()) if len(hits) else 0.0
 
 
 def _beat_chance(registers: Sequence[Register], batch: SimilarityBatch) -> bool:
     """Return whether they beat the commonest group, in cross-validation over whole episodes."""
-    values, judged = (
-        np.nan_to_num(_values(registers, batch), nan=NO_VALUE),
-        batch.groups != UNJUDGED,
-    )
-    episodes, groups = (np.cumsum(batch.times == 0) - 1)[judged], batch.groups[judged]
+    values = _values(registers, batch)
+    folds = (_held_out_hits(values, batch, fold) for fold in range(_HELD_OUT_EVERY))
+    steps, hits = map(np.concatenate, zip(*folds, strict=True))
+    episodes, groups = (np.cumsum(batch.times == 0) - 1)[steps], batch.groups[steps]
     if len(np.unique(episodes)) < _HELD_OUT_EVERY:
         return False
-    tree = DecisionTreeClassifier(criterion="entropy", random_state=0)
-    folds = PredefinedSplit(episodes % _HELD_OUT_EVERY)
-    is_right = cross_val_predict(tree, values[judged], groups, cv=folds) == groups
-    gains = np.bincount(episodes, is_right * 1.0 - (groups == np.bincount(groups).argmax()))
+    gains = np.bincount(episodes, hits * 1.0 - (groups == np.bincount(groups).argmax()))
     return bool(gains.mean() > _MIN_STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 

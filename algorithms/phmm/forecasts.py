@@ -57,6 +57,7 @@ def forecast_all(
 ) -> Forecasts:
     """Forecast from each visit in the mask `wanted`, using it and its track's earlier visits."""
     truth = truths(sequences, horizons)
+    wanted = np.ones(len(sequences), dtype=bool) if wanted is None else wanted  # once for all parts
 
     def forecast_part(part: slice) -> list[tuple[NDArray, NDArray, NDArray]]:
         found = []
