@@ -43,11 +43,12 @@ def over_seeds(description, measures):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help=f"Default: {' '.join(measures)}")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     with ray_running():
         for name in arguments.names or measures:
             rows = []
-            for seed in range(arguments.seeds):
+            for seed in range(arguments.first_seed, arguments.seeds):
                 started = time.perf_counter()
                 with tempfile.TemporaryDirectory() as folder:
                     row = measures[name](seed, Path(folder))

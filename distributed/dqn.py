@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.dqn.dqn_learner import QF_NEXT_PREDS, QF_PREDS
+from ray.rllib.algorithms.dqn.dqn_learner import QF_NEXT_PREDS, QF_PREDS, QF_TARGET_NEXT_PREDS
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core import Columns
+from ray.rllib.core.models.base import ENCODER_OUT
 
 from ..algorithms.control.exploration import ActingPolicy
 from ..algorithms.control.replay import ReplayBatch
 from .rllib import (
     MASKS,
     NEXT_MASKS,
-    UPDATES_PER_TARGET,
     LeanLearner,
     ReplayAlgorithm,
     Tensors,
@@ -44,9 +44,8 @@ class Dqn(ReplayAlgorithm):
 
     def _build_learner(self, **model: Any) -> Any:
         options = self._options
-        config = DQNConfig().training(lr=options.learning_rate, grad_clip=None, tau=options.tau)
-        config.training(target_network_update_freq=UPDATES_PER_TARGET)
-        return self._learner_from(config, DefaultDQNTorchRLModule, _LeanDqnLearner, **model)
+        config = DQNConfig().training(lr=options.learning_rate, grad_clip=None)
+        return self._learner_from(config, _DqnModule, _LeanDqnLearner, **model)
 
     def _acting_networks(self) -> Sequence[torch.nn.Module]:
         (_, encoder), (_, advantages), _ = self.module.get_target_network_pairs()
@@ -103,6 +102,26 @@ class RecurrentDqn(Dqn):
     def _update(self, batch: Tensors) -> None:
         names = Columns.STATE_IN, Columns.NEXT_STATE_IN
         super()._update(batch | {name: _lstm_state(batch[name]) for name in names})
+
+
+class _DqnModule(DefaultDQNTorchRLModule):
+    """RLlib's own also takes gradients through the next observations, though they are all zero."""
+
+    def _forward_train(self, batch: Tensors) -> Tensors:
+        following = {Columns.OBS: batch[Columns.NEXT_OBS]}
+        if Columns.NEXT_STATE_IN in batch:
+            following[Columns.STATE_IN] = batch[Columns.NEXT_STATE_IN]
+        with torch.no_grad():
+            outputs = {
+                QF_NEXT_PREDS: self.compute_q_values(following)[QF_PREDS],
+                QF_TARGET_NEXT_PREDS: self.forward_target(following)[QF_PREDS],
+            }
+        return outputs | self.compute_q_values(batch)
+
+    def _qf_forward_helper(self, batch: Tensors, encoder: Any, head: Any) -> Tensors:
+        outputs = encoder(batch)
+        advantages, values = (head[name](outputs[ENCODER_OUT]) for name in ("af", "vf"))
+        return outputs | {QF_PREDS: advantages + (values - advantages.mean(-1, keepdim=True))}
 
 
 class _LeanDqnLearner(LeanLearner, DQNTorchLearner):

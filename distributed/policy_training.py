@@ -35,6 +35,8 @@ SHORT_EPISODE_STEPS = 20
 """Shorter episodes are evaluated in greater numbers, or a policy that gambles could win by luck."""
 GROWTH_PER_CHECK = 1.1
 """Steps grow by this factor between checks for optimality, which so take little of the time."""
+TEST_EPISODES, TEST_PRECISION = 200, 0.01
+"""By default a test ends sooner, once its standard error is this share of what training gained."""
 SCREENING_PARTS = 3
 """A policy first plays one such part of the best one's episodes, and all only if it does better."""
 
@@ -85,7 +87,7 @@ class PolicyTraining:
                 for make in (self.make_env, self.make_evaluation_env or self.make_env)
             )
             rng = np.random.default_rng(self.seed)
-            test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes)]
+            test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes or TEST_EPISODES)]
             seeds = [new_seed(rng) for _ in range(self.options.evaluation_episodes)]
             all_seeds = [seed + offset for offset in range(SHORT_EPISODE_STEPS) for seed in seeds]
             state: TrainingCheckpoint | None = checkpointer.load("policy")
@@ -133,7 +135,7 @@ class PolicyTraining:
                 baseline = min(untrained.mean, play(at_random, 0, seeds).mean)
                 patience, looks_ahead = self.options.patience, self.options.gamma > 0
                 state = TrainingCheckpoint(
-                    EarlyStopping(baseline, patience, waits_longer=looks_ahead)
+                    EarlyStopping(baseline, patience, looks_ahead=looks_ahead)
                 )
                 self._record(state, algorithm, 0, lambda: untrained)
                 on_evaluation(*state.curve[-1])
@@ -147,7 +149,11 @@ class PolicyTraining:
 
             algorithm.set_weights(state.best_weights)
             policy = None if memory_size else algorithm.policy()
-            test = play(algorithm.greedy(), memory_size, test_seeds)
+            assert state.best is not None
+            is_fixed = self.budget or self.options.test_episodes
+            rise = 0 if is_fixed else state.best.mean - state.stopping.baseline
+            precision = TEST_PRECISION * rise
+            test = play(algorithm.greedy(), memory_size, test_seeds, precision=precision)
             improved, curve = state.stopping.has_improved, state.curve
             return TrainingOutcome(
                 policy, test, algorithm.steps, curve, improved, state.counterfactuals
@@ -188,15 +194,19 @@ class PolicyTraining:
 
         is_screened_out = state.best is not None and gain <= 0 and not is_optimal
         mean = state.best.mean + gain if state.best and is_screened_out else full_mean()
+        assert state.best is not None
         is_flat = state.stopping.should_stop(
-            steps, mean, tasks=len(archive), cells=archive.cell_count
+            steps,
+            mean,
+            noise=state.best.standard_error,
+            tasks=len(archive),
+            cells=archive.cell_count,
         )
         has_converged = is_flat or (state.stopping.has_improved and is_optimal)
         state.is_finished = steps >= limit or (has_converged and not self.budget)
         if state.is_finished and is_screened_out and gain == 0:
             mean = full_mean()
         state.curve.append((steps, mean))
-        assert state.best is not None
         state.next_evaluation = min(limit, steps + max(STEPS_PER_EVALUATION, state.best.steps // 2))
 
 

@@ -1,6 +1,6 @@
 """What DQN, PPO and SAC share: RLlib's learner, fed from wayfold's own explorer and replay buffer.
 
-The networks, the losses and the target updates are RLlib's. Its env runners and episode buffers are
+The networks and the losses are RLlib's. Its env runners and episode buffers are
 not used: they take most of its time, and can neither replay action sequences nor weight rare steps.
 """
 
@@ -14,7 +14,6 @@ from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from ..algorithms.actions import FORBIDDEN, ActionMap
@@ -59,7 +58,7 @@ class RlAlgorithm(ABC):
         self.explorer = exploration.ParallelExplorer(
             envs, self._epsilons(len(envs)), self.actions, self.memory_size, rng, warm_start
         )
-        self.steps = self._updates = 0
+        self.steps = 0
         self.reward_scale = 0.0
         """The largest absolute reward so far, by which all rewards are divided."""
         silence_rllib()
@@ -154,8 +153,7 @@ class RlAlgorithm(ABC):
         return taken
 
     def _update(self, batch: Tensors) -> None:
-        self._updates += 1
-        self._learner.take_step(batch, self._updates, self._apply_masks if MASKS in batch else None)
+        self._learner.take_step(batch, self._apply_masks if MASKS in batch else None)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -166,6 +164,7 @@ class ReplayAlgorithm(RlAlgorithm):
 
     sequence_length = 1
     _replay: ReplayBuffer | None = None
+    _updates = 0
 
     def train(self) -> None:
         replay, options = self._collect(), self._options
@@ -183,6 +182,9 @@ class ReplayAlgorithm(RlAlgorithm):
         tensors = {name: self._tensor(values) for name, values in columns.items()}
         for update in range(updates):
             self._update({name: values[update] for name, values in tensors.items()})
+            self._updates += 1
+            if self._updates % UPDATES_PER_TARGET == 0:
+                self._update_targets()
 
     def resume(self, steps: int, reward_scale: float) -> None:
         """The replay was not saved, so refill it."""
@@ -193,6 +195,13 @@ class ReplayAlgorithm(RlAlgorithm):
     @abstractmethod
     def _behaviour(self) -> ActingPolicy:
         """Return the policy that collects the next steps."""
+
+    @torch.no_grad()
+    def _update_targets(self) -> None:
+        """RLlib's own way copies each network's state twice, and takes ten times as long."""
+        for trained, target in self.module.get_target_network_pairs():
+            for source, average in zip(trained.parameters(), target.parameters(), strict=True):
+                average.lerp_(source, self._options.tau)
 
     def _collect(self) -> ReplayBuffer:
         policy, rounds = self._behaviour(), STEPS_PER_ITERATION // len(self._envs)
@@ -236,7 +245,7 @@ class LeanLearner(TorchLearner):
         super().build()
         self.metrics = _NoMetrics()
 
-    def take_step(self, columns: Tensors, number: int, apply_masks: Callable | None) -> None:
+    def take_step(self, columns: Tensors, apply_masks: Callable | None) -> None:
         """Do what `update` does for one minibatch."""
         batch: Any = {DEFAULT_MODULE_ID: columns}
         outputs = self.module.forward_train(batch)
@@ -245,8 +254,6 @@ class LeanLearner(TorchLearner):
         # SAC's own method takes a backward pass for each loss, though they share no parameter.
         gradients = TorchLearner.compute_gradients(self, {DEFAULT_MODULE_ID: loss})
         self.apply_gradients(self.postprocess_gradients(gradients))
-        # The target updates are timed by this count, so it is given in updates and not in steps.
-        self.after_gradient_based_update(timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: number})
 
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
         parameters = self.trained_parameters(module_id)

@@ -16,7 +16,6 @@ from ..algorithms.control.exploration import ActingPolicy
 from .rllib import (
     MASKS,
     NEXT_MASKS,
-    UPDATES_PER_TARGET,
     LeanLearner,
     ReplayAlgorithm,
     Tensors,
@@ -41,9 +40,8 @@ class Sac(ReplayAlgorithm):
     def _build_learner(self) -> Any:
         options, sizes = self._options, self.actions.sizes
         entropy = float(ENTROPY_SHARE * np.log(sizes[0]) if sizes else -self.actions.low.size)
-        config = SACConfig().training(critic_lr=options.learning_rate, tau=options.tau)
+        config = SACConfig().training(critic_lr=options.learning_rate)
         config.training(initial_alpha=INITIAL_TEMPERATURE, target_entropy=entropy, grad_clip=None)
-        config.training(target_network_update_freq=UPDATES_PER_TARGET)
         return self._learner_from(config, _SacModule, _LeanSacLearner)
 
     def _acting_networks(self) -> Sequence[torch.nn.Module]:

@@ -137,7 +137,7 @@ class RewardObserver:
             experience = self._experience(rollouts)
 
     def _patience(self, memory: RewardMemory) -> int:
-        if memory.best.has_memory:
+        if memory.best.has_memory and (memory.is_exact or memory.gains_much):
             return PATIENCE if memory.is_exact else PATIENCE_IN_DOUBT
         if memory.is_exact:
             return PATIENCE_IN_DOUBT if self._rewards_vary else PATIENCE_WITH_NO_LEAD

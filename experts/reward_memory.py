@@ -184,8 +184,10 @@ class Scorer:
 
     def is_convincing(self, hypothesis: Hypothesis) -> bool:
         """Return whether it is exact, and on so much evidence that no other is worth a search."""
-        to_beat = self.outcomes[self.plain].log_evidence + _CONVINCING_GAIN
-        return self.is_exact(hypothesis) and self.score(hypothesis) > to_beat
+        return self.is_exact(hypothesis) and self.gains_much(hypothesis)
+
+    def gains_much(self, hypothesis: Hypothesis) -> bool:
+        return self.score(hypothesis) > self.outcomes[self.plain].log_evidence + _CONVINCING_GAIN
 
 
 class RewardMemory:
@@ -215,6 +217,8 @@ class RewardMemory:
         self.best: Hypothesis = self.machine
         self.is_exact = False
         """Whether the best hypothesis accounts for every reward."""
+        self.gains_much = False
+        """Whether it does far better than having no memory."""
         self._tried_in_combination: set[Context] = set()
 
     def update(self, experience: Experience, *, afresh: bool) -> bool:
@@ -246,6 +250,7 @@ class RewardMemory:
             is_better = scorer.outcomes["move"].depend_on(new.tasks(experience))
         self.best = new if is_better or not is_open else earlier
         self.is_exact = not is_open or scorer.is_exact(self.best)
+        self.gains_much = scorer.gains_much(self.best)
         self.outcomes = scorer.outcomes[self.best.context]
         """The steps whose reward is open without memory."""
         before, after = earlier.tasks(experience), self.best.tasks(experience)

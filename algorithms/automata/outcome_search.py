@@ -26,6 +26,7 @@ _STATE_COST = 1.0
 _OVERHEAD = 5_000
 """Making one table in Python, or calling the kernel, takes as long as this many steps."""
 _MAX_FRUITLESS_RESTARTS = 10
+_MAX_CLEARING_SYMBOLS = 4
 _DISCOUNT, _MAX_DISCOUNTED_EDITS = 0.7, 4
 
 
@@ -71,6 +72,8 @@ class MachineSearch:
         """`symbols` and `resets` have an entry for each row of concatenated episodes."""
         self._budget, self._symbol_count = budget, len(np.unique(symbols))
         self._largest_symbol = int(symbols.max())
+        self._open_symbols = np.unique(np.roll(symbols, -1)[outcomes.rows]).tolist()
+        """Those that are entered by a step with an open outcome."""
         # Each pair of a context and an outcome has a label. The last label is for all other steps.
         labels = number_distinct(outcomes.contexts, outcomes.values)
         first, counts = np.unique(labels, return_index=True, return_counts=True)[1:]
@@ -97,6 +100,9 @@ class MachineSearch:
         if not len(self._symbols):
             return TriggerMachine.with_one_task()
         best, best_score = self._climb(start)
+        if not best.triggers and len(self._open_symbols) <= _MAX_CLEARING_SYMBOLS:
+            climbed = self._climb(self._best_cleared_flag())
+            best, best_score = climbed if climbed[1] > best_score else (best, best_score)
         failures = 0
         while self._budget > 0 and failures < (_MAX_FRUITLESS_RESTARTS if best.triggers else 1):
             # Two edits may gain only together, and a discount on their cost lets the first one in.
@@ -109,6 +115,18 @@ class MachineSearch:
             if not failures:
                 best, best_score = machine, score
         return best
+
+    def _best_cleared_flag(self) -> TriggerMachine:
+        """Return the best flag that one symbol sets, and that the open symbols clear.
+
+        If a reward can be earned again and again, a flag that stays set explains little of it. So
+        no single edit of the machine with one task may gain.
+        """
+        clearing = self._open_symbols
+        table = np.full((3, len(clearing) + 1), _FIRST_TASK, np.int8)
+        table[_FIRST_TASK:, -1] += 1
+        setting = sorted(self._distinct_symbols.difference(clearing))
+        return self._best_of([table], [(*clearing, symbol) for symbol in setting], 1)[0]
 
     def _climb(
         self, machine: TriggerMachine, barred: int = -1, discount: float = 0, max_edits: int = 1_000

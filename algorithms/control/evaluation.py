@@ -18,8 +18,12 @@ STEPS_PER_SEED = 100
 """The budget of an evaluation, for each of its seeds."""
 _FIRST_EPISODES = 4
 """These are played first, to see how many more the budget allows."""
+_MIN_PRECISE_EPISODES, _MIN_PRECISE_STEPS = 32, 4_000
+"""Fewer could all miss a rare failure, and so seem to have no spread."""
 _REPEAT_STEPS = 300
-_BANDIT_STEPS, _MIN_SHARE_DECIDED_AT_ONCE = 400, 0.02
+_BANDIT_STEPS, _MAX_BANDIT_STEPS = 400, 2_000
+_MIN_DECIDED_AT_ONCE = 8
+"""A reward that came late would have shown as late in about half of these steps."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,12 @@ def evaluate(
     fetch_rewards: RewardFetcher | None = None,
     budget: int | None = None,
     actions: ActionMap | None = None,
+    precision: float = 0,
 ) -> Evaluation:
     """Play one episode per seed, as many at a time as there are environments.
 
     The later seeds are left out past a `budget` of steps, by default STEPS_PER_SEED for each.
+    They are also left out once the mean's standard error is below `precision`, on enough episodes.
     `actions` maps those of `greedy`, if they are joint ones.
     """
     returns, switches, steps = np.zeros(len(seeds)), np.zeros(len(seeds)), 0
@@ -102,6 +108,9 @@ def evaluate(
         if fetch_rewards:
             played = returns[first:done]
             played += [rewards.sum() for rewards in fetch_rewards(envs[: len(played)])]
+        is_enough = done >= _MIN_PRECISE_EPISODES and steps >= _MIN_PRECISE_STEPS
+        if is_enough and returns[:done].std() < precision * np.sqrt(done - 1):
+            break
     return Evaluation(returns[:done], switches[:done], steps)
 
 
@@ -114,7 +123,7 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
     layout, actions = layout_for(env.observation_space), env.action_space
     actions.seed(new_seed(rng))
     steps = decided = 0
-    while steps < _BANDIT_STEPS:
+    while steps < (_MAX_BANDIT_STEPS if 0 < decided < _MIN_DECIDED_AT_ONCE else _BANDIT_STEPS):
         one = Rollout.begin(env, seed := new_seed(rng))
         while not one.ended and one.steps < _BANDIT_STEPS:
             one.step(env, actions.sample())
@@ -128,7 +137,7 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
             if is_delayed or not (ends_alike and np.array_equal(rows[0], rows[1])):
                 return False
             steps, decided = steps + 1, decided + differs
-    return decided >= _MIN_SHARE_DECIDED_AT_ONCE * steps
+    return decided >= _MIN_DECIDED_AT_ONCE
 
 
 def observations_repeat(env: gym.Env[Any, Any], rng: np.random.Generator) -> bool:
@@ -150,8 +159,8 @@ class EarlyStopping:
     It never stops before a policy has beaten the `baseline`, since a reward may yet be found.
     """
 
-    MIN_GAIN = 0.005
-    """The least rise in return that counts, as a share of the rise so far."""
+    MIN_GAIN, SURE_GAIN = 0.005, 0.03
+    """Shares of the rise in return so far. A gain between them must exceed the standard error."""
     MIN_GROWTH = 1.1
     """The least factor by which the number of archive cells must grow to count."""
 
@@ -161,8 +170,9 @@ class EarlyStopping:
     _last_gain: int = 0
     _tasks: int = 0
     _cells: int = 0
-    waits_longer: bool = True
-    """Whether it also waits for as many steps as the last gain took, as values spread slowly."""
+    looks_ahead: bool = True
+    """If not, only the return counts. If so, the archive does too, and it also waits for half as
+    many steps as the last gain took, since values spread slowly."""
 
     def __post_init__(self) -> None:
         self._best_return = max(self._best_return, self.baseline)
@@ -171,11 +181,18 @@ class EarlyStopping:
     def has_improved(self) -> bool:
         return self._best_return > self.baseline
 
-    def should_stop(self, steps: int, mean_return: float, *, tasks: int, cells: int) -> bool:
-        """Record an evaluation. Return whether its patience has run out since the last gain."""
-        if mean_return > self._best_return + self.MIN_GAIN * (self._best_return - self.baseline):
+    def should_stop(
+        self, steps: int, mean_return: float, *, noise: float, tasks: int, cells: int
+    ) -> bool:
+        """Record an evaluation. Return whether its patience has run out since the last gain.
+
+        `noise` is the standard error of `mean_return`.
+        """
+        rise = self._best_return - self.baseline
+        least = np.clip(noise, self.MIN_GAIN * rise, self.SURE_GAIN * rise)
+        if mean_return > self._best_return + least:
             self._best_return, self._last_gain = mean_return, steps
-        if tasks > self._tasks or cells > self.MIN_GROWTH * self._cells:
+        if self.looks_ahead and (tasks > self._tasks or cells > self.MIN_GROWTH * self._cells):
             self._tasks, self._cells, self._last_gain = tasks, max(cells, self._cells), steps
-        patience = max(self.patience, self._last_gain * self.waits_longer)
+        patience = max(self.patience, self._last_gain // 2 * self.looks_ahead)
         return self.has_improved and steps - self._last_gain >= patience

@@ -70,6 +70,7 @@ class GoExploreArchive:
         self._entries: dict[Hashable, dict[int, _ArchiveEntry]] = defaultdict(dict)
         """By task, and then by the observation's checksum."""
         self._steps: Counter[Hashable] = Counter()
+        self._overflowed: set[Hashable] = set()
 
     def __len__(self) -> int:
         """Return the number of tasks that have been reached."""
@@ -77,7 +78,11 @@ class GoExploreArchive:
 
     @property
     def cell_count(self) -> int:
-        return sum(map(len, self._entries.values()))
+        """A task that has overflowed counts as full, so that refilling it is no discovery."""
+        sizes = (
+            len(cells) for task, cells in self._entries.items() if task not in self._overflowed
+        )
+        return sum(sizes) + MAX_CELLS_PER_TASK * len(self._overflowed)
 
     def add(
         self, episode: ActionSequence, tasks: Sequence[Hashable], rows: Sequence[np.ndarray]
@@ -99,6 +104,7 @@ class GoExploreArchive:
             if len(entries) > MAX_CELLS_PER_TASK:
                 nearest = sorted(entries.items(), key=lambda item: item[1].length)
                 self._entries[task] = dict(nearest[: MAX_CELLS_PER_TASK // 2])
+                self._overflowed.add(task)
 
     def draw(self, rng: np.random.Generator) -> ActionSequence:
         """Draw the way to a cell, favouring rare tasks and then rare observations."""

@@ -22,8 +22,11 @@ class NetworkOptions(Options):
     """Steps in each update."""
     evaluation_episodes: int = Field(default=48, ge=1, le=10_000)
     """Greedy episodes, on fixed seeds, that pick the best policy. Long ones make it fewer."""
-    test_episodes: int = Field(default=200, ge=1, le=100_000)
-    """Fresh episodes on which the return of that policy is reported. Long ones make it fewer."""
+    test_episodes: int | None = Field(default=None, ge=1, le=100_000)
+    """Fresh episodes on which the return of that policy is reported. Long ones make it fewer.
+
+    Unset, up to 200, until the standard error is under 1% of what training has gained.
+    """
 
 
 class ReplayOptions(NetworkOptions):

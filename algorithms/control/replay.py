@@ -11,8 +11,11 @@ from zlib import crc32
 
 import numpy as np
 
+from .denoising import are_noisy, denoised
+
 MAX_BYTES = 512 * 2**20
 MAX_STEPS = 200_000
+_STEPS_TESTED_FOR_NOISE = 2_048
 BALANCE = 0.7
 """At 1 every kind of step would be drawn equally often, and at 0 every distinct step."""
 
@@ -47,6 +50,8 @@ class ReplayBuffer:
         self._rings = ReplayBatch(*(np.zeros((self._slots, *a.shape), a.dtype) for a in example))
         self._keys = np.zeros((self._slots, self._envs), dtype=np.uint32)
         """A checksum of each step's observation and action."""
+        self._move_keys = np.zeros_like(self._keys)
+        """The same with its next observation."""
         self._kinds = np.zeros_like(self._keys)
         self._kind_ids: dict[tuple[int, int, bool], int] = {}
         self._added = 0
@@ -57,7 +62,8 @@ class ReplayBuffer:
         for ring, values in zip(self._rings, steps, strict=True):
             ring[slot] = values
         actions = steps.actions.tolist() if steps.actions.ndim == 1 else map(crc32, steps.actions)
-        self._keys[slot] = [*map(crc32, steps.observations, actions)]
+        self._keys[slot] = keys = [*map(crc32, steps.observations, actions)]
+        self._move_keys[slot] = [*map(crc32, steps.next_observations, keys)]
         kinds = zip(steps.tasks, steps.next_tasks, steps.terminated, strict=True)
         self._kinds[slot] = [self._kind_ids.setdefault(kind, len(self._kind_ids)) for kind in kinds]
         self._added += 1
@@ -72,9 +78,18 @@ class ReplayBuffer:
         weights = self._weights()
         first_slots, envs = np.divmod(rng.choice(len(weights), shape, p=weights), self._envs)
         slots = (first_slots[..., None] + np.arange(length)) % self._slots
-        steps = ReplayBatch(*(ring[slots, envs[..., None]] for ring in self._rings))
+        rings = self._rings._replace(rewards=self._expected_rewards())
+        steps = ReplayBatch(*(ring[slots, envs[..., None]] for ring in rings))
         recorded = np.arange(length) <= (self._added - 1 - first_slots[..., None]) % self._slots
         return steps, recorded & (steps.ended.cumsum(axis=-1) == steps.ended)
+
+    def _expected_rewards(self) -> np.ndarray:
+        """Return the stored rewards, without their noise if they have any."""
+        arrays = self._rings.rewards, self._move_keys, self._kinds
+        rewards, keys, kinds = (array[: self._added].ravel() for array in arrays)
+        if not are_noisy(rewards[-_STEPS_TESTED_FOR_NOISE:], keys[-_STEPS_TESTED_FOR_NOISE:]):
+            return self._rings.rewards
+        return np.resize(denoised(rewards, keys, kinds), self._rings.rewards.shape)
 
     def _weights(self) -> np.ndarray:
         """Return the probability of drawing each stored step: (slots * environments,)."""

@@ -46,7 +46,9 @@ class NetworkLearner(PolicyLearner):
         if not (expert or encoder.uses_actions) and self._is_bandit():
             log.info("Using a gamma of 0, because an action changes nothing but its own reward.")
             patience = min(options.patience, BANDIT_PATIENCE) if name != "ppo" else options.patience
-            options = options.model_copy(update={"gamma": 0, "patience": patience})
+            # Advantage learning would only slow it, since no later reward narrows the gaps.
+            plain = {"regret_penalty": 0} if name == "dqn" else {}
+            options = options.model_copy(update={"gamma": 0, "patience": patience, **plain})
         seed = problem.options.seed
         training = policy_training(name, problem.source, relevant, options, seed, bool(expert))
         if expert:

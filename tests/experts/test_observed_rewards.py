@@ -36,6 +36,7 @@ def slow(make, name):
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
         slow(partial(gym.make, "wayfold/Courier-v0"), "courier"),
+        slow(partial(noisy, partial(gym.make, "wayfold/Courier-v0")), "noisy courier"),
         slow(partial(gym.make, "wayfold/Arena-v0"), "arena"),
     ],
 )

@@ -39,6 +39,21 @@ def test_it_finds_the_machine_behind_rewards_that_come_several_events_later(rule
     assert agreement(states, np.array(tasks)).accuracy == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_it_finds_a_flag_that_explains_nothing_unless_the_reward_clears_it(seed):
+    rng = np.random.default_rng(seed)
+    symbols, steps = rng.integers(12, size=4_000), np.arange(4_000)
+    resets, flags = steps % 2_000 == 0, [False]
+    for symbol, is_reset in zip(symbols[1:], resets[1:], strict=True):
+        flags.append(not is_reset and symbol != 0 and (flags[-1] or symbol == 5))
+    rewards = (symbols[1:] == 0) & (np.array(flags[:-1]) ^ (rng.random(3_999) < 0.1))
+    outcomes = Outcomes.of(steps[:-1], symbols[1:], rewards)
+    machine = MachineSearch(symbols, resets, outcomes, 1e8).search(
+        TriggerMachine.with_one_task(), rng
+    )
+    assert agreement(machine.states(symbols, resets), np.array(flags, int)).accuracy > 0.99
+
+
 def test_it_finds_no_machine_behind_chance():
     rng = np.random.default_rng(0)
     symbols, steps = rng.integers(12, size=3_000), np.arange(3_000)

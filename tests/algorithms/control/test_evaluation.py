@@ -34,19 +34,41 @@ def test_long_episodes_are_fewer(grid_encoder):
     assert (len(evaluation.returns), evaluation.steps) == (3, 3_000)
 
 
-def test_stopping_needs_a_rise_and_then_as_long_again_without_a_gain():
+def test_stopping_needs_a_rise_and_then_half_as_long_again_without_a_gain():
     stopping = EarlyStopping(baseline=0, patience=10)
     for steps, mean_return, tasks, cells, expected in [
         (10, 0, 1, 100, False),
         (50, 0, 1, 100, False),
         (60, 5, 1, 100, False),
-        (119, 5.01, 1, 100, False),
-        (120, 5, 1, 105, True),
-        (121, 5, 2, 105, False),
+        (89, 5.01, 1, 100, False),
+        (90, 5, 1, 105, True),
+        (91, 5, 2, 105, False),
         (300, 5, 2, 150, False),
-        (600, 5, 2, 150, True),
+        (450, 5, 2, 150, True),
     ]:
-        assert stopping.should_stop(steps, mean_return, tasks=tasks, cells=cells) == expected
+        stops = stopping.should_stop(steps, mean_return, noise=0, tasks=tasks, cells=cells)
+        assert stops == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "noise", "is_gain"), [(101, 0.5, True), (101, 2, False), (104, 9, True)]
+)
+def test_a_small_gain_counts_only_if_it_exceeds_the_standard_error(later, noise, is_gain):
+    stopping = EarlyStopping(baseline=0, patience=10)
+    stopping.should_stop(10, 100, noise=noise, tasks=1, cells=1)
+    assert stopping.should_stop(20, later, noise=noise, tasks=1, cells=1) != is_gain
+
+
+def test_a_test_ends_once_it_is_precise_enough(grid_encoder):
+    envs = [TaskAwareObservation(gym.make("wayfold/Grid-v0"), grid_encoder) for _ in range(4)]
+
+    def upward(rows, memories, masks):
+        return [0] * len(rows), memories
+
+    whole = evaluate(envs, upward, 0, range(200))
+    short = evaluate(envs, upward, 0, range(200), precision=1.5 * whole.standard_error)
+    assert 60 < len(short.returns) < 130  # The error falls as a square root, so about 200 / 1.5**2.
+    assert short.standard_error < 1.5 * whole.standard_error
 
 
 class Quiz(gym.Env):
@@ -73,6 +95,12 @@ class Quiz(gym.Env):
 @pytest.mark.parametrize("twist", [None, "bonus", "steering", "ending", "no reward"])
 def test_only_actions_that_decide_their_own_reward_alone_make_a_bandit(twist):
     assert is_contextual_bandit(Quiz(twist), np.random.default_rng(0)) == (twist is None)
+
+
+def test_a_bandit_is_recognised_though_few_of_its_many_actions_earn_anything():
+    quiz = Quiz(None)
+    quiz.action_space = gym.spaces.Discrete(60)
+    assert all(is_contextual_bandit(quiz, np.random.default_rng(seed)) for seed in range(10))
 
 
 @pytest.mark.parametrize(("name", "repeat"), [("SparseGrid", True), ("PixelGrid", False)])
