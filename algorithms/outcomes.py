@@ -10,8 +10,7 @@ the memory's description length, so it keeps the smallest memory that explains t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, xlogy
-from scipy.stats import chi2
+from scipy.special import chdtri, gammaln, xlogy
 
 CONCENTRATION = 1.0
 """The total of each Dirichlet prior."""
@@ -145,4 +144,4 @@ def _are_unusual(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
     totals = counts.sum(axis=1, keepdims=True)
     usual = np.median(shares, axis=0) + 1 / totals.mean() / counts.shape[1]
     statistics = 2 * xlogy(counts, shares * usual.sum() / usual).sum(axis=1)
-    return statistics > chi2.isf(_SIGNIFICANCE, max(counts.shape[1] - 1, 1))
+    return statistics > chdtri(max(counts.shape[1] - 1, 1), _SIGNIFICANCE)

@@ -43,9 +43,7 @@ class Dqn(ReplayAlgorithm):
         return [*np.geomspace(*EPSILONS, count // 2), *[None] * (count - count // 2)]
 
     def _build_learner(self, **model: Any) -> Any:
-        options = self._options
-        config = DQNConfig().training(lr=options.learning_rate, grad_clip=None)
-        return self._learner_from(config, _DqnModule, _LeanDqnLearner, **model)
+        return self._learner_from(DQNConfig(), _DqnModule, _LeanDqnLearner, **model)
 
     def _acting_networks(self) -> Sequence[torch.nn.Module]:
         (_, encoder), (_, advantages), _ = self.module.get_target_network_pairs()

@@ -25,7 +25,7 @@ INITIAL_LOG_DEVIATION = -0.5
 class Ppo(RlAlgorithm):
     """Every environment samples from the policy."""
 
-    name, lists_actions = "ppo", False
+    name, lists_actions, max_gradient_norm = "ppo", False, MAX_GRADIENT_NORM
 
     def train(self) -> None:
         steps, is_own = self._collect()
@@ -89,7 +89,7 @@ class Ppo(RlAlgorithm):
 
     def _build_learner(self) -> Any:
         options, is_continuous = self._options, self.actions.is_continuous
-        config = PPOConfig().training(lr=options.learning_rate, grad_clip=MAX_GRADIENT_NORM)
+        config = PPOConfig()
         config.training(clip_param=CLIP, use_kl_loss=False, vf_loss_coeff=0.5, vf_clip_param=np.inf)
         config.training(entropy_coeff=0.0 if is_continuous else options.entropy_bonus)
         model = {"vf_share_layers": False, "free_log_std": is_continuous}

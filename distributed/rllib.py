@@ -5,7 +5,7 @@ not used: they take most of its time, and can neither replay action sequences no
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from ..algorithms.actions import FORBIDDEN, ActionMap
+from ..algorithms.adam import Adam
 from ..algorithms.control import exploration
 from ..algorithms.control.counterfactuals import Counterfactuals
 from ..algorithms.control.exploration import ActingPolicy, TaskAwareEnv
@@ -40,7 +41,7 @@ class RlAlgorithm(ABC):
     name: ClassVar[str]
     lists_actions: ClassVar[bool] = True
     """Whether it takes all the columns of a MultiDiscrete action as one choice."""
-    memory_size = 0
+    memory_size, max_gradient_norm = 0, np.inf
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class RlAlgorithm(ABC):
         self._learner = self._build_learner()
         self.module: Any = self._learner.module[DEFAULT_MODULE_ID]
         self._device = next(self.module.parameters()).device
+        self._optimiser = Adam(self._tensors().values(), self.max_gradient_norm)
 
     @abstractmethod
     def train(self) -> None:
@@ -121,7 +123,7 @@ class RlAlgorithm(ABC):
         """
 
     def _tensors(self) -> dict[str, torch.Tensor]:
-        return self.module.state_dict()
+        return self.module.state_dict(keep_vars=True)
 
     def _learner_from(self, config: Any, module: type, learner: type, **model: Any) -> Any:
         """Build RLlib's learner by itself, without an algorithm or env runners around it."""
@@ -139,8 +141,6 @@ class RlAlgorithm(ABC):
             )
             .learners(learner_class=learner, num_gpus_per_learner=int(torch.cuda.is_available()))
             .training(gamma=self._options.gamma)
-            .framework(torch_skip_nan_gradients=True)
-            .reporting(log_gradients=False)
             .build_learner(spaces={DEFAULT_MODULE_ID: spaces})
         )
 
@@ -153,7 +153,13 @@ class RlAlgorithm(ABC):
         return taken
 
     def _update(self, batch: Tensors) -> None:
-        self._learner.take_step(batch, self._apply_masks if MASKS in batch else None)
+        """Do what the learner's `update` does for one minibatch, with one backward pass."""
+        outputs = self.module.forward_train(batch)
+        penalty = self._apply_masks(outputs, batch) if MASKS in batch else 0
+        loss = self._learner.compute_loss_for_module(
+            module_id=DEFAULT_MODULE_ID, config=self._learner.config, batch=batch, fwd_out=outputs
+        )
+        self._optimiser.step(loss + penalty, self._options.learning_rate)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -239,32 +245,14 @@ class _NoMetrics(MetricsLogger):
 
 
 class LeanLearner(TorchLearner):
-    """Makes one of RLlib's learners faster, by one fused Adam and by less bookkeeping."""
+    """One of RLlib's learners without metrics or optimisers. `RlAlgorithm` has the optimiser."""
 
     def build(self) -> None:
         super().build()
         self.metrics = _NoMetrics()
 
-    def take_step(self, columns: Tensors, apply_masks: Callable | None) -> None:
-        """Do what `update` does for one minibatch."""
-        batch: Any = {DEFAULT_MODULE_ID: columns}
-        outputs = self.module.forward_train(batch)
-        penalty = apply_masks(outputs[DEFAULT_MODULE_ID], columns) if apply_masks else 0
-        loss = self.compute_losses(fwd_out=outputs, batch=batch)[DEFAULT_MODULE_ID] + penalty
-        # SAC's own method takes a backward pass for each loss, though they share no parameter.
-        gradients = TorchLearner.compute_gradients(self, {DEFAULT_MODULE_ID: loss})
-        self.apply_gradients(self.postprocess_gradients(gradients))
-
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
-        parameters = self.trained_parameters(module_id)
-        rate = config.lr or config.critic_lr
-        optimizer = torch.optim.Adam(parameters, fused=True)
-        self.register_optimizer(
-            module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=rate
-        )
-
-    def trained_parameters(self, module_id: Any) -> list[Any]:
-        return [each for each in self.get_parameters(self.module[module_id]) if each.requires_grad]
+        pass
 
 
 def masked(scores: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:

@@ -38,10 +38,9 @@ class Sac(ReplayAlgorithm):
         return [None if index % 4 == 3 else 0 for index in range(count)]
 
     def _build_learner(self) -> Any:
-        options, sizes = self._options, self.actions.sizes
+        sizes = self.actions.sizes
         entropy = float(ENTROPY_SHARE * np.log(sizes[0]) if sizes else -self.actions.low.size)
-        config = SACConfig().training(critic_lr=options.learning_rate)
-        config.training(initial_alpha=INITIAL_TEMPERATURE, target_entropy=entropy, grad_clip=None)
+        config = SACConfig().training(initial_alpha=INITIAL_TEMPERATURE, target_entropy=entropy)
         return self._learner_from(config, _SacModule, _LeanSacLearner)
 
     def _acting_networks(self) -> Sequence[torch.nn.Module]:
@@ -103,5 +102,4 @@ class _SacModule(DefaultSACTorchRLModule):
 
 
 class _LeanSacLearner(LeanLearner, SACTorchLearner):  # type: ignore[misc]
-    def trained_parameters(self, module_id: Any) -> list[Any]:
-        return [*super().trained_parameters(module_id), self.curr_log_alpha[module_id]]
+    pass

@@ -42,8 +42,8 @@ from .problem import Problem, resolve_problem
 from .results import PolicyScore, TrainResult
 from .startup import refuse_changed_code, start_experts, with_runners
 
-SLOW_IMPORTS = "sklearn.tree", "torch._dynamo"
-"""These load while Ray starts. torch's optimisers import the second."""
+SLOW_IMPORTS = "torch", "sklearn.tree"
+"""These load while Ray starts."""
 
 
 @command(TrainOptions)

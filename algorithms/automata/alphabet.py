@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.cluster.vq import vq
-from scipy.special import xlogy
-from scipy.stats import chi2
+from scipy.special import chdtri, xlogy
 
 from ..outcomes import number_distinct
 from ..spaces import row_keys
@@ -71,6 +70,6 @@ def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
         np.add.at(counts, (before, now), 1)
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(values)
         freedom = max((len(counts) - 1) * now.max(), 1)
-        if 2 * xlogy(counts, counts / expected).sum() > chi2.isf(_SIGNIFICANCE, freedom):
+        if 2 * xlogy(counts, counts / expected).sum() > chdtri(freedom, _SIGNIFICANCE):
             persistent.append(column)
     return np.array(persistent, dtype=np.int64)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from ...core.errors import WayfoldError
 from ..automata.task_machine import TaskMachine
@@ -143,4 +143,4 @@ def _depends_on_task(logged: Transitions) -> np.ndarray:
     if (cell == row).all():  # Nothing is random, so any difference counts.
         return columns[move] > 1
     statistic = 2 * np.bincount(move, np.log(cell * total / (row * column)))
-    return (statistic > chi2.isf(_SIGNIFICANCE, np.maximum((rows - 1) * (columns - 1), 1)))[move]
+    return (statistic > chdtri(np.maximum((rows - 1) * (columns - 1), 1), _SIGNIFICANCE))[move]

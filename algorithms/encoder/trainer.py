@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..adam import Adam
 from ..batches import SimilarityBatch
 from .gated_cell import GatedCellMemory
 from .gated_cell_torch import GatedCell
@@ -36,7 +37,7 @@ class Trainer(ABC):
     ) -> None:
         self.inputs, self.width, self.options, self.rng = inputs, width, options, rng
         self.cell = GatedCell(inputs.size, width, options.dimension, marks_start=self.marks_start)
-        self._optimiser = torch.optim.Adam(self.cell.parameters(), fused=True)
+        self._optimiser = Adam(self.cell.parameters(), max_norm=1)
         self._log_update = log_update
 
     @abstractmethod
@@ -54,9 +55,5 @@ class Trainer(ABC):
     def gradient_step(self, loss: Tensor, progress: float, **metrics: float) -> None:
         """Make one update. From `progress` 0.5 to 1 of a round, the step size falls to a tenth."""
         decay = float(np.interp(progress, [0.5, 1], [1, 0.1]))
-        self._optimiser.param_groups[0]["lr"] = self.options.learning_rate * decay
-        self._optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.cell.parameters(), 1.0, foreach=True)
-        self._optimiser.step()
+        self._optimiser.step(loss, self.options.learning_rate * decay)
         self._log_update({"loss": loss.item(), **metrics})
