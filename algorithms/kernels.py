@@ -29,7 +29,7 @@ _LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
 def _compiler(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.numba_options = options
-        dispatcher = numba.njit(nogil=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         dispatcher._cache = _KernelCache(function)
         return dispatcher
 
@@ -39,7 +39,7 @@ def _compiler(**options: Any) -> Callable[[Any], Any]:
 def _helper(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.numba_options = options
-        return register_jitable(**options)(function)
+        return register_jitable(no_cfunc_wrapper=True, **options)(function)
 
     return decorate
 

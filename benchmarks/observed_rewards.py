@@ -2,7 +2,8 @@
 
 python benchmarks/observed_rewards.py sparse noisy_courier RepeatPreviousHard tiger --seeds 5
 
-The names are those of `memories.PROBLEMS`. `office` uses a plan, and `arena_judged` has a judge.
+The names are those of `memories.PROBLEMS`. `office` uses a plan, `arena_judged` has a judge,
+and `log` has only logged episodes.
 """
 
 from functools import partial
@@ -10,12 +11,14 @@ from traceback import walk_stack
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from memories import PROBLEMS, NoisyReward
 from tabling import over_seeds
 
 import wayfold
-from rewards import FIRST_SEED, play
+from rewards import FIRST_SEED, play, task_accuracy
 from wayfold.algorithms.control.evaluation import evaluate
+from wayfold.algorithms.episodes import Rollout
 from wayfold.envs.experts import numbering, observed
 
 SCORED_STEPS = 20_000
@@ -55,10 +58,12 @@ def score(agent, env):
     return figures
 
 
-def measure(make, seed, folder, expert=observed, policy="dqn"):
+def measure(make, seed, folder, expert=observed, policy="dqn", config=None):
     log = folder / "steps"
     counted = partial(StepLog, make, log)
-    run = wayfold.train(counted, expert, policy=policy, seed=seed, out=folder / "run")
+    run = wayfold.train(
+        counted, expert, policy=policy, seed=seed, config=config, out=folder / "run"
+    )
     letters = log.read_bytes()
     return score(wayfold.load(run), make()) | {
         "tasks": run.tasks,
@@ -69,8 +74,39 @@ def measure(make, seed, folder, expert=observed, policy="dqn"):
     }
 
 
+def within_limit(make, seed, folder, limit=100_000):
+    """Also score the same run as it stood after `limit` steps, if it went on for longer."""
+    whole = cut = measure(make, seed, folder)
+    if whole["steps"] > limit:
+        left = limit - whole["steps"] + whole["of the policy"]
+        (folder := folder / "cut").mkdir()
+        cut = measure(make, seed, folder, config={"dqn": {"max_steps": left - left % 512}})
+    return whole | {"share at the limit": cut["share"]}
+
+
+def from_log(seed, folder, steps=50_000):
+    """Learn from a Parquet file of random steps on the sparse grid, with no environment."""
+    env, rows = PROBLEMS["sparse"](), []
+    env.action_space.seed(seed)
+    while len(rows) < steps - env.spec.max_episode_steps:
+        rollout = Rollout.begin(env, number := seed * steps + len(rows))
+        while not rollout.ended:
+            rollout.step(env, int(env.action_space.sample()))
+        episode = rollout.episode
+        columns = episode.observations, [None, *episode.actions], [None, *rollout.rewards]
+        for step, (observation, action, reward) in enumerate(zip(*columns, strict=True)):
+            row = {"observation": observation.tolist(), "action": action, "reward": reward}
+            rows.append({"episode": number, "step": step} | row)
+    pd.DataFrame(rows).to_parquet(log := folder / "log.parquet")
+    batches = wayfold.judge(episodes=log, seed=seed, out=folder / "batches")
+    run = wayfold.train(expert=batches, policy="none", seed=seed, out=folder / "run")
+    return {"tasks": run.tasks, "accuracy": task_accuracy(wayfold.load(run), env)}
+
+
 if __name__ == "__main__":
     measures = {name: partial(measure, make) for name, make in PROBLEMS.items()}
+    for name in "courier", "noisy_courier":
+        measures[name] = partial(within_limit, PROBLEMS[name])
     measures["office"] = partial(measures["office"], policy="plan")
     measures["arena_judged"] = partial(measures["arena"], expert=numbering)
-    over_seeds(__doc__, measures)
+    over_seeds(__doc__, measures | {"log": from_log})

@@ -28,7 +28,7 @@ from .sketches import Sketcher
 
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000
 PATIENCE, PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 2_000, 6_000, 20_000
-"""It stops once its hypothesis has stood for this many steps, and half as many as came before."""
+"""It stops once its hypothesis has stood for this many steps, and a third of those before."""
 MAX_LOGGED_STEPS = 300_000
 _MIN_ROUND_STEPS = 500
 _GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
@@ -129,7 +129,7 @@ class RewardObserver:
             self._experimenter = self._new_experimenter(experience, memory)
 
             patience = self._patience(memory)
-            if steps >= min(changed_at + max(patience, changed_at / 2), self._max_steps):
+            if steps >= min(changed_at + max(patience, changed_at / 3), self._max_steps):
                 return memory
             # Rounds grow with the steps so far, and faster while nothing changes.
             quiet_steps = min(steps - changed_at, steps // 2)

@@ -3,9 +3,9 @@
 Each track's start either continues the end of another, or is a newcomer. The evidence for the first
 is how well position and velocity agree across the gap, under a constant-velocity model with heavy
 tails. The evidence for the second is how often newcomers appear at that spot and velocity, as they
-do at a door. That, and the usual length of a gap, are learnt from the tracks themselves by
-expectation-maximisation. Loopy belief propagation (Williams and Lau, 2014) then gives each pair's
-probability, given that an end has at most one continuation.
+do at a door. That, the usual length of a gap and the share of ends that are continued are learnt
+from the tracks themselves by expectation-maximisation. Loopy belief propagation (Williams and Lau,
+2014) then gives each pair's probability, given that an end has at most one continuation.
 
 Lengths are in seconds of the site's brisk speed, so that no constant depends on the unit.
 """
@@ -32,9 +32,9 @@ MIN_VARIANCE, TAIL_DEGREES = 0.01, 10  # of Student's t
 REVERSAL, REVERSAL_ODDS = 0.3, 0.003
 RARE_NEWCOMERS = 1e-5  # a second, for each unit of position and velocity, where none was seen
 NEWCOMER_SPREADS = 0.75, 0.12  # the variances of position and velocity about a known newcomer
-MIN_PERIOD = 60.0  # seconds: the rate of newcomers is taken over at least as long
+MIN_PERIOD = 180.0  # seconds: the rate of newcomers is taken over at least as long
 GAP_BIN, GAP_SPREAD, PRIOR_GAPS = 0.1, 0.25, 5  # seconds, seconds, and gaps of any length
-N_ROUNDS, N_MESSAGES = 5, 15
+N_ROUNDS, N_MESSAGES = 8, 15
 BLOCK, OVERLAP = 400, 100  # starts that are decided together, and those on each side that help
 
 
@@ -105,8 +105,10 @@ def choose_joins(ends: Endpoints, starts: Endpoints, cleaning: Cleaning) -> NDAr
     # Those who are there when the recording begins do not show where newcomers appear.
     likeness[:, starts.time <= starts.time.min() + 2 * cleaning.interval] = 0
     gap_density, newcomers = np.full(len(gaps), 1 / longest), np.full(len(chosen), RARE_NEWCOMERS)
+    prior_odds = 1.0
     for _ in range(N_ROUNDS):
-        probs = _marginals(earlier, later, likelihood * gap_density / newcomers[later])
+        probs = _marginals(earlier, later, prior_odds * likelihood * gap_density / newcomers[later])
+        prior_odds = probs.sum() / (len(ends.time) - probs.sum() + 0.5)
         gap_density = _gap_density(gaps, probs, longest)
         is_newcomer = (1 - np.bincount(later, probs, len(chosen))).clip(min=0)
         newcomers = RARE_NEWCOMERS + likeness @ is_newcomer

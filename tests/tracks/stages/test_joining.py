@@ -52,6 +52,17 @@ def test_what_is_in_doubt_is_not_joined(tmp_path, other):
     assert in_file_and_live(tracks, tmp_path)[1] == 0
 
 
+@pytest.mark.parametrize(("others", "expected"), [(0, 1), (200, 0)])
+def test_a_loose_match_is_not_joined_where_the_tracker_seldom_loses_anyone(
+    tmp_path, others, expected
+):
+    pair = [walk("a", 0, 20, 0.1, 1), walk("b", 23, 40, 0.1, 1, y=4.8)]
+    whole = [walk(f"w{n}", 0, 12, 0.1, 1, y=30.0 + n) for n in range(others)]
+    out = tmp_path / "visits.parquet"
+    wayfold.summarise(pd.concat(pair + whole), cell=5, join=True, out=out)
+    assert read_visits(out).tally.joins == expected
+
+
 def test_recordings_are_not_joined(tmp_path):
     parts = [walk(1, 0, 20, 0.1, 1).assign(video="a"), walk(2, 22, 40, 0.1, 1).assign(video="b")]
     assert in_file_and_live(pd.concat(parts), tmp_path, recording_column="video")[1] == 0
