@@ -114,6 +114,7 @@ if __name__ == "__main__":
     parser.add_argument("--cell", type=float, required=True)
     parser.add_argument("--features", default="rough")
     parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--models", nargs="+", default=METHODS, choices=METHODS)
     given = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     logging.disable(logging.WARNING)
@@ -121,8 +122,8 @@ if __name__ == "__main__":
     visits = wayfold.summarise(tracks, cell=given.cell, features=given.features)
     splits = [Split(visits, seed) for seed in range(given.splits)]
     with ray_running():
-        for name, method in METHODS.items():
-            seconds, found = zip(*(timed(method, split) for split in splits), strict=True)
+        for name in given.models:
+            seconds, found = zip(*(timed(METHODS[name], split) for split in splits), strict=True)
             top1 = [100 * np.mean(right) for right, _ in found]
             loss = [-np.log(np.maximum(chance, LEAST_CHANCE)).mean() for _, chance in found]
-            print(f"| | {name} | {spread(top1, 1)} | {spread(loss, 2)} | {spread(seconds)} |")
+            print(f"| | {name} | {spread(top1, 1)} | {spread(loss, 3)} | {spread(seconds)} |")

@@ -27,7 +27,8 @@ from .reward_memory import Experience, RewardMemory
 from .sketches import Sketcher
 
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000
-PATIENCE, PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 2_000, 6_000, 20_000
+PATIENCE, PATIENCE_WITH_NO_MEMORY = 2_000, 6_000
+PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 10_000, 20_000
 """It stops once its hypothesis has stood for this many steps, and a third of those before."""
 MAX_LOGGED_STEPS = 300_000
 _MIN_ROUND_STEPS = 500
@@ -140,7 +141,7 @@ class RewardObserver:
         if memory.best.has_memory and (memory.is_exact or memory.gains_much):
             return PATIENCE if memory.is_exact else PATIENCE_IN_DOUBT
         if memory.is_exact:
-            return PATIENCE_IN_DOUBT if self._rewards_vary else PATIENCE_WITH_NO_LEAD
+            return PATIENCE_WITH_NO_MEMORY if self._rewards_vary else PATIENCE_WITH_NO_LEAD
         # A reward that varies at only a few observations is worth all the steps that there are.
         return MAX_STEPS if 4 * len(memory.outcomes) < self._steps else PATIENCE_WITH_NO_LEAD
 

@@ -97,7 +97,8 @@ def forecast_chunks(
         rows = slice(start, min(start + size, end))
         stats = statistics(sequences.features[rows], blur)
         visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows]
-        probs = _forecast_chunk(model, forward, uniforms, *visits)
+        probs = np.empty((np.count_nonzero(wanted[rows]), horizons, len(model.popularity)))
+        _forecast_chunk(model, forward, uniforms, *visits, probs)
         yield start + np.flatnonzero(wanted[rows]), probs
 
 
@@ -149,12 +150,12 @@ def _forecast_chunk(
     cells: NDArray,
     statistics: NDArray,
     wanted: NDArray,
-) -> NDArray:
-    """Filter through the visits, and return the probabilities after the `wanted` ones."""
-    probs, row = np.empty((np.count_nonzero(wanted), len(uniforms), len(model.popularity))), 0
+    out: NDArray,
+) -> None:
+    """Filter through the visits, and fill `out` with the probabilities after the `wanted` ones."""
+    row = 0
     for visit in range(len(cells)):
         observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
         if wanted[visit]:
-            forecast(model, forward, uniforms, probs[row])
+            forecast(model, forward, uniforms, out[row])
             row += 1
-    return probs

@@ -25,9 +25,11 @@ from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
 
 LONG_STAY = 8
 """A visit that lasts this many times the median visit may reveal where somebody lives or works."""
+MIN_COMMON_PEOPLE = 3
+"""Visits to cells that fewer use, or to hidden ones, show how often a track will leave the map."""
 BORDER_SHARE, BORDER_PEOPLE = 0.01, 10
-"""A model gets a border if hidden cells have at least this share of the visits, and there are at
-least this many times the people that the gate asks for."""
+"""A model gets a border if those cells have at least this share of the visits, and there are at
+least this many times the people that a cell needs."""
 BORDER_WEIGHT = 0.5  # of a move into the border or within it, since many of its cells are empty
 
 
@@ -49,12 +51,13 @@ class ModelCells:
     def of(cls, cells: Sequence[Cell], visited: NDArray, gate: Gate) -> Self:
         """Choose the model's cells among the data's. `visited` (N,) numbers each visit's cell."""
         shown = gate.allowed_items(visited, len(cells)) | (not gate.hides)
-        named, is_hidden = list(compress(cells, shown)), ~shown[visited]
-        data_addresses = grid_addresses(cells)
+        named, data_addresses = list(compress(cells, shown)), grid_addresses(cells)
+        needed = max(gate.min_people, MIN_COMMON_PEOPLE)
+        is_rare = gate.count(visited, len(cells))[visited] < needed
         has_border = (
             data_addresses is not None
-            and is_hidden.mean() >= BORDER_SHARE
-            and gate.is_enough(gate.people // BORDER_PEOPLE)
+            and is_rare.mean() >= BORDER_SHARE
+            and gate.people >= BORDER_PEOPLE * needed
         )
         border = border_of(named) if has_border else []
         number_of = {cell: number for number, cell in enumerate([*named, *border])}
@@ -98,7 +101,7 @@ def shared_posterior(
     corpus: Corpus, draws: Sequence[Draw], hyper: Hyperparameters, gate: Gate, cells: ModelCells
 ) -> Posterior:
     """Build a posterior that holds only what `gate` allows, numbered as in `cells`."""
-    if not gate.hides:
+    if not (gate.hides or cells.border):
         return build_posterior(corpus, draws, hyper)
     visits, seen = corpus.visits, corpus.sequences.outcomes != UNSEEN
     is_named = np.append(cells.is_named, True)

@@ -238,55 +238,65 @@ def resample_concentrations(
     Call it after counting and before any weight is drawn, while the sticks still hold the counts.
     """
     starts = visits.history_starts
+    histogram = np.zeros((2, len(visits.step) + 1))
     for level in range(AFTER_STATE + 1):
         end = states.rows_used[0] if level == AFTER_STATE else starts[level + 1]
         counts, own = states.stick[starts[level] : end, SHAPE:], slice(level, level + 1)
-        _metropolis(states.concentration[own], state_tables[own], counts, prior, rng)
+        _metropolis(states.concentration[own], state_tables[own], counts, histogram, prior, rng)
     for length in range(len(outcome_tables)):
         counts = outcomes.stick[starts[length] : starts[length + 1], :, SHAPE]
-        values, tables = outcomes.concentration[length], outcome_tables[length]
-        _metropolis(values[:POOLED_SHORTER], tables[:POOLED_SHORTER], counts[:, :-1], prior, rng)
-        _metropolis(values[POOLED_SHORTER:], tables[POOLED_SHORTER:], counts[:, -1:], prior, rng)
+        values, tables, split = (
+            outcomes.concentration[length],
+            outcome_tables[length],
+            POOLED_SHORTER,
+        )
+        _metropolis(values[:split], tables[:split], counts[:, :-1], histogram, prior, rng)
+        _metropolis(values[split:], tables[split:], counts[:, -1:], histogram, prior, rng)
 
 
-@kernel
+@inlined
 def _metropolis(
-    values: NDArray, tables: NDArray, counts: NDArray, prior: LogNormalPrior, rng: Generator
+    values: NDArray,
+    tables: NDArray,
+    counts: NDArray,
+    histogram: NDArray,
+    prior: LogNormalPrior,
+    rng: Generator,
 ) -> None:
-    """Update one level's concentrations in place. `counts` holds the customers of each row."""
-    sizes, rows = _histogram(counts)
-    current = _log_density(values, tables, sizes, rows, prior)
+    """Update one level's concentrations in place. `counts` holds the customers of each row.
+
+    `histogram` is scratch for the distinct counts, and for how many rows have each count.
+    """
+    sizes, rows, distinct = histogram[0], histogram[1], 0
+    for count in counts.flat:
+        if count and not rows[int(count)]:
+            sizes[distinct], distinct = count, distinct + 1
+        rows[int(count)] += 1
+    current = _log_density(values, tables, sizes[:distinct], rows, prior)
     for step in STEP_SIZES:
         for parent in range(len(values)):
             old_value = values[parent]
             values[parent] *= np.exp(step * rng.standard_normal())
-            proposed = _log_density(values, tables, sizes, rows, prior)
+            proposed = _log_density(values, tables, sizes[:distinct], rows, prior)
             if proposed > current - rng.standard_exponential():
                 current = proposed
             else:
                 values[parent] = old_value
+    for index in range(distinct):
+        rows[int(sizes[index])] = 0
 
 
-@kernel
-def _histogram(counts: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the distinct counts, and how many rows have each."""
-    rows = np.zeros(int(counts.max()) + 1, dtype=np.int32)
-    for count in counts.flat:
-        rows[int(count)] += 1
-    sizes = np.flatnonzero(rows)
-    return sizes, rows[sizes]
-
-
-@kernel
+@inlined
 def _log_density(
     values: NDArray, tables: NDArray, sizes: NDArray, rows: NDArray, prior: LogNormalPrior
 ) -> float:
     """Return the log posterior density of the logarithms of `values`, up to a constant."""
-    total, density = values.sum(), 0.0
+    total = density = 0.0
     for parent in range(len(values)):
+        total += values[parent]
         density += tables[parent] * np.log(values[parent])
         density -= (np.log(values[parent] / prior.median) / prior.log_deviation) ** 2 / 2
     empty = lgamma(total)
-    for index in range(len(sizes)):
-        density += rows[index] * (empty - lgamma(total + sizes[index]))
+    for size in sizes:
+        density += rows[int(size)] * (empty - lgamma(total + size))
     return density

@@ -174,6 +174,14 @@ def test_on_a_grid_forecasts_go_on_through_hidden_cells(tmp_path):
     assert into_hidden[0] < 0.02 < 0.15 < into_hidden[1]
 
 
+def test_with_nothing_hidden_forecasts_go_on_through_cells_that_nobody_visited(tmp_path):
+    routes = [[f"x{x}y0" for x in range(5 + at // 58 * 4)] for at in range(60)]
+    track = wayfold.load(wayfold.fit(visits_of(routes), min_tracks=1, out=tmp_path, **FIT)).filter()
+    for cell in "x1y1", "x2y1":
+        track.update({"cell": cell})
+    assert track.likeliest()[0] == "x3y1"
+
+
 def test_flows_leave_out_rows_of_few_people(tmp_path):
     routes = [["door", "till"]] * 10 + [["door", "clinic"]] * 6
     visits = visits_of(routes, person=lambda it: it.track_id.clip(upper=10))
