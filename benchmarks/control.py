@@ -2,37 +2,33 @@
 
 python benchmarks/control.py pixels doorkey memory7 point_mass reacher mountain_car --seeds 3
 python benchmarks/control.py point_mass_arms reacher_arms --seeds 1
-python benchmarks/control.py runners --seeds 1
+python benchmarks/control.py runners killed --seeds 1
 
 It needs `pip install ".[benchmark]"`. Each saved agent is scored from outside, on fresh seeds.
-Steps are all those of the command, its tests of the policy included.
 """
 
+import json
 import resource
+import subprocess
 import time
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
+from observed_rewards import StepLog
 from tabling import over_seeds, timed
 
 import wayfold
 from wayfold.envs.experts import numbering
 
-FIRST_SEED, SCORED_EPISODES = 10**6, 50
+FIRST_SEED, SCORED_EPISODES, ARM_STEPS = 10**6, 50, 40_960
 
 
-class Counted(gym.Wrapper):
-    """Each step, in any process, adds a byte to a file. It may also sleep."""
-
-    def __init__(self, make, path, sleep=0):
-        super().__init__(make())
-        self.file, self.sleep = path.open("ab", buffering=0), sleep
-
+class Sleepy(gym.Wrapper):
     def step(self, action):
-        self.file.write(b".")
-        if self.sleep:
-            time.sleep(self.sleep)
+        time.sleep(0.02)
         return self.env.step(action)
 
 
@@ -143,36 +139,74 @@ def score(agent, env):
 
 
 def measure(make, seed, folder, policy=None):
-    counted = partial(Counted, make, steps := folder / "steps")
+    counted = partial(StepLog, make, steps := folder / "steps")
     job = partial(wayfold.train, counted, numbering, policy=policy, seed=seed, out=folder / "run")
     seconds, run = timed(job)
     return score(wayfold.load(run), make()) | {
         "tasks": run.tasks,
         "accuracy": run.task_accuracy,
-        "steps": steps.stat().st_size,
+        "steps": steps.read_bytes().count(b"s"),
         "of the policy": run.policy_steps,
+        "with its tests": steps.stat().st_size,
         "seconds of train": seconds,
         "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
     }
 
 
 def arms(make, seed, folder):
-    run = wayfold.compare(make, numbering, seed=seed, config={"compare": {"seeds": 3}}, out=folder)
-    return {name: arm.mean_return for name, arm in run.arms.items()} | {"steps": run.policy_steps}
+    """The three arms on one seed, each with the same steps."""
+    config = {"compare": {"seeds": 1, "steps": ARM_STEPS}}
+    run = wayfold.compare(make, numbering, seed=seed, config=config, out=folder)
+    return {name: arm.mean_return for name, arm in run.arms.items()}
+
+
+def sleepy_grid():
+    return Sleepy(gym.make("wayfold/SparseGrid-v0"))
+
+
+def command(env, seed, out, runners, *flags):
+    words = f"wayfold train --env {env} --expert wayfold.envs.experts:numbering --seed {seed}"
+    words = [*words.split(), "--runners", str(runners), "--out", out, *flags]
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    return subprocess.Popen(words, cwd=Path(__file__).parent, **quiet)
+
+
+def finished(job, out):
+    assert job.wait() == 0
+    return json.loads((out / "result.json").read_text())["return"]
 
 
 def runners(seed, folder):
-    slow = partial(Counted, partial(gym.make, "wayfold/SparseGrid-v0"), folder / "steps", 0.02)
     figures = {}
     for count in 8, 1:
-        job = partial(wayfold.train, slow, numbering, runners=count, seed=seed)
-        figures[f"seconds with {count}"], run = timed(job, out=folder / f"run{count}")
-        figures[f"return with {count}"] = run.mean_return
+        job = command("control:sleepy_grid", seed, out := folder / f"run{count}", count)
+        seconds, figures[f"return with {count}"] = timed(finished, job, out)
+        figures[f"seconds with {count}"] = seconds
     return figures | {"ratio": figures["seconds with 1"] / figures["seconds with 8"]}
+
+
+def killed(seed, folder, env="wayfold/Workshop-v0"):
+    """Kill a runner, or the whole job, at the policy's second checkpoint."""
+    figures = {}
+    for victim in "nothing", "a runner", "the job":
+        job, times = command(env, seed, out := folder / victim, 2), set()
+        while len(times) < 2:
+            assert job.poll() is None
+            times |= {file.stat().st_mtime for file in out.glob("checkpoints/policy.*")}
+            time.sleep(0.05)
+        children = psutil.Process(job.pid).children(recursive=True)
+        if victim == "a runner":
+            next(each for each in children if "ray::Runner" in "".join(each.cmdline())).kill()
+        elif victim == "the job":
+            job.kill()
+            psutil.wait_procs(children, timeout=5)
+            job = command(env, seed, out, 2, "--resume")
+        figures[f"return after killing {victim}"] = finished(job, out)
+    return figures
 
 
 if __name__ == "__main__":
     measures = {name: partial(measure, make) for name, make in PROBLEMS.items()}
     measures |= {f"{name}_ppo": partial(measure, it, policy="ppo") for name, it in PROBLEMS.items()}
     measures |= {f"{name}_arms": partial(arms, make) for name, make in PROBLEMS.items()}
-    over_seeds(__doc__, measures | {"runners": runners})
+    over_seeds(__doc__, measures | {"runners": runners, "killed": killed})

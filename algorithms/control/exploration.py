@@ -9,6 +9,7 @@ explore by counts or at random. Both kinds start some of their episodes by retur
 of a shared archive.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -156,6 +157,9 @@ POLICY_ARCHIVE_SHARE, EXPLORING_ARCHIVE_SHARE = 0.3, 0.9
 """The share of each kind's episodes that start with a sequence from the archive."""
 EXPLORING_STEPS = 32
 """Exploring steps after such a sequence. A longer sequence is followed by as many as it has."""
+MIN_LOOPING_STEPS = 16
+"""An episode may be cut off after this many steps in a row with nothing new, or as many as the
+shortest one that terminated. Chance lets some go on much longer."""
 
 
 class TaskAwareEnv(Protocol):
@@ -200,6 +204,7 @@ class ParallelExplorer:
         self.count_based = CountBasedExplorer(actions.sizes[0], rng) if is_discrete else None
         self.warm_start = sorted(warm_start, key=lambda sequence: len(sequence.actions))
         """The sequences that no environment has taken yet. The longest is taken first."""
+        self.shortest_termination = math.inf
         self._players = [_EpisodePlayer(self, *pair) for pair in zip(envs, epsilons, strict=True)]
         self._memories = np.zeros((len(envs), memory_size), dtype=np.float32)
         self._reset(self._players)
@@ -261,6 +266,7 @@ class _EpisodePlayer:
         observation, info = self.env.reset(seed=self._prefix.seed)
         self._actions: list[Any] = []
         self.observations, self._tasks = [observation], [self.env.task]
+        self._cells, self._steps_since_new = set[int](), 0
         self.mask = self._shared.actions.policy_mask(info.get(MASK_KEY))
 
     def choose(self, proposed: Any) -> Any:
@@ -285,10 +291,25 @@ class _EpisodePlayer:
         self.observations.append(observation)
         self._tasks.append(self.env.task)
         self.mask = self._shared.actions.policy_mask(info.get(MASK_KEY))
-        if ended := terminated or truncated or self._stops_early():
+        if terminated:
+            shared = self._shared
+            shared.shortest_termination = min(shared.shortest_termination, len(self._actions))
+        if ended := terminated or truncated or self._stops_early() or self._is_looping():
             episode = ActionSequence(self._prefix.seed, self._actions)
             self._shared.archive.add(episode, self._tasks, self.observations)
         return action, reward, observation, terminated, ended, *self._tasks[-2:], self.mask
+
+    def _is_looping(self) -> bool:
+        """Loops waste steps. Where a late success earns less, they also come to look better."""
+        if self._shared.shortest_termination == math.inf or self.is_replaying:
+            return False
+        self._steps_since_new += 1
+        if (cell := crc32(self.observations[-1].data)) not in self._cells:
+            self._cells.add(cell)
+            self._steps_since_new = 0
+        least = max(MIN_LOOPING_STEPS, self._shared.shortest_termination)
+        # With this hazard, the chance of lasting for n such steps is least / n.
+        return self._steps_since_new > least and self._rng.random() * self._steps_since_new < 1
 
     def _stops_early(self) -> bool:
         """A warm start ends with its prefix, and an exploring episode soon after its prefix."""

@@ -6,6 +6,7 @@ A network is trained on pairs of successive frames, to predict two things from t
 - The action between the frames (inverse dynamics). So it shows what the agent controls.
 
 Neither gains from noise or from things that move by themselves, so the summary leaves those out.
+The feature map must also reconstruct the frame, or it could lose what only the reward depends on.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -106,7 +107,7 @@ class _FramePairs:
 
 
 class _TorchImageNetwork(nn.Module):
-    """`ImageNetwork` in torch, with the two heads that train it."""
+    """`ImageNetwork` in torch, with the three heads that train it."""
 
     def __init__(self, frames: np.ndarray, pairs: _FramePairs) -> None:
         super().__init__()
@@ -117,24 +118,30 @@ class _TorchImageNetwork(nn.Module):
         self.scale = 1 / max(float(inputs.std(axis=0, dtype=np.float32).max()), 1e-3)
         self.first = nn.Linear(inputs.shape[-1], FIRST_CHANNELS)
         self.second = nn.Linear(FIRST_CHANNELS * int(np.prod(self.kernel)), MAP_CHANNELS)
-        self.summary = nn.Linear(self.feature_map(frames[:1]).shape[1], SUMMARY_SIZE)
+        self.summary = nn.Linear(self.feature_map(self.centred(frames[:1])).numel(), SUMMARY_SIZE)
+        self.patch_head = nn.Linear(MAP_CHANNELS, inputs.shape[-1] * int(np.prod(self.kernel)))
         self.transition_head = nn.Linear(SUMMARY_SIZE, len(pairs.origins))
         outputs = sum(size or 1 for size in pairs.action_sizes)
         self.action_head = nn.Sequential(
             nn.Linear(2 * SUMMARY_SIZE, 128), nn.ReLU(), nn.Linear(128, outputs)
         )
 
-    def feature_map(self, frames: np.ndarray) -> Tensor:
-        inputs = torch.as_tensor(image_network.first_patches(frames, self.symbols)).float()
+    def centred(self, frames: np.ndarray) -> Tensor:
+        inputs = torch.as_tensor(image_network.first_patches(frames, self.symbols))
+        return inputs.float().sub_(self.mean)
+
+    def feature_map(self, inputs: Tensor) -> Tensor:
+        """Map `centred` frames to (n, rows, columns, channels)."""
         # Scaling the weights costs far less than scaling the pixels.
         weight = self.first.weight * self.scale
-        hidden = nn.functional.linear(inputs.sub_(self.mean), weight, self.first.bias).relu_()
-        return self.second(image_network.patches(hidden, *self.kernel)).relu_().flatten(1)
+        hidden = nn.functional.linear(inputs, weight, self.first.bias).relu_()
+        return self.second(image_network.patches(hidden, *self.kernel)).relu_()
 
     def losses(self, frames: np.ndarray, steps: np.ndarray) -> dict[str, Tensor]:
         """`frames` has the one before each of the `steps`, and then each step's own."""
         pairs, tensor = self.pairs, torch.as_tensor
-        drives = self.summary(self.feature_map(frames))
+        maps = self.feature_map(inputs := self.centred(frames))
+        drives = self.summary(maps.flatten(1))
         summaries = drives.tanh()
         # The noise makes the network keep a margin between the frames that it must tell apart.
         before, after = (summaries + 0.1 * torch.randn_like(summaries)).chunk(2)
@@ -152,7 +159,11 @@ class _TorchImageNetwork(nn.Module):
             cross_entropy(output, action.long()) if size else mse_loss(output[:, 0], action)
             for output, action, size in zip(columns, actions, pairs.action_sizes, strict=True)
         ]
+        shown = image_network.patches(inputs[len(steps) :], *self.kernel) * self.scale
+        misses = (self.patch_head(maps[len(steps) :]) - shown).square().mean(dim=-1)
         return {
+            # The root mean square of the patches' errors, so that a rare object is not given up.
+            "patch_loss": misses.norm() / misses.numel() ** 0.5,
             "group_loss": (entropies * tensor(pairs.is_judged[truth])).mean(),
             "action_loss": torch.stack(errors).mean().nan_to_num(),
             # Once two frames saturate alike, no gradient could ever tell them apart.
@@ -162,7 +173,8 @@ class _TorchImageNetwork(nn.Module):
     @torch.no_grad()
     def to_numpy(self, frames: np.ndarray) -> ImageNetwork:
         """Copy the weights, and scale the feature map to these sample `frames`."""
-        maps = torch.cat([*map(self.feature_map, np.array_split(frames, len(frames) // 256 + 1))])
+        parts = map(self.centred, np.array_split(frames, len(frames) // 256 + 1))
+        maps = torch.cat([*map(self.feature_map, parts)]).flatten(1)
         tensors = {name: value for name, value in self.state_dict().items() if "head" not in name}
         tensors |= {"first.weight": self.first.weight * self.scale, "mean": self.mean}
         spread = maps.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-6)
