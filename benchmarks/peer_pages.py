@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from contests import CONTESTS
+from scipy.stats import gmean
 from tabling import spread
 
 from wayfold.core.pages import new_figure
@@ -20,6 +21,24 @@ COLUMNS = ["Problem", "Method", "Reached", "Share of optimum, %", "Steps, thousa
 
 def reached(runs, contest):
     return sum(run["share"] is not None and run["share"] >= contest.target for run in runs)
+
+
+def solves(runs, contest):
+    return 2 * reached(runs, contest) > len(runs)
+
+
+def time_ratios(results):
+    """Our default policy's median seconds over the fastest peer's, wherever a peer solves it."""
+    ratios = {}
+    for name, result in results.items():
+        seconds = {
+            method: np.median([run["seconds"] for run in runs])
+            for method, runs in result["methods"].items()
+            if solves(runs, CONTESTS[name])
+        }
+        if peers := [seconds[peer] for peer in result["chosen"] if peer in seconds]:
+            ratios[name] = round(float(seconds.get("wayfold, dqn", np.inf) / min(peers)), 2)
+    return ratios
 
 
 def table(results):
@@ -35,7 +54,7 @@ def table(results):
                     f"{reached(runs, contest)} of {len(runs)}",
                     spread(shares) if shares else "No result",
                     spread([run["steps"] / 1_000 for run in runs]),
-                    spread([run["seconds"] for run in runs]),
+                    spread([run["seconds"] for run in runs]) if solves(runs, contest) else "",
                 ]
             )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -64,6 +83,10 @@ def publish(folder):
     page = DOCS / "benchmarks.md"
     page.write_text(re.sub(r"\| Problem \| Method.*\n(\|.*\n)*", table(results), page.read_text()))
     plot(results, DOCS / "peers.png")
+    ratios = time_ratios(results)
+    print(
+        f"Our time over the best peer's: {ratios}. Geometric mean {gmean([*ratios.values()]):.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
-"""RecurrentPPO and frame-stacked DQN: their settings to search, and training one to a target."""
+"""RecurrentPPO and frame-stacked DQN: their settings to search, and training one to a target.
 
-import time
+peers.py runs it as a command, so that it is timed as wayfold is.
+"""
+
+import json
+import sys
 from functools import partial
 
-import numpy as np
+from contests import CONTESTS
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN
@@ -11,10 +15,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from rewards import FIRST_SEED
 from wayfold.core.seeds import repeatable_torch
 
 ENVS, TEST_EPISODES, STEPS_PER_TEST = 16, 32, 4_096
+TEST_SEED = 10**10 % 2**31
 
 
 def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma):
@@ -57,16 +61,22 @@ def stacked_dqn(make, seed, steps, frames, learning_rate):
 
 
 PEERS = {
-    "RecurrentPPO": [
-        partial(recurrent_ppo, learning_rate=3e-3, ent_coef=0.01, n_steps=32, gamma=0.95),
-        partial(recurrent_ppo, learning_rate=3e-3, ent_coef=0.05, n_steps=64, gamma=0.9),
-        partial(recurrent_ppo, learning_rate=1e-3, ent_coef=0.01, n_steps=64, gamma=0.99),
-    ],
-    "Frame-stacked DQN": [
-        partial(stacked_dqn, frames=2, learning_rate=2e-3),
-        partial(stacked_dqn, frames=4, learning_rate=1e-3),
-        partial(stacked_dqn, frames=16, learning_rate=1e-3),
-    ],
+    "RecurrentPPO": (
+        recurrent_ppo,
+        [
+            {"learning_rate": 3e-3, "ent_coef": 0.01, "n_steps": 32, "gamma": 0.95},
+            {"learning_rate": 3e-3, "ent_coef": 0.05, "n_steps": 64, "gamma": 0.9},
+            {"learning_rate": 1e-3, "ent_coef": 0.01, "n_steps": 64, "gamma": 0.99},
+        ],
+    ),
+    "Frame-stacked DQN": (
+        stacked_dqn,
+        [
+            {"frames": 2, "learning_rate": 2e-3},
+            {"frames": 4, "learning_rate": 1e-3},
+            {"frames": 16, "learning_rate": 1e-3},
+        ],
+    ),
 }
 
 
@@ -74,30 +84,31 @@ def tested(model, envs):
     """PPO may act greedily or draw its actions, whichever earns more."""
     returns = []
     for greedy in (True, False) if isinstance(model, RecurrentPPO) else (True,):
-        envs.seed(FIRST_SEED % 2**31)
+        envs.seed(TEST_SEED)
         returns.append(evaluate_policy(model, envs, TEST_EPISODES, deterministic=greedy)[0])
     return max(returns)
 
 
-def train_peer(build, contest, seed, budget):
-    """Only its training counts: no imports and no tests. It stops at the first test that passes."""
+def train_peer(build, contest, seed):
+    """It stops at the first test that passes."""
     with repeatable_torch(seed):
+        budget = contest.peer_steps
         model, make = build(contest.make, seed, budget)
-        envs, curve, testing = make_vec_env(make, TEST_EPISODES), [], 0.0
+        envs, shares = make_vec_env(make, TEST_EPISODES), {}
 
         def goes_on(*_):
-            nonlocal testing
             # Long episodes make tests costly, and late ones need not be so close together.
-            last = curve[-1]["steps"] if curve else 0
-            if model.num_timesteps < min(budget, max(last + STEPS_PER_TEST, 1.1 * last)):
+            steps, last = model.num_timesteps, max(shares, default=0)
+            if steps < min(budget, max(last + STEPS_PER_TEST, 1.1 * last)):
                 return True
-            now = time.perf_counter()
-            share = float(tested(model, envs) / contest.optimum)
-            seconds = now - began - testing
-            curve.append({"steps": model.num_timesteps, "seconds": seconds, "share": share})
-            testing += time.perf_counter() - now
-            return share < contest.target and model.num_timesteps < budget
+            shares[steps] = float(tested(model, envs) / contest.optimum)
+            return shares[steps] < contest.target and steps < budget
 
-        began = time.perf_counter()
         model.learn(budget, callback=goes_on)
-    return curve[-1] | {"share": float(np.max([point["share"] for point in curve]))}
+    return {"steps": max(shares), "share": max(shares.values())}
+
+
+if __name__ == "__main__":
+    name, peer, setting, seed = sys.argv[1:]
+    build = partial(PEERS[peer][0], **json.loads(setting))
+    print(json.dumps(train_peer(build, CONTESTS[name], int(seed))))

@@ -3,26 +3,29 @@
 OMP_NUM_THREADS=1 python benchmarks/peers.py [grid sparse large office first previous]
 
 Each problem's results go to a file in --out, and the manual's table and plot are made from those.
-The files are kept with the code, so that one problem can be run again without the others.
+The files are kept with the code, so that one problem or method can be run again without the others.
 """
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from contests import CONTESTS
 from peer_pages import publish
-from peer_policies import PEERS, train_peer
+from peer_policies import PEERS
+from tabling import timed
 
 import wayfold
 from rewards import played
 
 SEARCH_SEED = 100
-OUR_SECONDS, SLOW_SECONDS = 600, 180
+OURS, OUR_SECONDS = {f"wayfold, {policy}": policy for policy in ("dqn", "plan")}, 600
 
 
 def train_ours(name, policy, seed):
@@ -52,14 +55,21 @@ def train_ours(name, policy, seed):
         }
 
 
-def searched(builds, contest, budget):
+def train_theirs(name, peer, setting, seed):
+    """The whole command is timed here too: imports, training and its tests."""
+    words = [sys.executable, Path(__file__).with_name("peer_policies.py"), name, peer]
+    seconds, printed = timed(subprocess.check_output, [*words, json.dumps(setting), str(seed)])
+    return json.loads(printed) | {"seconds": seconds}
+
+
+def searched(name, peer):
     """The setting that reaches the target soonest, or else comes closest."""
 
-    def cost(build):
-        found = noted(build.keywords, train_peer(build, contest, SEARCH_SEED, budget))
-        return -min(found["share"], contest.target), found["steps"]
+    def cost(setting):
+        found = noted(setting, train_theirs(name, peer, setting, SEARCH_SEED))
+        return -min(found["share"], CONTESTS[name].target), found["steps"]
 
-    return min(builds, key=cost)
+    return min(PEERS[peer][1], key=cost)
 
 
 def noted(label, row):
@@ -67,30 +77,29 @@ def noted(label, row):
     return row
 
 
-def contend(name, seeds):
-    contest, methods = CONTESTS[name], {}
-    for policy in ("dqn", "plan"):
-        methods[f"wayfold, {policy}"] = runs = []
-        for seed in seeds:
-            runs.append(noted(policy, train_ours(name, policy, seed)))
-            if runs[0]["seconds"] > SLOW_SECONDS:
-                break  # That is a loss already, and four more seeds would take long to repeat it.
-    budget, chosen = contest.peer_steps, {}
-    for peer, builds in PEERS.items():
-        build = searched(builds, contest, budget)
-        chosen[peer] = build.keywords
-        methods[peer] = [noted(peer, train_peer(build, contest, seed, budget)) for seed in seeds]
-    return {"methods": methods, "chosen": chosen, "budget": budget}
+def contend(name, methods, seeds, file):
+    """Replace these methods' results in the file. A peer's search is made only once."""
+    results = json.loads(file.read_text()) if file.exists() else {"methods": {}, "chosen": {}}
+    for method in methods:
+        if method in PEERS:
+            setting = results["chosen"].get(method) or searched(name, method)
+            results["chosen"][method] = setting
+            train = partial(train_theirs, name, method, setting)
+        else:
+            train = partial(train_ours, name, OURS[method])
+        results["methods"][method] = [noted(method, train(seed)) for seed in seeds]
+        file.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CONTESTS))
+    parser.add_argument("--methods", nargs="+", default=[*OURS, *PEERS], choices=[*OURS, *PEERS])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("peer_results"))
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     for name in given.names:
         print(name, flush=True)
-        (given.out / f"{name}.json").write_text(json.dumps(contend(name, range(given.seeds))))
+        contend(name, given.methods, range(given.seeds), given.out / f"{name}.json")
     publish(given.out)
