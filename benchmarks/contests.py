@@ -4,14 +4,13 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from traceback import walk_stack
 from typing import NamedTuple
 
 import gymnasium as gym
 import zoo
+from step_log import StepLog
 
 import wayfold
-from wayfold.algorithms.control.evaluation import evaluate
 
 first_card = wayfold.Expert.from_task(
     lambda episode: [episode.observations[0]] * len(episode.observations)
@@ -60,21 +59,6 @@ CONTESTS = {
 }
 
 
-class Counted(gym.Wrapper):
-    """The contest that CONTEST names. Each step, in any process, adds a byte to the file STEPS.
-
-    Tests of a policy are left out, as they are for the peers.
-    """
-
-    def __init__(self):
-        super().__init__(CONTESTS[os.environ["CONTEST"]].make())
-        self.tally = Path(os.environ["STEPS"]).open("ab", buffering=0)  # noqa: SIM115
-
-    def reset(self, **options):
-        self.is_test = any(frame.f_code is evaluate.__code__ for frame, _ in walk_stack(None))
-        return self.env.reset(**options)
-
-    def step(self, action):
-        if not self.is_test:
-            self.tally.write(b".")
-        return self.env.step(action)
+def counted():
+    """The contest that CONTEST names, with its steps logged in the file STEPS."""
+    return StepLog(CONTESTS[os.environ["CONTEST"]].make, Path(os.environ["STEPS"]))

@@ -17,7 +17,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import psutil
-from observed_rewards import StepLog
+from step_log import StepLog, counts
 from tabling import over_seeds, timed
 
 import wayfold
@@ -145,9 +145,8 @@ def measure(make, seed, folder, policy=None):
     return score(wayfold.load(run), make()) | {
         "tasks": run.tasks,
         "accuracy": run.task_accuracy,
-        "steps": steps.read_bytes().count(b"s"),
         "of the policy": run.policy_steps,
-        "with its tests": steps.stat().st_size,
+        **counts(steps),
         "seconds of train": seconds,
         "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
     }

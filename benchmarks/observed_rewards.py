@@ -7,38 +7,26 @@ and `log` has only logged episodes.
 """
 
 from functools import partial
-from traceback import walk_stack
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 from memories import PROBLEMS, NoisyReward
+from step_log import StepLog, counts
 from tabling import over_seeds
 
 import wayfold
 from rewards import FIRST_SEED, play, task_accuracy
-from wayfold.algorithms.control.evaluation import evaluate
+from wayfold.algorithms.control.agent import Agent
+from wayfold.algorithms.control.options import DqnOptions
+from wayfold.algorithms.encoder.inputs import layout_for
+from wayfold.algorithms.encoder.register_training import memoryless_encoder
 from wayfold.algorithms.episodes import Rollout
 from wayfold.envs.experts import numbering, observed
+from wayfold.envs.factory import EnvSource
+from wayfold.experts.episode_sources import rollouts_to_batch
+from wayfold.rewards.policies.network import policy_training
 
 SCORED_STEPS = 20_000
-
-
-class StepLog(gym.Wrapper):
-    """Each step, in any process, adds a letter to a file: t in a test of a policy, or else s."""
-
-    def __init__(self, make, path):
-        super().__init__(make())
-        self.file = path.open("ab", buffering=0)
-
-    def reset(self, **options):
-        is_test = any(frame.f_code is evaluate.__code__ for frame, _ in walk_stack(None))
-        self.letter = b"t" if is_test else b"s"
-        return self.env.reset(**options)
-
-    def step(self, action):
-        self.file.write(self.letter)
-        return self.env.step(action)
 
 
 def score(agent, env):
@@ -64,13 +52,11 @@ def measure(make, seed, folder, expert=observed, policy="dqn", config=None):
     run = wayfold.train(
         counted, expert, policy=policy, seed=seed, config=config, out=folder / "run"
     )
-    letters = log.read_bytes()
     return score(wayfold.load(run), make()) | {
         "tasks": run.tasks,
         "accuracy": run.task_accuracy or np.nan,
-        "steps": letters.count(b"s"),
         "of the policy": run.policy_steps,
-        "with its tests": len(letters),
+        **counts(log),
     }
 
 
@@ -82,6 +68,22 @@ def within_limit(make, seed, folder, limit=100_000):
         (folder := folder / "cut").mkdir()
         cut = measure(make, seed, folder, config={"dqn": {"max_steps": left - left % 512}})
     return whole | {"share at the limit": cut["share"]}
+
+
+def alone(make, seed, folder):
+    """The same DQN on the bare observation, which random steps serve only to scale."""
+    env, rollouts = make(), []
+    env.action_space.seed(seed)
+    while sum(rollout.steps for rollout in rollouts) < 4_000:
+        rollouts.append(rollout := Rollout.begin(env, len(rollouts)))
+        while not rollout.ended:
+            rollout.step(env, env.action_space.sample())
+    spaces = env.observation_space, env.action_space
+    encoder = memoryless_encoder(
+        rollouts_to_batch(rollouts, [*map(layout_for, spaces)]), spaces, ()
+    )
+    training = policy_training("dqn", EnvSource.of(make, {}), encoder, DqnOptions(), seed)
+    return score(Agent(encoder, training.run().policy), env)
 
 
 def from_log(seed, folder, steps=50_000):
@@ -107,6 +109,7 @@ if __name__ == "__main__":
     measures = {name: partial(measure, make) for name, make in PROBLEMS.items()}
     for name in "courier", "noisy_courier":
         measures[name] = partial(within_limit, PROBLEMS[name])
+    measures |= {f"{name}_alone": partial(alone, PROBLEMS[name]) for name in ("cartpole", "taxi")}
     measures["office"] = partial(measures["office"], policy="plan")
     measures["arena_judged"] = partial(measures["arena"], expert=numbering)
     over_seeds(__doc__, measures | {"log": from_log})

@@ -19,6 +19,7 @@ from pathlib import Path
 from contests import CONTESTS
 from peer_pages import publish
 from peer_policies import PEERS
+from step_log import counts
 from tabling import timed
 
 import wayfold
@@ -33,7 +34,7 @@ def train_ours(name, policy, seed):
     contest = CONTESTS[name]
     with tempfile.TemporaryDirectory() as folder:
         steps, run = Path(folder, "steps"), Path(folder, "run")
-        flags = {"env": "contests:Counted", "expert": contest.expert, "policy": policy}
+        flags = {"env": "contests:counted", "expert": contest.expert, "policy": policy}
         flags |= {"seed": seed, "out": run}
         began = time.perf_counter()
         job = subprocess.Popen(
@@ -47,7 +48,7 @@ def train_ours(name, policy, seed):
         except subprocess.TimeoutExpired:
             job.terminate()  # A job in the background ignores SIGINT.
             job.wait()
-        cost = {"steps": steps.stat().st_size, "seconds": time.perf_counter() - began}
+        cost = {"steps": counts(steps)["steps"], "seconds": time.perf_counter() - began}
         if job.returncode:
             return cost | {"share": None}
         return cost | {
