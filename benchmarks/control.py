@@ -1,7 +1,7 @@
 """Pixels, continuous actions and a slow simulator, with default settings and one expert's judge.
 
 python benchmarks/control.py pixels doorkey memory7 point_mass reacher mountain_car --seeds 3
-python benchmarks/control.py point_mass_arms reacher_arms --seeds 1
+python benchmarks/control.py point_mass_true_task point_mass_state --seeds 3
 python benchmarks/control.py runners killed --seeds 1
 
 It needs `pip install ".[benchmark]"`. Each saved agent is scored from outside, on fresh seeds.
@@ -12,6 +12,7 @@ import resource
 import subprocess
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
@@ -21,15 +22,14 @@ from step_log import StepLog, counts
 from tabling import over_seeds, timed
 
 import wayfold
+from wayfold.algorithms.control.options import SacOptions
+from wayfold.distributed.policy_training import PolicyTraining
+from wayfold.distributed.sac import Sac
 from wayfold.envs.experts import numbering
+from wayfold.envs.factory import EnvSource
+from wayfold.rewards.compare import Arm, TrueTasks
 
-FIRST_SEED, SCORED_EPISODES, ARM_STEPS = 10**6, 50, 40_960
-
-
-class Sleepy(gym.Wrapper):
-    def step(self, action):
-        time.sleep(0.02)
-        return self.env.step(action)
+FIRST_SEED, SCORED_EPISODES = 10**6, 50
 
 
 class Staged(gym.Wrapper):
@@ -152,15 +152,14 @@ def measure(make, seed, folder, policy=None):
     }
 
 
-def arms(make, seed, folder):
-    """The three arms on one seed, each with the same steps."""
-    config = {"compare": {"seeds": 1, "steps": ARM_STEPS}}
-    run = wayfold.compare(make, numbering, seed=seed, config=config, out=folder)
-    return {name: arm.mean_return for name, arm in run.arms.items()}
-
-
-def sleepy_grid():
-    return Sleepy(gym.make("wayfold/SparseGrid-v0"))
+def arm(make, name, seed, folder):
+    """SAC as in an arm of `compare`, until it stops by itself. The encoder only scales inputs."""
+    config = {"learner": {"max_rounds": 1}}
+    run = wayfold.train(make, numbering, policy="none", seed=seed, config=config, out=folder)
+    encoder, source = wayfold.load(run).encoder, EnvSource.of(make, {})
+    make_env = partial(Arm, source, encoder, name, TrueTasks(encoder.dimension), evaluating=False)
+    outcome = PolicyTraining(Sac, make_env, SacOptions(), seed).run()
+    return {"return": outcome.test.mean, "steps": outcome.steps}
 
 
 def command(env, seed, out, runners, *flags):
@@ -178,7 +177,7 @@ def finished(job, out):
 def runners(seed, folder):
     figures = {}
     for count in 8, 1:
-        job = command("control:sleepy_grid", seed, out := folder / f"run{count}", count)
+        job = command("zoo:sleepy", seed, out := folder / f"run{count}", count)
         seconds, figures[f"return with {count}"] = timed(finished, job, out)
         figures[f"seconds with {count}"] = seconds
     return figures | {"ratio": figures["seconds with 1"] / figures["seconds with 8"]}
@@ -207,5 +206,6 @@ def killed(seed, folder, env="wayfold/Workshop-v0"):
 if __name__ == "__main__":
     measures = {name: partial(measure, make) for name, make in PROBLEMS.items()}
     measures |= {f"{name}_ppo": partial(measure, it, policy="ppo") for name, it in PROBLEMS.items()}
-    measures |= {f"{name}_arms": partial(arms, make) for name, make in PROBLEMS.items()}
+    for name, given in product(("point_mass", "reacher"), ("true_task", "state")):
+        measures[f"{name}_{given}"] = partial(arm, PROBLEMS[name], given)
     over_seeds(__doc__, measures | {"runners": runners, "killed": killed})

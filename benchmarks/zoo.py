@@ -1,5 +1,6 @@
 """Environments unlike the reference grid, for checking that the default settings adapt."""
 
+import time
 from functools import partial
 
 import gymnasium as gym
@@ -143,3 +144,13 @@ def memory():
 
     env = FlattenObservation(ImgObsWrapper(gym.make("minigrid:MiniGrid-MemoryS7-v0")))
     return CueSeen(TransformReward(env, lambda reward: float(reward > 0)))
+
+
+class Sleepy(gym.Wrapper):
+    def step(self, action):
+        time.sleep(0.02)
+        return self.env.step(action)
+
+
+def sleepy():
+    return Sleepy(gym.make("wayfold/SparseGrid-v0"))

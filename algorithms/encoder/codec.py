@@ -73,3 +73,7 @@ class Codec(ABC):
     def share_out_of_range(self, rows: np.ndarray) -> float:
         """Return the share of rows outside the fitted range. A high one makes training refit."""
         return 0.0
+
+    def binned_columns(self) -> np.ndarray:
+        """Return (columns, size): 1 at the features of each real column that has over two bins."""
+        return np.zeros((0, self.size), np.float32)

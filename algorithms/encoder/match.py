@@ -32,6 +32,11 @@ CHECKED_TRANSITIONS = 8_192
 _LOGIT_MARGIN = 10.0
 """The lead in log odds of a code that is hit exactly, over the nearest other code."""
 _SATURATION_WEIGHT = 0.1
+_STAYING_MARGIN = 4.0
+"""In log odds. Where the edge of a target must be guessed, a late switch is made up for at the next
+step, while an early one leaves the encoder wrong for a whole cycle of tasks."""
+_SPARSITY_WEIGHT, _SMALL_NORM = 0.01, 0.1
+"""There, a penalty also drops the columns that no switch needs, which could only fit chance."""
 _LEARNED_LOSS = 0.05
 """The cross-entropy below which a transition counts as learned."""
 _MIN_MATCH_PROBABILITY = 0.02
@@ -107,10 +112,15 @@ class MatchTrainer(Trainer):
         """Fit the cell to the batches' distinct transitions, until all of them are learned."""
         steps = CodeTransitions.of(matched, self.inputs)
         switch_probabilities = steps.switch_probabilities()
+        is_new = 2 * len(steps) > sum(len(batch.groups) for batch, _ in matched)
+        binned = torch.as_tensor(self.inputs.observation.binned_columns() * is_new)
+        margin = _STAYING_MARGIN * bool(binned.any())
         for first_update in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
             checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
             with torch.no_grad():
-                losses = self._losses(steps, checked)[0].numpy(force=True).astype(np.float64)
+                losses = (
+                    self._losses(steps, checked, margin)[0].numpy(force=True).astype(np.float64)
+                )
             if losses.max() < _LEARNED_LOSS:
                 return
             # Half of a minibatch is uniform, a quarter is switches and a quarter the worst fitted.
@@ -119,18 +129,30 @@ class MatchTrainer(Trainer):
             switches = self.rng.choice(len(steps), quarter, p=switch_probabilities)
             hardest = self.rng.choice(checked, quarter, p=losses / losses.sum())
             for update, chosen in enumerate(np.hstack([uniform, switches, hardest]), first_update):
-                entropies, penalties = self._losses(steps, chosen)
-                self.gradient_step((entropies + 0.1 * penalties).mean(), update / MAX_UPDATES)
+                entropies, penalties = self._losses(steps, chosen, margin)
+                loss = (entropies + 0.1 * penalties).mean()
+                loss = loss + self._sparsity_penalty(binned) if margin else loss
+                self.gradient_step(loss, update / MAX_UPDATES)
 
-    def _losses(self, steps: "CodeTransitions", chosen: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _sparsity_penalty(self, binned: Tensor) -> Tensor:
+        """Return a group lasso on the first weights, whose logarithm spares the large ones."""
+        squares = self.cell.features.weight[:, : binned.shape[1]].square().sum(dim=0)
+        return _SPARSITY_WEIGHT * ((binned @ squares + 1e-8).sqrt() / _SMALL_NORM).log1p().sum()
+
+    def _losses(
+        self, steps: "CodeTransitions", chosen: np.ndarray, margin: float
+    ) -> tuple[Tensor, Tensor]:
         """Return the cross-entropy over codes, and a penalty, for each chosen transition.
 
         The penalty is the squared distance to the right code, plus the cell's saturation: a switch
         that saturates in the wrong direction gets no gradient, and would never be corrected.
+        Staying in the same code starts `margin` behind.
         """
         distances, saturation = self._distances(steps.previous[chosen], steps.rows[chosen])
         right = torch.as_tensor(steps.following[chosen] - 1)
-        entropies = cross_entropy(-self._logit_scale * distances, right, reduction="none")
+        stays = torch.as_tensor(steps.previous[chosen, None] == np.arange(1, len(self._codes)))
+        logits = -self._logit_scale * distances - margin * stays
+        entropies = cross_entropy(logits, right, reduction="none")
         errors = distances.gather(1, right[:, None])[:, 0]
         return entropies, errors + _SATURATION_WEIGHT * saturation
 

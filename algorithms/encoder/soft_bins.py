@@ -90,6 +90,11 @@ class SoftBinCodec(Codec):
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return self.low, np.full_like(self.low, _SCALED_LIMIT)
 
+    def binned_columns(self) -> np.ndarray:
+        has_many = np.bincount(self.column, self.peak) > 2
+        columns = [column for column in self.column[self.low < 0] if has_many[column]]
+        return np.equal.outer(columns, self.column).astype(np.float32)
+
     def share_out_of_range(self, rows: np.ndarray) -> float:
         """Return the share of rows that lie clearly past the knots, in the worst real column."""
         is_scaled = self.low < 0
