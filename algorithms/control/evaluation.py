@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -161,6 +161,9 @@ class EarlyStopping:
 
     MIN_GAIN, SURE_GAIN = 0.005, 0.03
     """Shares of the rise in return so far. A gain between them must exceed the standard error."""
+    UNSETTLED_FACTOR = 2.5
+    """It waits this much longer while returns vary by over SURE_GAIN: between episodes, as when
+    some still fail, or between evaluations."""
     MIN_GROWTH = 1.1
     """The least factor by which the number of archive cells must grow to count."""
 
@@ -170,6 +173,7 @@ class EarlyStopping:
     _last_gain: int = 0
     _tasks: int = 0
     _cells: int = 0
+    _since_gain: list[float] = field(default_factory=list)
     looks_ahead: bool = True
     """If not, only the return counts. If so, the archive does too, and it also waits for half as
     many steps as the last gain took, since values spread slowly."""
@@ -191,8 +195,15 @@ class EarlyStopping:
         rise = self._best_return - self.baseline
         least = np.clip(noise, self.MIN_GAIN * rise, self.SURE_GAIN * rise)
         if mean_return > self._best_return + least:
-            self._best_return, self._last_gain = mean_return, steps
+            self._best_return, self._last_gain, self._since_gain = mean_return, steps, []
+        self._since_gain.append(mean_return)
         if self.looks_ahead and (tasks > self._tasks or cells > self.MIN_GROWTH * self._cells):
             self._tasks, self._cells, self._last_gain = tasks, max(cells, self._cells), steps
-        patience = max(self.patience, self._last_gain // 2 * self.looks_ahead)
+        patience: float = self.patience
+        if self.looks_ahead:
+            spread = max(noise, self._best_return - float(np.median(self._since_gain)))
+            is_settled = spread <= self.SURE_GAIN * (self._best_return - self.baseline)
+            patience = max(patience, self._last_gain // 2) * (
+                1 if is_settled else self.UNSETTLED_FACTOR
+            )
         return self.has_improved and steps - self._last_gain >= patience

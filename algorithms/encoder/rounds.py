@@ -4,6 +4,7 @@ Its callers, in `training.py`, differ only in where the data comes from
 (`RoundData`) and in when they stop (`StoppingRule`).
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -28,6 +29,8 @@ TRAINERS: dict[TrainerName, type[Trainer]] = {
     "em": EmTrainer,
 }
 MIN_GAIN = 0.002
+RECENT_ROUNDS, CLEAR_RATIO = 4, 0.6
+"""A gain must also beat the scores of that many rounds, or leave only that share of the errors."""
 PERFECT, NEARLY_PERFECT = 1 - 1e-9, 0.99
 """Where observations never repeat, the edge of a target is never learnt exactly. There a nearly
 perfect round counts as perfect, unless it halved the errors."""
@@ -98,7 +101,7 @@ class EncoderTraining:
         that round is not trained again.
         """
         rounds_without_gain = perfect_rounds = 0
-        warm_start = None
+        warm_start, recent = None, deque[float](maxlen=RECENT_ROUNDS)
         for number in range(1, self.options.max_rounds + 1):
             restored = restore(number)
             encoder = restored or self._train(data.training, warm_start)
@@ -112,7 +115,10 @@ class EncoderTraining:
                 best = encoder
             best_score = max(score, to_beat)
 
-            has_gained = has_new_groups or score > to_beat + MIN_GAIN
+            # On a fresh batch the newer encoder often wins by chance, and then it sets no record.
+            is_clear = score > max(recent, default=0) or 1 - score < CLEAR_RATIO * (1 - to_beat)
+            has_gained = has_new_groups or (score > to_beat + MIN_GAIN and is_clear)
+            recent.append(score)
             rounds_without_gain = 0 if has_gained else rounds_without_gain + 1
             is_near = best_score > NEARLY_PERFECT and 1 - score > (1 - to_beat) / 2
             is_near = is_near and not (has_new_groups or _observations_repeat(data.testing))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -51,12 +53,24 @@ def test_stopping_needs_a_rise_and_then_half_as_long_again_without_a_gain():
 
 
 @pytest.mark.parametrize(
-    ("later", "noise", "is_gain"), [(101, 0.5, True), (101, 2, False), (104, 9, True)]
+    ("later", "noise", "is_gain"), [(101, 0.5, True), (101, 2, False), (104, 3, True)]
 )
 def test_a_small_gain_counts_only_if_it_exceeds_the_standard_error(later, noise, is_gain):
     stopping = EarlyStopping(baseline=0, patience=10)
     stopping.should_stop(10, 100, noise=noise, tasks=1, cells=1)
     assert stopping.should_stop(20, later, noise=noise, tasks=1, cells=1) != is_gain
+
+
+@pytest.mark.parametrize(
+    ("later", "noise", "end"),
+    [(99, 1, 20), (50, 1, 35), (100, 10, 35)],
+    ids=["settled", "swings", "fails at times"],
+)
+def test_it_waits_longer_until_the_returns_settle(later, noise, end):
+    stopping = EarlyStopping(baseline=0, patience=10)
+    stop = partial(stopping.should_stop, noise=noise, tasks=1, cells=1)
+    stop(10, 100)
+    assert next(steps for steps in range(11, 99) if stop(steps, later)) == end
 
 
 def test_a_test_ends_once_it_is_precise_enough(grid_encoder):
