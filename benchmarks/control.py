@@ -8,6 +8,7 @@ It needs `pip install ".[benchmark]"`. Each saved agent is scored from outside, 
 """
 
 import json
+import os
 import resource
 import subprocess
 import time
@@ -20,6 +21,7 @@ import numpy as np
 import psutil
 from step_log import StepLog, counts
 from tabling import over_seeds, timed
+from zoo import SLEEP_SECONDS
 
 import wayfold
 from wayfold.algorithms.control.options import SacOptions
@@ -177,9 +179,12 @@ def finished(job, out):
 def runners(seed, folder):
     figures = {}
     for count in 8, 1:
+        os.environ["STEPS"] = str(steps := folder / f"steps{count}")
         job = command("zoo:sleepy", seed, out := folder / f"run{count}", count)
         seconds, figures[f"return with {count}"] = timed(finished, job, out)
         figures[f"seconds with {count}"] = seconds
+        figures[f"seconds asleep with {count}"] = SLEEP_SECONDS * steps.stat().st_size
+        print(figures, flush=True)
     return figures | {"ratio": figures["seconds with 1"] / figures["seconds with 8"]}
 
 

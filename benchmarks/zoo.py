@@ -1,15 +1,19 @@
 """Environments unlike the reference grid, for checking that the default settings adapt."""
 
+import os
 import time
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation, TransformReward
+from step_log import StepLog
 
 from wayfold.envs.grid import Courier, ReferenceGrid
 
+SLEEP_SECONDS = 0.02
 EIGHT_TARGETS = [(1, 1), (8, 8), (1, 8), (8, 1), (4, 4), (6, 2), (2, 6), (7, 5)]
 
 
@@ -148,9 +152,11 @@ def memory():
 
 class Sleepy(gym.Wrapper):
     def step(self, action):
-        time.sleep(0.02)
+        time.sleep(SLEEP_SECONDS)
         return self.env.step(action)
 
 
 def sleepy():
-    return Sleepy(gym.make("wayfold/SparseGrid-v0"))
+    """Its steps are logged in the file that STEPS names."""
+    grid = partial(gym.make, "wayfold/SparseGrid-v0")
+    return Sleepy(StepLog(grid, Path(os.environ["STEPS"])))

@@ -79,7 +79,8 @@ def _where(whole: SiteSection) -> Iterator[str]:
 def _which_way(whole: SiteSection) -> Iterator[str]:
     for top in whole.tables["routes"][:1].to_pylist():
         stops = [*map(str, top["route"][:MAX_STOPS]), *["…"] * (len(top["route"]) > MAX_STOPS)]
-        yield f"The commonest route, of {top['share']:.0%} of the journeys, is {' → '.join(stops)}."
+        route = " → ".join(stops) if len(stops) > 1 else f"a single stop, at {stops[0]}"
+        yield f"The commonest route, of {top['share']:.0%} of the journeys, is {route}."
     flows = whole.tables["flows"]
     for top in flows.filter(pc.is_valid(flows["next_cell"]))[:1].to_pylist():
         yield (
