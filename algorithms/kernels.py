@@ -24,12 +24,14 @@ from numba.extending import is_jitted, register_jitable
 
 # The versions of Python, numba and NumPy stand for the code in these packages.
 _LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
+# No C code calls a kernel, and the entry point for that takes a quarter of the time to compile.
+_NOT_FOR_C: dict[str, Any] = {"no_cfunc_wrapper": True}
 
 
 def _compiler(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.numba_options = options
-        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, **_NOT_FOR_C, **options)(function)
         dispatcher._cache = _KernelCache(function)
         return dispatcher
 
@@ -39,7 +41,7 @@ def _compiler(**options: Any) -> Callable[[Any], Any]:
 def _helper(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.numba_options = options
-        return register_jitable(no_cfunc_wrapper=True, **options)(function)
+        return register_jitable(**_NOT_FOR_C, **options)(function)
 
     return decorate
 

@@ -105,7 +105,7 @@ class RecurrentDqn(Dqn):
 class _DqnModule(DefaultDQNTorchRLModule):
     """RLlib's own also takes gradients through the next observations, though they are all zero."""
 
-    def _forward_train(self, batch: Tensors) -> Tensors:
+    def _forward_train(self, batch: Tensors, **_: Any) -> Tensors:
         following = {Columns.OBS: batch[Columns.NEXT_OBS]}
         if Columns.NEXT_STATE_IN in batch:
             following[Columns.STATE_IN] = batch[Columns.NEXT_STATE_IN]
