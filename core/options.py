@@ -171,7 +171,8 @@ def command(
         signature = inspect.signature(run).replace(parameters=parameters)
         vars(call)["__signature__"] = signature
         opening, *rest = re.split(r"\n\n(?=Returns\n-)", inspect.getdoc(run) or "", maxsplit=1)
-        call.__doc__ = "\n\n".join([opening, _parameters_section(declared, parameters), *rest])
+        entries = numpydoc_entries({p.name: declared.model_fields[p.name] for p in parameters})
+        call.__doc__ = "\n\n".join([opening, f"Parameters\n----------\n{entries}", *rest])
         return call
 
     return decorate
@@ -181,6 +182,14 @@ def help_text(field: FieldInfo) -> str:
     """The field's docstring on one line, with its default if that is a number or a name."""
     default = f" Default: {field.default}." if type(field.default) in (int, float, str) else ""
     return " ".join((field.description or "").split()) + default
+
+
+def numpydoc_entries(fields: Mapping[str, FieldInfo]) -> str:
+    """Each field's name and help, as the body of a docstring's "Parameters" section."""
+    return "\n".join(
+        f"{name}\n{textwrap.indent(textwrap.fill(help_text(field), 92), '    ')}"
+        for name, field in fields.items()
+    )
 
 
 def spell_as_flags(text: str) -> str:
@@ -202,14 +211,6 @@ def _parameter(name: str, field: FieldInfo, mark: Flag | Argument) -> inspect.Pa
         return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
     default = inspect.Parameter.empty if field.is_required() else None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-
-
-def _parameters_section(declared: type[Options], parameters: list[inspect.Parameter]) -> str:
-    lines = ["Parameters", "----------"]
-    for parameter in parameters:
-        text = textwrap.fill(help_text(declared.model_fields[parameter.name]), 92)
-        lines += [parameter.name, textwrap.indent(text, "    ")]
-    return "\n".join(lines)
 
 
 def _read_toml(path: str | PathLike[str] | None) -> dict[str, Any]:

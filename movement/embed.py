@@ -30,24 +30,19 @@ from ..distributed.runtime import ray_for_job
 from ..distributed.track_experts import start_track_experts
 from ..storage.run import Record, RunFolder, report_finished_run
 from ..storage.run_folder import new_run
+from ..tracks.geometry.window import rounded_outward
 from ..tracks.options import TripOptions
-from ..tracks.readers.base import source_name
 from ..tracks.stages.tally import Tally, log_tally
 from ..tracks.trips import TripSpec, read_trips
-from ..tracks.visit_files import is_visits, read_each_visits
+from ..tracks.visit_files import read_each_visits
 from ..tracks.visit_trips import VisitTripSpec, destination_steps
 from ..tracks.visits import Visits
 from .destination_model import write_destinations
 from .fit import MAX_FEATURES
 from .options import EmbedOptions
 from .reports import embed as reports
-from .sharing import (
-    GatedResult,
-    nothing_to_share,
-    restrict_if_personal,
-    rounded_outward,
-    shared_spec,
-)
+from .sharing import GatedResult, nothing_to_share, restrict_if_personal, shared_spec
+from .summarise import are_visits
 
 FINAL_UPDATES = 0.4  # on every track, as a share of the updates before early stopping
 FEW_UPDATES = 32  # if early stopping chose no more, the blocks start afresh on every track
@@ -122,12 +117,8 @@ def embed(options: EmbedOptions) -> EmbedResult:
     if not options.inputs:
         raise WayfoldError("There is nothing to learn from. Name a file of tracks or of visits.")
     with new_run("embed", options) as run:
-        kinds = {is_visits(source): source_name(source) for source in options.inputs}
-        if len(kinds) > 1:
-            raise WayfoldError(
-                f"{kinds[True]} holds visits, and {kinds[False]} not. Give one kind."
-            )
-        result = _embed_visits(options, run) if True in kinds else _embed_tracks(options, run)
+        embed_inputs = _embed_visits if are_visits(options.inputs) else _embed_tracks
+        result = embed_inputs(options, run)
     if result.errors:
         unit = "{:.1%} wrong cells" if result.input == "visits" else "{:,.1f} m"
         model, usual = (unit.format(result.errors[name].mean) for name in ("model", "usual"))
@@ -150,7 +141,7 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     if gate.hides:
         spec = _shared_trip_spec(spec, data, options)
     sharing = restrict_if_personal(run, gate)
-    if finished := run.begin([trips, tracks.files, *[data.allowed] * gate.hides], EmbedResult):
+    if finished := run.begin(_input_identity(data, tracks.files), EmbedResult):
         return finished
 
     evaluation, counts = _train(data, tracks.files, spec.extent, options, run, by_cell=False)
@@ -164,10 +155,8 @@ def _embed_tracks(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     values, metrics = _report_values(result, trips), run.logged("encoder")
     if gate.hides:
         reports.write_shared_layers(run.path, counts, spec)
-        site, busy = (
-            evaluation.model.site,
-            reports.BusySquares.of(trips.steps.positions, gate, spec.extent),
-        )
+        site = evaluation.model.site
+        busy = reports.BusySquares.of(trips.steps.positions, gate, spec.extent)
         page = reports.shared_tracks_report(values, metrics, counts, site, spec, busy)
     else:
         reports.write_real_layers(run.path, tracks, evaluation)
@@ -199,7 +188,7 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     trips = spec.trips(visits)
     data = GatedTrips.of_cells(trips, gate, cells, destination_steps(trips.steps))
     sharing = restrict_if_personal(run, gate)
-    if finished := run.begin([trips, files, *[data.allowed] * gate.hides], EmbedResult):
+    if finished := run.begin(_input_identity(data, files), EmbedResult):
         return finished
 
     evaluation, counts = _train(data, files, spec.site_extent(trips), options, run, by_cell=True)
@@ -210,6 +199,11 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
     result = EmbedResult(input="visits", stops=stays, features=visits.features, **fields)
     values, metrics = _report_values(result, trips), run.logged("encoder")
     return run.finish(result, reports.visits_report(values, metrics, counts, spec))
+
+
+def _input_identity(data: GatedTrips, files: NDArray) -> list[object]:
+    """Return what must be the same for a run to be resumed."""
+    return [data.trips, files, data.allowed] if data.gate.hides else [data.trips, files]
 
 
 def _train(

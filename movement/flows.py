@@ -104,8 +104,7 @@ def _count_flows(
     n_tracks = count_distinct(outcome_of_stay, tracks[origins], len(outcomes))
     table = pa.table([next_cells, counts, counts / counts.sum(), n_tracks], names=COLUMNS)
     # A stay's last visit is the one that makes the move.
-    leaves = np.bincount(lasts[origins], minlength=len(visits.table)) > 0
-    allowed = gate.select(leaves).allowed_items(outcome_of_stay, len(outcomes))
+    allowed = gate.take(lasts[origins]).allowed_items(outcome_of_stay, len(outcomes))
     order = np.argsort(-counts, kind="stable")
     return table.take(order), allowed[order]
 

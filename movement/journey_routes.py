@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..algorithms.phmm.habits import DWELL
 from ..algorithms.phmm.training import PhmmData
-from ..algorithms.privacy.gate import Gate, count_distinct
+from ..algorithms.privacy.gate import count_distinct
 
 MIN_ROUTE_SHARE = 0.3  # of a type's tracks, that a stop needs to be on its route
 MAX_ROUTE_CELLS = 12
@@ -62,7 +62,7 @@ def count_moves(data: PhmmData, is_kept: NDArray[np.bool_]) -> NDArray[np.int64]
     is_move = (np.diff(tracks) == 0) & ((np.diff(cells) != 0) | (np.diff(rows) == 1))
     is_move &= is_named[:-1] & is_named[1:]
     keys = (cells[:-1] * size + cells[1:])[is_move]
-    allowed = _gate_of(data, rows[:-1][is_move]).allowed_rows(keys)
+    allowed = data.gate.take(rows[:-1][is_move]).allowed_rows(keys)
     pairs, counts = np.unique(keys[allowed], return_counts=True)
     return np.column_stack([*np.divmod(pairs, size), counts])[np.argsort(-counts, kind="stable")]
 
@@ -80,7 +80,7 @@ def _usual_route(data: PhmmData, is_kept: NDArray[np.bool_], n_tracks: int) -> l
     times_before[order] = np.arange(len(rows)) - np.searchsorted(pairs[order], pairs[order])
     keys = times_before * sequences.n_cells + sequences.cells[rows]
     stops, stop_of_row, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    shares = counts / n_tracks * _gate_of(data, rows).allowed_items(stop_of_row, len(stops))
+    shares = counts / n_tracks * data.gate.take(rows).allowed_items(stop_of_row, len(stops))
     # If the tracks share no stop that often, their commonest ones stand for them.
     least = min(MIN_ROUTE_SHARE, 0.8 * shares.max(initial=0))
     chosen = np.argsort(-shares, kind="stable")[: min(MAX_ROUTE_CELLS, np.sum(shares > least))]
@@ -88,7 +88,3 @@ def _usual_route(data: PhmmData, is_kept: NDArray[np.bool_], n_tracks: int) -> l
     usual_progress = np.bincount(stop_of_row, progress)[chosen] / counts[chosen]
     cells = stops[chosen[np.argsort(usual_progress, kind="stable")]] % sequences.n_cells
     return cells[np.diff(cells, prepend=-1) != 0].tolist()
-
-
-def _gate_of(data: PhmmData, rows: NDArray) -> Gate:
-    return data.gate.select(np.bincount(rows, minlength=len(data.sequences)) > 0)

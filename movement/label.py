@@ -51,8 +51,7 @@ def label(options: LabelOptions) -> pa.Table:
     forecaster, out, path = Forecaster(read_fit(options.run)), options.out, None
     if out is not None:
         path = check_table_path(out, COLUMNS, [options.visits], overwrite=options.overwrite)
-    reading = ReadOptions(**options.model_dump(include={*ReadOptions.model_fields}))
-    table = label_table(forecaster, options.visits, reading)
+    table = label_table(forecaster, options.visits, options)
     if path:
         write_table(path, table, personal=True)
         report_result(f"Wrote the labels of {len(table):,} visits to {path}.")

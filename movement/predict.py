@@ -47,7 +47,6 @@ def predict(options: PredictOptions) -> pa.Table:
     """
     run, horizon, reach, within = options.run, options.horizon, options.reach, options.within
     check_request(horizon, reach, within)
-    read_options = options.model_dump(include={*ReadOptions.model_fields})
     if read_result(run).get("command") == "embed":
         if horizon != 1:
             raise WayfoldError(f"{run} is an `embed` run, which has no horizon. Drop `horizon=`.")
@@ -55,12 +54,12 @@ def predict(options: PredictOptions) -> pa.Table:
             raise WayfoldError(f"{run} is an `embed` run. `reach=` needs one of `wayfold fit`.")
         model = read_destinations(run)
         path = _output_path(options, model.columns)
+        read_options = options.model_dump(include={*ReadOptions.model_fields})
         table = model.predict(options.visits, **read_options)
     else:
         forecaster = Forecaster(read_fit(run))
         path = _output_path(options, NEXT_CELL_COLUMNS if reach is None else ARRIVAL_COLUMNS)
-        reading = ReadOptions(**read_options)
-        table = forecast_table(forecaster, options.visits, reading, horizon, reach, within)
+        table = forecast_table(forecaster, options.visits, options, horizon, reach, within)
     if path:
         write_table(path, table, personal=True)
         report_result(f"Wrote {len(table):,} forecasts to {path}.")

@@ -100,16 +100,23 @@ def read_saved_spec(path: Path, options: SummaryOptions) -> VisitSpec:
     return spec.model_copy(update={"features": options.features or spec.features})
 
 
-def are_raw_tracks(sources: Sequence[Source], options: SummaryOptions) -> bool:
-    """Return whether the sources are raw tracks, as opposed to visits, and check the options."""
+def are_visits(sources: Sequence[Source]) -> bool:
+    """Return whether the sources are visits, as opposed to raw tracks. A mixture is an error."""
     kinds = {is_visits(source): source_name(source) for source in sources}
     if len(kinds) > 1:
         raise WayfoldError(f"{kinds[True]} holds visits, and {kinds[False]} not. Give one kind.")
-    for name in SummaryOptions.model_fields if True in kinds else ():
+    return True in kinds
+
+
+def are_raw_tracks(sources: Sequence[Source], options: SummaryOptions) -> bool:
+    """Return whether the sources are raw tracks. With visits, refuse any option of `summarise`."""
+    if not are_visits(sources):
+        return True
+    for name in SummaryOptions.model_fields:
         if value := getattr(options, name):
             option = f"`{name}=True`" if value is True else f"`{name}=`"
             raise WayfoldError(f"{option} is for raw tracks, and these are visits. Drop it.")
-    return False in kinds
+    return False
 
 
 def given_spec(sources: Sequence[Source], options: SummaryOptions) -> VisitSpec | None:

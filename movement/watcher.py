@@ -18,7 +18,7 @@ import numpy as np
 from ..algorithms.cells import CellSelection, cell_key
 from ..algorithms.phmm.arrival_counts import ArrivalCounter
 from ..core.errors import WayfoldError
-from ..core.options import help_text
+from ..core.options import numpydoc_entries
 from ..storage.run_contents import read_result
 from ..tracks.geometry.window import unproject
 from ..tracks.ingest.time_zones import resolve_time_zone
@@ -289,6 +289,5 @@ def _as_messages(fixes: Any) -> Iterable[Any]:
 
 
 # The options are explained where they are declared.
-_FIELDS = WatcherOptions.model_fields
-_OPTIONS_HELP = "\n".join(f"{name}\n    {help_text(field)}" for name, field in _FIELDS.items())
+_OPTIONS_HELP = numpydoc_entries(WatcherOptions.model_fields)
 Watcher.__doc__ = (inspect.getdoc(Watcher) or "").format(options=_OPTIONS_HELP)

@@ -33,8 +33,8 @@ class GatedTrips(NamedTuple):
         size = cells.max() + 1
         is_shown = gate.allowed_items(cells, size)
         # A home may lie in a cell that many pass through, so a destination counts only who stops.
-        is_stop = np.bincount(destination_steps, minlength=len(cells)) > 0
-        is_destination = is_shown & gate.select(is_stop).allowed_items(cells[is_stop], size)
+        stops = np.unique(destination_steps)
+        is_destination = is_shown & gate.take(stops).allowed_items(cells[stops], size)
         allowed = is_shown[cells] & is_destination[cells[destination_steps]]
         return cls(trips, gate, allowed, trips.steps.positions, trips.destinations)
 

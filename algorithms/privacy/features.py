@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import tables
 from .curator import MAX_ITEMS, Noisy
 from .private_tracks import PrivateTracks
-from .synthesis import denoise, draw_columns
+from .synthesis import denoise_by_kind, draw_columns
 from .tables import CellTracks, Classifier, pair
 
 MAX_SYMBOLS = 96  # in the synthetic visits
@@ -36,12 +36,15 @@ def add_features(
     level_of = dwell_of - levels.start
     is_level = level_of[:, None] == np.arange(len(levels))
 
+    # Each level of dwell is denoised separately: long stays occur in far fewer places than short.
+    denoise_by_level = partial(denoise_by_kind, rescale=False)
+
     def refine(classify: Classifier, prior: NDArray, share: float) -> NDArray:
         """Measure a (classes, symbols) table's largest entries, and keep the prior's others."""
         entries = np.sort(np.argsort(-prior.ravel(), kind="stable")[:MAX_ITEMS])
         keys = pair(entries // len(symbols), symbols[entries % len(symbols)], private.n_symbols)
         noisy, counts = private.measure_symbols(classify, keys, share), prior.copy()
-        counts.flat[entries] = _denoise_by_level(
+        counts.flat[entries] = denoise_by_level(
             noisy, prior.flat[entries], level_of[entries % len(symbols)]
         )
         return counts + 1e-3 * prior
@@ -55,7 +58,7 @@ def add_features(
     dwell = private.measure_dwell(levels, plan["dwell"])
     expected = np.outer(tables.count_visits(synthetic).sum(axis=0) + 1, usual @ is_level + 1e-9)
     flat, columns = Noisy(dwell.values.ravel(), dwell.deviation), np.indices(expected.shape)[1]
-    by_cell = _denoise_by_level(flat, expected.ravel(), columns.ravel()).reshape(expected.shape)
+    by_cell = denoise_by_level(flat, expected.ravel(), columns.ravel()).reshape(expected.shape)
     by_cell += 1e-3 * expected
 
     contexts, classify = tables.classes_of(synthetic, tables.contexts)
@@ -83,12 +86,3 @@ def _common_symbols(private: PrivateTracks, share: float) -> tuple[NDArray, NDAr
         np.argsort(-weights, kind="stable")[: min(MAX_SYMBOLS, np.count_nonzero(weights))]
     )
     return symbols, weights[symbols]
-
-
-def _denoise_by_level(noisy: Noisy, expected: NDArray, levels: NDArray) -> NDArray[np.float64]:
-    """Denoise each level of dwell apart, since long stays keep to far fewer places than short."""
-    counts = np.zeros(len(levels))
-    for level in np.unique(levels):
-        own = levels == level
-        counts[own] = denoise(Noisy(noisy.values[own], noisy.deviation), expected[own])
-    return counts

@@ -50,10 +50,13 @@ class Gate:
         return self.min_people > 1
 
     @property
+    def n_rows(self) -> int:
+        return sum(source.rows for source in self.sources)
+
+    @property
     def people(self) -> int:
         """A lower bound on the number of people behind all the rows."""
-        n_rows = sum(source.rows for source in self.sources)
-        return int(self.count(np.zeros(n_rows, np.int64), 1)[0])
+        return int(self.count(np.zeros(self.n_rows, np.int64), 1)[0])
 
     def is_enough(self, people: Any) -> Any:
         """Return whether a number of people, or each in an array, reaches the threshold."""
@@ -76,6 +79,10 @@ class Gate:
             for source, mask in zip(self.sources, self._split_by_source(keep), strict=True)
         )
         return replace(self, sources=tuple(sources))
+
+    def take(self, rows: NDArray) -> Self:
+        """Return the same rule for the rows with these indices, which must strictly ascend."""
+        return self.select(np.bincount(rows, minlength=self.n_rows) > 0)
 
     def count(self, items: NDArray, size: int) -> NDArray[np.int64]:
         """Return (size,) a lower bound on the people who have a row of each item."""

@@ -80,13 +80,19 @@ def denoise(noisy: Noisy, expected: NDArray) -> NDArray[np.float64]:
     return np.maximum(posterior_means, noisy.values - 4 * noisy.deviation)
 
 
-def denoise_by_kind(noisy: Noisy, expected: NDArray, kinds: NDArray) -> NDArray[np.float64]:
-    """Denoise the counts of each kind together, after scaling what is expected to their total."""
+def denoise_by_kind(
+    noisy: Noisy, expected: NDArray, kinds: NDArray, *, rescale: bool = True
+) -> NDArray[np.float64]:
+    """Denoise the counts of each kind separately.
+
+    With `rescale`, the `expected` counts of a kind are first scaled to its noisy total.
+    """
     counts = np.zeros(len(kinds))
     for kind in np.unique(kinds):
         own, prior = Noisy(noisy.values[kinds == kind], noisy.deviation), expected[kinds == kind]
-        total = max(own.values.sum(), own.deviation)
-        counts[kinds == kind] = denoise(own, prior * total / prior.sum())
+        if rescale:
+            prior = prior * max(own.values.sum(), own.deviation) / prior.sum()
+        counts[kinds == kind] = denoise(own, prior)
     return counts
 
 
