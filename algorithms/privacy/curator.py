@@ -21,7 +21,7 @@ from scipy.sparse import csr_array
 
 from ...core.errors import import_extra
 
-UNIT = 1 << 12  # Sums are whole multiples of 1 / UNIT, so that they and their noise are exact.
+FIXED_ONE = 1 << 12  # 1 in the fixed point that keeps sums and their noise exact
 MAX_ITEMS = 12_000  # in a table of routes or features, since OpenDP's exact noise is slow
 MAX_SELECTED = 128  # items that one person can help to select
 BOUNDS = 2 ** (np.arange(49) / 4)  # from which the bound on one person's part is chosen
@@ -64,7 +64,7 @@ class Curator:
     def sums(self, subject: str, counts: csr_array, bound: float, share: float) -> Noisy:
         """Sum each column, after scaling down every row whose Euclidean norm is over `bound`."""
         dp, parts = _opendp(), _bounded(counts, bound)
-        sensitivity = UNIT * float(bound) + 1  # The 1 covers rounding in the norms.
+        sensitivity = FIXED_ONE * float(bound) + 1  # The 1 covers rounding in the norms.
         scale = sensitivity * self.deviation(share)
         space = dp.integers, dp.metrics.l2_distance(T="f64")
         total = _transformation(
@@ -72,7 +72,7 @@ class Curator:
         )
         measurement = total >> dp.measurements.then_gaussian(scale)
         answer = self._ask(subject, share, dp.combinators.make_approximate(measurement))
-        return Noisy(np.array(answer, np.float64) / UNIT, scale / UNIT)
+        return Noisy(np.array(answer, np.float64) / FIXED_ONE, scale / FIXED_ONE)
 
     def select(self, subject: str, counts: csr_array, share: float, of_delta: float) -> NDArray:
         """Return the columns that many people use. That a column exists is itself private.
@@ -95,7 +95,7 @@ class Curator:
 
     def threshold(self, share: float, of_delta: float) -> float:
         """Return the weight that `select` asks of a column."""
-        return self._threshold(share, of_delta)[1] / UNIT
+        return self._threshold(share, of_delta)[1] / FIXED_ONE
 
     def choose_bound(self, subject: str, counts: csr_array, n_over: float, share: float) -> float:
         """Choose one of `BOUNDS` that about `n_over` rows exceed, by the exponential mechanism."""
@@ -114,7 +114,7 @@ class Curator:
         return BOUNDS[self._ask(subject, share, dp.combinators.make_approximate(measurement))]
 
     def _threshold(self, share: float, of_delta: float) -> tuple[float, int]:
-        scale = (UNIT + 1) * self.deviation(share)
+        scale = (FIXED_ONE + 1) * self.deviation(share)
         return scale, _least_threshold(scale, of_delta * SLACK * self._delta / 2)
 
     def _ask(self, subject: str, share: float, measurement: Any) -> Any:
@@ -136,7 +136,7 @@ def zcdp_budget(epsilon: float, delta: float) -> float:
 
 
 def selection_weights(counts: csr_array) -> csr_array:
-    """Return each person's weights in `UNIT`s. Of too many columns, some are kept at random."""
+    """Return each person's weights in fixed point. Of too many columns, some are kept at random."""
     rows, columns = counts.nonzero()
     order = np.lexsort((np.random.default_rng().random(len(rows)), rows))
     kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < MAX_SELECTED]
@@ -145,7 +145,7 @@ def selection_weights(counts: csr_array) -> csr_array:
 
 def bounded_total(counts: csr_array, bound: float) -> float:
     """Return what is left of all the counts after bounding. It is not private."""
-    return float(_bounded(counts, bound).sum() / UNIT)
+    return float(_bounded(counts, bound).sum() / FIXED_ONE)
 
 
 def _norms(counts: csr_array) -> NDArray:
@@ -153,8 +153,8 @@ def _norms(counts: csr_array) -> NDArray:
 
 
 def _bounded(counts: csr_array, bound: float) -> csr_array:
-    """Return the rows in whole `UNIT`s, rounded down, each with a norm of at most `bound`."""
-    factors = UNIT * bound / np.maximum(_norms(counts), bound)
+    """Return the rows in fixed point, rounded down, each with a norm of at most `bound`."""
+    factors = FIXED_ONE * bound / np.maximum(_norms(counts), bound)
     values = (counts.data * factors.repeat(np.diff(counts.indptr))).astype(np.int64)
     return csr_array((values, counts.indices, counts.indptr), counts.shape)
 
@@ -165,7 +165,7 @@ def _total(parts: csr_array, people: list[int]) -> NDArray[np.int64]:
 
 def _selection_distance(n_people: int) -> tuple[int, int, int]:
     """Return how many weights these people change, the change's norm, and its largest entry."""
-    return n_people * MAX_SELECTED, n_people * (UNIT + 1), n_people * UNIT
+    return n_people * MAX_SELECTED, n_people * (FIXED_ONE + 1), n_people * FIXED_ONE
 
 
 @cache
@@ -176,7 +176,9 @@ def _least_threshold(scale: float, delta: float) -> int:
         measurement = dp.measurements.make_gaussian_threshold(*dp.weights, scale, threshold)
         return measurement.map(_selection_distance(1))[1] <= delta
 
-    return dp.mod.binary_search(is_enough, bounds=(UNIT, UNIT + 1 + int(12 * scale)), T=int)
+    return dp.mod.binary_search(
+        is_enough, bounds=(FIXED_ONE, FIXED_ONE + 1 + int(12 * scale)), T=int
+    )
 
 
 def _filter(rho: float, delta: float) -> Any:

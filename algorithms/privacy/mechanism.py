@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..cells import parse_cell
 from . import tables
-from .curator import MAX_ITEMS, UNIT, Curator, Noisy, selection_weights
+from .curator import FIXED_ONE, MAX_ITEMS, Curator, Noisy, selection_weights
 from .features import add_features
 from .private_tracks import PrivateTracks
 from .synthesis import RouteChain, Target, denoise_by_kind, synthesise
@@ -22,11 +22,12 @@ from .tables import CellTracks, RouteLevel, pair
 
 COUNT_SHARE = 0.03  # of the budget, for the number of people
 CELLS_DELTA = 0.75  # of the delta for selections. The rest is for selecting moves.
-MIN_STRENGTH = 40
-"""A release's *strength* is its people over the noise of one count with the whole budget."""
-MANY = 500  # the strength from which longer routes and finer features are counted
+MIN_SNR = 40
+"""The signal-to-noise ratio is the people over the deviation of a count with the whole budget."""
+HIGH_SNR = 500  # the ratio from which longer routes and finer features are counted
 DENSE_CELLS = 100  # Every move between the busiest cells is counted.
-LONGEST = 8  # The last bin of lengths begins at this many times the mean.
+MOVE_ROUNDS = 2  # of selecting the other moves that are counted
+LAST_LENGTH_BIN = 8  # The last bin of lengths begins at this many times the mean.
 
 
 class TooFewPeople(Exception):
@@ -63,22 +64,22 @@ class CellNames(NamedTuple):
 
 
 def release_tracks(private: PrivateTracks, public: CellNames) -> Release:
-    """Measure the tracks, and make synthetic ones. The chance that is added here hides nothing."""
+    """Measure the tracks, and make synthetic ones. The guarantee does not rely on `rng`."""
     curator, rng = private.curator, np.random.default_rng()
     people = private.count_people(COUNT_SHARE)
     n_people = float(people.values[0])
-    if (strength := n_people / curator.deviation(1)) < MIN_STRENGTH:
+    if (snr := n_people / curator.deviation(1)) < MIN_SNR:
         raise TooFewPeople
-    cells = _choose_cells(private, public, strength)
-    coverage = private.keep_cells(cells, _small_share(strength))
-    bounds = private.choose_bounds(n_people, _small_share(strength))
-    plan = _plan(curator, strength, len(cells), private.n_symbols > 1)
+    cells = _choose_cells(private, public, snr)
+    coverage = private.keep_cells(cells, _small_share(snr))
+    bounds = private.choose_bounds(n_people, _small_share(snr))
+    plan = _allocate_budget(curator, snr, len(cells), private.n_symbols > 1)
 
     visits = private.measure("cells", tables.count_visits, "visits", plan["visits"])
     reach = private.measure("cells", tables.count_reach, "visits", plan["reach"])
-    busy = visits.values.clip(min=visits.deviation / 2)
+    cell_visits = visits.values.clip(min=visits.deviation / 2)
     positions = _grid_positions(cells)
-    moves, flows, move_counts = _measure_moves(private, busy, positions, plan)
+    moves, flows, move_counts = _measure_moves(private, cell_visits, positions, plan)
     levels, counts = [moves], [move_counts]
     targets = [Target(tables.count_visits, visits), Target(tables.count_reach, reach)]
     targets.append(Target(partial(tables.count_routes, [moves]), flows, move_counts))
@@ -95,7 +96,7 @@ def release_tracks(private: PrivateTracks, public: CellNames) -> Release:
     starts, ends = _entries_and_exits(moves, move_counts)
     n_tracks = max(starts.sum(), n_people / 2)
     precision = n_tracks / (bounds["tracks"] * curator.deviation(plan["lengths"]))
-    edges = _length_edges(max(1, busy.sum() / n_tracks), precision)
+    edges = _length_edges(max(1, cell_visits.sum() / n_tracks), precision)
     rule = partial(tables.count_lengths, edges)
     lengths = Target(rule, private.measure("trip lengths", rule, "tracks", plan["lengths"]))
     n_groups = int(np.clip(np.sqrt(precision), 2, 40))
@@ -104,13 +105,30 @@ def release_tracks(private: PrivateTracks, public: CellNames) -> Release:
     trip_ends = Target(rule, private.measure("trip ends", rule, "tracks", plan["ends"]))
 
     chain = RouteChain.of(levels, counts)
-    synthetic = synthesise(chain, busy.sum(), 2 * edges[-1], lengths, trip_ends, targets, rng)
+    synthetic = synthesise(
+        chain, cell_visits.sum(), 2 * edges[-1], lengths, trip_ends, targets, rng
+    )
     dwell_levels, dwell, symbols = range(0), None, np.zeros(len(synthetic.cells), np.int64)
     if private.n_symbols > 1:
         dwell_levels, dwell, symbols = add_features(private, synthetic, positions, plan, rng)
-    is_likely = move_counts > np.maximum(flows.deviation / 2, flows.values / 2)
-    counted = visits, reach, moves, flows, is_likely, edges, lengths.noisy, dwell_levels, dwell
-    return Release(cells, people, coverage, bounds, *counted, synthetic, symbols, curator.shares)
+    return Release(
+        cells=cells,
+        people=people,
+        coverage=coverage,
+        bounds=bounds,
+        visits=visits,
+        reach=reach,
+        moves=moves,
+        flows=flows,
+        is_flow_likely=move_counts > np.maximum(flows.deviation / 2, flows.values / 2),
+        length_edges=edges,
+        lengths=lengths.noisy,
+        dwell_levels=dwell_levels,
+        dwell=dwell,
+        synthetic=synthetic,
+        symbols=symbols,
+        shares=curator.shares,
+    )
 
 
 def people_needed(
@@ -118,30 +136,30 @@ def people_needed(
 ) -> int:
     """Return about how many such people a release needs to show half their visits. Not private."""
     curator, n_people = Curator(1, epsilon, delta), int(people.max()) + 1
-    needed = max(2 * MIN_STRENGTH * curator.deviation(1), 1.5 * n_people)
+    needed = max(2 * MIN_SNR * curator.deviation(1), 1.5 * n_people)
     if not public.listed:
         counts = tables.count_items(people[tracks.tracks], tracks.cells, (n_people, tracks.n_cells))
-        weights = selection_weights(counts).sum(axis=0) / UNIT
-        threshold = curator.threshold(_selection_shares(MIN_STRENGTH)[0], CELLS_DELTA)
+        weights = selection_weights(counts).sum(axis=0) / FIXED_ONE
+        threshold = curator.threshold(_selection_shares(MIN_SNR)[0], CELLS_DELTA)
         needed = max(needed, n_people * threshold / np.median(weights[tracks.cells]))
     return int(float(f"{needed:.2g}"))
 
 
-def _selection_shares(strength: float) -> list[float]:
+def _selection_shares(snr: float) -> list[float]:
     """Return the budget's share for each round of selecting cells.
 
     In a later round, people put all their weight on the cells that are still missing. Few people
     need most of the budget in one round to select anything.
     """
-    if strength < 120:
+    if snr < 120:
         return [0.45]
-    return [0.22, 0.13] if strength < MANY else [0.03, 0.04, 0.11]
+    return [0.22, 0.13] if snr < HIGH_SNR else [0.03, 0.04, 0.11]
 
 
-def _choose_cells(private: PrivateTracks, public: CellNames, strength: float) -> list[str]:
+def _choose_cells(private: PrivateTracks, public: CellNames, snr: float) -> list[str]:
     cells = set(public.listed)
     if not public.is_complete:
-        shares = [0.08] if cells else _selection_shares(strength)
+        shares = [0.08] if cells else _selection_shares(snr)
         for share in shares:
             cells |= private.select_cells(cells, share, of_delta=CELLS_DELTA / len(shares))
         # A zone that is on every floor goes by a name for each, if the tracks have floors.
@@ -151,27 +169,24 @@ def _choose_cells(private: PrivateTracks, public: CellNames, strength: float) ->
     return sorted(cells)
 
 
-def _small_share(strength: float) -> float:
+def _small_share(snr: float) -> float:
     """Return the share at which a single number's noise is a twentieth of the people, if it can."""
-    return float(np.clip((20 / strength) ** 2, 0.01, 0.03))
+    return float(np.clip((20 / snr) ** 2, 0.01, 0.03))
 
 
-def _plan(curator: Curator, strength: float, n_cells: int, has_features: bool) -> dict[str, float]:
+def _allocate_budget(
+    curator: Curator, snr: float, n_cells: int, has_features: bool
+) -> dict[str, float]:
     """Divide what is left of the budget among the tables."""
     weights: dict[str, float] = {"visits": 10, "reach": 3, "lengths": 4, "ends": 4}
     weights |= {"moves": 24, "two moves": 14}
-    if strength >= MANY:
+    if snr >= HIGH_SNR:
         weights |= {"three moves": 5, "four moves": 3}
     if n_cells > DENSE_CELLS:
         weights |= {"far moves": 12}
     if has_features:
-        weights |= {
-            "values": 1.5,
-            "symbols": 1,
-            "dwell": 5,
-            "turns": 3,
-            "contexts": 9 * (strength >= MANY),
-        }
+        weights |= {"values": 1.5, "symbols": 1, "dwell": 5, "turns": 3}
+        weights["contexts"] = 9 if snr >= HIGH_SNR else 0
     left = 1 - sum(curator.shares.values())
     return {name: left * weight / sum(weights.values()) for name, weight in weights.items()}
 
@@ -190,20 +205,21 @@ def _grid_positions(cells: Sequence[str]) -> NDArray | None:
 
 
 def _measure_moves(
-    private: PrivateTracks, busy: NDArray, positions: NDArray | None, plan: dict[str, float]
+    private: PrivateTracks, cell_visits: NDArray, positions: NDArray | None, plan: dict[str, float]
 ) -> tuple[RouteLevel, Noisy, NDArray]:
     """Choose the moves to count, and return them with their noisy and their denoised counts."""
-    outside, width, every = len(busy), len(busy) + 1, np.arange(len(busy))
-    busiest = np.argsort(-busy, kind="stable")[:DENSE_CELLS]
+    outside, width, every = len(cell_visits), len(cell_visits) + 1, np.arange(len(cell_visits))
+    busiest = np.argsort(-cell_visits, kind="stable")[:DENSE_CELLS]
     parts = [pair(outside, every, width), pair(every, outside, width)]
     parts.append(pair(busiest[:, None], busiest, width).ravel())
     if positions is not None:
         near = tables.neighbours(positions)
         parts.append(pair(near[:, 0], near[:, 1], width))
     keys = np.unique(np.concatenate(parts))
-    of_delta = (1 - CELLS_DELTA) / 2
-    for _ in range(2 * ("far moves" in plan)):
-        keys = np.union1d(keys, private.select_moves(keys, plan["far moves"] / 2, of_delta))
+    if "far moves" in plan:
+        share, of_delta = plan["far moves"] / MOVE_ROUNDS, (1 - CELLS_DELTA) / MOVE_ROUNDS
+        for _ in range(MOVE_ROUNDS):
+            keys = np.union1d(keys, private.select_moves(keys, share, of_delta))
     moves = RouteLevel(keys, width)
     noisy = private.measure("flows", partial(tables.count_routes, [moves]), "moves", plan["moves"])
 
@@ -214,7 +230,7 @@ def _measure_moves(
         offsets = np.abs(positions[heads % outside] - positions[tails % outside])
         kinds = np.searchsorted([0, 1, 2, 4, 9, 25], (offsets**2).sum(axis=1))
     kinds = np.select([heads == outside, tails == outside], [-1, -2], kinds)
-    sizes = np.append(busy, busy.mean())
+    sizes = np.append(cell_visits, cell_visits.mean())
     counts = denoise_by_kind(noisy, sizes[heads] * sizes[tails], kinds)
     # Thousands of moves that nobody makes would each keep a trace of noise.
     is_inner = (heads != outside) & (tails != outside)
@@ -225,7 +241,7 @@ def _measure_moves(
 def _longer_routes(
     levels: Sequence[RouteLevel], counts: NDArray, deviation: float
 ) -> tuple[RouteLevel, NDArray]:
-    """Return the continuations of the commonest routes, and their counts if the order sufficed."""
+    """Extend the commonest routes by a move. Return them, and their counts by the Markov chain."""
     last, ends_in = levels[-1], np.arange(levels[0].width)
     for level in levels:
         ends_in = ends_in[level.tails]
@@ -248,11 +264,8 @@ def _last_turns(levels: Sequence[RouteLevel], positions: NDArray | None) -> NDAr
     for level in levels[:1:-1]:
         turns = level.tails[turns]
     moves, first, second = levels[0], levels[1].heads[turns], levels[1].tails[turns]
-    cells, outside = (
-        np.array([moves.heads[first], moves.tails[first], moves.tails[second]]),
-        moves.width - 1,
-    )
-    onward = 0
+    cells = np.array([moves.heads[first], moves.tails[first], moves.tails[second]])
+    outside, onward = moves.width - 1, 0
     if positions is not None:
         onward = np.sign(np.diff(positions[cells % outside], axis=0).prod(axis=0).sum(axis=1))
     return np.select(
@@ -268,7 +281,7 @@ def _entries_and_exits(moves: RouteLevel, counts: NDArray) -> tuple[NDArray, NDA
 def _length_edges(mean: float, precision: float) -> NDArray[np.int64]:
     """Return bins that grow by a constant ratio, and are finer where the noise is less."""
     growth, edges = np.clip(10 / precision, 0.05, 1), [1]
-    while edges[-1] < LONGEST * mean:
+    while edges[-1] < LAST_LENGTH_BIN * mean:
         edges.append(edges[-1] + max(1, int(growth * edges[-1])))
     return np.array(edges)
 

@@ -68,11 +68,11 @@ def denoise(noisy: Noisy, expected: NDArray) -> NDArray[np.float64]:
     variances = spreads + noisy.deviation**2
     log_likelihoods = -0.5 * ((values - means) ** 2 / variances + np.log(variances))
     likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True))
-    # One imagined count of each of the ratios 0 and 1 decides where the table itself says little.
-    imagined = np.isin(RATIOS, (0, 1)) + 0.01
-    prior = imagined / imagined.sum()
+    # A pseudocount on the ratios 0 and 1 decides where the table itself says little.
+    pseudocounts = np.isin(RATIOS, (0, 1)) + 0.01
+    prior = pseudocounts / pseudocounts.sum()
     for _ in range(EM_STEPS):
-        prior = prior * (1 / (likelihoods @ prior) @ likelihoods) + imagined
+        prior = prior * (1 / (likelihoods @ prior) @ likelihoods) + pseudocounts
         prior /= prior.sum()
     estimates = (means + spreads / variances * (values - means)).clip(min=0)
     posterior_means = (likelihoods * estimates) @ prior / (likelihoods @ prior)
@@ -201,7 +201,7 @@ def _rake(counts: csr_array, weights: NDArray, targets: NDArray, slack: NDArray)
 def resample(pool: CellTracks, weights: NDArray, rng: np.random.Generator) -> CellTracks:
     """Pick as many tracks as the weights add up to, by systematic sampling, in a random order."""
     n_tracks = max(1, round(weights.sum()))
-    # Tracks that are alike lie side by side, so that each kind gets its share with little chance.
+    # Sorting stratifies the sample by first cell, last cell and length, which lowers its variance.
     order = np.lexsort((pool.lengths, pool.cells[pool.is_last], pool.cells[pool.is_first]))
     points = (np.arange(n_tracks) + rng.random()) * weights.sum() / n_tracks
     picked = np.searchsorted(np.cumsum(weights[order]), points).clip(max=len(order) - 1)

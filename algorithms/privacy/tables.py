@@ -186,10 +186,8 @@ def turns(positions: NDArray | None, tracks: CellTracks) -> NDArray[np.int64]:
     for other in tracks.previous, tracks.following:
         is_outside, direction = other == tracks.n_cells, 0
         if positions is not None:
-            direction = np.sign(positions[other % tracks.n_cells] - positions[tracks.cells]) @ [
-                3,
-                1,
-            ]
+            offsets = positions[other % tracks.n_cells] - positions[tracks.cells]
+            direction = np.sign(offsets) @ [3, 1]  # from -4 to 4
         key = pair(key, np.where(is_outside, 9, direction + 4), 10)
     return key
 

@@ -31,9 +31,8 @@ def release_errors(
     names: Sequence[str], real: CellTracks, people: NDArray | None, release: Release
 ) -> tuple[UtilityErrors, float]:
     """Return the errors of a release, and the share of the real visits that its counts hold."""
-    number_of = {
-        name: number for number, name in enumerate(dict.fromkeys([*release.cells, *names]))
-    }
+    released_first = dict.fromkeys([*release.cells, *names])
+    number_of = {name: number for number, name in enumerate(released_first)}
     numbers, n_released = np.array([number_of[name] for name in names]), len(release.cells)
     errors = utility_errors(real.renumbered(numbers, len(number_of))[0], release.synthetic)
     kept, _ = real.renumbered(np.where(numbers < n_released, numbers, NONE), n_released)

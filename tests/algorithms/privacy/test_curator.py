@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.stats import norm
 
-from wayfold.algorithms.privacy.curator import MAX_SELECTED, UNIT, Curator, selection_weights
+from wayfold.algorithms.privacy.curator import FIXED_ONE, MAX_SELECTED, Curator, selection_weights
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-9), (1, 1e-7), (10, 1e-5)])
@@ -47,7 +47,7 @@ def test_one_person_selects_nothing_however_much_they_visit():
     counts = np.zeros((400, 1002))
     counts[:, 0], counts[0, 1:1001], counts[1] = 1, 1, 1e6 * (np.arange(1002) == 1001)
     weights = selection_weights(csr_array(counts)).toarray()
-    assert np.linalg.norm(weights, axis=1).max() <= UNIT
+    assert np.linalg.norm(weights, axis=1).max() <= FIXED_ONE
     assert np.count_nonzero(weights[0]) == MAX_SELECTED
     curator = Curator(400, 1, 1e-7)
     assert curator.select("cells", csr_array(counts), 1, 1).tolist() == [0]
