@@ -136,8 +136,8 @@ def with_release_noise(changes: Changes, noise: Sequence[float]) -> Changes:
 def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate: Gate) -> Changes:
     """Keep only the levels that the gate allows in their own period.
 
-    A display that is moved takes a reach from many people to few, and that must be reported. So
-    such a level is given as 0, and the interval grows to hold any level that few people could give.
+    A level may fall from many people to few, as when a shop moves a display, and that change must
+    be reported. So a hidden level is given as 0, and the interval widens to hold its true value.
     """
     if not gate.hides:
         return changes
@@ -148,7 +148,8 @@ def shared_changes(changes: Changes, visits: Sequences, is_after: NDArray, gate:
     is_move = visits.outcomes >= 0
     for period, rows in enumerate([~is_after[visits.tracks], is_after[visits.tracks]]):
         is_reached = gate.select(rows).allowed_items(visits.cells[rows], width)
-        movers, moving = gate.select(rows & is_move), rows & is_move
+        moving = rows & is_move
+        movers = gate.select(moving)
         is_left = movers.allowed_items(visits.cells[moving], width)
         has_cell[:, period] = np.where(is_flow, is_left[changes.cell], is_reached[changes.cell])
         has_move[:, period] = movers.allowed_items(move_of_visit[moving], len(moves))[move]
@@ -214,7 +215,8 @@ class _PooledComparison:
 
 def _ratios(measures: Measures, chosen: NDArray) -> tuple[NDArray, NDArray]:
     """Return (M,) each ratio over the chosen tracks, and its variance by the delta method."""
-    (numerators, row, denominators), chosen = measures[3:], 1.0 * chosen
+    numerators, denominators = measures.numerators, measures.denominators
+    row, chosen = measures.denominator_row, 1.0 * chosen
     tracks = (denominators.sign() @ chosen)[row]
     total = np.where(tracks > 1, (denominators @ chosen)[row], np.nan)
     ratio = numerators @ chosen / total

@@ -29,7 +29,7 @@ def main() -> None:
         print(f"wayfold: {spell_as_flags(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:
-        gc.freeze()  # And once more at the exit.
+        gc.freeze()  # So that the collector skips them at exit too.
 
 
 def _matplotlib_folder() -> str:

@@ -38,9 +38,8 @@ def supervise() -> None:
     if sys.platform != "linux":
         return
     # What the caller ignores stays ignored, as SIGHUP is under nohup.
-    stops = {stop for stop in STOP_SIGNALS if signal.getsignal(stop) != signal.SIG_IGN} | {
-        signal.SIGTERM
-    }
+    stops = {stop for stop in STOP_SIGNALS if signal.getsignal(stop) != signal.SIG_IGN}
+    stops.add(signal.SIGTERM)  # The supervisor gets it when the first process dies.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, {*stops, signal.SIGCHLD})
 

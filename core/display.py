@@ -19,9 +19,9 @@ SECONDS_BETWEEN_LINES = 5.0
 
 
 class _Display(logging.Handler):
-    def __init__(self, spell: Callable[[str], str]) -> None:
+    def __init__(self, rewrite: Callable[[str], str]) -> None:
         super().__init__()
-        self._spell = spell
+        self._rewrite = rewrite
         plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
         self._console = Console(stderr=True, force_jupyter=False, **plain)
         self._bars = Progress(
@@ -40,10 +40,10 @@ class _Display(logging.Handler):
         if "stage" not in fields:
             self.clear_bars()
             if "is_result" in fields:
-                print(self._spell(record.getMessage()), flush=True)
+                print(self._rewrite(record.getMessage()), flush=True)
             else:
                 prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-                self._console.out(prefix + self._spell(record.getMessage()))
+                self._console.out(prefix + self._rewrite(record.getMessage()))
             return
         stage = fields["stage"]
         if self._console.is_terminal:
@@ -64,9 +64,9 @@ class _Display(logging.Handler):
 
 
 @contextmanager
-def showing_progress(spell: Callable[[str], str] = str) -> Iterator[None]:
-    """Show the logger for the length of the block. `spell` rewrites each message."""
-    display, level, propagates = _Display(spell), log.level, log.propagate
+def showing_progress(rewrite: Callable[[str], str] = str) -> Iterator[None]:
+    """Show the logger for the length of the block. `rewrite` is applied to each message."""
+    display, level, propagates = _Display(rewrite), log.level, log.propagate
     log.addHandler(display)
     log.setLevel(logging.INFO)
     log.propagate = False

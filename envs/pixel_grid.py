@@ -57,8 +57,6 @@ class PixelGrid(gym.Env[np.ndarray, int]):
         return self._frame
 
     def _paint_cell(self, image: np.ndarray, cell: Any, colour: Any, margin: int) -> None:
-        (left, bottom), side = (
-            np.multiply(cell, self._cell_side) + margin,
-            self._cell_side - 2 * margin,
-        )
+        left, bottom = np.multiply(cell, self._cell_side) + margin
+        side = self._cell_side - 2 * margin
         image[::-1][bottom : bottom + side, left : left + side] = colour

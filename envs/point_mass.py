@@ -30,11 +30,8 @@ class PointMass(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._position, self._velocity, self._task = (
-            self.np_random.uniform(-1, 1, 2),
-            np.zeros(2),
-            0,
-        )
+        self._position = self.np_random.uniform(-1, 1, 2)
+        self._velocity, self._task = np.zeros(2), 0
         return self._observation(), {"task": self._task}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

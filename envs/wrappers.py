@@ -64,11 +64,8 @@ class _Augmentation:
         return np.concatenate([features, embedding], axis=-1, dtype=np.float32)
 
     def _with_key(self, observation: Any, embedding: Any) -> dict[str, Any]:
-        own = (
-            observation
-            if isinstance(self._own_space, spaces.Dict)
-            else {"observation": observation}
-        )
+        is_dict = isinstance(self._own_space, spaces.Dict)
+        own = observation if is_dict else {"observation": observation}
         if "embedding" in own.keys():  # noqa: SIM118  (`in` asks a space about a value.)
             raise WayfoldError("The observation has a key `embedding` already. Rename that key.")
         return {**own, "embedding": embedding}
@@ -204,7 +201,8 @@ class TaskAwareVectorObservation(VectorWrapper):
         )
         self._embeddings = np.where(are_resets[:, None], fresh, self._embeddings)
         self._have_ended &= ~are_resets
-        return self._augmentation.join(observations, features, self._embeddings), self._with(infos)
+        wrapped = self._augmentation.join(observations, features, self._embeddings)
+        return wrapped, self._with_tasks(infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Take a step in each environment. The argument and the results are Gymnasium's."""
@@ -222,9 +220,9 @@ class TaskAwareVectorObservation(VectorWrapper):
         )
         self._have_ended = ended
         wrapped = self._augmentation.join(observations, features, self._embeddings)
-        return wrapped, rewards, terminated, truncated, self._with(infos)
+        return wrapped, rewards, terminated, truncated, self._with_tasks(infos)
 
-    def _with(self, infos: dict[str, Any]) -> dict[str, Any]:
+    def _with_tasks(self, infos: dict[str, Any]) -> dict[str, Any]:
         tasks = self._encoder.classify(self._embeddings)
         return {**infos, TASK_KEY: tasks, f"_{TASK_KEY}": np.ones(self.num_envs, bool)}
 

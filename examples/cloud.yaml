@@ -151,7 +151,7 @@ rsync_exclude: [
   + /movement/model.py, + /movement/model_file.py, + /movement/model_input.py,
   + /movement/options.py, + /movement/pattern_words.py, + /movement/predict.py,
   + /movement/release.py, + /movement/release_input.py, + /movement/sharing.py,
-  + /movement/site_figures.py, + /movement/summarise.py, + /movement/watch.py,
+  + /movement/site_tables.py, + /movement/summarise.py, + /movement/watch.py,
   + /movement/watcher.py,
   + /movement/reports/, + /movement/reports/__init__.py, + /movement/reports/audit.py,
   + /movement/reports/describe.py, + /movement/reports/diff.py, + /movement/reports/embed.py,

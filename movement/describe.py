@@ -1,6 +1,6 @@
 """`wayfold describe`: a site in plain figures, by counting. It needs no fit and no Ray.
 
-`site_figures.py` makes the tables, and `reports/describe.py` puts them into words.
+`site_tables.py` makes the tables, and `reports/describe.py` puts them into words.
 """
 
 import re
@@ -23,12 +23,12 @@ from ..tracks.table_files import write_table
 from ..tracks.timed_visits import TimedVisits, attribute_of_visits, dwell_warnings, time_visits
 from ..tracks.visit_files import read_each_visits
 from ..tracks.visits import Visits
-from . import site_figures
+from . import site_tables
 from .options import DescribeOptions
 from .reports.describe import SiteSection, describe_report, findings
 from .reports.maps import read_floor_plans
 from .sharing import GatedResult, nothing_to_share, restrict_if_personal
-from .site_figures import SiteRows
+from .site_tables import SiteRows
 from .summarise import are_raw_tracks, given_spec
 
 MAX_GROUPS = 100
@@ -104,7 +104,7 @@ def describe(options: DescribeOptions) -> DescribeResult:
         sharing = restrict_if_personal(run, gate)
 
         rows = SiteRows.of(timed, rule, gate)
-        days = site_figures.open_days(rows)
+        days = site_tables.open_days(rows)
         whole = _section(None, rows, days, timed)
         if not len(whole.tables["cells"]):
             raise nothing_to_share("cell", gate)
@@ -153,16 +153,16 @@ def _read(options: DescribeOptions) -> TimedVisits:
 def _section(
     value: str | None, rows: SiteRows, days: np.ndarray, timed: TimedVisits
 ) -> SiteSection:
-    """Count all the figures of these tracks."""
+    """Make all the tables of these tracks."""
     tables = {
-        "cells": site_figures.cell_table(rows),
-        "journeys": site_figures.journey_table(rows),
-        "entries": site_figures.entry_table(rows),
-        "flows": site_figures.flow_table(rows),
-        "routes": site_figures.route_table(rows),
+        "cells": site_tables.cell_table(rows),
+        "journeys": site_tables.journey_table(rows),
+        "entries": site_tables.entry_table(rows),
+        "flows": site_tables.flow_table(rows),
+        "routes": site_tables.route_table(rows),
     }
     if timed.span is not None:
-        tables["occupancy"] = site_figures.occupancy_table(rows, days, is_dated=timed.is_dated)
+        tables["occupancy"] = site_tables.occupancy_table(rows, days, is_dated=timed.is_dated)
     seconds = rows.journey[rows.is_first]
     levels = {
         "median": np.median(seconds),

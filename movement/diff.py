@@ -264,8 +264,8 @@ class _LayoutChanges(NamedTuple):
     reshaped: list[str]
 
     def unmatched(self) -> list[str]:
-        """The cells that cannot be compared. What is in no zone differs along with the zones."""
-        return [*self.added, *self.removed, *[ELSEWHERE] * any(self)]
+        """The cells that cannot be compared. Any change of zones also changes `ELSEWHERE`."""
+        return [*self.added, *self.removed, ELSEWHERE] if any(self) else []
 
 
 def _compare_layouts(periods: list[Visits], rule: StopRule) -> _LayoutChanges | None:

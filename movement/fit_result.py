@@ -216,11 +216,10 @@ def _summarise_patterns(visits: Visits, data: PhmmData, fitted: PhmmFit) -> list
 def _warnings(fitted: PhmmFit, states: int, options: PhmmOptions) -> list[str]:
     warnings = []
     if are_patterns_unsure(fitted):
+        remedy = " More `sweeps=` may help." if disagreeing(fitted.diagnostics) else ""
         warnings.append(
             "Many visits could as well belong to another pattern, so read the patterns' number and "
-            "shares as rough. Journey types and forecasts do not depend on them."
-            + " More `sweeps=` may help."
-            * bool(disagreeing(fitted.diagnostics))
+            f"shares as rough. Journey types and forecasts do not depend on them.{remedy}"
         )
     if states >= 0.9 * options.max_states > 1:
         warnings.append(

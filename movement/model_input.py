@@ -50,11 +50,11 @@ def read_visits_for_model(
     features: Sequence[str],
     options: ReadOptions,
     *,
-    links: bool = False,
+    keep_people: bool = False,
 ) -> Visits:
     """Return visits with the model's `features`. Raw tracks are summarised by its `spec`.
 
-    The tracks keep their ids. With `links`, raw tracks also keep whose they are.
+    The tracks keep their ids. With `keep_people`, raw tracks also keep whose they are.
     """
     if is_visits(source):
         visits = read_visits(source)
@@ -65,7 +65,7 @@ def read_visits_for_model(
         )
     else:
         reading = options.model_dump(include={*ReadOptions.model_fields})
-        keeping = SummaryOptions(**reading, keep_ids=True, keep_people=links)
+        keeping = SummaryOptions(**reading, keep_ids=True, keep_people=keep_people)
         with summarising([source], keeping, spec) as summary:
             visits = summary.whole()
     if spec and visits.spec and not spec.matches(visits.spec):

@@ -37,7 +37,8 @@ def describe_patterns(
     for row, z_score, shares in zip(means, z_scores, ways, strict=True):
         mean = dict(zip(names, row, strict=True))
         words = [_dwell(mean, dwell_quantiles), _pauses(mean)]
-        words += [_direction(mean), _side_of_cell(mean, side)] * has_own_features
+        if has_own_features:
+            words += [_direction(mean), _side_of_cell(mean, side)]
         others = [i for i in np.argsort(-np.abs(z_score)) if names[i] not in _KNOWN_FEATURES]
         levels = np.searchsorted([-1.2, -0.4, 0.4, 1.2], z_score)
         words += [f"{LEVELS[levels[i]]} {names[i]}" for i in others[:3]]

@@ -85,8 +85,10 @@ def forecast_table(
     # The query comes first, so that a mistake in it is reported before a large file is read.
     cache = None if reach is None or within is None else forecaster.arrival_cache(reach, within)
     model = forecaster.model
-    links = model.returns is not None and cache is None
-    visits = read_visits_for_model(source, model.spec, model.features, read_options, links=links)
+    keep_people = model.returns is not None and cache is None
+    visits = read_visits_for_model(
+        source, model.spec, model.features, read_options, keep_people=keep_people
+    )
     return forecaster.arrivals(visits, cache) if cache else forecaster.next_cells(visits, horizon)
 
 

@@ -55,7 +55,7 @@ def watch(options: WatchOptions) -> Tally:
     {"event": "visit", "track_id": "ann", "step": 2, "cell": "x2y0", ...}
     30
     """
-    _check_apart(options)
+    _check_distinct_channels(options)
     access = BrokerAccess(options.client_id or _client_id(options), options.ca_file)
     watcher = Watcher(options.run, **options.model_dump(include={*WatcherOptions.model_fields}))
     with finishing_on_signals() as is_stopped, ExitStack() as stack:
@@ -122,7 +122,7 @@ def _client_id(options: WatchOptions) -> str:
     return "wayfold" + hashlib.sha256(repr(same).encode()).hexdigest()[:16]
 
 
-def _check_apart(options: WatchOptions) -> None:
+def _check_distinct_channels(options: WatchOptions) -> None:
     """Refuse an output that is also an input, or another output."""
     used = {"the grid": options.run, "`from_=`": options.from_}
     for option, name in ("`to=`", options.to), ("`occupancy=`", options.occupancy):

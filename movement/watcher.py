@@ -35,9 +35,10 @@ from .options import WatcherOptions
 from .summarise import read_saved_spec
 
 BATCH_FIXES = 10_000  # the most that go through the stages at once
-MOMENT, MAX_ONE_BY_ONE = 0.05, 1000  # seconds of the stream's time, and fixes
+# Fixes that are given singly are buffered for up to this much of the stream's time, or this many.
+MAX_BUFFER_SECONDS, MAX_BUFFERED_FIXES = 0.05, 1000
 PARKING_SECONDS = 30.0  # of the stream's time, within which occupancy sees a tag leave its parking
-MIN_QUIET = 1.0  # real seconds without a fix, after which one from far ahead is believed
+MIN_QUIET_SECONDS = 1.0  # real seconds without a fix, after which a jump in time is accepted
 
 Event = dict[str, Any]
 
@@ -83,13 +84,13 @@ class Watcher:
             if self._forecaster is None:
                 raise WayfoldError(f"{run} has no model. `reach=` needs a run of `wayfold fit`.")
             self._arrivals = LiveArrivals(self._forecaster, chosen.reach, chosen.within)
-            self.on_visits.append(self._arrivals.note)
-        self._next_tick, self._processed_at = inf, -inf
+            self.on_visits.append(self._arrivals.observe)
+        self._next_report, self._processed_at = inf, -inf
         self._batch, self._n_unprocessed = list[Fix](), 0
         self._batch_since = self._batch_until = -inf  # the stream's time while they arrived
 
     def update(self, fixes: Any) -> list[Event]:
-        """Take in some fixes, and return what they settle.
+        """Take in some fixes, and return the events that they complete.
 
         Parameters
         ----------
@@ -103,10 +104,12 @@ class Watcher:
             The lines that `wayfold watch` would write: finished visits, and the occupancy.
         """
         clock, n_before = self._clock, self._reader.n_messages
-        events = self._take(clock.admit(self._reader.read(_as_messages(fixes)), len(self._tracks)))
-        # Fixes that are given one by one share the cost of the stages with those of their moment.
-        is_one = self._reader.n_messages == n_before + 1 and self._n_unprocessed < MAX_ONE_BY_ONE
-        if is_one and 0 <= clock.now - self._processed_at < MOMENT:
+        parsed = self._reader.read(_as_messages(fixes))
+        events = self._buffer(clock.admit(parsed, len(self._tracks)))
+        # A call of the stages has a fixed cost, so fixes that come singly wait for others.
+        is_single = self._reader.n_messages == n_before + 1
+        is_recent = 0 <= clock.now - self._processed_at < MAX_BUFFER_SECONDS
+        if is_single and is_recent and self._n_unprocessed < MAX_BUFFERED_FIXES:
             return events
         return events + self._process(clock.now)
 
@@ -120,15 +123,15 @@ class Watcher:
         """
         clock, events = self._clock, []
         clock.quiet += seconds
-        if clock.quiet > MIN_QUIET + 2 * self.spec.cleaning.interval:
-            events = self._take(clock.believe_ahead())
-        if clock.now > self._next_tick:
-            events += self._tick(clock.now)
+        if clock.quiet > MIN_QUIET_SECONDS + 2 * self.spec.cleaning.interval:
+            events = self._buffer(clock.believe_ahead())
+        if clock.now > self._next_report:
+            events += self._report_occupancy(clock.now)
         return events + self._process(clock.now)
 
     def close(self) -> list[Event]:
         """End every track, and return their last visits."""
-        events = self._take(self._clock.believe_ahead())
+        events = self._buffer(self._clock.believe_ahead())
         return events + self._process(self._clock.now, is_last=True)
 
     def warm_up(self) -> None:
@@ -156,14 +159,14 @@ class Watcher:
         dropped = dict(+tracks.dropped)
         return Tally(fixes=fixes, dropped=dropped, splits=tracks.n_splits, joins=tracks.n_joins)
 
-    def _take(self, fixes: Iterator[Fix]) -> list[Event]:
+    def _buffer(self, fixes: Iterator[Fix]) -> list[Event]:
         """Collect the fixes for their tracks, and report the occupancy whenever that is due."""
         clock, events = self._clock, list[Event]()
         furthest_back = self.options.every + self.spec.cleaning.max_gap
         for fix in fixes:
             now = clock.newest
-            if not self._next_tick - furthest_back <= now <= self._next_tick:
-                events += self._tick(now)
+            if not self._next_report - furthest_back <= now <= self._next_report:
+                events += self._report_occupancy(now)
             self._batch.append(fix)
             self._batch_until = now
             self._n_unprocessed += 1
@@ -171,16 +174,16 @@ class Watcher:
                 events += self._process(now)
         return events
 
-    def _hand_over(self) -> None:
+    def _flush(self) -> None:
         self._tracks.add(self._batch, self._batch_since, self._batch_until)
         self._batch, self._batch_since = [], self._batch_until
 
-    def _tick(self, now: float) -> list[Event]:
+    def _report_occupancy(self, now: float) -> list[Event]:
         """Return the occupancy at the last round time before `now`, and any visits before it."""
-        self._hand_over()
+        self._flush()
         every, rule = self.options.every, self.spec.trips
         time = round((ceil(now / every - 1e-9) - 1) * every, 3)
-        is_due, self._next_tick = now > self._next_tick, time + every + 1e-6
+        is_due, self._next_report = now > self._next_report, time + every + 1e-6
         if not is_due:  # This is the first fix, or the clock was set back.
             return []
         events: list[Event] = []
@@ -195,7 +198,7 @@ class Watcher:
         return [*events, event]
 
     def _process(self, now: float, *, is_last: bool = False) -> list[Event]:
-        self._hand_over()
+        self._flush()
         self._processed_at, self._n_unprocessed = now, 0
         visits = self._tracks.process(now, is_last=is_last) if len(self._tracks) else []
         for listener in self.on_visits:
@@ -223,7 +226,7 @@ class LiveArrivals:
         self._goal = {cell_key(forecaster.model.cells[i]) for i in np.flatnonzero(goal)}
         self._counter = ArrivalCounter(within)
 
-    def note(self, visits: Iterable[LiveVisit]) -> None:
+    def observe(self, visits: Iterable[LiveVisit]) -> None:
         for visit in visits:
             trip = visit.slot, round(visit.trip_began, 3)
             self._counter.entered(trip, visit.trip_began)
@@ -234,7 +237,7 @@ class LiveArrivals:
         self, now: float, unfinished: list[LiveVisit], filters: Mapping[int, TrackFilter]
     ) -> Event:
         """Return `expected`, `low` and `high`. Each track's last visit is still going on."""
-        self.note(unfinished)
+        self.observe(unfinished)
         probabilities = []
         for slot, visits in groupby(unfinished, attrgetter("slot")):
             *earlier, current = visits

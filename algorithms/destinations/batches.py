@@ -91,11 +91,11 @@ class TrackExpert:
         starts = np.minimum(middles - SEGMENT_STEPS // 2, last + 1 - SEGMENT_STEPS)
         wanted = np.maximum(starts, first) + np.arange(SEGMENT_STEPS)[:, None]
         rows = np.minimum(wanted, last)  # a short track is padded with its last step
-        counts = (rows == wanted) & included[rows]
+        is_used = (rows == wanted) & included[rows]
         inputs, geometry, destinations = (column[rows] for column in self._columns)
-        on_the_way = np.flatnonzero(counts & ~self._trips.arrived[rows])
+        on_the_way = np.flatnonzero(is_used & ~self._trips.arrived[rows])
         chosen = draw_approaches(destinations.reshape(-1, 3)[on_the_way], self._spec, rng)
-        weights = self._weights[rows] * counts
+        weights = self._weights[rows] * is_used
         return ApproachBatch(inputs, geometry, destinations, weights, on_the_way[chosen])
 
 

@@ -372,9 +372,10 @@ def visits_report(
     result: Fields, metrics: MetricRows, counts: DestinationCounts, spec: VisitTripSpec
 ) -> str:
     """Return the page of a run on visits, with only the cells that the gate allows."""
-    cells, stop_map = [spec.cells[index] for index in spec.cell_indices(counts.positions)], None
+    indices, stop_map = spec.cell_indices(counts.positions), None
+    cells = [spec.cells[index] for index in indices]
     # Every cell that the run names is drawn, so that the destinations lie on the site's ways.
-    stopping = np.bincount(spec.cell_indices(counts.positions), counts.tracks, len(spec.cells))
+    stopping = np.bincount(indices, counts.tracks, len(spec.cells))
     if spec.visit_spec and (cell_map := CellMap.of(spec.cells, 1 + stopping, spec.visit_spec)):
         scale, label = Normalize(0.5, counts.tracks.max() + 0.5), "tracks that stop there"
         colours = colormaps["YlOrRd"].with_extremes(under="#e1e5eb")

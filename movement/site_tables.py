@@ -1,4 +1,4 @@
-"""The figures that `wayfold describe` gives: each is a table, of what the gate allows.
+"""The tables of `wayfold describe`. Each has only the rows that the gate allows.
 
 Time in cells, journeys and occupancy count every visit. Flows and routes count only the stops.
 """
@@ -171,7 +171,10 @@ def occupancy_table(rows: SiteRows, days: NDArray, *, is_dated: bool) -> pa.Tabl
     gate = replace(rows.gate, sources=Gate.of(people, 1).sources)
 
     tables, every_day = [], len(WEEKDAYS)
-    for weekday in np.full(len(row), every_day), *[weekday_of(hours // 24)] * is_dated:
+    groupings = [np.full(len(row), every_day)]
+    if is_dated:
+        groupings.append(weekday_of(hours // 24))
+    for weekday in groupings:
         keys, slot = np.unique((cell * 8 + weekday) * 24 + hours % 24, return_inverse=True)
         of_cell, of_day = keys // 24 // 8, keys // 24 % 8
         columns = {"cell": rows.names.take(pa.array(of_cell, mask=of_cell == site))}
