@@ -75,6 +75,7 @@ class ParsedSource:
     """SQL on `raw` for `track`, `time`, `east`, `north` and `floor`, and perhaps for the other
     `KEY_ROLES` and the `duration` of a stay. Times and durations are in milliseconds."""
     row_filter: RowFilter
+    is_own_recording: bool = False  # whether none of its tracks continues in another source
     id_prefix: tuple[str, ...] = ()  # SQL for what else tells the tracks of one id apart
     corrected_time: str = "time"  # SQL that corrects a faulty clock
     clock_reset: str = "false"  # SQL that is true where the clock cannot be corrected

@@ -83,7 +83,9 @@ def open_source(
         columns = replace(columns, recordings=_find_recordings(parsed, roles["time"], options))
     keys = zip(("person", *RECORDING_ROLES), (columns.person, *columns.recordings), strict=False)
     roles |= {role: f"nullif({db.label_sql(raw, column)}, '')" for role, column in keys if column}
-    parsed = replace(parsed, columns=columns, roles=roles)
+    parsed = replace(
+        parsed, columns=columns, roles=roles, is_own_recording=options.ids == "restart"
+    )
     if earlier:
         return stay_rows.with_chosen_duration(parsed, options)
     parsed = stay_rows.find_duration(parsed, options)

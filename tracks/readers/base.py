@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pyarrow as pa
 
 from ...core.errors import WayfoldError
-from ..database import Connection, Relation
+from ..database import Connection, Relation, quote_text
 from ..options import ReadOptions
 
 Source: TypeAlias = str | PathLike[str] | pa.Table | Any
@@ -33,6 +33,11 @@ class ReadRequest(NamedTuple):
     name: str  # unique among the command's sources, for a format that has to make up track ids
     is_only_source: bool
     is_header: HeaderTest  # for a format that allows titles above the header
+
+    @property
+    def id_prefix_sql(self) -> str:
+        """What goes before each id, in a format whose files each number their tracks from 1."""
+        return quote_text("" if self.is_only_source else f"{self.name}:")
 
 
 class TrackTable(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from ...core.errors import WayfoldError
-from ..database import quote_text, read_sample
+from ..database import read_sample
 from ..options import ReadOptions
 from .base import ReadRequest, TrackReader, TrackTable
 from .text_table import is_id_first, read_lines
@@ -40,10 +40,10 @@ class PetrackReader(TrackReader):
         if is_first is None:
             is_first = is_id_first(read_sample(request.database, rows), source)
         ids, frames = ("first", "second") if is_first else ("second", "first")
-        # Each recording numbers its people from 1.
-        prefix = quote_text("" if request.is_only_source else f"{request.name}:")
-        rows = rows.project(f"{prefix} || {ids} AS id, {frames} AS frame, x, y")
-        return TrackTable(rows, options)
+        rows = rows.project(f"{request.id_prefix_sql} || {ids} AS id, {frames} AS frame, x, y")
+        return TrackTable(
+            rows, options.model_copy(update={"ids": request.options.ids or "restart"})
+        )
 
 
 def _read_top(path: Path) -> tuple[str, str]:

@@ -235,13 +235,13 @@ def _as_boxes(rows: Relation, layout: TextLayout, path: Path, request: ReadReque
             "`y_column='4'`." + as_boxes * _is_mot(layout)
         )
     frame, track, *box = (quote_name(name) for name in rows.columns[: len(MOT_COLUMNS)])
-    # Each recording numbers its people from 1, and -1 is for a box that no track has.
-    prefix = quote_text("" if request.is_only_source else f"{request.name}:")
-    values = frame, f"{prefix} || nullif({track}, '-1')", *box
+    prefix = request.id_prefix_sql
+    values = frame, f"{prefix} || nullif({track}, '-1')", *box  # -1 is for a box in no track
     if options.id_column == "1" or options.time_column == "2":
         values = track, f"{prefix} || {frame}", *box
     rows = rows.project(", ".join(map("{} AS {}".format, values, MOT_COLUMNS)))
-    return TrackTable(rows, options.model_copy(update={"id_column": None, "time_column": None}))
+    stated = {"id_column": None, "time_column": None, "ids": options.ids or "restart"}
+    return TrackTable(rows, options.model_copy(update=stated))
 
 
 def _leaves_keys(numbers: dict[str, int]) -> bool:

@@ -200,7 +200,9 @@ def _scopes(store: FixStore) -> NDArray[np.int64]:
     """Return (tracks,) a number that differs between recordings, and between named people."""
     has_prefix = any(source.id_prefix for source in store.sources)
     prefixes = [name.rpartition(":")[0] if has_prefix else "" for name in store.tracks]
-    recordings = np.unique(prefixes, return_inverse=True)[1]
+    files = np.array([n * source.is_own_recording for n, source in enumerate(store.sources, 1)])
+    recordings = np.unique(prefixes, return_inverse=True)[1] * (len(files) + 1)
+    recordings += files[store.source_of]
     columns = store.sources[0].columns
     if store.people is None or columns.person == columns.track:
         return recordings

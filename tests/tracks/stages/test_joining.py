@@ -68,6 +68,18 @@ def test_recordings_are_not_joined(tmp_path):
     assert in_file_and_live(pd.concat(parts), tmp_path, recording_column="video")[1] == 0
 
 
+@pytest.mark.parametrize("row", ["{0},1,{1},100,20,40,1,-1,-1,-1", "1 {0} {1} 100 170"])
+def test_each_file_of_a_tracker_is_a_recording(tmp_path, row):
+    """In MOT's and PeTrack's layouts, one walk ends two seconds before the other begins."""
+    paths = tmp_path / "a.txt", tmp_path / "b.txt"
+    for path, frames in zip(paths, (range(1, 81), range(88, 160)), strict=True):
+        path.write_text("".join(row.format(frame, 10 * frame) + "\n" for frame in frames))
+    options = {"unit": "px", "frame_rate": 4, "cell": 200, "join": True, "keep_ids": True}
+    assert set(wayfold.summarise(*paths, **options)["track_id"].to_pylist()) == {"a:1", "b:1"}
+    continued = wayfold.summarise(*paths, ids="shared", **options)
+    assert set(continued["track_id"].to_pylist()) == {"a:1"}
+
+
 def test_shoppers_who_are_lost_every_half_minute(tmp_path):
     whole = simulate_store(4, rate=2).to_pandas()
     assert in_file_and_live(whole, tmp_path)[0].equals(
