@@ -23,7 +23,7 @@ from .ingest.checks import check_times_advance
 from .ingest.columns import PositionKind
 from .ingest.load import load_fixes
 from .ingest.site_clock import SiteClock
-from .options import Features, SharingOptions, SummaryOptions
+from .options import SharingOptions, SummaryOptions
 from .pipeline import VisitPipeline
 from .places import with_found_places
 from .readers.base import Source
@@ -156,10 +156,10 @@ class Summary:
                 self._scratch.write(np.rec.fromarrays(visits, dtype=self._record).data)
                 self._scratch.flush()
             lengths.append(np.diff(np.flatnonzero(visits.first), append=len(visits.first)))
-            rounded = self._features("coarse", visits).values()
+            sizes = self.spec.places.corners_and_sizes(visits.code)[:, 2]
+            rounded = chosen_features("coarse", visits.measures, sizes).values()
             hashes.append(_hash_trips(visits.first, [visits.code, visits.floor, *rounded]))
-            began = self._store.began[visits.track] + 1000 * visits.span[:, 0]
-            starts.append(began[visits.first])
+            starts.append(self._began(visits)[visits.first])
         return np.concatenate(lengths), np.concatenate(hashes), np.concatenate(starts)
 
     def _read_scratch(
@@ -202,12 +202,9 @@ class Summary:
         """Make the table of one part."""
         names, cell_of = self.spec.name_cells(visits, self._store.floors)
         self._cells.update(names)
-        features = self._features(self.spec.features, visits)
-        if self.spec.by_zone or isinstance(self.spec.places, FoundPlaces):
-            features = {name: column for name, column in features.items() if name == "log_dwell"}
+        features = self.spec.features_of(visits)
         if self._clock and self.spec.daypart:
-            began = self._store.began[visits.track] + 1000 * visits.span[:, 0]
-            features |= self._clock.dayparts(began, self.spec.daypart)
+            features |= self._clock.dayparts(self._began(visits), self.spec.daypart)
         ids, cells = self._ids.take(numbers.repeat(lengths)), pa.array(names).take(cell_of)
         steps = np.arange(len(cell_of)) - (np.cumsum(lengths) - lengths).repeat(lengths)
         keys = {"track_id": ids, "step": steps, "cell": cells}
@@ -216,9 +213,9 @@ class Summary:
         paths = visits.paths.copy() if visits.paths.size else None
         return Visits(table, self._saved_spec, self.tally, paths, self._support)
 
-    def _features(self, kind: Features, visits: MeasuredVisits) -> dict[str, NDArray]:
-        sizes = self.spec.places.corners_and_sizes(visits.code)[:, 2]
-        return chosen_features(kind, visits.measures, sizes)
+    def _began(self, visits: MeasuredVisits) -> NDArray:
+        """Return the millisecond at which each visit began."""
+        return self._store.began[visits.track] + 1000 * visits.span[:, 0]
 
 
 def _original_ids(names: Sequence[str], tracks: NDArray) -> list[str]:

@@ -206,7 +206,9 @@ def label_trips(fixes: Fixes, spec: TripSpec, dropped: Counter[str]) -> Labelled
     filtered, halt_start, step_fixes, steps = _filter_to_steps(fixes, begins, spec)
     stays = find_stays(fixes.time, halt_start, spec.stay)
     positions = np.column_stack([filtered.x, filtered.y, filtered.floor])
-    means = [positions[a : b + 1].mean(axis=0) for a, b in zip(*stays[:2], strict=True)]
+    means = [
+        positions[a : b + 1].mean(axis=0) for a, b in zip(stays.first, stays.last, strict=True)
+    ]
     stay_positions = np.reshape(means, (-1, 3))
     stay_positions[:, 2] = fixes.floor[stays.first]
 
@@ -236,8 +238,10 @@ def live_steps(fixes: Fixes, spec: TripSpec) -> tuple[Steps, NDArray, NDArray]:
     fixes = fixes._replace(x=fixes.x.clip(west, east), y=fixes.y.clip(south, north))
     if spec.has_stays:
         return *_live_steps_of_stays(fixes, inside, spec), inside
-    limits = 8 * cleaning.noise, cleaning.spike_speed, cleaning.max_gap, cleaning.resume_radius
-    accepted, begins = _clean_causally(fixes, inside, *limits, cleaning.longest_silence)
+    gap_limits = cleaning.max_gap, cleaning.resume_radius, cleaning.longest_silence
+    accepted, begins = _clean_causally(
+        fixes, inside, cleaning.noise_margin, cleaning.spike_speed, *gap_limits
+    )
     *_, step_fixes, steps = _filter_to_steps(fixes.select(accepted), begins[accepted], spec)
     step_rows = np.flatnonzero(accepted)[step_fixes]
     return steps, np.searchsorted(step_rows, np.arange(len(accepted)), side="right") - 1, inside

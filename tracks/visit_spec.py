@@ -27,13 +27,14 @@ from .geometry.window import (
     window_in_metres,
 )
 from .geometry.zone_files import read_zones
-from .ingest.fixes import FixStore
+from .ingest.fixes import Fixes, FixStore
 from .ingest.saved_reading import SavedReading
 from .options import Features, SummaryOptions
 from .stages.calibration import UNMEASURED, Cleaning, calibrate
 from .stages.cleaning import check_merging, in_metres, keep_inside
 from .stages.parking import idle_radius
 from .stages.reused_tags import EXAMINED_FIXES, possibly_reused, suggest_idle
+from .stages.segmentation import chosen_features
 from .stages.sightings import calibrate_sightings
 from .stages.stage import MeasuredVisits
 
@@ -130,6 +131,14 @@ class VisitSpec(Options):
         ]
         return names, cell_of
 
+    def features_of(self, visits: MeasuredVisits) -> dict[str, NDArray]:
+        """Return the feature columns, without `daypart` and `weekend`, which need a clock."""
+        sizes = self.places.corners_and_sizes(visits.code)[:, 2]
+        features = chosen_features(self.features, visits.measures, sizes)
+        if self.by_zone or isinstance(self.places, FoundPlaces):  # Such visits have no path.
+            return {name: column for name, column in features.items() if name == "log_dwell"}
+        return features
+
     def cell_name(self, code: int, floor: str) -> str:
         """Return the name of one cell. If the input names its zones, `floor` is that already."""
         return floor if self.by_zone else self.places.name(code) + (floor and f"@{floor}")
@@ -196,11 +205,12 @@ def adapt_visit_spec(
     check_merging(store, sample, spec.window, spec.cleaning, spec.places.scale)
     if options.keep_stops and options.split_idle:
         raise WayfoldError("Give one of `keep_stops=True` and `split_idle=`.")
-    if options.keep_stops:
-        spec = spec.model_copy(update={"keeps_stops": True})
-    spec = spec.model_copy(update={"daypart": options.daypart or spec.daypart})
-    spec = spec.model_copy(update={"joins": options.join or spec.joins})
-    spec = _with_trip_rule(spec, store, options)
+    overrides = {
+        "keeps_stops": options.keep_stops or spec.keeps_stops,
+        "daypart": options.daypart or spec.daypart,
+        "joins": options.join or spec.joins,
+    }
+    spec = _with_trip_rule(spec.model_copy(update=overrides), store, options)
     # A prediction reads new tracks exactly as its run did.
     is_prediction = not (is_new or options.grid)
     return spec if is_prediction else _with_detected_parking(spec, store, options)
@@ -211,8 +221,11 @@ def _calibrate(
 ) -> Cleaning:
     if store.by_zone:
         return calibrate_sightings(store.sample(SAMPLE_FIXES), options)
-    sample, _ = keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())
-    return calibrate(sample, options, cell, geographic=store.geographic)
+    return calibrate(_sample_inside(store, crs, window), options, cell, geographic=store.geographic)
+
+
+def _sample_inside(store: FixStore, crs: str | None, window: Box) -> Fixes:
+    return keep_inside(in_metres(store.sample(SAMPLE_FIXES), crs), window, Counter())[0]
 
 
 def _is_in_pixels(store: FixStore, options: SummaryOptions) -> bool:
@@ -238,8 +251,7 @@ def _with_trip_rule(spec: VisitSpec, store: FixStore, options: SummaryOptions) -
     if options.idle_radius and not idle:
         raise WayfoldError("`idle_radius=` is for `split_idle=`. Add that, or drop this.")
     if idle and not radius and not (store.by_zone or store.has_stays):
-        sample = in_metres(store.sample(SAMPLE_FIXES), spec.crs)
-        sample, _ = keep_inside(sample, spec.window, Counter())
+        sample = _sample_inside(store, spec.crs, spec.window)
         radius = idle_radius(sample, idle, spec.cleaning, spec.places.scale)
     # Refuse an end zone that does not exist. A grid has no list of names to check.
     if options.end_zone and store.by_zone:

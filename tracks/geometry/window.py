@@ -121,24 +121,21 @@ def data_extent(store: FixStore, crs: str | None, cell: float, *, one_site: bool
     elif error > NEGLIGIBLE_SCALE_ERROR:
         log.info(f"The tracks span so far that lengths at the edge are {error:.0%} too long.")
     boxes = np.array([main, *(project_box(site, crs) for site in others)])
-    (west, south), (east, north) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    return float(west), float(south), float(east), float(north)
+    return _box(boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0))
 
 
 def pad_window(box: Box, cell: float) -> Box:
     """Add room for later tracks, in whole cells, so that the window reveals no extreme fix."""
     low, high = np.floor(np.array(box[:2]) / cell), np.floor(np.array(box[2:]) / cell) + 1
     margin = np.ceil((high - low).max() / 4)
-    west, south, east, north = (np.append(low - margin, high + margin) * cell).tolist()
-    return west, south, east, north
+    return _box((low - margin) * cell, (high + margin) * cell)
 
 
 def rounded_outward(window: Box) -> Box:
     """Round a window outward, to steps of between a quarter and a half of its longer side."""
     low, high = np.reshape(window, (2, 2))
     step = 2 ** np.ceil(np.log2((high - low).max() / 4))
-    west, south, east, north = (np.r_[np.floor(low / step), np.ceil(high / step)] * step).tolist()
-    return west, south, east, north
+    return _box(np.floor(low / step) * step, np.ceil(high / step) * step)
 
 
 def window_in_metres(box: Box, crs: str | None, option: str = "`window=`") -> Box:
@@ -151,6 +148,10 @@ def window_in_metres(box: Box, crs: str | None, option: str = "`window=`") -> Bo
             f"{'degrees' if crs else 'metres'}."
         )
     return project_box(box, crs)
+
+
+def _box(low: NDArray, high: NDArray) -> Box:
+    return float(low[0]), float(low[1]), float(high[0]), float(high[1])
 
 
 def _main_site(store: FixStore, crs: str | None, cell: float) -> Box:
@@ -170,8 +171,7 @@ def _main_site(store: FixStore, crs: str | None, cell: float) -> Box:
     if is_before_gap.any():
         limit = min(limit, distance[is_before_gap.argmax()])
     near = order[distance <= limit]
-    (west, south), (east, north) = low[near].min(axis=0), high[near].max(axis=0)
-    return float(west), float(south), float(east), float(north)
+    return _box(low[near].min(axis=0), high[near].max(axis=0))
 
 
 def _occupied_bins(store: FixStore, crs: str | None, cell: float) -> tuple[NDArray, ...]:
@@ -235,7 +235,7 @@ def _other_sites(store: FixStore, crs: str | None, main: Box, cell: float) -> li
         is_site = is_large or len(np.unique(track[of_local_tracks])) >= 5
         low, high = boxes[members, :2].min(axis=0), boxes[members, 2:].max(axis=0)
         if is_site and (high > low).any():  # a faulty receiver repeats one position
-            sites.append((*low.tolist(), *high.tolist()))
+            sites.append(_box(low, high))
     return sites
 
 

@@ -25,7 +25,7 @@ from ..readers.base import Source, is_path
 from ..readers.parquet import ParquetReader
 from .fixes import FixStore
 from .rows import DAY_MS, FIRST_DATE_MS, ParsedSource
-from .time_zones import resolve_time_zone
+from .time_zones import format_offset, resolve_time_zone
 from .times import HAS_ZONE, holds_numbers
 
 HOUR_MS = 3_600_000
@@ -125,8 +125,7 @@ def _zone_of_offsets(sources: Sequence[ParsedSource]) -> str | None:
     if not any(shifts := {shift for _, shift in stated}):
         return None
     if len(shifts) == 1:
-        minutes = int(shifts.pop().total_seconds()) // 60
-        return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+        return format_offset(int(shifts.pop().total_seconds()))
     for name in sorted(available_timezones()):
         if all(moment.astimezone(ZoneInfo(name)).utcoffset() == shift for moment, shift in stated):
             return name

@@ -17,11 +17,10 @@ from ..options import ReadOptions
 from .columns import SECONDS, Columns, candidates, given_column, matching_day, unit_in
 from .rows import DAY_MS, ParsedSource
 from .time_zones import DAY_SECONDS
-from .times import holds_numbers, seconds_sql
+from .times import TIME_OF_DAY, holds_numbers, seconds_sql
 
 EXAMINED_IDS, EXAMINED_ROWS = 200, 100_000
 _ROLES = "end", "duration"
-_TIME_OF_DAY = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
 
 
 class _SuccessiveRows(NamedTuple):
@@ -240,7 +239,7 @@ def _time_until_end_sql(
     if is_time_of_day and not (end.date or day or _holds_times_of_day(source, start.time)):
         # The end has no date, so compare it with the start's time of day.
         clock = replace(start, time=f"clock of {start.time}")
-        added = f"*, regexp_extract({db.text_sql(start.time)}, '{_TIME_OF_DAY}')"
+        added = f"*, regexp_extract({db.text_sql(start.time)}, '{TIME_OF_DAY}')"
         added += f" AS {db.quote_name(clock.time)}"
         source = replace(source, raw=source.raw.project(added), sample=source.sample.project(added))
         began = _milliseconds_sql(_day_and_time_sql(source, clock, None, options))
@@ -319,4 +318,4 @@ def _milliseconds_sql(seconds: str) -> str:
 
 
 def _holds_times_of_day(source: ParsedSource, column: str) -> bool:
-    return db.mostly_matches(source.sample, db.text_sql(column), _TIME_OF_DAY)
+    return db.mostly_matches(source.sample, db.text_sql(column), TIME_OF_DAY)

@@ -48,6 +48,11 @@ def resolve_time_zone(given: str) -> str:
     return names[key]
 
 
+def format_offset(seconds: int) -> str:
+    """Return seconds east of UTC as text such as +05:30."""
+    return f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
+
+
 def abbreviation_offsets(abbreviation: str, year: int, zone: str | None) -> set[int]:
     """Return the seconds east of UTC that it can mean. If `zone` uses some of them, only those."""
     local = _abbreviations(year, zone) if zone else set()

@@ -12,7 +12,7 @@ from ..database import Relation
 from ..options import ReadOptions
 from . import time_zones
 from .columns import SECONDS, Columns, unit_in
-from .time_zones import LocalTimes, resolve_time_zone
+from .time_zones import LocalTimes, format_offset, resolve_time_zone
 
 # Since 1973, no count of seconds is as large as these counts of smaller units.
 EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
@@ -38,6 +38,7 @@ _TIMESTAMPS = [
 ]
 
 _NUMBER = r"[-+]?(\d+|[\d, '']*(\.\d+)?|[\d. '']*,\d+)([eE][-+]?\d+)?"
+TIME_OF_DAY = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
 _CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[AaPp][Mm])?"
 HAS_ZONE = rf"(?s).*({_CLOCK}|[T ]\d{{6}})\s?([Zz]|[-+]\d\d.*|[(\[]?([A-Za-z]{{3}}|[A-Z]T).*)"
 _ABBREVIATION = rf"({_CLOCK})\s?\(?([A-Za-z]{{3,5}}|[A-Z]T)\)?$"
@@ -90,6 +91,15 @@ def holds_numbers(sample: Relation, column: str) -> bool:
     return db.mostly_matches(sample, db.text_sql(column), _NUMBER)
 
 
+def frame_rate_of(columns: Columns, options: ReadOptions, source: str) -> float | None:
+    """Return the frames a second if the time column counts frames, and else None."""
+    if columns.counts_frames and options.frame_rate is None:
+        raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
+    has_unit = options.time_unit or unit_in(columns.time)
+    is_frames = columns.counts_frames or (options.time_column and not has_unit)
+    return options.frame_rate if is_frames else None
+
+
 def _epoch_sql(moment: str, options: ReadOptions) -> str:
     """The cast applies the database's zone, which is `time_zone=`. It is slow, so UTC skips it."""
     return f"epoch({moment}::TIMESTAMPTZ)" if options.time_zone else f"epoch({moment})"
@@ -98,11 +108,9 @@ def _epoch_sql(moment: str, options: ReadOptions) -> str:
 def _count_sql(sample: Relation, columns: Columns, options: ReadOptions, source: str) -> str:
     """Return SQL for the seconds in a count of frames or of some unit of time."""
     number = db.number_sql(sample, columns.time, source)
+    if rate := frame_rate_of(columns, options, source):
+        return f"{number} / {rate!r}"
     unit = options.time_unit or unit_in(columns.time)
-    if columns.counts_frames or (options.frame_rate and options.time_column and not unit):
-        if options.frame_rate is None:
-            raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
-        return f"{number} / {options.frame_rate!r}"
     if unit not in SECONDS:
         typical, spacing = db.aggregate_row(
             sample,
@@ -148,10 +156,7 @@ def _replace_abbreviations(
 def _iso_offset(name: str, year: int, options: ReadOptions, source: str) -> str:
     """Return an offset such as +01:00. It is empty for an unknown name, so `time_zone=` applies."""
     zone = options.time_zone and resolve_time_zone(options.time_zone)
-    offsets = [
-        f"{'-' if seconds < 0 else '+'}{abs(seconds) // 3600:02}:{abs(seconds) // 60 % 60:02}"
-        for seconds in sorted(time_zones.abbreviation_offsets(name, year, zone))
-    ]
+    offsets = [*map(format_offset, sorted(time_zones.abbreviation_offsets(name, year, zone)))]
     if len(offsets) > 1 or not (offsets or zone):
         meaning = f"could be UTC{' or UTC'.join(offsets)}" if offsets else "is not known"
         raise WayfoldError(
@@ -163,8 +168,7 @@ def _iso_offset(name: str, year: int, options: ReadOptions, source: str) -> str:
 
 def _with_date(sample: Relation, text: str, columns: Columns) -> str:
     """Return SQL that puts a date before times of day: the date column's, or 1 January 1970."""
-    time_of_day = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d*)?"
-    if not db.mostly_matches(sample, text, time_of_day):
+    if not db.mostly_matches(sample, text, rf"{TIME_OF_DAY}(Z|[-+]\d\d:?\d*)?"):
         return text
     if not columns.date:
         return f"('1970-01-01 ' || {text})"

@@ -125,7 +125,7 @@ class LiveSplit:
             is_suspect &= cleaning.interval < FLICKER
         else:
             seconds, dx, dy = (np.diff(axis, prepend=0) for axis in (fixes.time, fixes.x, fixes.y))
-            is_suspect = np.hypot(dx, dy) > 8 * cleaning.noise + cleaning.spike_speed * seconds
+            is_suspect = np.hypot(dx, dy) > cleaning.noise_margin + cleaning.spike_speed * seconds
         latest = np.maximum.accumulate(np.where(is_suspect | first, index, 0))
         if self._by_zone:
             return ~first[latest] & (fixes.time - fixes.time[latest] <= FLICKER)

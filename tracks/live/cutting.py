@@ -9,24 +9,22 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...algorithms.cells import match_cells
-from ...algorithms.kernels import kernel
 from ..ingest.fixes import Fixes
 from ..stages.calibration import SMOOTHING_SECONDS
 from ..stages.lost_time import GAP
-from ..stages.segmentation import N_MEASURES, SECONDS, CutIntoVisits, visits_at
+from ..stages.segmentation import N_MEASURES, SECONDS, CutIntoVisits, zone_visits
 from ..stages.sightings import constant_runs
 from ..stages.smoothing import (
     APPROACH,
     MIN_FIXES,
     NO_CLUSTER,
     Smooth,
-    moving_average,
-    redraw_through_clusters,
+    average_pieces,
+    redraw_pieces,
 )
-from ..stages.stage import MeasuredVisits, Pieces
+from ..stages.stage import MeasuredVisits, Pieces, piece_edges
 from ..stages.trip_ends import DETOUR_SECONDS, DETOUR_VISITS
 from .state import HeldRows, LiveState, is_first, is_last, last_of, where
 
@@ -75,22 +73,13 @@ class LiveAverage:
         is_ready = ~is_open | (age > SMOOTHING_SECONDS)
         context = rows._replace(rows=rows.rows * ~is_ready)
         self._held.hold(where(context, is_open & (age < 2 * SMOOTHING_SECONDS + 1e-4)))
-        edges = np.append(np.flatnonzero(begins), len(begins))
-        _average_pieces(time, rows.fixes.x, rows.fixes.y, edges, state.radius[track[edges[:-1]]])
+        path = time, rows.fixes.x, rows.fixes.y
+        average_pieces(path, piece_edges(begins), state.radius[track[begins]])
         return where(rows, is_ready & (rows.rows > 0))
 
 
-@kernel
-def _average_pieces(time: NDArray, x: NDArray, y: NDArray, edges: NDArray, radii: NDArray) -> None:
-    for piece in range(len(radii)):
-        if radii[piece]:
-            span = slice(edges[piece], edges[piece + 1])
-            moving_average(time[span], x[span], SMOOTHING_SECONDS)
-            moving_average(time[span], y[span], SMOOTHING_SECONDS)
-
-
 class LiveRedraw:
-    """Applies `redraw_through_clusters`, which moves a fix once its cluster has ended."""
+    """Applies `redraw_pieces`, which moves a fix once its cluster has ended."""
 
     def __init__(self, state: LiveState, speed: float) -> None:
         self._speed, self._held, self._cluster = speed, HeldRows(state), state.per_track(NO_CLUSTER)
@@ -99,12 +88,12 @@ class LiveRedraw:
         n_held = self._held.count.values.copy()
         rows = self._held.resume(new, state.ending)
         track, time, first = rows.fixes.track, rows.fixes.time, is_first(rows.fixes.track)
-        edges = np.append(np.flatnonzero(rows.begins | first), len(track))
+        edges = piece_edges(rows.begins | first)
         slots, sizes = track[edges[:-1]], np.diff(edges)
         seen, is_open = n_held[slots] * first[edges[:-1]], is_last(slots) & ~state.ending[slots]
         clusters = np.where(seen[:, None] > 0, self._cluster[slots], NO_CLUSTER)
         path, radii = (time, rows.fixes.x, rows.fixes.y), state.radius[slots]
-        ends = _redraw_pieces(path, edges, radii, self._speed, clusters, seen, is_open)
+        ends = redraw_pieces(path, edges, radii, self._speed, clusters, seen, is_open)
         self._cluster[slots[is_open]] = clusters[is_open]
 
         # The fixes in the middle of a long cluster all go to its mean, so only two are needed.
@@ -116,29 +105,6 @@ class LiveRedraw:
         is_spare &= (floor[index - 1] == floor) & (floor[after] == floor) & ~is_last(track)
         self._held.hold(where(rows, (index >= first_held) & ~is_spare))
         return where(rows, index < first_held)
-
-
-@kernel
-def _redraw_pieces(
-    path: tuple,
-    edges: NDArray,
-    radii: NDArray,
-    speed: float,
-    clusters: NDArray,
-    seen: NDArray,
-    is_open: NDArray,
-) -> NDArray:
-    """Return (pieces,) the first row of each that is not redrawn yet."""
-    ends = edges[1:].copy()
-    for i in range(len(radii)):
-        if radii[i]:
-            span = slice(edges[i], edges[i + 1])
-            piece = path[0][span], path[1][span], path[2][span]
-            done = redraw_through_clusters(
-                piece, radii[i], speed, clusters[i], seen[i], not is_open[i]
-            )
-            ends[i] = edges[i] + done
-    return ends
 
 
 class LiveCut:
@@ -215,10 +181,7 @@ class LiveZoneCut:
         self._held.hold(rows.select(starts[goes_on]))
         state.parked[slots[goes_on]] = is_parked[goes_on]
         state.ending.values |= state.parked.values  # The trip is over, though the tag goes on.
-        measures = np.zeros((len(starts), N_MEASURES))
-        measures[:, SECONDS] = seconds
-        codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2))
-        return visits_at(starts, rows, codes, measures, paths).select(~goes_on & ~is_parked)
+        return zone_visits(starts, rows, seconds).select(~goes_on & ~is_parked)
 
 
 class CutVisit(NamedTuple):

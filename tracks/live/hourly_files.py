@@ -25,7 +25,7 @@ from ..stages.tally import Tally
 from ..table_files import write_tables
 from ..visit_files import METADATA_KEY, to_table
 from ..visit_spec import VisitSpec
-from ..visits import PERSON, Visits
+from ..visits import KEYS, PERSON, Visits
 from .stream import LiveVisit
 
 SECONDS_BETWEEN_WRITES = 4.0
@@ -98,8 +98,7 @@ class HourlyFiles:
         return self._path_of[hour]
 
     def _append(self, path: Path, visits: list[LiveVisit], tally: Tally) -> None:
-        keys = ("track_id", "step", "cell")
-        columns = {name: [getattr(visit, name) for visit in visits] for name in keys}
+        columns = {name: [getattr(visit, name) for visit in visits] for name in KEYS}
         columns |= {name: [visit.features[name] for visit in visits] for name in visits[0].features}
         # The gate needs this to count someone who is in several files as one person.
         new = pa.table(columns | {PERSON: [visit.person for visit in visits]})

@@ -33,7 +33,7 @@ from ..ingest.columns import (
 )
 from ..ingest.sources import ELSEWHERE
 from ..ingest.time_zones import resolve_time_zone
-from ..ingest.times import EPOCH_UNITS
+from ..ingest.times import EPOCH_UNITS, frame_rate_of
 from ..options import KeyOptions, ReadOptions
 from ..visit_spec import VisitSpec
 
@@ -212,22 +212,25 @@ class MessageReader:
         is_person = options.person_column or not is_device(columns.person or "")
         person = columns.person if is_person and columns.person != columns.track else None
         recording = given_column(names, options, "recording", source)
-        roles = columns.track, person, recording, columns.floor
-        needed = columns.time, columns.east, columns.north
-        time, east, north = (_getter(path_of[name]) for name in needed)
-        track, *labels = (_getter(path_of[name]) if name else None for name in roles)
-
-        unit = options.time_unit or unit_in(columns.time)
-        seconds = SECONDS.get(unit or "")
-        if columns.counts_frames or (options.frame_rate and options.time_column and not unit):
-            if options.frame_rate is None:
-                raise WayfoldError(f"{source} counts frames and gives no rate. Add `frame_rate=`.")
-            seconds = 1 / options.frame_rate
+        rate = frame_rate_of(columns, options, source)
+        time_unit = options.time_unit or unit_in(columns.time)
         is_length = not (columns.geographic or columns.by_zone)
         metres = metres_per_unit(columns.east, options.unit, "a message") if is_length else 1.0
-        self._has_ids |= track is not None
+        self._has_ids |= columns.track is not None
+
+        def optional(name: str | None) -> Getter | None:
+            return _getter(path_of[name]) if name else None
+
         return MessageLayout(
-            time, east, north, track, labels[0], labels[1], labels[2], seconds, metres
+            time=_getter(path_of[columns.time]),
+            east=_getter(path_of[columns.east]),
+            north=_getter(path_of[columns.north]),
+            track=optional(columns.track),
+            person=optional(person),
+            recording=optional(recording),
+            floor=optional(columns.floor),
+            seconds=1 / rate if rate else SECONDS.get(time_unit or ""),
+            metres=metres,
         )
 
     def _check_kind(self, columns: Columns) -> None:

@@ -21,7 +21,7 @@ from ..ingest.site_clock import SiteClock
 from ..pipeline import run_stages
 from ..stages.cleaning import in_metres, is_inside
 from ..stages.joining import LONGEST_GAP, check_joinable
-from ..stages.segmentation import SECONDS, CutIntoVisits, chosen_features
+from ..stages.segmentation import SECONDS, CutIntoVisits
 from ..stages.smoothing import Smooth
 from ..stages.stage import MeasuredVisits
 from ..visit_spec import VisitSpec
@@ -105,10 +105,7 @@ class LivePipeline:
     def _described(self, visits: MeasuredVisits) -> list[CutVisit]:
         spec, seconds = self._spec, visits.measures[:, SECONDS]
         seconds[:] = seconds.clip(min=spec.cleaning.interval / 10)  # as `EnsureDwell` does
-        sizes = spec.places.corners_and_sizes(visits.code)[:, 2]
-        features = chosen_features(spec.features, visits.measures, sizes)
-        if spec.by_zone:
-            features = {name: column for name, column in features.items() if name == "log_dwell"}
+        features = spec.features_of(visits)
         began = self.state.began[visits.track] + 1000 * visits.span[:, 0]
         if spec.daypart:
             is_dated = bool(began.max() >= FIRST_DATE_MS)

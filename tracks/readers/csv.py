@@ -29,7 +29,7 @@ from ..database import Connection, Relation, literal_glob, quote_name, quote_tex
 from .base import HeaderTest, ReadRequest, TrackReader, TrackTable
 
 SEPARATORS = ",;\t|"
-HEADER_SEARCH_ROWS = 50
+TOP_LINES, HEADER_SEARCH_ROWS = 100, 50
 MAX_ROW_CHARACTERS = 2_000_000
 BLOCK_CHARACTERS = 100_000
 MAX_CACHED_BYTES = 1_200_000_000
@@ -103,13 +103,17 @@ def read_rows(database: Connection, path: Path, header: CsvHeader) -> Relation:
 def find_header(path: Path, is_header: HeaderTest) -> CsvHeader:
     """Return the first row that passes `is_header`, or else the first too full to be a title."""
     with open_text(path) as file:
-        lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS), "")
-        top = list(islice(lines, 2 * HEADER_SEARCH_ROWS))
+        top = top_lines(file)
         headers = [_header_with(separator, top, is_header) for separator in SEPARATORS]
     best = max(headers, key=lambda header: (is_header(header.names), _count_filled(header.names)))
     if not any(best.names):
         raise WayfoldError(f"{path} is empty. Export it again.")
     return best
+
+
+def top_lines(file: TextIO) -> list[str]:
+    """Return the first lines. A file with no line breaks is not read whole."""
+    return list(islice(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), TOP_LINES))
 
 
 def _header_with(separator: str, lines: list[str], is_header: HeaderTest) -> CsvHeader:

@@ -7,7 +7,6 @@ of the MOT challenge needs no such options: its rows are frame, id, left, top, w
 import csv
 import re
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from statistics import median_high
 from typing import NamedTuple
@@ -25,9 +24,8 @@ from ..database import (
 )
 from ..options import ReadOptions
 from .base import ReadRequest, TrackReader, TrackTable
-from .csv import MAX_ROW_CHARACTERS, CsvHeader, check_names, open_text, read_rows
+from .csv import CsvHeader, check_names, open_text, read_rows, top_lines
 
-TOP_LINES = 100
 MIN_COLUMNS = 3
 MIN_STEP_RATIO = 1.5  # between the two column orders' median steps, for the data to decide
 SPACES = " "
@@ -150,7 +148,7 @@ def _is_number(options: ReadOptions, name: str) -> bool:
 def _find_layouts(path: Path) -> list[TextLayout]:
     """Return a layout for each separator that splits most lines, the likeliest first."""
     with open_text(path) as file:
-        top = list(islice(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), TOP_LINES))
+        top = top_lines(file)
         tables = {separator: _split(top, separator) for separator in (";", "\t", "|", ",", SPACES)}
     # In 0,5 1,5 2,5 the commas mark decimals.
     spaced = [value for row in tables[SPACES][-3:] for value in row]

@@ -52,6 +52,11 @@ class Cleaning(Options):
     """A track that is slower than this for `pause_seconds` has paused."""
     pause_seconds: float
 
+    @property
+    def noise_margin(self) -> float:
+        """The metres between two fixes that noise alone can explain."""
+        return 8 * self.noise
+
 
 UNMEASURED = Cleaning(
     interval=1,

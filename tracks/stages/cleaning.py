@@ -90,7 +90,7 @@ def split_tracks(fixes: Fixes, away: NDArray, cleaning: Cleaning, dropped: Count
     `fixes` and `away` are what `keep_inside` returns.
     """
     lost = np.zeros(len(away), dtype=np.int8)
-    speed_limits = 8 * cleaning.noise, cleaning.spike_speed, cleaning.max_speed
+    speed_limits = cleaning.noise_margin, cleaning.spike_speed, cleaning.max_speed
     gap_limits = cleaning.max_gap, cleaning.resume_radius, cleaning.longest_silence
     kept, spikes = _split(fixes, away, lost, speed_limits, gap_limits)
     dropped["impossible_speed"] += spikes
@@ -135,7 +135,7 @@ def _split(
     fixes: Fixes, away: NDArray, lost: NDArray, speed_limits: tuple, gap_limits: tuple
 ) -> tuple[int, int]:
     """Compact `fixes` and fill in `lost`. Return how many fixes are kept, and how many spiked."""
-    slack, spike_speed, max_speed = speed_limits  # `slack` is the metres that noise can explain.
+    noise_margin, spike_speed, max_speed = speed_limits
     max_gap, resume_radius, longest_silence = gap_limits
     kept = spikes = i = 0
     while i < len(away):
@@ -143,8 +143,8 @@ def _split(
         cause = GAP if kept == 0 or fixes.track[i] != fixes.track[last] else 0
         if not cause:
             seconds, metres = fixes.time[i] - fixes.time[last], _distance(fixes, last, i)
-            if metres > slack + spike_speed * seconds:
-                back = _end_of_spike(fixes, last, i, slack, spike_speed)
+            if metres > noise_margin + spike_speed * seconds:
+                back = _end_of_spike(fixes, last, i, noise_margin, spike_speed)
                 if back > i:
                     spikes, i = spikes + back - i, back
                     continue
@@ -153,7 +153,7 @@ def _split(
                 cause = OUTSIDE
             elif seconds > max_gap and (moved or seconds > longest_silence):
                 cause = GAP
-            elif metres > slack + max_speed * seconds:
+            elif metres > noise_margin + max_speed * seconds:
                 cause = JUMP
         if cause and kept and lost[last]:
             kept -= 1  # The previous piece is a single fix, which has no duration.
@@ -164,13 +164,13 @@ def _split(
 
 
 @inlined
-def _end_of_spike(fixes: Fixes, last: int, jump: int, slack: float, speed: float) -> int:
+def _end_of_spike(fixes: Fixes, last: int, jump: int, margin: float, speed: float) -> int:
     """Return the fix at which the track jumps back toward fix `last`, or `jump` if it does not."""
     for back in range(jump + 1, min(jump + LONGEST_SPIKE + 1, len(fixes.time))):
         if fixes.track[back] != fixes.track[last]:
             break
         metres = _distance(fixes, back - 1, back)
-        too_fast = metres > slack + speed * (fixes.time[back] - fixes.time[back - 1])
+        too_fast = metres > margin + speed * (fixes.time[back] - fixes.time[back - 1])
         if too_fast and _distance(fixes, last, back) < min(metres, _distance(fixes, last, jump)):
             return back
     return jump

@@ -18,7 +18,7 @@ from .calibration import STILL_DEVIATIONS, Cleaning
 from .lost_time import PARKED
 from .sightings import constant_runs
 from .smoothing import moving_average
-from .stage import Pieces, StreamState
+from .stage import Pieces, StreamState, piece_edges
 
 RADIUS_DEVIATIONS = 5  # The radius is at least this many standard deviations of the noise,
 RADIUS_SECONDS = 1.5  # and at least the distance covered in these seconds at the brisk speed.
@@ -55,7 +55,7 @@ class MarkParking:
             starts, seconds = constant_runs(pieces)
             parked = (seconds >= self.idle).repeat(np.diff(starts, append=len(begins)))
             return pieces._replace(parked=parked)
-        edges = np.append(np.flatnonzero(begins), len(begins))
+        edges = piece_edges(begins)
         silent_before = np.append(is_silent & (np.diff(fixes.track, prepend=-1) == 0), False)[edges]
         by_silence = silent_before[:-1] | silent_before[1:] | self.is_excerpt
         smoothed = _smoothed(fixes, edges, half_width := _half_width(self.cleaning))
@@ -81,7 +81,7 @@ class DropParked:
 
 def idle_radius(sample: Fixes, idle: float, cleaning: Cleaning, cell: float) -> float:
     """Choose a radius that allows for noise and drift, yet is soon crossed by a moving tag."""
-    edges = np.append(np.flatnonzero(np.diff(sample.track, prepend=-1)), len(sample.track))
+    edges = piece_edges(np.diff(sample.track, prepend=-1) != 0)
     noise, half_width = cleaning.noise, _half_width(cleaning)
     if drift := _measure_drift(_smoothed(sample, edges, half_width), idle):
         noise = max(drift, noise / np.sqrt(1 + 2 * half_width / cleaning.interval))

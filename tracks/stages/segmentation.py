@@ -162,7 +162,7 @@ class CutIntoVisits:
         means[:] = (means - origins) * seconds
         _sum_steps(fixes, begins, cuts, limits, measures, paused)
         means[:] = origins + means / seconds.clip(min=1e-9)
-        return visits_at(starts, pieces, cuts.code, measures, paths)
+        return _visits_at(starts, pieces, cuts.code, measures, paths)
 
     def codes_of(self, fixes: Fixes) -> NDArray[np.int64]:
         """Return the code of the cell that each fix is in."""
@@ -240,14 +240,19 @@ class CutZonesIntoVisits:
 
     def step(self, state: StreamState, pieces: Pieces) -> MeasuredVisits:
         starts, seconds = constant_runs(pieces)
-        measures = np.zeros((len(starts), N_MEASURES))
-        measures[:, SECONDS] = seconds
-        codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2))
         trips = pieces._replace(begins=pieces.trip_begins())
-        return visits_at(starts, trips, codes, measures, paths).select(~pieces.parked[starts])
+        return zone_visits(starts, trips, seconds).select(~pieces.parked[starts])
 
 
-def visits_at(
+def zone_visits(starts: NDArray, trips: Pieces, seconds: NDArray) -> MeasuredVisits:
+    """Assemble the visits to named zones whose first rows are `starts`."""
+    measures = np.zeros((len(starts), N_MEASURES))
+    measures[:, SECONDS] = seconds
+    codes, paths = np.full(len(starts), -1), np.zeros((len(starts), 0, 2))
+    return _visits_at(starts, trips, codes, measures, paths)
+
+
+def _visits_at(
     starts: NDArray, trips: Pieces, codes: NDArray, measures: NDArray, paths: NDArray
 ) -> MeasuredVisits:
     """Assemble the visits whose first fixes are `starts`."""

@@ -20,7 +20,7 @@ from ...algorithms.kernels import inlined, kernel
 from ...core.options import Options
 from ..ingest.fixes import Fixes
 from .calibration import SMOOTHING_SECONDS, Cleaning, measure_noise, still_radius
-from .stage import Pieces, StreamState
+from .stage import Pieces, StreamState, piece_edges
 
 MIN_FIXES, MAX_FIXES = 100, 2000  # on which a piece's own noise is measured
 APPROACH = 1.5  # radii: how far someone walks in a cluster before they are at its mean
@@ -40,13 +40,16 @@ class Smooth:
 
     def step(self, state: StreamState, pieces: Pieces) -> tuple[Pieces, NDArray]:
         fixes, cleaning = pieces.fixes, self.cleaning
-        edges = np.append(np.flatnonzero(pieces.begins), len(pieces.begins))
+        edges = piece_edges(pieces.begins)
         radii = np.full(len(edges) - 1, cleaning.still_radius)
         for piece in np.flatnonzero(np.diff(edges) >= MIN_FIXES) if cleaning.per_track else ():
             start = edges[piece]
             sample = fixes.select(slice(start, min(edges[piece + 1], start + MAX_FIXES)))
             radii[piece] = self.radius_for(sample)
-        _smooth_pieces(fixes.time, fixes.x, fixes.y, edges, radii, cleaning.speed)
+        path, clusters = (fixes.time, fixes.x, fixes.y), np.tile(NO_CLUSTER, (len(radii), 1))
+        seen, is_open = np.zeros(len(radii), int), np.zeros(len(radii), bool)
+        average_pieces(path, edges, radii)
+        redraw_pieces(path, edges, radii, cleaning.speed, clusters, seen, is_open)
         return pieces, radii
 
     def radius_for(self, sample: Fixes) -> float:
@@ -57,15 +60,37 @@ class Smooth:
 
 
 @kernel
-def _smooth_pieces(
-    time: NDArray, x: NDArray, y: NDArray, edges: NDArray, radii: NDArray, speed: float
-) -> None:
+def average_pieces(path: tuple, edges: NDArray, radii: NDArray) -> None:
+    """Average the `path` (time, x and y) in place, within each piece whose radius is not 0."""
+    time, x, y = path
     for piece in np.flatnonzero(radii):
         span = slice(edges[piece], edges[piece + 1])
         moving_average(time[span], x[span], SMOOTHING_SECONDS)
         moving_average(time[span], y[span], SMOOTHING_SECONDS)
-        path, cluster = (time[span], x[span], y[span]), np.array(NO_CLUSTER)
-        redraw_through_clusters(path, radii[piece], speed, cluster, 0, True)
+
+
+@kernel
+def redraw_pieces(
+    path: tuple,
+    edges: NDArray,
+    radii: NDArray,
+    speed: float,
+    clusters: NDArray,
+    seen: NDArray,
+    is_open: NDArray,
+) -> NDArray:
+    """Redraw each piece whose radius is not 0, and return its first fix that is not redrawn yet.
+
+    A piece `is_open` if more fixes will follow. `_redraw_through_clusters` explains the rest.
+    """
+    ends = edges[1:].copy()
+    for i in np.flatnonzero(radii):
+        span = slice(edges[i], edges[i + 1])
+        piece = path[0][span], path[1][span], path[2][span]
+        ends[i] = edges[i] + _redraw_through_clusters(
+            piece, radii[i], speed, clusters[i], seen[i], not is_open[i]
+        )
+    return ends
 
 
 @kernel
@@ -82,7 +107,7 @@ def moving_average(time: NDArray, values: NDArray, seconds: float) -> None:
 
 
 @kernel
-def redraw_through_clusters(
+def _redraw_through_clusters(
     path: tuple, radius: float, speed: float, cluster: NDArray, seen: int, is_finished: bool
 ) -> int:
     """Move fixes in place to their cluster's mean, or onto the line between two such means.

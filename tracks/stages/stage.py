@@ -71,6 +71,11 @@ class Pieces(NamedTuple):
         return (self.begins | np.roll(self.parked, 1)) & ~self.parked
 
 
+def piece_edges(begins: NDArray) -> NDArray[np.int64]:
+    """Return (pieces + 1,) the index of each piece's first fix, and then the number of fixes."""
+    return np.append(np.flatnonzero(begins), len(begins))
+
+
 class MeasuredVisits(NamedTuple):
     """The visits of whole trips, with exact measurements. Each array has a row per visit."""
 
