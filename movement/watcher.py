@@ -124,14 +124,14 @@ class Watcher:
         clock, events = self._clock, []
         clock.quiet += seconds
         if clock.quiet > MIN_QUIET_SECONDS + 2 * self.spec.cleaning.interval:
-            events = self._buffer(clock.believe_ahead())
+            events = self._buffer(clock.accept_ahead())
         if clock.now > self._next_report:
             events += self._report_occupancy(clock.now)
         return events + self._process(clock.now)
 
     def close(self) -> list[Event]:
         """End every track, and return their last visits."""
-        events = self._buffer(self._clock.believe_ahead())
+        events = self._buffer(self._clock.accept_ahead())
         return events + self._process(self._clock.now, is_last=True)
 
     def warm_up(self) -> None:

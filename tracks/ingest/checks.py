@@ -24,7 +24,7 @@ from ...core.progress import log
 from ..database import Connection, aggregate_row, quote_name, text_sql
 from ..options import ReadOptions
 from .fixes import FixStore
-from .rows import DAY_MS, FAULTS, ParsedSource
+from .rows import DAY_MS, ParsedSource
 from .spool import Spool
 
 MAX_FIXES = 10**9
@@ -78,13 +78,13 @@ def check_exclusions(names: Sequence[str], excluded_ids: Collection[str]) -> Non
             log.warning(f"`exclude='{name}'` matches no id. Give each its own `exclude=`.")
 
 
-def check_usable(source: ParsedSource, faults: Counter[int]) -> None:
+def check_usable(source: ParsedSource, faults: Counter[str]) -> None:
     """Raise an error if most rows have the same fault, which means that a column was misread.
 
-    `faults` counts the rows by their fault's code. A few bad rows are only dropped and counted.
+    `faults` counts the rows by their fault. A few bad rows are only dropped and counted.
     """
     columns, rows, name = source.columns, faults.total(), source.name
-    no_position, no_time, no_id, _, not_on_earth = (faults[code] for code in range(1, 6))
+    no_position, no_time = faults["no_position"], faults["no_time"]
 
     def example(column: str) -> str:
         value = source.sample.project(text_sql(column)).limit(1).fetchall()[0][0]
@@ -108,14 +108,14 @@ def check_usable(source: ParsedSource, faults: Counter[int]) -> None:
             f"points, and a visit needs them.{example(columns.time)} Export it with times such "
             "as 2024-01-31 09:30:00, or check `time_column=` and `date_order=`."
         )
-    elif 2 * no_id > rows:
+    elif 2 * faults["no_id"] > rows:
         raise WayfoldError(f"In {name}, {columns.track} is mostly empty. Set `id_column=`.")
-    elif 2 * not_on_earth > rows:
+    elif 2 * faults["not_on_earth"] > rows:
         raise WayfoldError(
             f"In {name}, {columns.north} and {columns.east} are no latitude and longitude in "
             "degrees. If they are swapped or in metres, set `lat_column=` or `x_column=`."
         )
-    elif 2 * faults[FAULTS.index("no_end") + 1] > rows:
+    elif 2 * faults["no_end"] > rows:
         role, column = ("end", columns.end) if columns.end else ("duration", columns.duration)
         raise WayfoldError(
             f"In {name}, most rows have no readable {column}, or end before they begin."

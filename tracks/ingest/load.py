@@ -1,7 +1,7 @@
 """Loading every source of a command into one `FixStore`.
 
 Each source is opened (`sources`), and its usable rows are written to a sorted scratch file
-(`spool`). That pass may show that some dates are faulty (`clock_faults`), or that an id stands for
+(`spool`). That pass may show that some dates are faulty (`checks`), or that an id stands for
 several tracks (`people`). The sources are then corrected and read again.
 """
 
@@ -121,16 +121,16 @@ def _spool_sources(
 
     With `person_names`, each fix also stores the index of its person among them.
     """
-    total, excluded_ids, parts = Counter[int](), set[str](), []
+    total, excluded_ids, parts = Counter[str](), set[str](), []
     has_stays = any(source.has_stays for source in sources)
     with Spool(["end"] * has_stays + ["person"] * bool(person_names)) as spool:
         for index, source in enumerate(sources):
             report_progress("Reading", index, len(sources), source.name)
-            faults = Counter[int]()
+            faults = Counter[str]()
             with explain_read_errors(source.name):
                 for rows in read_batches(source.rows(), ROWS_PER_READ):
                     counts = np.bincount(rows["fault"], minlength=len(FAULTS) + 1)
-                    faults.update(dict(enumerate(counts.tolist())))
+                    faults.update(dict(zip(("none", *FAULTS), counts.tolist(), strict=True)))
                     checks.check_fix_count(total.total() + faults.total())
                     if counts[EXCLUDED]:
                         ids = rows["track"].filter(pc.equal(rows["fault"], EXCLUDED))
@@ -142,12 +142,12 @@ def _spool_sources(
                         spool.add(_with_extra_columns(rows, person_names))
                 checks.check_usable(source, faults)
             total += faults
-    dropped = +Counter({fault: total[code] for code, fault in enumerate(FAULTS, start=1)})
-    if not total[0] and (dropped["excluded"] or dropped["outside_period"]):
+    dropped = +Counter({fault: total[fault] for fault in FAULTS})
+    if not total["none"] and (dropped["excluded"] or dropped["outside_period"]):
         raise WayfoldError(
             "No fix is left. Check `exclude=`, `since=`, `before=` and `time_zone=`."
         )
-    if not total[0]:
+    if not total["none"]:
         raise WayfoldError(f"There are no fixes in {sources[0].name}. Export it again.")
     return _SpooledSources(spool, total.total(), dropped, excluded_ids, pa.concat_tables(parts))
 

@@ -22,7 +22,7 @@ from ..options import ReadOptions
 from .columns import is_device, is_named_after
 from .rows import DAY_MS, FIRST_DATE_MS, KEY_ROLES, RECORDING_ROLES, ParsedSource
 
-COMPARED_IDS, COMPARED_ROWS = 50, 200_000  # that are read again, to see if parts are one path
+COMPARED_IDS, COMPARED_ROWS = 50, 200_000  # the most that are read again to compare parts
 ROUGH_METRES_PER_DEGREE = 1e5
 
 
@@ -74,9 +74,9 @@ class IdResolver:
         # A join is smooth if a part begins within five sampling intervals of the previous one.
         n_ids, n_overlapping, example, n_parts, n_joins, n_smooth_joins = aggregate_row(
             parts,
-            """count(DISTINCT id), count(DISTINCT id) FILTER (began <= seen), min(track),
-               count(*), count(seen), count(*) FILTER (
-                   began > seen AND began - seen <= 5 * (ended - began) / greatest(rows - 1, 1))""",
+            """count(DISTINCT id), count(DISTINCT id) FILTER (began <= earlier_end), min(track),
+               count(*), count(earlier_end), count(*) FILTER (began > earlier_end
+                   AND began - earlier_end <= 5 * (ended - began) / greatest(rows - 1, 1))""",
         )
         is_per_row = key != "source" and 2 * n_parts > pc.sum(self.parts["rows"]).as_py()
         if not n_ids or 2 * n_smooth_joins > n_joins or is_per_row:
@@ -141,11 +141,12 @@ class IdResolver:
         return next(filter(None, (_column_of(source, key) for source in self.sources)), "file")
 
     def _parts_by(self, key: str, within: Sequence[str]) -> Relation:
-        """Return the parts of the ids that have several. `seen` is when earlier parts ended."""
+        """Return the parts of each id that has several, with the end of its earlier parts."""
         group = ", ".join(within)
         self.database.register("parts", self.parts)
         return self.database.sql(
-            f"""SELECT *, max(ended) OVER (own ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS seen
+            f"""SELECT *, max(ended) OVER (own ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW)
+                          AS earlier_end
                 FROM (SELECT track, hash({group}) AS id, {key} AS part, sum(rows) AS rows,
                              min(first) AS began, max(last) AS ended
                       FROM parts WHERE {key} IS NOT NULL GROUP BY {group}, {key})
@@ -163,7 +164,7 @@ class IdResolver:
 
     def _overlapping_rows(self, parts: Relation, key: str, within: Sequence[str]) -> pa.Table:
         """Return the rows, sorted by id and time, of some ids whose parts overlap in time."""
-        ids = parts.filter("began <= seen").project("track").distinct().order("hash(track)")
+        ids = parts.filter("began <= earlier_end").project("track").distinct().order("hash(track)")
         listed = ["NULL", *(quote_text(track) for (track,) in ids.limit(COMPARED_IDS).fetchall())]
         defaults = dict.fromkeys(KEY_ROLES, "NULL::VARCHAR") | {"duration": "0::BIGINT"}
         labels = f"hash({', '.join(within)}) AS id, {key} AS part"

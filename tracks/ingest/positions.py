@@ -30,25 +30,21 @@ _PAIR = rf"\s*[\[(]?\s*({_NUMBER})\s*[,; ]\s*({_NUMBER})\s*[\])]?\s*"
 _GEOMETRY = r"(?is)\s*(SRID=\d+;)?(MULTI)?(POINT|POLYGON)\s*Z?M?\s*\(.*"
 _FIRST_OF_PAIR = "the first of "
 _BOX = "(?:bb|bbox|box)"
-_BOXES = (
-    (
-        "corner",
-        (f"{_BOX}?left|{_BOX}x", f"{_BOX}?top|{_BOX}y", f"{_BOX}?w(idth)?", f"{_BOX}?h(eight)?"),
+_BOXES = {  # patterns for the four columns of each kind of box
+    "corner": (
+        f"{_BOX}?left|{_BOX}x",
+        f"{_BOX}?top|{_BOX}y",
+        f"{_BOX}?w(idth)?",
+        f"{_BOX}?h(eight)?",
     ),
-    ("centre", ("xcent(er|re)|cx|xc", "ycent(er|re)|cy|yc", "w(idth)?", "h(eight)?")),
-    (
-        "corners",
-        tuple(
-            f"{_BOX}?({it})"
-            for it in (
-                "x1|xmin|xtl|left",
-                "y1|ymin|ytl|top",
-                "x2|xmax|xbr|right",
-                "y2|ymax|ybr|bottom",
-            )
-        ),
+    "centre": ("xcent(er|re)|cx|xc", "ycent(er|re)|cy|yc", "w(idth)?", "h(eight)?"),
+    "corners": (
+        f"{_BOX}?(x1|xmin|xtl|left)",
+        f"{_BOX}?(y1|ymin|ytl|top)",
+        f"{_BOX}?(x2|xmax|xbr|right)",
+        f"{_BOX}?(y2|ymax|ybr|bottom)",
     ),
-)
+}
 _FEET = {
     "corner": ("{0} + {2} / 2", "{1} + {3}"),
     "centre": ("{0}", "{1} + {3} / 2"),
@@ -73,10 +69,8 @@ def with_position_columns(
         is_for_zones = position_kind == "zones" or (position_kind == "either" and zones != [column])
         if zones and is_for_zones and not field:
             continue
-        geometry, may_be_pair = (
-            geometry_sql(sample, column),
-            field or candidates([column], "position"),
-        )
+        geometry = geometry_sql(sample, column)
+        may_be_pair = field or candidates([column], "position")
         if geometry and db.mostly_matches(sample, geometry, _POINT):
             return _with_points(table, column, geometry, crs_of(sample, column))
         if may_be_pair and db.mostly_matches(sample, db.text_sql(column), _PAIR):
@@ -125,10 +119,8 @@ def infer_axes(source: ParsedSource, options: ReadOptions) -> Axes:
     )
     rows = source.sample.project(roles).filter("isfinite(east + north + time) AND east != 0")
     fixes = rows.project("hash(track) AS track, time, east, north").order("1, 2").fetchnumpy()
-    points, seconds = (
-        np.column_stack([fixes["east"], fixes["north"]]),
-        np.diff(fixes["time"]) / 1000,
-    )
+    points = np.column_stack([fixes["east"], fixes["north"]])
+    seconds = np.diff(fixes["time"]) / 1000
     steps = np.hypot(*np.diff(points, axis=0).T)
     if not (moves := (np.diff(fixes["track"]) == 0) & (seconds > 0) & (steps > 0)).any():
         return "xy"
@@ -152,19 +144,16 @@ def _box_columns(
     names: Sequence[str], options: ReadOptions, source: str
 ) -> tuple[str, list[str]] | None:
     """Return the kind of box and its four columns. Plain x and y win, unless the box is MOT's."""
-    if options.box and (
-        x := given_column(names, options, "x", source) or next(iter(candidates(names, "x")), None)
-    ):
+    plain_x = next(iter(candidates(names, "x")), None)
+    if options.box and (x := given_column(names, options, "x", source) or plain_x):
         if len(columns := list(names[names.index(x) :][:4])) < 4:
             raise WayfoldError(f"In {source}, no three columns follow {x}. Drop `box=`.")
         return options.box, columns
-    for kind, patterns in _BOXES:
+    for kind, patterns in _BOXES.items():
         matches = ([n for n in names if re.fullmatch(p, split_length_name(n)[0])] for p in patterns)
         if len(columns := [found[0] for found in matches if found]) == len(patterns):
-            has_points = candidates(names, "x") or candidates(names, "lat")
-            if not has_points or (
-                candidates(names, "x") and split_length_name(columns[0])[0] == "bbleft"
-            ):
+            is_mot = plain_x and split_length_name(columns[0])[0] == "bbleft"
+            if is_mot or not (plain_x or candidates(names, "lat")):
                 return options.box or kind, columns
     return None
 
@@ -175,30 +164,21 @@ def _with_feet(
     """Take the middle of each box's lower edge. In an image, y grows downward."""
     numbers = [f"({db.number_sql(sample, column, source)})" for column in columns]
     x, y = (formula.format(*numbers) for formula in _FEET[kind])
-    world = candidates(table.rows.columns, "x")
-    if (
-        world
-        and not table.options.box
-        and db.aggregate_row(sample, f"count(DISTINCT {db.quote_name(world[0])}) > 1")[0]
-    ):
+    world_x = [] if table.options.box else candidates(table.rows.columns, "x")
+    if world_x and db.aggregate_row(sample, f"count(DISTINCT {db.quote_name(world_x[0])}) > 1")[0]:
         return table  # The tracker has filled in the position on the floor.
     return _with_columns(table, {"foot x [px]": x, "foot y [px]": y}, table.options.axes)
 
 
 def _with_points(table: TrackTable, column: str, text: str, crs: CRS | None) -> TrackTable:
     x, y = _numbers(text, _POINT)
-    axes: Axes | None = "lonlat" if crs and crs.is_geographic else "xy" if crs else None
+    axes: Axes | None = ("lonlat" if crs.is_geographic else "xy") if crs else table.options.axes
     if crs and crs.to_epsg() == 3857:  # Its lengths are far from true, away from the equator.
-        x, y, axes = (
-            f"degrees({x} / {EARTH_RADIUS})",
-            f"degrees(atan(sinh({y} / {EARTH_RADIUS})))",
-            "lonlat",
-        )
+        x, y = f"degrees({x} / {EARTH_RADIUS})", f"degrees(atan(sinh({y} / {EARTH_RADIUS})))"
+        axes = "lonlat"
     elif crs and crs.is_projected:
         x, y = (f"{axis} * {crs.axis_info[0].unit_conversion_factor!r}" for axis in (x, y))
-    return _with_columns(
-        table, {f"x of {column}": x, f"y of {column}": y}, axes or table.options.axes
-    )
+    return _with_columns(table, {f"x of {column}": x, f"y of {column}": y}, axes)
 
 
 def _with_pairs(table: TrackTable, column: str) -> TrackTable:

@@ -1,6 +1,7 @@
 """The columns and units that a saved grid remembers, so that later files need no options."""
 
 from contextlib import suppress
+from itertools import chain
 from typing import Any, Self, TypeVar
 
 from ...core.errors import WayfoldError
@@ -14,7 +15,7 @@ from .rows import ParsedSource
 from .sources import open_rows
 
 _POSITION = ("x_column", "y_column", "lat_column", "lon_column", "zone_column", "position_column")
-_KINDS = (
+_OPTION_GROUPS = (
     (*_POSITION, "box", "axes"),
     ("unit", "homography"),
     ("end_column", "duration_column"),
@@ -23,7 +24,7 @@ _KINDS = (
     ("duration_unit",),
     ("date_order",),
 )
-"""The options that are remembered. Giving one of a kind sets aside all the saved ones of it."""
+"""The options that are remembered. Giving one overrides all the saved ones of its group."""
 
 ReadOptionsT = TypeVar("ReadOptionsT", bound=ReadOptions)
 
@@ -39,7 +40,7 @@ class SavedReading(Options):
     def of(cls, source: ParsedSource, options: ReadOptions) -> Self | None:
         """Return None if the file needed no option."""
         given = {
-            name: value for kind in _KINDS for name in kind if (value := getattr(options, name))
+            name: value for name in chain(*_OPTION_GROUPS) if (value := getattr(options, name))
         }
         columns = source.columns
         if options.homography:
@@ -59,13 +60,14 @@ class SavedReading(Options):
         self, options: ReadOptionsT, database: Connection, source: Source
     ) -> ReadOptionsT:
         """Fill in the options that are unset, if the source has the columns that they are for."""
-        unset = [kind for kind in _KINDS if not any(getattr(options, name) for name in kind)]
-        saved = {
-            name: self.options[name] for kind in unset for name in kind if name in self.options
-        }
+        unset = [group for group in _OPTION_GROUPS if not any(getattr(options, n) for n in group)]
+        saved = {name: self.options[name] for name in chain(*unset) if name in self.options}
         filled = options.model_copy(update=saved)
         with suppress(WayfoldError), explain_read_errors(source_name(source)):
-            header = open_rows(database, source, filled, "", True, "either")[1].rows.columns
+            _, table = open_rows(
+                database, source, filled, "", is_only_source=True, position_kind="either"
+            )
+            header = table.rows.columns
             if saved and set(map(str.casefold, self.columns)) <= set(map(str.casefold, header)):
                 shown = (
                     f"`{name}={'' if name == 'homography' else saved[name]}`" for name in saved

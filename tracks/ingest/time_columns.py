@@ -29,10 +29,9 @@ def with_time_column(table: TrackTable) -> TrackTable:
     if not all(parts[:5]):
         return table
     used = [db.quote_name(name) for name in parts if name]
-    *whole, second = [f"replace({name}::VARCHAR, ',', '.')::DOUBLE" for name in used] + ["0"] * (
-        not parts[5]
-    )
-    time = f"try(make_timestamp({'::BIGINT, '.join(whole)}::BIGINT, {second}))"
+    numbers = [f"replace({name}::VARCHAR, ',', '.')::DOUBLE" for name in used]
+    whole = ", ".join(f"{number}::BIGINT" for number in numbers[:5])
+    time = f"try(make_timestamp({whole}, {numbers[5] if parts[5] else 0}))"
     return TrackTable(rows.project(f"* EXCLUDE ({', '.join(used)}), {time} AS time"), options)
 
 
@@ -57,5 +56,5 @@ def best_of_equal_times(
     drift = np.abs((elapsed - elapsed[0] + DAY_MS / 2) % DAY_MS - DAY_MS / 2).max()
     if not drift <= min(1000, np.ptp(elapsed[0]) / 10 - 1):
         return None
-    merits = [(it.max() > FIRST_DATE_MS, np.ptp(it) >= DAY_MS, len(np.unique(it))) for it in times]
-    return choices[merits.index(max(merits))].time
+    scores = [(it.max() > FIRST_DATE_MS, np.ptp(it) >= DAY_MS, len(np.unique(it))) for it in times]
+    return choices[scores.index(max(scores))].time

@@ -43,8 +43,8 @@ class MeasureNoise:
         track, size = pieces.fixes.track, 2 * MIN_FIXES
         position = self._count[track] + np.arange(len(track)) - np.searchsorted(track, track)
         np.add.at(self._count.values, track, 1)
-        early = pieces.fixes.select(is_early := np.flatnonzero(position < size))
-        self._sample[early.track, :, position[is_early]] = np.transpose(early[1:4])
+        early = pieces.fixes.select(rows := np.flatnonzero(position < size))
+        self._sample[early.track, :, position[rows]] = np.transpose([early.time, early.x, early.y])
         for slot in track[position == size - 1]:
             zeros = np.zeros(size, np.int32)
             sample = Fixes(zeros, *self._sample[slot], zeros)  # type: ignore[call-arg]
@@ -100,10 +100,10 @@ class LiveRedraw:
         index, approach = np.arange(len(track)), APPROACH * radii / self._speed
         first_held, floor = ends.repeat(sizes), rows.fixes.floor
         before, after = np.maximum(index - 1, first_held), np.minimum(index + 1, len(track) - 1)
-        is_spare = time[np.minimum(before, index)] >= (clusters[:, 0] + approach).repeat(sizes)
-        is_spare &= time[after] <= (time[edges[1:] - 1] - approach).repeat(sizes)
-        is_spare &= (floor[index - 1] == floor) & (floor[after] == floor) & ~is_last(track)
-        self._held.hold(where(rows, (index >= first_held) & ~is_spare))
+        is_redundant = time[np.minimum(before, index)] >= (clusters[:, 0] + approach).repeat(sizes)
+        is_redundant &= time[after] <= (time[edges[1:] - 1] - approach).repeat(sizes)
+        is_redundant &= (floor[index - 1] == floor) & (floor[after] == floor) & ~is_last(track)
+        self._held.hold(where(rows, (index >= first_held) & ~is_redundant))
         return where(rows, index < first_held)
 
 

@@ -1,7 +1,7 @@
 """Reads a fix from a message: a JSON object whose keys are named like the columns of a file.
 
 Keys within keys are joined by dots, as in `position.x`, and a list's items are numbered from 0. No
-message of this module shows a value, since any value could be a coordinate.
+error or warning shows a value, since any value could be a coordinate.
 """
 
 import json
@@ -79,8 +79,9 @@ class MessageLayout(NamedTuple):
     recording: Getter | None
     floor: Getter | None
     seconds: float | None
-    """In a unit of time, or None if the size of a time has to show that."""
+    """Seconds per unit of time, or None to infer the unit from each time's magnitude."""
     metres: float
+    """Metres per unit of length."""
 
 
 class MessageReader:
@@ -272,7 +273,7 @@ def _shape(message: Mapping, depth: int = MAX_DEPTH) -> tuple:
 
 
 def _paths(value: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
-    """Yield the way to each plain value within `value`."""
+    """Yield the path to each scalar within `value`."""
     if path and type(value) not in _NESTED:
         yield path
     elif len(path) < MAX_DEPTH:
@@ -281,7 +282,7 @@ def _paths(value: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
 
 
 def _named(paths: Iterable[KeyPath], options: ReadOptions) -> dict[str, KeyPath]:
-    """Return the paths by name. That is its last key, unless an option or a tie needs them all."""
+    """Name each path by its last key, or by all its keys if an option does or the last repeats."""
     given = {str(value).strip().casefold() for value in options.model_dump().values()}
     whole = {".".join(map(str, path)): path for path in paths}
     uses = Counter(path[-1] for path in whole.values())

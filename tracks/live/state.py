@@ -4,7 +4,6 @@ A live track has a *slot*: a small number, which is its `Fixes.track` and indexe
 slot of a track that has ended is given to a later one, so memory follows the tracks that are live.
 """
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class LiveState(StreamState):
     """What the stages of a live stream share. Before each batch, the stream sets the first two."""
 
     def __init__(self, still_radius: float) -> None:
-        super().__init__(LostTime(0, has_window=False), Counter())
+        super().__init__(LostTime(0, has_window=False))
         self._arrays: list[PerTrack] = []
         self.ending = self.per_track(False)
         """Whether no fix follows this batch in the track's trip, so that nothing is held back."""
@@ -85,12 +84,12 @@ class HeldRows:
         """Return the `new` rows, each track's after those that were held, and those that end."""
         wanted = ending.values.copy()
         wanted[new.fixes.track] = True
-        return merged(self._take(np.flatnonzero(wanted)), new)
+        return _merged(self._take(np.flatnonzero(wanted)), new)
 
     def hold(self, rows: Pieces) -> None:
         """Keep rows, which are sorted by track, of tracks that `resume` has just returned."""
         if self._used + len(rows.begins) > len(self._buffer.begins):
-            rows = merged(self._take(np.flatnonzero(self.count.values)), rows)
+            rows = _merged(self._take(np.flatnonzero(self.count.values)), rows)
             self._buffer, self._used = rows.select(np.zeros(4 * len(rows.begins), int)), 0
         span = slice(self._used, self._used + len(rows.begins))
         for stored, column in zip(_columns(self._buffer), _columns(rows), strict=True):
@@ -116,11 +115,11 @@ def no_fixes() -> Fixes:
 def as_pieces(fixes: Fixes) -> Pieces:
     """Return the fixes as rows that begin no piece."""
     size = len(fixes.time)
-    no, zeros = np.zeros(size, bool), np.zeros(size, np.int8)
-    return Pieces(fixes, no, zeros, np.ones(size, np.int8), no.copy())
+    begins, parked = np.zeros(size, bool), np.zeros(size, bool)
+    return Pieces(fixes, begins, np.zeros(size, np.int8), np.ones(size, np.int8), parked)
 
 
-def merged(earlier: Pieces, later: Pieces) -> Pieces:
+def _merged(earlier: Pieces, later: Pieces) -> Pieces:
     """Return the rows of both by track, with each track's `earlier` rows first."""
     fixes = concatenate_fixes([earlier.fixes, later.fixes])
     columns: list[NDArray] = [*map(np.concatenate, zip(earlier[1:], later[1:], strict=True))]

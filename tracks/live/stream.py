@@ -42,7 +42,7 @@ from .state import LiveState, no_fixes
 MAX_TRACKS = 50_000  # that are live at once. Beyond it, those that were heard longest ago end.
 MAX_NAMES = 250_000  # ids whose number of trips is remembered
 MAX_FLOORS = 10_000  # or zones, if the messages name those
-SILENCE_OF_GPS = 12 * 3600.0  # seconds: a phone says nothing while it stays
+SILENCE_OF_GPS = 12 * 3600.0  # seconds: a phone sends nothing while it stays
 MIN_PRESENCE = 3.0  # seconds
 
 
@@ -92,17 +92,17 @@ class LivePipeline:
         """Pass on fixes in metres, in any order, and return the visits that are now finished."""
         self.state.joins = []
         measured, visits = run_stages(self._stages, self.state, fixes), []
-        cut = self._described(measured) if measured and len(measured.track) else []
+        cut = self._with_cells_and_features(measured) if measured and len(measured.track) else []
         for visit in self._end_zone.pass_on(cut, self.state):
             slot = visit.slot
             if visit.is_first:
                 self._step[slot], self._trip_began[slot] = 0, visit.began
             trip_began, step = float(self._trip_began[slot]), int(self._step[slot])
-            visits.append(LiveVisit(slot, trip_began, step, *visit[2:5]))
+            visits += [LiveVisit(slot, trip_began, step, visit.cell, visit.features, visit.began)]
             self._step[slot] += 1
         return visits
 
-    def _described(self, visits: MeasuredVisits) -> list[CutVisit]:
+    def _with_cells_and_features(self, visits: MeasuredVisits) -> list[CutVisit]:
         spec, seconds = self._spec, visits.measures[:, SECONDS]
         seconds[:] = seconds.clip(min=spec.cleaning.interval / 10)  # as `EnsureDwell` does
         features = spec.features_of(visits)
@@ -145,8 +145,8 @@ class LiveTracks:
             return
         keys, time, east, north, floor_names = zip(*fixes, strict=True)
         slot_of, floor_of = self._slot_of, self._floor_of
-        slots = [slot_of[key] if key in slot_of else self._open(key) for key in keys]
-        floors = [floor_of[it] if it in floor_of else self._number(it) for it in floor_names]
+        slots = [slot_of[key] if key in slot_of else self._assign_slot(key) for key in keys]
+        floors = [floor_of[it] if it in floor_of else self._add_floor(it) for it in floor_names]
         columns = np.array(slots, np.int32), *map(np.array, (time, east, north))
         new = in_metres(Fixes(*columns, np.array(floors, np.int32)), self._spec.crs)  # type: ignore[call-arg]
         self._last_batch[new.track] = self._n_batches
@@ -155,12 +155,12 @@ class LiveTracks:
             new = new.select(~is_excess)
         self._added.append(new)
 
-        # A repeated or late fix is no sign of life.
+        # A repeated or late fix does not keep its track from ending.
         earlier = self._newest[new.track]
         np.maximum.at(self._newest.values, new.track, new.time)
         latest = new.select((new.time > earlier) & (new.time == self._newest[new.track]))
         self._heard_at[latest.track] = latest.time.clip(min(since, now), now)
-        self._position[latest.track] = np.transpose(latest[2:5])
+        self._position[latest.track] = np.column_stack([latest.x, latest.y, latest.floor])
 
     def process(self, now: float, *, is_last: bool = False) -> list[LiveVisit]:
         """Run the stages on the fixes that were added, and end the tracks that are silent."""
@@ -218,7 +218,7 @@ class LiveTracks:
         is_in_window = is_inside(no_fixes()._replace(x=x, y=y), self._spec.window)
         return is_present & (is_in_window | self._spec.by_zone)
 
-    def _open(self, key: TrackKey) -> int:
+    def _assign_slot(self, key: TrackKey) -> int:
         if not self._free:
             n_slots = self._state.n_slots
             self._state.grow(more := n_slots // 4 + 16)
@@ -227,7 +227,7 @@ class LiveTracks:
         self._keys[slot], self._state.scope[slot] = (key, key), hash(key[1:])
         return slot
 
-    def _number(self, floor: str) -> int:
+    def _add_floor(self, floor: str) -> int:
         if len(self._floors) >= MAX_FLOORS:
             return -1
         self._floors.append(floor)

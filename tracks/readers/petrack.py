@@ -41,9 +41,8 @@ class PetrackReader(TrackReader):
             is_first = is_id_first(read_sample(request.database, rows), source)
         ids, frames = ("first", "second") if is_first else ("second", "first")
         rows = rows.project(f"{request.id_prefix_sql} || {ids} AS id, {frames} AS frame, x, y")
-        return TrackTable(
-            rows, options.model_copy(update={"ids": request.options.ids or "restart"})
-        )
+        options = options.model_copy(update={"ids": request.options.ids or "restart"})
+        return TrackTable(rows, options)
 
 
 def _read_top(path: Path) -> tuple[str, str]:

@@ -48,16 +48,16 @@ class TextLayout(NamedTuple):
 
     @property
     def is_table(self) -> bool:
-        return len(self.data[0]) >= MIN_COLUMNS and _count_digits(self.data[0]) > 0
+        return len(self.data[0]) >= MIN_COLUMNS and _count_numbers(self.data[0]) > 0
 
     def header(self) -> list[str] | None:
         """Return the last row above the data that could name its columns."""
-        width, spare = len(self.data[0]), sum(" " in value for value in self.data[0])
+        width, n_dated = len(self.data[0]), sum(" " in value for value in self.data[0])
         for row in reversed(self.above):
             if self.separator != SPACES and sum(map(bool, row)) >= min(MIN_COLUMNS, width):
                 return row
             names = re.findall(r'"[^"]*"|\S+(?: [\[(]\w+[\])])?', " ".join(row).lstrip("#% "))
-            if self.separator == SPACES and len(names) in (width, width + spare):
+            if self.separator == SPACES and len(names) in (width, width + n_dated):
                 return [name.strip('"') for name in names]
         return None
 
@@ -84,7 +84,7 @@ class TextTableReader(TrackReader):
             raise WayfoldError(
                 f"{source} has columns 1 to {width}. Give `{beyond[0]}=` one of them."
             )
-        rows = _read(database, source, layout, [_name(n) for n in range(1, width + 1)])
+        rows = _read(database, source, layout, [_column_name(n) for n in range(1, width + 1)])
         numbers = {name: int(number) for name, number in numbers.items()}
         if not numbers.keys() & {"x_column", "lat_column", "zone_column", "position_column"}:
             return _as_boxes(rows, layout, source, request)
@@ -93,9 +93,11 @@ class TextTableReader(TrackReader):
         for first, second in ("x_column", "y_column"), ("lat_column", "lon_column"):
             if first in numbers and numbers[first] < width:
                 numbers.setdefault(second, numbers[first] + 1)
-        names = {option: _name(number) for option, number in numbers.items()}
+        names = {option: _column_name(number) for option, number in numbers.items()}
         options = options.model_copy(update=names)
-        if numbers.get("x_column", numbers.get("lat_column")) == 3 and _leaves_keys(numbers):
+        if numbers.get("x_column", numbers.get("lat_column")) == 3 and _id_and_time_come_first(
+            numbers
+        ):
             rows, options = _with_id_and_time(rows, layout, options, source, database)
         return TrackTable(rows, options)
 
@@ -137,7 +139,7 @@ def read_lines(database: Connection, paths: Sequence[Path], comment: str = "") -
     )
 
 
-def _name(number: int) -> str:
+def _column_name(number: int) -> str:
     return f"column {number}"
 
 
@@ -159,10 +161,10 @@ def _find_layouts(path: Path) -> list[TextLayout]:
     layouts = []
     for separator, rows in tables.items():
         filled = [row for row in rows if any(row) and not row[0].startswith("#")] or [[]]
-        width, digits = (median_high(map(count, filled)) for count in (len, _count_digits))
+        width, n_numbers = (median_high(map(count, filled)) for count in (len, _count_numbers))
         # The data begins at the first full row with the usual number of numbers.
         full = [i for i, row in enumerate(rows) if len(row) == width and width > 1]
-        starts = [i for i in full if 0 < digits <= _count_digits(rows[i])]
+        starts = [i for i in full if 0 < n_numbers <= _count_numbers(rows[i])]
         # A data frame that had no header is saved with 0, 1, 2 and so on as one.
         if separator == "," and starts and rows[starts[0]] == [str(n) for n in range(width)]:
             del starts[0]
@@ -182,7 +184,7 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     return [row[: max((i for i, it in enumerate(row, 1) if it), default=0)] for row in stripped]
 
 
-def _count_digits(row: Sequence[str]) -> int:
+def _count_numbers(row: Sequence[str]) -> int:
     """Return how many fields begin like a number or a date. Those of a comment do not count."""
     is_comment = row and row[0].startswith("#")
     return 0 if is_comment else sum(bool(re.match(r'"?[-+\u2212.]?\d', value)) for value in row)
@@ -242,7 +244,7 @@ def _as_boxes(rows: Relation, layout: TextLayout, path: Path, request: ReadReque
     return TrackTable(rows, options.model_copy(update=stated))
 
 
-def _leaves_keys(numbers: dict[str, int]) -> bool:
+def _id_and_time_come_first(numbers: dict[str, int]) -> bool:
     """Return whether columns 1 and 2 are left for an id and a time, of which one is not named."""
     others = [n for name, n in numbers.items() if name not in ("id_column", "time_column")]
     keys = [numbers[name] for name in ("id_column", "time_column") if name in numbers]
@@ -254,11 +256,11 @@ def _with_id_and_time(
 ) -> tuple[Relation, ReadOptions]:
     """Take the two columns before the position for the id and the time."""
     first, second, x, y = rows.columns[:4]
-    clocks = [":" in value for value in layout.data[0][:2]]
+    has_colon = [":" in value for value in layout.data[0][:2]]
     if options.id_column or options.time_column:
         is_first = options.id_column == first or options.time_column == second
-    elif any(clocks):
-        is_first = clocks[1]
+    elif any(has_colon):
+        is_first = has_colon[1]
     else:
         numbers = (f"replace({quote_name(name)}, ',', '.')" for name in (first, second, x, y))
         named = rows.project(
@@ -266,7 +268,8 @@ def _with_id_and_time(
         )
         is_first = is_id_first(read_sample(database, named), path)
     track, time = (first, second) if is_first else (second, first)
-    are_counts = all(re.fullmatch(r"\d{1,8}([.,]0*)?", row[is_first]) for row in layout.data)
+    times = (row[1 if is_first else 0] for row in layout.data)
+    are_counts = all(re.fullmatch(r"\d{1,8}([.,]0*)?", value) for value in times)
     if are_counts and not (options.time_column or options.time_unit or options.frame_rate):
         raise WayfoldError(
             f"In {path}, {time} could count frames or seconds. "

@@ -26,16 +26,17 @@ from .calibration import Cleaning
 from .cleaning import in_metres
 
 LONGEST_GAP = 6.0  # seconds
-AGILITY = 0.12  # the variance that velocity gains in a second at rest. It doubles at a brisk speed.
+PROCESS_NOISE = 0.12  # the variance that velocity gains in a second: twice this at the brisk speed
 MIN_VARIANCE, TAIL_DEGREES = 0.01, 10  # of Student's t
-# Opposed velocities, whose product is below -0.3, are mostly one who leaves and one who comes in.
+# Velocities whose dot product is below -REVERSAL are mostly of one who leaves and one who comes in.
 REVERSAL, REVERSAL_ODDS = 0.3, 0.003
-RARE_NEWCOMERS = 1e-5  # a second, for each unit of position and velocity, where none was seen
-NEWCOMER_SPREADS = 0.75, 0.12  # the variances of position and velocity about a known newcomer
+MIN_NEWCOMER_RATE = 1e-5  # per second and unit of position and velocity, where none was seen
+NEWCOMER_VARIANCES = 0.75, 0.12  # of position and velocity about a known newcomer
 MIN_PERIOD = 180.0  # seconds: the rate of newcomers is taken over at least as long
-GAP_BIN, GAP_SPREAD, PRIOR_GAPS = 0.1, 0.25, 5  # seconds, seconds, and gaps of any length
-N_ROUNDS, N_MESSAGES = 8, 15
-BLOCK, OVERLAP = 400, 100  # starts that are decided together, and those on each side that help
+GAP_BIN, GAP_BANDWIDTH = 0.1, 0.25  # seconds, for the kernel density estimate of gaps
+PRIOR_GAPS = 5  # pseudo-counts of the uniform prior on gaps
+EM_ITERATIONS, PROPAGATION_ITERATIONS = 8, 15
+BLOCK, OVERLAP = 400, 100  # starts that are decided together, and more on each side as context
 
 
 class Endpoints(NamedTuple):
@@ -94,24 +95,27 @@ def choose_joins(ends: Endpoints, starts: Endpoints, cleaning: Cleaning) -> NDAr
     later = np.repeat(np.arange(len(low)), high - low)
     earlier = order[np.arange(len(later)) - np.searchsorted(later, later) + low[later]]
     likelihood = _likelihood(ends.select(earlier), starts.select(later))
-    is_possible = likelihood > RARE_NEWCOMERS / 100
+    is_possible = likelihood > MIN_NEWCOMER_RATE / 100
     earlier, later, likelihood = earlier[is_possible], later[is_possible], likelihood[is_possible]
     chosen = np.full(len(starts.time), -1)
     if not len(later):
         return chosen
 
-    gaps, likeness = starts.time[later] - ends.time[earlier], _likeness(starts)
-    likeness /= max(np.ptp(starts.time), MIN_PERIOD)
+    gaps, kernel = starts.time[later] - ends.time[earlier], _kernel_matrix(starts)
+    kernel /= max(np.ptp(starts.time), MIN_PERIOD)
     # Those who are there when the recording begins do not show where newcomers appear.
-    likeness[:, starts.time <= starts.time.min() + 2 * cleaning.interval] = 0
-    gap_density, newcomers = np.full(len(gaps), 1 / longest), np.full(len(chosen), RARE_NEWCOMERS)
+    kernel[:, starts.time <= starts.time.min() + 2 * cleaning.interval] = 0
+    gap_density, newcomers = (
+        np.full(len(gaps), 1 / longest),
+        np.full(len(chosen), MIN_NEWCOMER_RATE),
+    )
     prior_odds = 1.0
-    for _ in range(N_ROUNDS):
+    for _ in range(EM_ITERATIONS):
         probs = _marginals(earlier, later, prior_odds * likelihood * gap_density / newcomers[later])
         prior_odds = probs.sum() / (len(ends.time) - probs.sum() + 0.5)
         gap_density = _gap_density(gaps, probs, longest)
         is_newcomer = (1 - np.bincount(later, probs, len(chosen))).clip(min=0)
-        newcomers = RARE_NEWCOMERS + likeness @ is_newcomer
+        newcomers = MIN_NEWCOMER_RATE + kernel @ is_newcomer
     chosen[later[probs > 0.5]] = earlier[probs > 0.5]
     return chosen
 
@@ -119,44 +123,44 @@ def choose_joins(ends: Endpoints, starts: Endpoints, cleaning: Cleaning) -> NDAr
 def _likelihood(ends: Endpoints, starts: Endpoints) -> NDArray:
     """Return the density of each start's position and velocity, if it continues its end."""
     gap, speeds = starts.time - ends.time, np.abs([ends.velocity, starts.velocity])
-    agility = AGILITY * (1 + np.mean(speeds**2, axis=0).clip(max=4))
-    # Under white acceleration these two residuals are independent.
-    turn = starts.velocity - ends.velocity
-    miss = starts.position - ends.position - gap * (starts.velocity + ends.velocity) / 2
-    unsure = starts.velocity_variance + ends.velocity_variance
-    of_turn = MIN_VARIANCE + agility * gap + unsure
-    of_miss = MIN_VARIANCE + agility * gap**3 / 12 + unsure * gap**2 / 4
-    of_miss += starts.position_variance + ends.position_variance
-    squares = np.abs(turn) ** 2 / of_turn + np.abs(miss) ** 2 / of_miss
-    scale = (1 + 2 / TAIL_DEGREES) / (4 * np.pi**2 * of_turn * of_miss)
+    q = PROCESS_NOISE * (1 + np.mean(speeds**2, axis=0).clip(max=4))
+    # Under white acceleration these residuals of velocity and position are independent.
+    dv = starts.velocity - ends.velocity
+    dx = starts.position - ends.position - gap * (starts.velocity + ends.velocity) / 2
+    fit_variance = starts.velocity_variance + ends.velocity_variance
+    dv_variance = MIN_VARIANCE + q * gap + fit_variance
+    dx_variance = MIN_VARIANCE + q * gap**3 / 12 + fit_variance * gap**2 / 4
+    dx_variance += starts.position_variance + ends.position_variance
+    squares = np.abs(dv) ** 2 / dv_variance + np.abs(dx) ** 2 / dx_variance
+    scale = (1 + 2 / TAIL_DEGREES) / (4 * np.pi**2 * dv_variance * dx_variance)
     density = scale * (1 + squares / TAIL_DEGREES) ** -(TAIL_DEGREES / 2 + 2)
     is_reversal = (starts.velocity * ends.velocity.conj()).real < -REVERSAL
     return density * (ends.scope == starts.scope) * np.where(is_reversal, REVERSAL_ODDS, 1)
 
 
-def _likeness(starts: Endpoints) -> NDArray:
-    """Return (starts, starts) a Gaussian kernel on position and velocity, with 0 for the same."""
-    of_position = NEWCOMER_SPREADS[0] + 2 * np.median(starts.position_variance)
-    of_velocity = NEWCOMER_SPREADS[1] + 2 * np.median(starts.velocity_variance)
-    squares = np.abs(starts.position[:, None] - starts.position) ** 2 / of_position
-    squares += np.abs(starts.velocity[:, None] - starts.velocity) ** 2 / of_velocity
+def _kernel_matrix(starts: Endpoints) -> NDArray:
+    """Return (starts, starts) a Gaussian kernel on position and velocity, with a diagonal of 0."""
+    x_variance = NEWCOMER_VARIANCES[0] + 2 * np.median(starts.position_variance)
+    v_variance = NEWCOMER_VARIANCES[1] + 2 * np.median(starts.velocity_variance)
+    squares = np.abs(starts.position[:, None] - starts.position) ** 2 / x_variance
+    squares += np.abs(starts.velocity[:, None] - starts.velocity) ** 2 / v_variance
     np.fill_diagonal(squares, np.inf)
-    return np.exp(-squares / 2) / (4 * np.pi**2 * of_position * of_velocity)
+    return np.exp(-squares / 2) / (4 * np.pi**2 * x_variance * v_variance)
 
 
 def _gap_density(gaps: NDArray, probs: NDArray, longest: float) -> NDArray:
     """Return the density of each gap's length, by a kernel estimate from the other pairs."""
     bins = np.round(gaps / GAP_BIN).astype(int)
     counts = np.bincount(bins, probs, round(longest / GAP_BIN) + 1)
-    smoothed = gaussian_filter1d(counts, GAP_SPREAD / GAP_BIN, mode="constant") / GAP_BIN
-    others = (smoothed[bins] - probs / (GAP_SPREAD * np.sqrt(2 * np.pi))).clip(min=0)
+    smoothed = gaussian_filter1d(counts, GAP_BANDWIDTH / GAP_BIN, mode="constant") / GAP_BIN
+    others = (smoothed[bins] - probs / (GAP_BANDWIDTH * np.sqrt(2 * np.pi))).clip(min=0)
     return (others + PRIOR_GAPS / longest) / (probs.sum() + PRIOR_GAPS)
 
 
 def _marginals(earlier: NDArray, later: NDArray, odds: NDArray) -> NDArray:
     """Return each pair's probability, if no end or start is in two joins. `odds` are for one."""
     to_end = np.ones(len(odds))
-    for _ in range(N_MESSAGES):
+    for _ in range(PROPAGATION_ITERATIONS):
         to_start = odds / (1 + np.bincount(earlier, odds * to_end)[earlier] - odds * to_end)
         to_end = 1 / (1 + np.bincount(later, to_start)[later] - to_start)
     return odds * to_end / (1 + np.bincount(earlier, odds * to_end)[earlier])

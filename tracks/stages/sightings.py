@@ -19,7 +19,7 @@ from .lost_time import GAP
 from .stage import Pieces, StreamState
 
 FLICKER = 3.0  # seconds in another zone, between two stays in the same one
-LONG_GAP, LONGEST_GAP = 4 * 3600.0, 14 * 86_400.0  # seconds: the bounds on a row's longest dwell
+LONG_GAP, MAX_LONG_GAP = 4 * 3600.0, 14 * 86_400.0  # seconds: bounds on a row's longest dwell
 STEADY = 0.6  # the share of rows that repeat a zone. A log of entries and exits gives a half.
 
 
@@ -91,7 +91,7 @@ def _interval_and_gap(sample: Fixes) -> tuple[float, float]:
     seconds = np.diff(sample.time)[steps]
     # The lower quartile is a step within a trip, even where trips have only two rows.
     short_step = np.quantile(seconds, 0.25, method="lower") if len(seconds) else 0
-    longest = float(np.clip(20 * short_step, LONG_GAP, LONGEST_GAP))
+    longest = float(np.clip(20 * short_step, LONG_GAP, MAX_LONG_GAP))
     within_trips = seconds <= longest
     interval = float(np.median(seconds[within_trips])) if within_trips.any() else 1.0
     repeats = (np.diff(sample.floor)[steps] == 0)[within_trips]
