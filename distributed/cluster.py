@@ -16,6 +16,7 @@ from ..core.errors import WayfoldError
 from ..core.options import ClusterOptions
 from ..core.progress import log
 from . import ray_private
+from .retries import MAX_RESTARTS
 from .versions import check_same, own_version
 
 # An autoscaler looks at the demand every five seconds, and reports what it did at its next look.
@@ -27,6 +28,8 @@ SPREAD_ACTOR: Mapping[str, Any] = {"num_cpus": 0, "memory": 1, "scheduling_strat
 They reserve no CPU, or more actors than cores would wait for ever. They do reserve one byte, since
 Ray sends an actor that reserves nothing to a random node, whatever its strategy.
 """
+RESTARTING_ACTOR = {**SPREAD_ACTOR, "max_restarts": MAX_RESTARTS, "max_task_retries": MAX_RESTARTS}
+"""The same, for an actor that Ray itself restarts, repeating the call that was lost."""
 
 
 @dataclass(frozen=True)

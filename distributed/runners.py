@@ -23,8 +23,8 @@ from ..algorithms.episodes import AsyncEnv, Rollout
 from ..core.progress import log
 from ..envs.deadline import exit_when_stuck
 from ..envs.factory import CheckedEnv, EnvSource
-from .cluster import SPREAD_ACTOR
-from .retries import MAX_RESTARTS, out_of_attempts
+from .cluster import RESTARTING_ACTOR
+from .retries import out_of_attempts
 from .serialisation import PickledWithModules, fetch
 
 MIN_SLOW_SECONDS = 0.003
@@ -133,8 +133,7 @@ def start_runners(source: EnvSource, spaces: Spaces, count: int | None) -> Itera
     if not (source.can_play and count):
         yield source
         return
-    lasting = {"max_restarts": MAX_RESTARTS, "max_task_retries": MAX_RESTARTS}
-    actor: Any = ray.remote(Runner).options(**SPREAD_ACTOR, **lasting)
+    actor: Any = ray.remote(Runner).options(**RESTARTING_ACTOR)
     runners = [actor.remote(PickledWithModules(source)) for _ in range(count)]
     try:
         yield replace(source, on_runners=_InTurn(runners, spaces), runner_count=count)

@@ -12,8 +12,8 @@ from ray.exceptions import RayActorError
 from ..algorithms.destinations.batches import ApproachBatch, BatchSpec, TrackExpert
 from ..algorithms.destinations.model import BlockWeights, Ensemble
 from ..algorithms.destinations.steps import Trips
-from .cluster import SPREAD_ACTOR
-from .retries import MAX_RESTARTS, out_of_attempts
+from .cluster import RESTARTING_ACTOR
+from .retries import out_of_attempts
 
 PREFETCH = 32  # batches that are asked for ahead of the learner
 
@@ -64,9 +64,7 @@ def start_track_experts(
 ) -> Iterator[TrackExpertPool]:
     """Run an actor for each share, which is some trips and their steps' folds."""
     # An expert keeps nothing between calls, so Ray can restart it and repeat the call.
-    actor_class: Any = ray.remote(TrackExpert).options(
-        **SPREAD_ACTOR, max_restarts=MAX_RESTARTS, max_task_retries=MAX_RESTARTS
-    )
+    actor_class: Any = ray.remote(TrackExpert).options(**RESTARTING_ACTOR)
     actors = [actor_class.remote(trips, folds, untrained, spec) for trips, folds in shares]
     try:
         yield TrackExpertPool(actors, [folds for _, folds in shares], rng)

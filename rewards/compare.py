@@ -125,19 +125,22 @@ def _train_arms(
     from ..distributed.dqn import RecurrentDqn
     from ..distributed.policy_training import PolicyTraining, train_in_parallel
 
-    options, own = problem.options, getattr(problem.options, problem.policy)
+    options, policy_options = problem.options, getattr(problem.options, problem.policy)
 
     def training(name: ArmName, seed: int) -> PolicyTraining:
         algorithm = RecurrentDqn if name == "recurrent" else algorithm_named(problem.policy)
         arm = partial(Arm, problem.source, encoder, name, TrueTasks(encoder.dimension))
-        make_env, make_test_env = partial(arm, evaluating=False), partial(arm, evaluating=True)
-        described = PolicyTraining(
-            algorithm, make_env, own, seed, env_count=env_count(problem.source)
+        return PolicyTraining(
+            algorithm,
+            partial(arm, evaluating=False),
+            policy_options,
+            seed,
+            make_evaluation_env=partial(arm, evaluating=True),
+            env_count=env_count(problem.source),
         )
-        return replace(described, make_evaluation_env=make_test_env)
 
     def on_pilot_evaluation(steps: int, mean: float) -> None:
-        report_progress("Finding the budget", steps, own.max_steps, f"return {mean:.4g}")
+        report_progress("Finding the budget", steps, policy_options.max_steps, f"return {mean:.4g}")
 
     # The pilot has a seed of its own, or its arm would get a budget that is known to suffice.
     *seeds, pilot = range(options.seed, options.seed + options.compare.seeds + 1)

@@ -22,6 +22,7 @@ from gymnasium.spaces import Discrete
 from ..algorithms.batches import NamedBatches, SimilarityBatch
 from ..algorithms.control.systematic_exploration import SystematicExplorer
 from ..algorithms.encoder.encoder import Encoder
+from ..algorithms.encoder.inputs import Spaces
 from ..algorithms.encoder.observed_switches import (
     ObservedSwitches,
     SwitchFrames,
@@ -35,7 +36,6 @@ from ..core.progress import log
 from ..distributed.expert_pool import ExpertPool
 from ..experts.client import FindMemory, FollowEncoder, HasReward, JudgeRollouts
 from ..storage.agents import read_machines, write_encoder, write_machines
-from ..storage.batches import Spaces
 from ..storage.rollouts import read_rollouts
 from ..storage.run import RunFolder
 from .problem import Problem
@@ -207,7 +207,7 @@ def train_in_rounds(problem: Problem[Any], run: RunFolder, pool: ExpertPool) -> 
         seed=problem.options.seed,
         log_metrics=lambda row: run.log({"stage": "encoder", **row}),
         stored=reduced.first,
-        reused=problem.reused and problem.reused.with_preprocessor(None),
+        reused=problem.reused_without_preprocessor,
         send_guide=send_guide,
         checkpointer=run.checkpointer,
         first_update=updates[-1] + 1 if updates and run.checkpointer.load("round1") else 0,

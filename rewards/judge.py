@@ -18,7 +18,7 @@ from ..algorithms.control.agent import Agent
 from ..algorithms.control.options import PlanOptions
 from ..algorithms.control.planning import explore_tasks
 from ..algorithms.control.systematic_exploration import SystematicExplorer
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.episodes import Rollout
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
@@ -30,7 +30,7 @@ from ..experts.episode_sources import LoggedEpisodes, rollouts_to_batch
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from ..storage.agents import read_agent
-from ..storage.batches import MAX_STEPS, Spaces, add_batch, changed_code, most_steps, read_batches
+from ..storage.batches import MAX_STEPS, add_batch, changed_code, most_steps, read_batches
 from ..storage.episode_logs import EpisodeLog, read_episode_log
 from ..storage.recorded_spaces import RecordedSpaces, common_spaces, read_recorded_spaces
 from .options import JudgeOptions, name_of

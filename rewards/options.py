@@ -8,7 +8,14 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import tomli_w
-from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from ..algorithms.control.options import DqnOptions, PlanOptions, PpoOptions, SacOptions
 from ..algorithms.encoder.options import LearnerOptions, TrainerName
@@ -45,6 +52,10 @@ def _checked_expert(expert: object) -> Expert | str:
             "Make one with wayfold.Expert.from_task(judge) or Expert.from_reward(reward)"
         )
     return expert if isinstance(expert, Expert) else fspath(expert)
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _env_name(env: str | EnvFactory) -> str:
@@ -86,13 +97,18 @@ class EnvOptions(Options):
         return options
 
 
-class JudgeOptions(ConfigOptions, EnvOptions):
-    """Add one expert's batch to a folder, without Ray. train takes that folder as an expert."""
+class OwnerOptions(ConfigOptions, EnvOptions):
+    """The options that `judge` and `serve` share. Both run one expert on its owner's machine."""
 
     expert: Annotated[GivenExpert | None, Flag("EXPERT", positional=True)] = Field(
         None, exclude=True
     )
     """The expert's module:name or, in Python, an `Expert`. Unset, it works from the rewards."""
+
+
+class JudgeOptions(OwnerOptions):
+    """Add one expert's batch to a folder, without Ray. train takes that folder as an expert."""
+
     episodes: Annotated[PathName | None, Flag("LOG")] = None
     """Judge these logged episodes, with no simulator: Parquet, or a Minari data set's folder."""
     out: Annotated[PathName, Flag("FOLDER")] = Field(exclude=True)
@@ -103,16 +119,12 @@ class JudgeOptions(ConfigOptions, EnvOptions):
     """A run whose encoder and policy steer the episodes toward tasks that chance seldom reaches."""
 
 
-class ServeOptions(ConfigOptions, EnvOptions):
+class ServeOptions(OwnerOptions):
     """Serve one expert from its owner's machine, without Ray. train takes the invitation."""
 
-    expert: Annotated[GivenExpert | None, Flag("EXPERT", positional=True)] = Field(
-        None, exclude=True
-    )
-    """The expert's module:name or, in Python, an `Expert`. Unset, it works from the rewards."""
     listen: Annotated[str, Flag("HOST:PORT")]
     """The one address to listen on. Port 0 takes any that is free."""
-    invite: Annotated[list[PathName], Flag("FILE")] = Field(
+    invite: Annotated[list[PathName], BeforeValidator(_as_list), Flag("FILE")] = Field(
         min_length=1, max_length=MAX_INVITATIONS
     )
     """The invitation to write once the server is ready. With one for each learner, each can be
@@ -127,11 +139,6 @@ class ServeOptions(ConfigOptions, EnvOptions):
     """Replies are held back as if the owner's code took this long for each step, or a power of two
     times as long. That hides how long it does take."""
     seed: Annotated[Seed, Field(description="Mixed into each learner's seed, unless it is 0.")] = 0
-
-    @field_validator("invite", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
 
 
 class BackgroundServeOptions(ServeOptions):
@@ -158,9 +165,9 @@ class ExportOptions(RunOptions):
 class ProblemOptions(JobOptions, EnvOptions):
     """The options that `train`, `compare` and `sweep` share."""
 
-    expert: Annotated[list[GivenExpert], Flag("EXPERT", positional=True)] = Field(
-        default=[], max_length=MAX_EXPERTS
-    )
+    expert: Annotated[
+        list[GivenExpert], BeforeValidator(_as_list), Flag("EXPERT", positional=True)
+    ] = Field(default=[], max_length=MAX_EXPERTS)
     """Each is module:name, module:name@RESOURCE, a folder that judge wrote, an invitation that
     serve wrote or, in Python, an `Expert`. wayfold's own environments bring theirs, and any other
     gets one that works from its rewards."""
@@ -179,16 +186,11 @@ class ProblemOptions(JobOptions, EnvOptions):
     ppo: PpoOptions = PpoOptions()
     sac: SacOptions = SacOptions()
 
-    @field_validator("expert", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
-
     @model_validator(mode="before")
     @classmethod
     def _no_default_env_for_folders(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Leave `env` unset if all experts are folders, since those record their spaces."""
-        experts = cls._one_or_several(given.get("expert", []))
+        experts = _as_list(given.get("expert", []))
         are_folders = [isinstance(one, str | PathLike) and Path(one).is_dir() for one in experts]
         return {"env": None, **given} if experts and all(are_folders) else given
 

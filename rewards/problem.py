@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete
 from ..algorithms.actions import ActionMap
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.encoder.preprocessor import needs_preprocessor
 from ..algorithms.spaces import Layout
 from ..core.errors import WayfoldError
@@ -23,7 +23,7 @@ from ..experts.client import StoredExpert
 from ..experts.expert import Expert
 from ..serving.invitations import ServedExpert, find_served_expert
 from ..storage.agents import read_encoder
-from ..storage.batches import Spaces, read_batches
+from ..storage.batches import read_batches
 from ..storage.recorded_spaces import common_spaces, read_recorded_spaces
 from .options import GivenExpert, ProblemOptions, name_of
 
@@ -122,6 +122,11 @@ class Problem(Generic[JobOptionsT]):
         training = [(name, batch) for name, expert in stored for batch in expert.training]
         held_out = {name: expert.held_out for name, expert in stored if expert.held_out}
         return self.layouts, training, held_out, self.reused
+
+    @property
+    def reused_without_preprocessor(self) -> Encoder | None:
+        """The reused encoder, as it reads batches that have been preprocessed already."""
+        return self.reused and self.reused.with_preprocessor(None)
 
     def reward_block(self, encoder: Encoder) -> int | None:
         """Return the index of the block that holds the reward expert's tasks, if there is one."""

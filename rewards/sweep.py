@@ -138,7 +138,7 @@ def _collect(problem: SweepProblem, run: RunFolder, pool: ExpertPool) -> SweepBa
     reduced = encoding.ReducedBatches.of(problem, run, pool)
     setup = layout_for(reduced.spaces[0]), problem.options.learner, reduced.first
     training, validation = collect_batches(reduced.sample, *setup, needed=problem.reused is None)
-    if not batches_to_learn(training, _reused_memories(problem)):
+    if not batches_to_learn(training, problem.reused_without_preprocessor):
         raise WayfoldError(
             "The reused encoder predicts every expert, so there is nothing to sweep."
         )
@@ -148,11 +148,6 @@ def _collect(problem: SweepProblem, run: RunFolder, pool: ExpertPool) -> SweepBa
     if preprocessor := reduced.preprocessor:
         spared = [(name, preprocessor.reduce(batch)) for name, batch in spared]
     return SweepBatches(training, [*validation, *spared], held_out, preprocessor)
-
-
-def _reused_memories(problem: SweepProblem) -> Encoder | None:
-    """Return the reused encoder as it reads the trials' batches."""
-    return problem.reused and problem.reused.with_preprocessor(None)
 
 
 def _search(
@@ -201,7 +196,7 @@ def make_trials(
     from ..algorithms.encoder.rounds import RoundData
     from ..algorithms.encoder.training import EncoderTrial, clusters_for_trainer
 
-    reused, preprocessor = _reused_memories(problem), batches.preprocessor
+    reused, preprocessor = problem.reused_without_preprocessor, batches.preprocessor
     spaces = preprocessor.memory_space if preprocessor else problem.spaces[0], problem.spaces[1]
 
     @cache  # Clustering the experts is slow, and depends on only these two options.

@@ -10,9 +10,9 @@ from contextlib import suppress
 import aiohttp
 
 from ..algorithms.batches import SimilarityBatch
+from ..algorithms.encoder.inputs import Spaces
 from ..core.errors import WayfoldError
 from ..experts.client import ExpertFailure, ExpertLost, JudgeRollouts, Reply, Request
-from ..storage.batches import Spaces
 from .invitations import Invitation, NotAdmitted
 from .messages import (
     BEAT,

@@ -6,15 +6,12 @@ import re
 import ssl
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from ..algorithms.encoder.inputs import Spaces
 from ..core.errors import WayfoldError
 from ..experts.client import ExpertLost
 from ..storage.files import check_format, whole_file
-
-if TYPE_CHECKING:  # Every expert's actor imports this module, and needs no pyarrow.
-    from ..storage.batches import Spaces
 
 FORMAT = 1
 SUFFIX = ".invite"
@@ -70,7 +67,7 @@ class ServedExpert:
     """An expert that stays on its owner's server, as a job knows it."""
 
     invitation: Invitation
-    spaces: "Spaces"
+    spaces: Spaces
     resource: str
     """The Ray resource of a node that can reach the server, if the learner's own cannot."""
 
@@ -79,7 +76,7 @@ class NotAdmitted(ExpertLost):
     """Something answers at the invitation's address, and will hold no session with this learner."""
 
 
-def find_served_expert(name: str, env_spaces: "Spaces") -> ServedExpert | None:
+def find_served_expert(name: str, env_spaces: Spaces) -> ServedExpert | None:
     """Read the invitation that FILE or FILE@RESOURCE names. Returns None for any other name."""
     for path, _, resource in ((name, "", ""), name.rpartition("@")):
         if path.endswith(SUFFIX) or holds_invitation(Path(path)):

@@ -21,13 +21,13 @@ from safetensors.numpy import load, save
 
 from ..algorithms.batches import MAX_TASKS, UNJUDGED, SimilarityBatch, renumber_groups
 from ..algorithms.encoder.encoder import Encoder
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS, Episode, Rollout
 from ..core.errors import WayfoldError
 from ..experts.client import ComputeRewards, Request, SampleBatch
 from ..experts.reward import RewardQuery
 from ..storage.agents import encoder_from_tensors, encoder_to_tensors
-from ..storage.batches import MAX_NUMBERS, Spaces, check_in_space
+from ..storage.batches import MAX_NUMBERS, check_in_space
 
 MAX_REQUEST_BYTES, MAX_REPLY_BYTES, MAX_JSON_BYTES = 2**27, 2**30, 2**24
 MAX_REQUEST_STEPS = 1_000_000

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from gymnasium import Space, spaces
 
 from ..algorithms.batches import MAX_TASKS, UNJUDGED, SimilarityBatch
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS
 from ..algorithms.frames import MAX_FRAME_BYTES, is_image
 from ..algorithms.spaces import Layout
@@ -28,9 +28,6 @@ MAX_FILES, MAX_STEPS, MAX_NUMBERS = 1_000, 5_000_000, 200_000_000
 """The limits for one folder."""
 _KEY = b"wayfold"
 _REQUIRED = "episode", "step", "observation", "group"
-
-Spaces = tuple[Space[Any], Space[Any]]
-"""The spaces of the observations and of the actions."""
 
 
 def batch_files(folder: Path) -> list[Path]:
@@ -96,7 +93,7 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
 
     The sizes in a file's metadata are checked before any of its rows are read.
     """
-    paths = batch_files(folder)
+    paths, layout = batch_files(folder), layout_for(env_spaces[0])
     steps = numbers = 0
     for path in paths:
         try:
@@ -108,25 +105,27 @@ def read_batches(folder: Path, env_spaces: Spaces) -> Iterator[tuple[str | None,
                 numbers += sum(chunk.num_values for chunk in chunks)
                 size = sum(chunk.total_uncompressed_size for chunk in chunks)
                 too_many_numbers = max(numbers, size // 8) > MAX_NUMBERS
-                _check_frame_bytes(steps, layout_for(env_spaces[0]))
+                _check_frame_bytes(steps, layout)
                 if len(paths) > MAX_FILES or steps > MAX_STEPS or too_many_numbers:
                     raise WayfoldError(
                         f"A folder may hold {MAX_FILES:,} files, {MAX_STEPS:,} steps and "
                         f"{MAX_NUMBERS:,} numbers. Keep fewer batches in it."
                     )
-                header = read_header(file.schema_arrow)
-                check_format(Path("It"), header.get("format", FORMAT), FORMAT)
-                name = header.get("expert")
-                _check_frames_column(file.schema_arrow, layout_for(env_spaces[0]))
+                name = read_header(file.schema_arrow).get("expert")
+                _check_frames_column(file.schema_arrow, layout)
                 batch = _to_batch(_read_table(path, file.schema_arrow), env_spaces)
                 yield None if name is None else str(name)[:200], batch
         except WayfoldError as error:
             raise WayfoldError(f"{path}: {error}") from None
         except (OSError, ValueError, AttributeError, pa.ArrowException) as error:
-            raise WayfoldError(
-                f"{path} is damaged, or is no batch ({error}). Write it again, "
-                "or move it out of the folder."
-            ) from None
+            raise damaged_batch(path, error) from None
+
+
+def damaged_batch(path: Path, cause: Exception) -> WayfoldError:
+    return WayfoldError(
+        f"{path} is damaged, or is no batch ({cause}). Write it again, "
+        "or move it out of the folder."
+    )
 
 
 def most_steps(layout: Layout) -> int:
@@ -150,8 +149,10 @@ def _check_frames_column(schema: pa.Schema, layout: Layout) -> None:
 
 
 def read_header(schema: pa.Schema) -> Any:
-    """Return the JSON that wayfold keeps in a batch's schema."""
-    return json.loads((schema.metadata or {}).get(_KEY, "{}"))
+    """Return the JSON that wayfold keeps in a batch's schema. Refuse a later format."""
+    header = json.loads((schema.metadata or {}).get(_KEY, "{}"))
+    check_format(Path("It"), header.get("format", FORMAT), FORMAT)  # Callers add the file's name.
+    return header
 
 
 def _read_table(path: Path, schema: pa.Schema) -> pa.Table:
@@ -279,3 +280,31 @@ def _bounds(space: Space[Any]) -> Iterator[tuple[float, float]]:
         case _:
             layout = layout_for(space)
             yield from zip(layout.starts, layout.starts + layout.sizes - 1, strict=True)
+
+
+def values_from_rows(space: Space[Any], rows: np.ndarray) -> list[Any]:
+    """Turn rows of the environment's own numbers, (steps, width), into values of the space."""
+    return unbatch(space, _split_columns(space, iter(rows.T)))
+
+
+def _split_columns(space: Space[Any], columns: Iterator[np.ndarray]) -> Any:
+    """Take the space's columns, and nest them as Minari does: an array (steps, ...) per leaf."""
+    match space:
+        case spaces.Dict():
+            return {key: _split_columns(inner, columns) for key, inner in space.items()}
+        case spaces.Tuple():
+            return tuple(_split_columns(inner, columns) for inner in space)
+    shape = space.shape or ()
+    taken = [next(columns) for _ in range(int(np.prod(shape)))]
+    return np.stack(taken, axis=1).reshape(-1, *shape).astype(space.dtype)
+
+
+def unbatch(space: Space[Any], nested: Any) -> list[Any]:
+    """Turn nested arrays, each (steps, ...), into one value of the space for each step."""
+    match space:
+        case spaces.Dict():
+            parts = (unbatch(inner, nested[key]) for key, inner in space.items())
+            return [dict(zip(space.keys(), step, strict=True)) for step in zip(*parts, strict=True)]
+        case spaces.Tuple():
+            return [*zip(*map(unbatch, space, nested), strict=True)]
+    return [*nested] if space.shape else np.ravel(nested).tolist()

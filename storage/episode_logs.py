@@ -5,7 +5,7 @@ docs/experts.md describes both. A log holds rewards, so it is read on the expert
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -18,17 +18,18 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from gymnasium import Space, spaces
 
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.episodes import MAX_EPISODE_STEPS, Episode, Rollout
 from ..core.errors import WayfoldError, import_extra
 from .batches import (
     MAX_NUMBERS,
     MAX_STEPS,
-    Spaces,
     check_in_space,
     column_labels,
     column_numbers,
     episode_order,
+    unbatch,
+    values_from_rows,
 )
 from .recorded_spaces import infer_space
 
@@ -197,30 +198,7 @@ def _values(column: pa.ChunkedArray, name: str, space: Space[Any] | None) -> tup
         if isinstance(space, spaces.Box) and not hasattr(column.type, "value_type"):
             space = spaces.Box(-np.inf, np.inf, (), np.float64)
     check_in_space(rows, name, space)
-    return space, _unbatch(space, _split_columns(space, iter(rows.T)))
-
-
-def _split_columns(space: Space[Any], columns: Iterator[np.ndarray]) -> Any:
-    """Take the space's columns, and nest them as Minari does: an array (steps, ...) per leaf."""
-    match space:
-        case spaces.Dict():
-            return {key: _split_columns(inner, columns) for key, inner in space.items()}
-        case spaces.Tuple():
-            return tuple(_split_columns(inner, columns) for inner in space)
-    shape = space.shape or ()
-    taken = [next(columns) for _ in range(int(np.prod(shape)))]
-    return np.stack(taken, axis=1).reshape(-1, *shape).astype(space.dtype)
-
-
-def _unbatch(space: Space[Any], nested: Any) -> list[Any]:
-    """Turn nested arrays, each (steps, ...), into one value of the space for each step."""
-    match space:
-        case spaces.Dict():
-            parts = (_unbatch(inner, nested[key]) for key, inner in space.items())
-            return [dict(zip(space.keys(), step, strict=True)) for step in zip(*parts, strict=True)]
-        case spaces.Tuple():
-            return [*zip(*map(_unbatch, space, nested), strict=True)]
-    return [*nested] if space.shape else np.ravel(nested).tolist()
+    return space, values_from_rows(space, rows)
 
 
 def _table_infos(table: pa.Table) -> list[dict[str, Any]]:
@@ -254,8 +232,8 @@ def _read_minari(data: Path, env_spaces: Spaces | None) -> EpisodeLog:
 
     rollouts = []
     for stored in storage.get_episodes(range(storage.total_episodes)):
-        observations = _unbatch(own[0], stored["observations"])
-        actions, rewards = _unbatch(own[1], stored["actions"]), np.ravel(stored["rewards"])
+        observations = unbatch(own[0], stored["observations"])
+        actions, rewards = unbatch(own[1], stored["actions"]), np.ravel(stored["rewards"])
         is_whole = len(observations) - 1 == len(actions) == len(rewards) <= MAX_EPISODE_STEPS
         if not (is_whole and np.isfinite(rewards).all()):
             raise WayfoldError(

@@ -13,12 +13,11 @@ import numpy as np
 import pyarrow.parquet as pq
 from gymnasium import Space, spaces
 
-from ..algorithms.encoder.inputs import layout_for
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.frames import MAX_IMAGE_NUMBERS, ImagePart, is_image
 from ..algorithms.spaces import MAX_CATEGORIES, is_text
 from ..core.errors import WayfoldError
-from .batches import FORMAT, MAX_FILES, Spaces, batch_files, read_header
-from .files import check_format
+from .batches import MAX_FILES, batch_files, damaged_batch, read_header
 
 MAX_VALUES_PER_COLUMN = 256
 """Among several columns, whole numbers over a wider range are taken for measurements."""
@@ -59,15 +58,11 @@ def read_recorded_spaces(folder: Path) -> list[RecordedSpaces]:
     for path in batch_files(folder)[:MAX_FILES]:
         try:
             header = read_header(pq.read_schema(path))
-            check_format(Path("It"), header.get("format", FORMAT), FORMAT)
             records += [RecordedSpaces.from_json(header["spaces"])] if "spaces" in header else []
         except WayfoldError as error:
             raise WayfoldError(f"{path}: {error}") from None
         except Exception as error:  # Gymnasium checks spaces by assertion.
-            raise WayfoldError(
-                f"{path} is damaged, or is no batch ({error}). Write it again, "
-                "or move it out of the folder."
-            ) from None
+            raise damaged_batch(path, error) from None
     return records
 
 

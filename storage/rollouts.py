@@ -3,18 +3,19 @@
 They hold observations, actions and terminations, but no reward or judgement.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 
+from ..algorithms.encoder.inputs import Spaces, layout_for
 from ..algorithms.episodes import Episode, Rollout
 from ..algorithms.spaces import Layout
 from ..experts.episode_sources import rollouts_to_batch
-from .batches import Spaces
+from .batches import values_from_rows
 from .tensors import reading_tensors, write_tensors
 
 ROLLOUTS, FORMAT = "walks.safetensors", 1
@@ -50,26 +51,15 @@ def read_rollouts(
     with reading_tensors(path, FORMAT) as (description, arrays):
         if description["world"] != name or description.get("code", code) != code:
             return []
-        ends, rollouts = np.cumsum(arrays["lengths"])[:-1], []
-        episodes = np.split(arrays["observations"], ends), np.split(arrays["actions"], ends)
-        stored = zip(arrays["seeds"], *episodes, arrays["terminated"], strict=True)
-        for seed, observation_rows, action_rows, terminated in stored:
-            observations = [_unflatten(env_spaces[0], iter(row)) for row in observation_rows]
-            actions = [_unflatten(env_spaces[1], iter(row)) for row in action_rows[1:]]
-            episode = Episode(observations, actions, [{} for _ in observations])
-            rollouts.append(Rollout(int(seed), episode, [0.0] * len(actions), bool(terminated)))
+        observations, actions = (
+            values_from_rows(space, arrays[key] + layout_for(space).starts)
+            for space, key in zip(env_spaces, ("observations", "actions"), strict=True)
+        )
+        bounds, rollouts = pairwise([0, *np.cumsum(arrays["lengths"])]), []
+        stored = zip(bounds, arrays["seeds"], arrays["terminated"], strict=True)
+        for (start, end), seed, terminated in stored:
+            taken = actions[start + 1 : end]  # The reset's row has no action.
+            infos: list[dict[str, Any]] = [{} for _ in range(start, end)]
+            episode = Episode(observations[start:end], taken, infos)
+            rollouts.append(Rollout(int(seed), episode, [0.0] * len(taken), bool(terminated)))
         return rollouts
-
-
-def _unflatten(space: Space[Any], row: Iterator[float]) -> Any:
-    """Read one value of the space from a flat row, which reverses `Layout.row`."""
-    match space:
-        case spaces.Dict():
-            return {key: _unflatten(inner, row) for key, inner in space.items()}
-        case spaces.Tuple():
-            return tuple(_unflatten(inner, row) for inner in space)
-        case spaces.Discrete():
-            return int(next(row)) + int(space.start)
-    assert space.shape is not None
-    numbers = np.fromiter(row, space.dtype, int(np.prod(space.shape))).reshape(space.shape)
-    return numbers + space.start if isinstance(space, spaces.MultiDiscrete) else numbers
