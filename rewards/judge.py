@@ -30,7 +30,14 @@ from ..experts.episode_sources import LoggedEpisodes, rollouts_to_batch
 from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from ..storage.agents import read_agent
-from ..storage.batches import MAX_STEPS, add_batch, changed_code, most_steps, read_batches
+from ..storage.batches import (
+    MAX_STEPS,
+    add_batch,
+    changed_code,
+    check_room,
+    most_steps,
+    read_batches,
+)
 from ..storage.episode_logs import EpisodeLog, read_episode_log
 from ..storage.recorded_spaces import RecordedSpaces, common_spaces, read_recorded_spaces
 from .options import JudgeOptions, name_of
@@ -147,9 +154,7 @@ def _earlier_batches(
 ) -> list[tuple[str | None, SimilarityBatch]]:
     """Return the folder's batches, after checking that they fit the spaces and leave room."""
     earlier = [*read_batches(folder, spaces)] if folder.exists() else []
-    limit = most_steps(layout_for(spaces[0]))
-    if sum(len(batch.groups) for _, batch in earlier) + new_steps > limit:
-        raise WayfoldError(f"{folder} would hold over {limit:,} steps. Choose another `out=`.")
+    check_room(folder, spaces, new_steps)
     return earlier
 
 

@@ -133,6 +133,20 @@ def most_steps(layout: Layout) -> int:
     return min(MAX_STEPS, MAX_FRAME_BYTES // layout.width) if layout.images else MAX_STEPS
 
 
+def check_room(folder: Path, env_spaces: Spaces, new_steps: int) -> None:
+    """Refuse a new batch that would take the folder past the limits of `read_batches`."""
+    paths = batch_files(folder) if folder.exists() else []
+    observation, action = map(layout_for, env_spaces)
+    # A row also holds its episode, its step and its group. Frames have a far lower limit.
+    row_numbers = len(observation.sizes) + len(action.sizes) + 3
+    limit = min(most_steps(observation), MAX_NUMBERS // row_numbers)
+    steps = new_steps + sum(pq.read_metadata(path).num_rows for path in paths)
+    if steps > limit or len(paths) >= MAX_FILES:
+        excess = f"{limit:,} steps" if steps > limit else f"{MAX_FILES:,} files"
+        remedy = "Lower `steps=`." if new_steps > limit else "Choose another `out=`."
+        raise WayfoldError(f"{folder} would hold over {excess}. {remedy}")
+
+
 def _check_frame_bytes(steps: int, layout: Layout) -> None:
     if layout.images and steps > (limit := most_steps(layout)):
         raise WayfoldError(f"A folder may hold {limit:,} such frames. Keep fewer batches in it.")

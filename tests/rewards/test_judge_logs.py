@@ -9,6 +9,7 @@ from wayfold.algorithms.episodes import Rollout
 from wayfold.envs.experts import numbering
 from wayfold.rewards.options import TrainOptions
 from wayfold.rewards.problem import resolve_problem
+from wayfold.storage import batches
 
 SMALL = {"size": 3, "targets": [[0, 0], [2, 2], [0, 2]]}
 REWARD = 123.456
@@ -50,6 +51,19 @@ def test_a_log_is_judged_and_its_rewards_stay_behind(tmp_path):
 
     wayfold.judge(expert=numbering, episodes=log, out=folder)
     assert [*folder.iterdir()] == [path]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_NUMBERS", 1_000), ("MAX_FILES", 2)])
+def test_judge_never_adds_more_than_train_reads(tmp_path, monkeypatch, limit, value):
+    """Each log makes a batch of 82 rows with 6 numbers each, so two fit and a third does not."""
+    monkeypatch.setattr(batches, limit, value)
+    folder = tmp_path / "batches"
+    logs = [write_log(tmp_path / f"{seed}.parquet", 2, seed, **SMALL) for seed in range(3)]
+    for log in logs[:2]:
+        wayfold.judge(expert=numbering, episodes=log, out=folder)
+    with pytest.raises(wayfold.WayfoldError, match="would hold over"):
+        wayfold.judge(expert=numbering, episodes=logs[2], out=folder)
+    assert len(problem_of(expert=folder, policy="none").experts.stored[str(folder)].training) == 2
 
 
 def test_a_reward_function_judges_a_log(tmp_path):
