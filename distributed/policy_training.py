@@ -89,50 +89,21 @@ class PolicyTraining:
             rng = np.random.default_rng(self.seed)
             test_seeds = [new_seed(rng) for _ in range(self.options.test_episodes or TEST_EPISODES)]
             seeds = [new_seed(rng) for _ in range(self.options.evaluation_episodes)]
-            all_seeds = [seed + offset for offset in range(SHORT_EPISODE_STEPS) for seed in seeds]
             state: TrainingCheckpoint | None = checkpointer.load("policy")
             # A resumed training must not repeat its steps.
             own_rng = rng.spawn(1)[0] if state else rng
-            variant = self.fetch_rewards, self.make_counterfactuals(), self.warm_start
-            algorithm = self.algorithm(training_envs, self.options, own_rng, *variant)
-            actions, memory_size = algorithm.actions, algorithm.memory_size
-
-            def at_random(rows: np.ndarray, memories: np.ndarray, masks: np.ndarray) -> Any:
-                if actions.is_continuous:
-                    return rng.uniform(-1, 1, (len(rows), actions.low.size)), memories
-                return actions.best(rng.random(masks.shape), masks), memories
-
-            play = partial(
-                evaluate, evaluation_envs, fetch_rewards=self.fetch_rewards, actions=actions
-            )
-
-            def evaluate_greedy() -> Evaluation:
-                evaluation = play(greedy := algorithm.greedy(), memory_size, seeds)
-                is_long = evaluation.steps > SHORT_EPISODE_STEPS * len(seeds)
-                if is_long or not evaluation.standard_error:
-                    return evaluation
-                return play(greedy, memory_size, all_seeds, budget=STEPS_PER_SEED * len(seeds))
-
-            def gain_over(best: Evaluation, turn: int) -> float:
-                part = slice(turn % SCREENING_PARTS, len(best.returns), SCREENING_PARTS)
-                if not all_seeds[part]:
-                    return math.inf
-                budget = STEPS_PER_SEED * len(seeds) // SCREENING_PARTS + 1
-                returns = play(
-                    algorithm.greedy(), memory_size, all_seeds[part], budget=budget
-                ).returns
-                gain = (returns - best.returns[part][: len(returns)]).mean()
-                # The curve shows the best mean plus this, which must be a return that can occur.
-                return float(max(gain, min(returns.min() - best.mean, 0)))
+            extras = self.fetch_rewards, self.make_counterfactuals(), self.warm_start
+            algorithm = self.algorithm(training_envs, self.options, own_rng, *extras)
+            evaluator = _Evaluator(algorithm, evaluation_envs, seeds, self.fetch_rewards)
 
             if state:
                 algorithm.set_weights(state.weights)
                 algorithm.counterfactuals.is_sound &= state.counterfactuals
                 algorithm.resume(state.curve[-1][0], state.reward_scale)
             else:
-                untrained = evaluate_greedy()
+                untrained = evaluator.evaluate_greedy()
                 # An untrained network can be right by luck, and then nothing would ever beat it.
-                baseline = min(untrained.mean, play(at_random, 0, seeds).mean)
+                baseline = min(untrained.mean, evaluator.evaluate_random(rng).mean)
                 patience, looks_ahead = self.options.patience, self.options.gamma > 0
                 state = TrainingCheckpoint(
                     EarlyStopping(baseline, patience, looks_ahead=looks_ahead)
@@ -142,18 +113,17 @@ class PolicyTraining:
             while not state.is_finished:
                 self._train(algorithm, until=state.next_evaluation)
                 assert state.best is not None
-                gain = gain_over(state.best, len(state.curve))
-                self._record(state, algorithm, gain, evaluate_greedy)
+                gain = evaluator.gain_over(state.best, len(state.curve))
+                self._record(state, algorithm, gain, evaluator.evaluate_greedy)
                 on_evaluation(*state.curve[-1])
                 checkpointer.save("policy", state)
 
             algorithm.set_weights(state.best_weights)
-            policy = None if memory_size else algorithm.policy()
+            policy = None if algorithm.memory_size else algorithm.policy()
             assert state.best is not None
             is_fixed = self.budget or self.options.test_episodes
             rise = 0 if is_fixed else state.best.mean - state.stopping.baseline
-            precision = TEST_PRECISION * rise
-            test = play(algorithm.greedy(), memory_size, test_seeds, precision=precision)
+            test = evaluator.test(test_seeds, precision=TEST_PRECISION * rise)
             improved, curve = state.stopping.has_improved, state.curve
             return TrainingOutcome(
                 policy, test, algorithm.steps, curve, improved, state.counterfactuals
@@ -195,14 +165,14 @@ class PolicyTraining:
         is_screened_out = state.best is not None and gain <= 0 and not is_optimal
         mean = state.best.mean + gain if state.best and is_screened_out else full_mean()
         assert state.best is not None
-        is_flat = state.stopping.should_stop(
+        has_plateaued = state.stopping.should_stop(
             steps,
             mean,
             noise=state.best.standard_error,
             tasks=len(archive),
             cells=archive.cell_count,
         )
-        has_converged = is_flat or (state.stopping.has_improved and is_optimal)
+        has_converged = has_plateaued or (state.stopping.has_improved and is_optimal)
         state.is_finished = steps >= limit or (has_converged and not self.budget)
         if state.is_finished and is_screened_out and gain == 0:
             mean = full_mean()
@@ -210,15 +180,68 @@ class PolicyTraining:
         state.next_evaluation = min(limit, steps + max(STEPS_PER_EVALUATION, state.best.steps // 2))
 
 
+class _Evaluator:
+    """Plays an algorithm's current policy, on the same `seeds` at every evaluation."""
+
+    def __init__(
+        self,
+        algorithm: RlAlgorithm,
+        envs: Sequence[TaskAwareEnv],
+        seeds: list[int],
+        fetch_rewards: RewardFetcher | None,
+    ) -> None:
+        self._algorithm, self._memory_size, self._seeds = algorithm, algorithm.memory_size, seeds
+        self._play = partial(evaluate, envs, fetch_rewards=fetch_rewards, actions=algorithm.actions)
+        self._more_seeds = [
+            seed + offset for offset in range(SHORT_EPISODE_STEPS) for seed in seeds
+        ]
+        """`seeds`, followed by those that only short episodes need."""
+        self._budget = STEPS_PER_SEED * len(seeds)
+
+    def evaluate_random(self, rng: np.random.Generator) -> Evaluation:
+        actions = self._algorithm.actions
+
+        def act(rows: np.ndarray, memories: np.ndarray, masks: np.ndarray) -> Any:
+            if actions.is_continuous:
+                return rng.uniform(-1, 1, (len(rows), actions.low.size)), memories
+            return actions.best(rng.random(masks.shape), masks), memories
+
+        return self._play(act, 0, self._seeds)
+
+    def evaluate_greedy(self) -> Evaluation:
+        """Play each seed, and more of them if the episodes are short and their returns vary."""
+        greedy = self._algorithm.greedy()
+        evaluation = self._play(greedy, self._memory_size, self._seeds)
+        is_long = evaluation.steps > SHORT_EPISODE_STEPS * len(self._seeds)
+        if is_long or not evaluation.standard_error:
+            return evaluation
+        return self._play(greedy, self._memory_size, self._more_seeds, budget=self._budget)
+
+    def gain_over(self, best: Evaluation, turn: int) -> float:
+        """Return the mean lead over `best` on a part of its episodes, which `turn` chooses."""
+        part = slice(turn % SCREENING_PARTS, len(best.returns), SCREENING_PARTS)
+        if not (seeds := self._more_seeds[part]):
+            return math.inf
+        greedy, budget = self._algorithm.greedy(), self._budget // SCREENING_PARTS + 1
+        returns = self._play(greedy, self._memory_size, seeds, budget=budget).returns
+        gain = (returns - best.returns[part][: len(returns)]).mean()
+        # The curve shows the best mean plus this, which must be a return that can occur.
+        return float(max(gain, min(returns.min() - best.mean, 0)))
+
+    def test(self, seeds: list[int], precision: float) -> Evaluation:
+        """Play fresh seeds, until they run out or the standard error falls to `precision`."""
+        return self._play(self._algorithm.greedy(), self._memory_size, seeds, precision=precision)
+
+
 def train_in_parallel(
     trainings: Sequence[PolicyTraining],
     on_result: Callable[[int, TrainingOutcome], None],
-    cluster: Cluster | None = None,
-    checkpointer: Checkpointer = NO_CHECKPOINTER,
+    cluster: Cluster,
+    checkpointer: Checkpointer,
 ) -> None:
     """Run each training as a Ray task. `on_result` gets them in order, whichever finishes first."""
     outcomes = [checkpointer.load(f"training{number}") for number in range(len(trainings))]
-    with RayExecutor(cluster or Cluster(), "Training") as executor:
+    with RayExecutor(cluster, "Training") as executor:
         for number, training in enumerate(trainings):
             if outcomes[number] is None:
                 executor.send(number, partial(_run_in_task, training))
