@@ -316,12 +316,12 @@ class ActorClient(ExpertClient):
                 self._is_on_learners_node = True  # That node may have what the other one lacks.
                 self.stop()
                 return self.send(self._request)
-            # What breaks the rules, or cannot be imported at first, would do so again.
+            # A restart helps neither an invalid reply nor an import that fails at the first start.
             if isinstance(error, UserCodeError) and not isinstance(self._request, Connect):
                 raise ExpertFailure(str(error)) from None
             raise WayfoldError(self.explain(str(error))) from None
         except RayTaskError as error:
-            # A server that turns a job away at its start is the user's to mend.
+            # A refused first connection needs the user to act, so it stops the job.
             if isinstance(error.cause, NotAdmitted) and isinstance(self._request, Connect):
                 raise WayfoldError(str(error.cause)) from None
             if isinstance(error.cause, ExpertFailure):

@@ -25,22 +25,22 @@ INITIAL_LOG_DEVIATION = -0.5
 class Ppo(RlAlgorithm):
     """Every environment samples from the policy."""
 
-    name, lists_actions, max_gradient_norm = "ppo", False, MAX_GRADIENT_NORM
+    name, has_joint_actions, max_gradient_norm = "ppo", False, MAX_GRADIENT_NORM
 
     def train(self) -> None:
-        steps, is_own = self._collect()
+        steps, is_on_policy = self._collect()
         self.steps += STEPS_PER_ITERATION
-        if is_own.sum() < 2:
+        if is_on_policy.sum() < 2:
             return
         with torch.no_grad():
             targets, advantages = self._advantages(steps)
-            advantages = (advantages - advantages[is_own].mean()) / (
-                advantages[is_own].std() + 1e-8
+            advantages = (advantages - advantages[is_on_policy].mean()) / (
+                advantages[is_on_policy].std() + 1e-8
             )
             columns = {Columns.OBS: steps.observations, Columns.ACTIONS: steps.actions}
             columns |= {Columns.VALUE_TARGETS: targets, Columns.ADVANTAGES: advantages}
             columns |= {} if steps.masks.all() else {MASKS: steps.masks}
-            batch = {name: self._tensor(values[is_own]) for name, values in columns.items()}
+            batch = {name: self._tensor(values[is_on_policy]) for name, values in columns.items()}
             outputs = self.module.forward_exploration(batch)
             if MASKS in batch:
                 self._apply_masks(outputs, batch)
@@ -48,7 +48,7 @@ class Ppo(RlAlgorithm):
             distribution = self.module.get_exploration_action_dist_cls().from_logits(inputs)
             batch[Columns.ACTION_LOGP] = distribution.logp(batch[Columns.ACTIONS])
 
-        count = int(is_own.sum())
+        count = int(is_on_policy.sum())
         for _ in range(self._options.epochs):
             order = self._tensor(self._rng.permutation(count))
             for rows in order.tensor_split(max(round(count / self._options.batch_size), 1)):
@@ -65,12 +65,12 @@ class Ppo(RlAlgorithm):
                 return actions.best(outputs + rng.gumbel(size=outputs.shape), masks), memories
             return outputs + deviations * rng.standard_normal(outputs.shape, np.float32), memories
 
-        taken, is_own = [], []
+        taken, is_on_policy = [], []
         for _ in range(STEPS_PER_ITERATION // len(self._envs)):
-            is_own.append(~self.explorer.are_replaying)
+            is_on_policy.append(~self.explorer.are_replaying)
             taken.append(self.explorer.step(sample))
         fields = zip(*self._with_rewards(taken), strict=True)
-        return ReplayBatch(*map(np.array, fields)), np.array(is_own)
+        return ReplayBatch(*map(np.array, fields)), np.array(is_on_policy)
 
     def _advantages(self, steps: ReplayBatch) -> tuple[np.ndarray, np.ndarray]:
         """Return the values' targets and the advantages, bootstrapping past a time limit."""

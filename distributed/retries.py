@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..core.errors import WayfoldError
 
 MAX_ATTEMPTS = 5
-"""Work that loses its process this often is more likely the cause than the victim."""
+"""Work that loses its process this often is probably what crashes it."""
 MAX_RESTARTS = MAX_ATTEMPTS - 1
 
 

@@ -39,7 +39,7 @@ class RlAlgorithm(ABC):
     """A policy in training. The arguments after `rng` are as in `PolicyTraining`."""
 
     name: ClassVar[str]
-    lists_actions: ClassVar[bool] = True
+    has_joint_actions: ClassVar[bool] = True
     """Whether it takes all the columns of a MultiDiscrete action as one choice."""
     memory_size, max_gradient_norm = 0, np.inf
 
@@ -55,7 +55,7 @@ class RlAlgorithm(ABC):
         self._envs, self._options, self._rng = envs, options, rng
         self._fetch_rewards = fetch_rewards
         self.counterfactuals = counterfactuals or Counterfactuals()
-        self.actions = ActionMap.of(envs[0].action_space, is_joint=self.lists_actions)
+        self.actions = ActionMap.of(envs[0].action_space, is_joint=self.has_joint_actions)
         self.explorer = exploration.ParallelExplorer(
             envs, self._epsilons(len(envs)), self.actions, self.memory_size, rng, warm_start
         )
@@ -204,7 +204,7 @@ class ReplayAlgorithm(RlAlgorithm):
 
     @torch.no_grad()
     def _update_targets(self) -> None:
-        """RLlib's own way copies each network's state twice, and takes ten times as long."""
+        """Polyak averaging in place. RLlib's own way copies each network's state twice."""
         for trained, target in self.module.get_target_network_pairs():
             for source, average in zip(trained.parameters(), target.parameters(), strict=True):
                 average.lerp_(source, self._options.tau)
@@ -236,7 +236,7 @@ class ReplayAlgorithm(RlAlgorithm):
 
 
 class _NoMetrics(MetricsLogger):
-    """Nothing reads RLlib's metrics, and keeping them would add a third to an update's time."""
+    """Nothing reads RLlib's metrics, and keeping them slows every update."""
 
     def log_value(self, *_: Any, **__: Any) -> None:
         pass

@@ -30,7 +30,7 @@ from .serialisation import PickledWithModules, fetch
 MIN_SLOW_SECONDS = 0.003
 """A faster step gains too little from a runner, since a call through Ray takes about 1 ms."""
 TIMED_STEPS = 8
-WAITING_RUNNERS, MAX_CHOSEN_RUNNERS = 8, 16
+IO_BOUND_RUNNERS, MAX_CHOSEN_RUNNERS = 8, 16
 
 
 class Runner:
@@ -78,7 +78,7 @@ class RemoteEnv(AsyncEnv):
 
     def step(self, action: Any) -> Any:
         while (result := self._call("step", action)) is None:
-            if not self._play_again():
+            if not self._replay_episode():
                 return self._observation, 0.0, False, True, self._info
         self._actions.append(action)
         self._observation, *_, self._info = result
@@ -99,7 +99,7 @@ class RemoteEnv(AsyncEnv):
         except RayError as error:
             raise out_of_attempts("A runner", "The environment itself may be crashing.") from error
 
-    def _play_again(self) -> bool:
+    def _replay_episode(self) -> bool:
         """Return whether the episode could be restored. If not, the caller cuts it short."""
         log.info("A runner was lost and restarted. Its episode is played again so far.")
         observation, _ = self._call("reset", self._seed)
@@ -113,7 +113,7 @@ class RemoteEnv(AsyncEnv):
 
 
 @dataclass
-class _InTurn:
+class _RoundRobinFactory:
     """Makes each copy on the next runner."""
 
     runners: Sequence[Any]
@@ -136,27 +136,30 @@ def start_runners(source: EnvSource, spaces: Spaces, count: int | None) -> Itera
     actor: Any = ray.remote(Runner).options(**RESTARTING_ACTOR)
     runners = [actor.remote(PickledWithModules(source)) for _ in range(count)]
     try:
-        yield replace(source, on_runners=_InTurn(runners, spaces), runner_count=count)
+        yield replace(source, on_runners=_RoundRobinFactory(runners, spaces), runner_count=count)
     finally:
         for runner in runners:
             ray.kill(runner)
 
 
 def _suitable_count(source: EnvSource) -> int:
-    """None for a fast step, one for each CPU if a step computes, and more if it mostly waits."""
-    seconds, busy = list[float](), list[float]()
+    """Return 0 for a fast step, one runner per CPU if it is CPU-bound, and more if I/O-bound."""
+    seconds, cpu_seconds = list[float](), list[float]()
     with source.make() as env:
         env.action_space.seed(0)
         rollout = Rollout.begin(env, 0)
         while len(seconds) < TIMED_STEPS and not rollout.ended:
-            began, began_working = time.perf_counter(), time.thread_time()
+            began, cpu_began = time.perf_counter(), time.thread_time()
             rollout.step(env, env.action_space.sample())
             seconds.append(time.perf_counter() - began)
-            busy.append(time.thread_time() - began_working)
+            cpu_seconds.append(time.thread_time() - cpu_began)
     if min(seconds) < MIN_SLOW_SECONDS:
         return 0
     count = min(int(ray.cluster_resources().get("CPU", 1)), MAX_CHOSEN_RUNNERS)
-    count = max(count, WAITING_RUNNERS) if 2 * min(busy) < min(seconds) else count * (count > 1)
+    if 2 * min(cpu_seconds) < min(seconds):
+        count = max(count, IO_BOUND_RUNNERS)
+    elif count == 1:
+        return 0
     if count:
         log.info(f"Starting {count} runners, because a step takes {1000 * min(seconds):.0f} ms.")
     return count

@@ -75,7 +75,7 @@ class Sac(ReplayAlgorithm):
 
 
 class _CriticEncoder(torch.nn.Module):
-    """Two layers on the observation and the action. RLlib's own takes five times as long."""
+    """Two layers on the observation and the action. RLlib's own encoder is slower."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()

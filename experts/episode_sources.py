@@ -102,8 +102,8 @@ class Simulator:
             elif self._own_policy and (not archives or rng.random() < 0.5):
                 script = Script(new_seed(rng), self._by_own_policy)
             else:
-                opening = archives[rng.integers(len(archives))].draw(rng)
-                script = Script(opening.seed, partial(self._explore_after, opening))
+                prefix = archives[rng.integers(len(archives))].draw(rng)
+                script = Script(prefix.seed, partial(self._explore_after, prefix))
             done.update([kind, "episodes"])
             return Script(script.seed, partial(counted, kind, script.actions))
 
@@ -156,10 +156,10 @@ class Simulator:
             self.layouts[1].row(action)  # It raises for one that is not in the space.
             yield drawn if self._rng.random() < epsilon else action
 
-    def _explore_after(self, opening: ActionSequence, rollout: Rollout) -> Iterator[Any]:
-        """Replay the opening, then take the least tried actions, or random ones if not discrete."""
-        yield from opening.actions
-        steps, previous = max(MIN_EXPLORING_STEPS, len(opening.actions)), list[int]()
+    def _explore_after(self, prefix: ActionSequence, rollout: Rollout) -> Iterator[Any]:
+        """Replay the prefix, then take the least tried actions, or random ones if not discrete."""
+        yield from prefix.actions
+        steps, previous = max(MIN_EXPLORING_STEPS, len(prefix.actions)), list[int]()
         if not self._count_based:
             yield from islice(self.random_actions(), steps)
             return

@@ -27,9 +27,12 @@ from .reward_memory import Experience, RewardMemory
 from .sketches import Sketcher
 
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000
-PATIENCE, PATIENCE_WITH_NO_MEMORY = 2_000, 6_000
-PATIENCE_IN_DOUBT, PATIENCE_WITH_NO_LEAD = 10_000, 20_000
-"""It stops once its hypothesis has stood for this many steps, and a third of those before."""
+# The search stops once its hypothesis has not changed for this many steps, or for a third of the
+# steps before the change if that is more. Which applies depends on what the hypothesis explains.
+PATIENCE_EXACT_MEMORY = 2_000
+PATIENCE_EXACT_MEMORYLESS = 6_000
+PATIENCE_INEXACT_MEMORY = 10_000
+PATIENCE_NOTHING_FOUND = 20_000
 MAX_LOGGED_STEPS = 300_000
 _MIN_ROUND_STEPS = 500
 _GROWTH_BETWEEN_FRESH_SEARCHES = 1.7
@@ -38,7 +41,7 @@ _MAX_NEW_TABULAR_STEPS = 3_000
 _EFFORT_ON_LOGS = 8
 _LEAST_SURPRISE, _PRIOR_ENTRIES = 0.1, 50
 _DEVIATION_POWER = 8
-"""A noisy reward's surprise is this power of its deviation, so that the noise has little say."""
+"""A noisy reward's surprise is this power of its deviation, so that noise gets little weight."""
 
 
 class RewardObserver:
@@ -59,8 +62,8 @@ class RewardObserver:
         self._experimenter: Experimenter | None = None
         self._unsent: list[Rollout] = []
         self._rewards_vary = False
-        given = sum(math.prod(image.shape) for image in self.layouts[0].images)
-        self._max_steps = min(MAX_STEPS, MAX_FRAME_BYTES // (4 * given + 1))
+        image_numbers = sum(math.prod(image.shape) for image in self.layouts[0].images)
+        self._max_steps = min(MAX_STEPS, MAX_FRAME_BYTES // (4 * image_numbers + 1))
         self._episodes = self._short_steps = self._steps = 0
 
     def finding(self) -> Finding:
@@ -111,7 +114,7 @@ class RewardObserver:
         self._memory.update(experience, afresh=True)
 
     def _explore(self) -> RewardMemory:
-        """Play and revise in rounds, until the hypothesis has stood for long enough."""
+        """Play and revise in rounds, until the hypothesis has not changed for long enough."""
         self._unsent = rollouts = self._play(FIRST_STEPS)
         experience = self._experience(rollouts)
         self._memory = memory = RewardMemory(experience, self._rng, self._keep_alive)
@@ -133,17 +136,17 @@ class RewardObserver:
             if steps >= min(changed_at + max(patience, changed_at / 3), self._max_steps):
                 return memory
             # Rounds grow with the steps so far, and faster while nothing changes.
-            quiet_steps = min(steps - changed_at, steps // 2)
-            rollouts += self._play(max(_MIN_ROUND_STEPS, steps // 8, quiet_steps // 2))
+            unchanged_steps = min(steps - changed_at, steps // 2)
+            rollouts += self._play(max(_MIN_ROUND_STEPS, steps // 8, unchanged_steps // 2))
             experience = self._experience(rollouts)
 
     def _patience(self, memory: RewardMemory) -> int:
-        if memory.best.has_memory and (memory.is_exact or memory.gains_much):
-            return PATIENCE if memory.is_exact else PATIENCE_IN_DOUBT
+        if memory.best.has_memory and (memory.is_exact or memory.clearly_beats_baseline):
+            return PATIENCE_EXACT_MEMORY if memory.is_exact else PATIENCE_INEXACT_MEMORY
         if memory.is_exact:
-            return PATIENCE_WITH_NO_MEMORY if self._rewards_vary else PATIENCE_WITH_NO_LEAD
-        # A reward that varies at only a few observations is worth all the steps that there are.
-        return MAX_STEPS if 4 * len(memory.outcomes) < self._steps else PATIENCE_WITH_NO_LEAD
+            return PATIENCE_EXACT_MEMORYLESS if self._rewards_vary else PATIENCE_NOTHING_FOUND
+        # A reward that varies at only a few observations probably has memory: use every step.
+        return MAX_STEPS if 4 * len(memory.outcomes) < self._steps else PATIENCE_NOTHING_FOUND
 
     def _new_experimenter(
         self, experience: Experience, memory: RewardMemory
@@ -153,8 +156,9 @@ class RewardObserver:
             return None
         steps, tasks = experience.steps, memory.machine.states(experience)
         observations = memory.observations.symbols(experience.batch.observations)
-        is_open = np.isin(steps, memory.outcomes.rows + 1)
-        is_singled_out = is_open & ~is_open.all()  # Noise alone leaves every step open.
+        # A step is ambiguous if its context does not determine its reward. Noise makes all so.
+        is_ambiguous = np.isin(steps, memory.outcomes.rows + 1)
+        is_informative = is_ambiguous & ~is_ambiguous.all()
         moves = Moves(
             tasks=tasks[steps - 1],
             observations=observations[steps - 1],
@@ -162,9 +166,9 @@ class RewardObserver:
             next_tasks=tasks[steps],
             next_observations=observations[steps],
             terminated=experience.terminated[steps],
-            is_event=is_singled_out | (tasks[steps] != tasks[steps - 1]),
-            is_rewarded=is_singled_out & experience.is_unusual,
-            surprise=_surprise(experience, memory, is_open, observations[steps]),
+            is_event=is_informative | (tasks[steps] != tasks[steps - 1]),
+            is_rewarded=is_informative & experience.is_unusual,
+            surprise=_surprise(experience, memory, is_ambiguous, observations[steps]),
             times=experience.batch.times[steps] - 1,
         )
         return Experimenter(moves, int(space.n), self._rng)
@@ -218,17 +222,17 @@ class RewardObserver:
 
 
 def _surprise(
-    experience: Experience, memory: RewardMemory, is_open: np.ndarray, entered: np.ndarray
+    experience: Experience, memory: RewardMemory, is_ambiguous: np.ndarray, entered: np.ndarray
 ) -> np.ndarray:
-    """Return how much each step's reward calls for an explanation. All arrays are (steps,)."""
-    surprise = 1.0 * (is_open & experience.is_unusual)
+    """Return how poorly the hypothesis predicts each step's reward. All arrays are (steps,)."""
+    surprise = 1.0 * (is_ambiguous & experience.is_unusual)
     if not experience.is_noisy:
         shares = memory.outcomes.shares(memory.best.states(experience))
-        surprise[is_open] *= (1 + _LEAST_SURPRISE - shares) ** 2
+        surprise[is_ambiguous] *= (1 + _LEAST_SURPRISE - shares) ** 2
         return surprise
     rewards = experience.rewards[experience.steps]
     deviations = np.abs(rewards - np.median(rewards))
     surprise *= (deviations / deviations.max()) ** _DEVIATION_POWER
-    # Noise strikes anywhere, while a rare reward keeps coming on entering the same observation.
+    # Noise is spread over all observations, while a rare reward recurs on entering the same one.
     others = np.bincount(entered, surprise)[entered] - surprise
     return surprise * (others / (np.bincount(entered)[entered] + _PRIOR_ENTRIES)) ** 2

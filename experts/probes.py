@@ -30,7 +30,7 @@ class SeenSteps:
         self.observations: list[Any] = []
         self.actions: list[Any] = []
         self.resets: dict[int, None] = {}
-        self.is_survivable: dict[int, bool] = {}
+        self.is_nonterminal: dict[int, bool] = {}
         """For each letter seen after a reset: whether an episode ever went on after it."""
         self.discrete: dict[int, None] = {}
         """Those of them that are whole numbers, or that have followed two different letters."""
@@ -45,7 +45,7 @@ class SeenSteps:
 
     @property
     def is_small(self) -> bool:
-        is_discrete = 2 * len(self.discrete) >= len(self.is_survivable)
+        is_discrete = 2 * len(self.discrete) >= len(self.is_nonterminal)
         return len(self) <= (SMALL_ALPHABET if is_discrete else SMALL_REAL_ALPHABET)
 
     def word(self, episode: Episode) -> Word:
@@ -60,12 +60,11 @@ class SeenSteps:
                 self._is_whole.append(not (numbers % 1).any())
         self.resets[word[0]] = None
         for previous, letter in pairwise(word):
-            self.is_survivable.setdefault(letter, False)
+            self.is_nonterminal.setdefault(letter, False)
             # A replayed episode repeats real numbers too, but always after the same letter.
             has_recurred = self._first_predecessor.setdefault(letter, previous) != previous
-            if (has_recurred or self._is_whole[letter]) and len(
-                self.discrete
-            ) < MAX_DISCRETE_LETTERS:
+            is_discrete = has_recurred or self._is_whole[letter]
+            if is_discrete and len(self.discrete) < MAX_DISCRETE_LETTERS:
                 self.discrete[letter] = None
         return tuple(word)
 
@@ -78,16 +77,16 @@ class Probes:
     ) -> None:
         self.counterexamples: list[Word] = []
         self._alphabet, self._tree, self._rng = alphabet, tree, rng
-        self._sweeps = self._swept = self._swept_length = 0
+        self._scan_passes = self._scan_position = self._scan_length = 0
 
     def over(self, letters: Sequence[int], real_words: list[Word]) -> Iterator[Word]:
         """Yield probes made of these letters without end, taking turns among several kinds."""
         rng, pick, resets = self._rng, self.pick, [*self._alphabet.resets]
         shuffled = rng.permutation(letters)
-        survivable = self._survivable(shuffled.tolist())
+        nonterminal = self._nonterminal(shuffled.tolist())
         depth = int(np.clip(_LETTERS_PER_PROBE // len(shuffled), 2, MAX_SHUFFLES))
 
-        def opening() -> Word:
+        def prefix() -> Word:
             return pick([(pick(resets),), pick(self._tree.access_words or [(pick(resets),)])])
 
         def after_shuffles(last: int, share: float) -> Word:
@@ -96,22 +95,22 @@ class Probes:
             Keeping only a `share` of the letters gets past one that ends all reward. The first
             shuffles may contain `last` too.
             """
-            kept = survivable[(rng.random(len(survivable)) < share) & (survivable != last)]
+            kept = nonterminal[(rng.random(len(nonterminal)) < share) & (nonterminal != last)]
             shuffles = [np.append(kept, last)] * pick([0, 0, 1, 2])
             shuffles += [kept] * pick([2, depth, depth])
-            return (*opening(), *np.concatenate([*map(rng.permutation, shuffles)]).tolist(), last)
+            return (*prefix(), *np.concatenate([*map(rng.permutation, shuffles)]).tolist(), last)
 
         for turn in count():
             last = int(shuffled[turn % len(shuffled)])
             yield after_shuffles(last, pick([1, 1, 1, 0.8, 0.5]))
             # A suffix that has told some tasks apart often tells others apart too.
             suffix = pick([(last,), pick(self._tree.suffixes or [(last,)])])
-            yield (*opening(), *rng.choice(shuffled, pick([1, 1, 2, 4, 16])).tolist(), *suffix)
+            yield (*prefix(), *rng.choice(shuffled, pick([1, 1, 2, 4, 16])).tolist(), *suffix)
             if self.counterexamples and turn % 2:
                 yield after_shuffles(pick(self.counterexamples)[-1], pick([1, 0.5, 0.25]))
             elif self.counterexamples:
                 yield (
-                    *opening(),
+                    *prefix(),
                     *rng.choice(self._relevant(), rng.integers(1, 12)).tolist(),
                     *suffix,
                 )
@@ -132,7 +131,7 @@ class Probes:
         recent = [self.pick(self.pick(real_words)) for _ in range(_SAMPLED_LETTERS // 2)]
         letters = [*recent, *rng.integers(len(self._alphabet), size=_SAMPLED_LETTERS // 2).tolist()]
         letters += rng.permutation(relevant)[:_RELEVANT_LETTERS].tolist()
-        seen = self._alphabet.is_survivable
+        seen = self._alphabet.is_nonterminal
         return [letter for letter in letters if letter in seen] or [next(iter(seen))]
 
     def after_all_discrete(self, lasts: Iterable[int], *, both_ways: bool) -> Iterator[Word]:
@@ -141,13 +140,13 @@ class Probes:
         A sample would seldom hold the one cell among thousands that switches the task. With
         `both_ways`, the shuffle's reverse follows, so that every pair comes in both orders.
         """
-        survivable = self._survivable([*self._alphabet.discrete])
+        nonterminal = self._nonterminal([*self._alphabet.discrete])
         for last in lasts:
-            shuffle = self._rng.permutation(survivable[survivable != last]).tolist()
+            shuffle = self._rng.permutation(nonterminal[nonterminal != last]).tolist()
             reverse = shuffle[::-1] if both_ways else []
             yield (*self.pick(self._tree.access_words), *shuffle, *reverse, last)
 
-    def sweep(self, total_length: int) -> Iterator[Word]:
+    def scan(self, total_length: int) -> Iterator[Word]:
         """End a probe in each discrete letter in turn, to find a reward that no known task gives.
 
         One pass costs the square of their number. So each call goes on from the last, for at most
@@ -155,13 +154,16 @@ class Probes:
         """
         letters = [*self._alphabet.discrete]
         for _ in range(2):
-            both_ways = bool(self._sweeps % 2)
-            for word in self.after_all_discrete(letters[self._swept :], both_ways=both_ways):
-                if self._swept_length > total_length:
+            both_ways = bool(self._scan_passes % 2)
+            for word in self.after_all_discrete(
+                letters[self._scan_position :], both_ways=both_ways
+            ):
+                if self._scan_length > total_length:
                     return
-                self._swept, self._swept_length = self._swept + 1, self._swept_length + len(word)
+                self._scan_position += 1
+                self._scan_length += len(word)
                 yield word
-            self._sweeps, self._swept = self._sweeps + 1, 0
+            self._scan_passes, self._scan_position = self._scan_passes + 1, 0
 
     def real_prefixes(self, real_words: list[Word], letters: int) -> Iterator[Word]:
         """Yield random prefixes of real episodes, with about this many letters in all."""
@@ -176,8 +178,10 @@ class Probes:
     def _relevant(self) -> list[int]:
         return [letter for word in self.counterexamples for letter in word[1:]]
 
-    def _survivable(self, letters: list[int]) -> np.ndarray:
-        return np.array([letter for letter in letters if self._alphabet.is_survivable[letter]], int)
+    def _nonterminal(self, letters: list[int]) -> np.ndarray:
+        return np.array(
+            [letter for letter in letters if self._alphabet.is_nonterminal[letter]], int
+        )
 
 
 def _numbers(value: Any) -> np.ndarray:

@@ -32,9 +32,9 @@ MIN_PROBES, PROBES_PER_LETTER = 1_000, 6
 """The hypothesis is accepted after this many probes in a row without a counterexample."""
 MIN_SAMPLES = 20
 """With a large alphabet, it is accepted after this many samples of letters in a row."""
-MAX_SWEEP_LENGTH, SWEEP_LENGTH_PER_STEP = 100_000_000, 3_000
+MAX_SCAN_LENGTH, SCAN_LENGTH_PER_STEP = 100_000_000, 3_000
 SINGLE_TASK_FACTOR = 3
-"""A hypothesis with only one task must pass this many times as many."""
+"""A hypothesis with only one task must pass this many times as many probes or samples."""
 _STEPS_PER_SAMPLE, _PROBES_PER_SAMPLE, _REAL_LETTERS_PER_SAMPLE = 3_000, 150, 10_000
 _RARE_REWARDS = 4
 _MAX_CACHED_REWARDS = 1_000_000
@@ -126,8 +126,8 @@ class RewardMachineLearner:
         alphabet = self._alphabet
         words = [alphabet.word(rollout.episode) for rollout in rollouts]
         for word, rollout in zip(words, rollouts, strict=True):
-            alphabet.is_survivable |= dict.fromkeys(word[1 : len(word) - rollout.terminated], True)
-        if not (words and alphabet.is_survivable):
+            alphabet.is_nonterminal |= dict.fromkeys(word[1 : len(word) - rollout.terminated], True)
+        if not (words and alphabet.is_nonterminal):
             return
         self._steps += (steps := sum(map(len, words)))
         for prefix in islice(_notable_prefixes(words, rollouts), _REAL_PREFIXES_PER_UPDATE):
@@ -138,29 +138,29 @@ class RewardMachineLearner:
             return
         if self._known_letters < len(alphabet):
             self._known_letters, self._passed_probes = len(alphabet), 0
-        effort = max(3 * len(alphabet.is_survivable), steps)
+        effort = max(3 * len(alphabet.is_nonterminal), steps)
         self._probe(words, min(self._required_probes, self._passed_probes + effort))
 
     def finish(self, rollouts: Sequence[Rollout]) -> None:
         """Run the probes that `update` put off. Call it when no more rollouts are coming."""
-        if rollouts and self._alphabet.is_survivable:
+        if rollouts and self._alphabet.is_nonterminal:
             words = [self._alphabet.word(rollout.episode) for rollout in rollouts]
             if self._alphabet.is_small:
-                self._probe(words, self._required_probes * self._caution)
+                self._probe(words, self._required_probes * self._probe_factor)
             else:
-                self._probe_samples(words, MIN_SAMPLES * self._caution)
+                self._probe_samples(words, MIN_SAMPLES * self._probe_factor)
 
     @property
     def _required_probes(self) -> int:
-        return MIN_PROBES + PROBES_PER_LETTER * len(self._alphabet.is_survivable)
+        return MIN_PROBES + PROBES_PER_LETTER * len(self._alphabet.is_nonterminal)
 
     @property
-    def _caution(self) -> int:
+    def _probe_factor(self) -> int:
         return 1 if self.task_count > 1 else SINGLE_TASK_FACTOR
 
     def _probe(self, real_words: list[Word], goal: int) -> None:
         """Probe with the whole alphabet, until `goal` probes in a row agree with the hypothesis."""
-        probes = self._probes.over([*self._alphabet.is_survivable], real_words)
+        probes = self._probes.over([*self._alphabet.is_nonterminal], real_words)
         while self._passed_probes < goal:
             self._passed_probes = 0 if self._refine(next(probes)) else self._passed_probes + 1
 
@@ -177,7 +177,7 @@ class RewardMachineLearner:
                 probes.real_prefixes(real_words, _REAL_LETTERS_PER_SAMPLE),
                 islice(probes.over(letters, real_words), _PROBES_PER_SAMPLE),
                 probes.after_all_discrete(lasts, both_ways=bool(self._passed_samples % 2)),
-                probes.sweep(self._sweep_length) if self._passed_samples + 1 == goal else [],
+                probes.scan(self._max_scan_length) if self._passed_samples + 1 == goal else [],
             )
             self._passed_samples += 1
             if any(map(self._refine, words)):
@@ -188,18 +188,18 @@ class RewardMachineLearner:
 
         Whether such a letter is rewarded most likely depends on what came before it.
         """
-        opening, by_reward = self._probes.pick(self._tree.access_words), defaultdict(list)
+        prefix, by_reward = self._probes.pick(self._tree.access_words), defaultdict(list)
         for letter in self._alphabet.discrete:
-            by_reward[self._cached_reward((*opening, letter))].append(letter)
+            by_reward[self._cached_reward((*prefix, letter))].append(letter)
         rarest = sorted(by_reward.values(), key=len)[:-1][:_RARE_REWARDS]
         return [*map(self._probes.pick, rarest)]
 
     @property
-    def _sweep_length(self) -> int:
-        """How many letters the sweeps may take in all. They matter most while no task is known."""
+    def _max_scan_length(self) -> int:
+        """How many letters the scans may take in all. They matter most while no task is known."""
         if self.task_count > 1:
-            return MAX_SWEEP_LENGTH // 10
-        return min(MAX_SWEEP_LENGTH, SWEEP_LENGTH_PER_STEP * self._steps)
+            return MAX_SCAN_LENGTH // 10
+        return min(MAX_SCAN_LENGTH, SCAN_LENGTH_PER_STEP * self._steps)
 
     def _refine(self, word: Word) -> bool:
         """Split tasks until the hypothesis predicts the word. Returns whether any split."""

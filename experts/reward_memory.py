@@ -31,6 +31,7 @@ SEARCH_BUDGET = 2e8
 MIN_IMPROVEMENT = 5.0
 """The nats by which a hypothesis must beat the current one to replace it."""
 _CONVINCING_GAIN = 80.0
+"""A lead of this many nats over the memoryless baseline counts as clear."""
 _MAX_SPARSE_SHARE = 0.2
 _MAX_REGRESSION_STEPS = 20_000
 _MIN_ERROR_SHARE = 0.01
@@ -142,16 +143,16 @@ Hypothesis = MachineHypothesis | RegisterHypothesis
 
 
 class Scorer:
-    """Scores hypotheses on one set of episodes. `plain` is the best context without any memory."""
+    """Scores hypotheses on one set of episodes. `baseline` is the best context without memory."""
 
     def __init__(self, experience: Experience, observations: Alphabet, actions: Alphabet) -> None:
         self.experience, batch, steps = experience, experience.batch, experience.steps
         levels, is_noisy = experience.levels, experience.is_noisy
         if observations.is_exact and actions.is_exact and not is_noisy:
-            # An ending may be all that shows success, unless it is the clock's.
+            # A termination may be the only sign of success, unless a time limit caused it.
             is_last = batch.times[steps] == batch.times.max()
-            is_clock = is_last & (is_last.sum() > 1)
-            levels = 2 * levels + (experience.terminated[steps] & ~is_clock)
+            is_time_limit = is_last & (is_last.sum() > 1)
+            levels = 2 * levels + (experience.terminated[steps] & ~is_time_limit)
         symbols, taken = observations.symbols(batch.observations), actions.symbols(batch.actions)
         contexts: dict[Context, list[np.ndarray]] = {
             "next": [symbols[steps]],
@@ -163,15 +164,18 @@ class Scorer:
             context: Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
             for context, columns in contexts.items()
         }
-        # A context that has never been contradicted comes first, if its steps repeat at all.
-        settled = [
+        # Prefer a context that determines the reward, unless it is too fine to repeat.
+        deterministic = [
             context
             for context, columns in contexts.items()
             if not len(self.outcomes[context]) and 2 * number_distinct(*columns).max() < len(steps)
         ]
-        self.plain = max(settled or contexts, key=lambda each: self.outcomes[each].log_evidence)
-        if self.plain == "action" and 2 * len(self.outcomes["next"]) < len(self.outcomes["action"]):
-            self.plain = "next"  # A few observations stand out of the noise, if only just.
+        self.baseline = max(
+            deterministic or contexts, key=lambda each: self.outcomes[each].log_evidence
+        )
+        next_explains_more = 2 * len(self.outcomes["next"]) < len(self.outcomes["action"])
+        if self.baseline == "action" and next_explains_more:
+            self.baseline = "next"  # A few observations stand out of the noise, if only just.
 
     def score(self, hypothesis: Hypothesis) -> float:
         """Return the log probability of the rewards, less the hypothesis's description length."""
@@ -184,10 +188,10 @@ class Scorer:
 
     def is_convincing(self, hypothesis: Hypothesis) -> bool:
         """Return whether it is exact, and on so much evidence that no other is worth a search."""
-        return self.is_exact(hypothesis) and self.gains_much(hypothesis)
+        return self.is_exact(hypothesis) and self.clearly_beats_baseline(hypothesis)
 
-    def gains_much(self, hypothesis: Hypothesis) -> bool:
-        return self.score(hypothesis) > self.outcomes[self.plain].log_evidence + _CONVINCING_GAIN
+    def clearly_beats_baseline(self, hypothesis: Hypothesis) -> bool:
+        return self.score(hypothesis) > self.outcomes[self.baseline].log_evidence + _CONVINCING_GAIN
 
 
 class RewardMemory:
@@ -206,7 +210,7 @@ class RewardMemory:
         self._rng, self._keep_alive, self._budget = rng, keep_alive, effort * SEARCH_BUDGET
         rows, actions = first.batch.observations, first.batch.actions[first.steps]
         every, persistent = np.arange(rows.shape[1]), persistent_columns(rows, first.resets)
-        self._whole = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
+        self._all_columns = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
         if 0 < len(persistent) < len(every):
             self.observations = Alphabet.fit(rows, persistent, OBSERVATION_REGIONS)
         self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
@@ -217,8 +221,8 @@ class RewardMemory:
         self.best: Hypothesis = self.machine
         self.is_exact = False
         """Whether the best hypothesis accounts for every reward."""
-        self.gains_much = False
-        """Whether it does far better than having no memory."""
+        self.clearly_beats_baseline = False
+        """Whether it scores far above the memoryless baseline."""
         self._tried_in_combination: set[Context] = set()
 
     def update(self, experience: Experience, *, afresh: bool) -> bool:
@@ -228,11 +232,11 @@ class RewardMemory:
         """
         scorer = Scorer(experience, self.observations, self._actions)
         earlier = self.best
-        found: list[Hypothesis] = [MachineHypothesis(scorer.plain, Symbols(self.observations))]
-        is_open = len(scorer.outcomes[scorer.plain]) > 0
-        if is_open and not (self.is_tabular or earlier.has_memory):
-            is_open = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
-        if is_open and not scorer.is_convincing(earlier):
+        found: list[Hypothesis] = [MachineHypothesis(scorer.baseline, Symbols(self.observations))]
+        is_unexplained = len(scorer.outcomes[scorer.baseline]) > 0
+        if is_unexplained and not (self.is_tabular or earlier.has_memory):
+            is_unexplained = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
+        if is_unexplained and not scorer.is_convincing(earlier):
             for hypothesis in self._search(scorer, afresh=afresh):
                 self._keep_alive()
                 found.append(hypothesis)
@@ -246,31 +250,30 @@ class RewardMemory:
         if is_better and new.has_memory and not self.is_tabular:
             is_better = _lowers_error(experience, new.tasks(experience))
         elif is_better and new.has_memory and new.context == "action" and not scorer.is_exact(new):
-            # Among many observations, the past can gain merely by hinting at the present one.
+            # A memory can gain merely by predicting the observation, so control for that.
             is_better = scorer.outcomes["move"].depend_on(new.tasks(experience))
-        self.best = new if is_better or not is_open else earlier
-        self.is_exact = not is_open or scorer.is_exact(self.best)
-        self.gains_much = scorer.gains_much(self.best)
+        self.best = new if is_better or not is_unexplained else earlier
+        self.is_exact = not is_unexplained or scorer.is_exact(self.best)
+        self.clearly_beats_baseline = scorer.clearly_beats_baseline(self.best)
         self.outcomes = scorer.outcomes[self.best.context]
-        """The steps whose reward is open without memory."""
-        before, after = earlier.tasks(experience), self.best.tasks(experience)
-        return (
-            len({number_distinct(*each).max() for each in ([before], [after], [before, after])}) > 1
-        )
+        """The steps whose context alone does not determine their reward."""
+        return not _same_partition(earlier.tasks(experience), self.best.tasks(experience))
 
     def _search(self, scorer: Scorer, *, afresh: bool) -> Iterator[Hypothesis]:
         """Yield the result of one search after another, the most promising first."""
         # Noise can hide that the observation matters, or make it seem that the action does.
-        context: Context = "move" if scorer.plain == "move" else "next"
-        readings = self._readings(scorer.experience)
-        starts = [MachineHypothesis(context, symbols) for symbols in readings]
-        other: Context = scorer.plain if scorer.plain == "action and next" else "move"
+        context: Context = "move" if scorer.baseline == "move" else "next"
+        candidates = self._candidate_symbols(scorer.experience)
+        starts = [MachineHypothesis(context, symbols) for symbols in candidates]
+        other: Context = scorer.baseline if scorer.baseline == "action and next" else "move"
         starts.append(replace(starts[0], context="next" if context == "move" else other))
         yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
         if afresh:
-            # Where the present settles most rewards, the action alone is too coarse a context.
-            is_coarse = len(scorer.outcomes["action"]) > 2 * len(scorer.outcomes[scorer.plain])
-            contexts: list[Context] = [scorer.plain] if is_coarse else ["action", scorer.plain]
+            # Where the baseline determines most rewards, the action alone is too coarse a context.
+            is_coarse = len(scorer.outcomes["action"]) > 2 * len(scorer.outcomes[scorer.baseline])
+            contexts: list[Context] = (
+                [scorer.baseline] if is_coarse else ["action", scorer.baseline]
+            )
             yield from (self._search_registers(scorer, each) for each in dict.fromkeys(contexts))
             yield from (self._search_machine(scorer, start) for start in starts)
 
@@ -292,26 +295,30 @@ class RewardMemory:
         width = experience.batch.observations.shape[1]
         return RegisterHypothesis(context, found, found.memories(width))
 
-    def _readings(self, experience: Experience) -> list[Symbols]:
+    def _candidate_symbols(self, experience: Experience) -> list[Symbols]:
         """Return the ways in which a machine might read a step, the likeliest first."""
-        plain = Symbols(self.observations)
+        default = Symbols(self.observations)
         if self.observations.is_exact:
-            has_whole = self._whole.is_exact and self._whole is not self.observations
-            return [
-                plain,
-                replace(plain, actions=self._actions),
-                *[Symbols(self._whole)] * has_whole,
-            ]
+            candidates = [default, replace(default, actions=self._actions)]
+            if self._all_columns.is_exact and self._all_columns is not self.observations:
+                candidates.append(Symbols(self._all_columns))
+            return candidates
         if experience.is_unusual.mean() > _MAX_SPARSE_SHARE:
-            return [plain]
+            return [default]
         usual = experience.rewards[experience.steps][~experience.is_unusual]
-        return [replace(plain, usual_rewards=(usual.min(), usual.max())), plain]
+        return [replace(default, usual_rewards=(usual.min(), usual.max())), default]
+
+
+def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether two labellings of the same rows differ only in their labels' numbers."""
+    pairs = number_distinct(first, second).max()
+    return bool(pairs == number_distinct(first).max() == number_distinct(second).max())
 
 
 def _lowers_error(experience: Experience, tasks: np.ndarray) -> bool:
     """Return whether the tasks help a flexible regression on held-out episodes.
 
-    Regions round real numbers, so a memory can gain merely by telling more of the present.
+    Regions discretise real numbers, so a memory can gain merely by recovering the lost precision.
     """
     without = _regression_errors(experience)
     savings = without - _regression_errors(experience, tasks)

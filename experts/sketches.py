@@ -30,26 +30,30 @@ class Sketcher:
             from sklearn.utils.extmath import randomized_svd
 
             rows = np.concatenate([rollout.rows(self._layouts)[0] for rollout in rollouts])
-            wide = self._wide(rows[:: len(rows) // _FITTED_ROWS + 1])
-            components = randomized_svd(wide - wide.mean(axis=0), COMPONENTS, random_state=0)[2]
+            features = self._pixels_and_words(rows[:: len(rows) // _FITTED_ROWS + 1])
+            centred = features - features.mean(axis=0)
+            components = randomized_svd(centred, COMPONENTS, random_state=0)[2]
             # Sums of whole numbers do not depend on their order, so equal frames stay equal.
             self._components = (64 * components / np.abs(components).max()).round().T.astype(float)
         known = self._sketches
-        self._sketches = {id(it): known.get(id(it)) or (it, self._copy(it)) for it in rollouts}
+        self._sketches = {
+            id(it): known.get(id(it)) or (it, self._sketched_rollout(it)) for it in rollouts
+        }
         return [self._sketches[id(rollout)][1] for rollout in rollouts]
 
     def sketch(self, rows: np.ndarray) -> np.ndarray:
         """Map rows to their plain numbers, followed by the components."""
         assert self._components is not None
         plain = self._layouts[0].numbers(rows)[:, ~self._is_text]
-        return np.hstack([plain, self._wide(rows) @ self._components / 1000], dtype=np.float32)
+        projected = self._pixels_and_words(rows) @ self._components / 1000
+        return np.hstack([plain, projected], dtype=np.float32)
 
-    def _copy(self, rollout: Rollout) -> Rollout:
+    def _sketched_rollout(self, rollout: Rollout) -> Rollout:
         return rollout.with_observation_rows(
             self.sketch(rollout.rows(self._layouts)[0]), self._layouts
         )
 
-    def _wide(self, rows: np.ndarray) -> np.ndarray:
+    def _pixels_and_words(self, rows: np.ndarray) -> np.ndarray:
         layout = self._layouts[0]
         pixels = (
             [frames.reshape(len(rows), -1) for frames in layout.frames(rows)]

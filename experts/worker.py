@@ -43,9 +43,8 @@ class ExpertWorker:
         self.machine = expert.reward and RewardMachineLearner(expert.reward, rng.spawn(1)[0])
         self._observer = None
         if expert.observes_rewards:
-            from .observed_rewards import (
-                RewardObserver,  # It loads numba, which no other kind needs.
-            )
+            # It loads numba, which no other kind of expert needs.
+            from .observed_rewards import RewardObserver
 
             # An actor's heartbeat follows every call of the judge, even on an empty episode.
             keep_alive = partial(expert.function, Episode([], [], []))
@@ -86,10 +85,10 @@ class ExpertWorker:
         for rollout in self.source.episodes(steps, explore=explore):
             rollouts.append(rollout)
             if explore:
-                self._show_tasks([rollout])
+                self._report_tasks_to_source([rollout])
                 if (unprobed_steps := unprobed_steps + rollout.steps) >= STEPS_BETWEEN_PROBING:
                     unprobed_steps = 0
-                    self._show_tasks(rollouts if self._probe(rollouts) else [])
+                    self._report_tasks_to_source(rollouts if self._probe(rollouts) else [])
         self._last_explored = rollouts if explore else self._last_explored
         return rollouts
 
@@ -111,7 +110,7 @@ class ExpertWorker:
     def follow(self, guide: Agent) -> list[Rollout]:
         """Also explore the tasks that `guide` finds rare. Returns the episodes that it played."""
         played = self.source.follow(guide)
-        self._show_tasks(self._last_explored + played)
+        self._report_tasks_to_source(self._last_explored + played)
         return played
 
     def _tasks(self, rollout: Rollout) -> list[Hashable]:
@@ -120,7 +119,7 @@ class ExpertWorker:
         rollout.tasks = rollout.tasks or self.expert.tasks(rollout.episode)
         return rollout.tasks
 
-    def _show_tasks(self, rollouts: list[Rollout]) -> None:
+    def _report_tasks_to_source(self, rollouts: list[Rollout]) -> None:
         if not self._observer:
             self.source.observe(rollouts, [self._tasks(rollout) for rollout in rollouts])
 

@@ -50,8 +50,8 @@ and a job that fails keeps its folder."""
 PREPROCESSOR = "preprocessor"
 MIN_PURITY = 0.995
 """The share of each held-out batch that an exactly inferred encoder must predict."""
-MAX_SOUGHT = 32
-"""With more tasks than this, a test is not expected to reach them all."""
+MAX_HELD_OUT_TASKS = 32
+"""With more tasks than this, a held-out batch is not expected to reach them all."""
 MAX_FRAMES_AT_ONCE = 5_000
 EXPERTS_AT_FULL_SIZE = 4
 """The steps of a round are capped at this many experts' worth, and shared among all of them."""
@@ -92,8 +92,8 @@ def start_explorer(
 
     It goes on from the episodes that the run of `encoder=` stored, where those are still valid.
     """
-    can_list = isinstance(problem.spaces[1], Discrete) and not problem.needs_preprocessor
-    if not (problem.source.can_play and can_list):
+    is_enumerable = isinstance(problem.spaces[1], Discrete) and not problem.needs_preprocessor
+    if not (problem.source.can_play and is_enumerable):
         yield None
         return
     options, rng = problem.options, np.random.default_rng(problem.seed)
@@ -282,12 +282,11 @@ def sample_held_out(
     """
     options, layout = problem.options.learner, problem.layouts[0]
     batches = pool.sample(_within_budget(options.held_out_steps, layout, pool), explore=False)
-    most = max((batch.group_count for batch in seen), default=0)
-    is_short = (
-        max((batch.group_count for batch in batches.values()), default=0) < most <= MAX_SOUGHT
-    )
-    stuck = [name for name in pool.live if name in batches and batches[name].group_count < 2]
-    if names := pool.live if is_short else stuck:
+    most_seen = max((batch.group_count for batch in seen), default=0)
+    reached = max((batch.group_count for batch in batches.values()), default=0)
+    misses_tasks = reached < most_seen <= MAX_HELD_OUT_TASKS
+    single_task = [name for name in pool.live if name in batches and batches[name].group_count < 2]
+    if names := pool.live if misses_tasks else single_task:
         explored = pool.sample(_within_budget(options.batch_steps, layout, pool))
         batches |= {name: explored[name] for name in names if name in explored}
     return batches

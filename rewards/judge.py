@@ -88,7 +88,7 @@ def _judge_in_env(expert: Expert | str, folder: Path, options: JudgeOptions) -> 
         if guide:
             guide.encoder.check_spaces(*spaces)
         rng = default_rng([options.seed, len(earlier), *name.encode()])
-        with _naming(expert):
+        with _naming_expert_in_errors(expert):
             worker = ExpertWorker.with_simulator(import_expert(expert), env, rng)
             code = _unchanged_code(folder, expert, source)
             batch = _make_batch(worker, guide, env, source.max_episode_steps, steps, rng)
@@ -107,7 +107,7 @@ def _judge_log(path: Path, expert: Expert | str, folder: Path, options: JudgeOpt
     steps = sum(rollout.steps + 1 for rollout in rollouts)
     earlier = _earlier_batches(folder, recorded.spaces, steps)
     rng = default_rng([options.seed, len(earlier), *name.encode()])
-    with _naming(expert):
+    with _naming_expert_in_errors(expert):
         worker = ExpertWorker(import_expert(expert), source, rng)
         code = _unchanged_code(folder, expert, None)
         # A copy would put the episodes that `train` holds out among those that it trains on.
@@ -159,7 +159,7 @@ def _earlier_batches(
 
 
 @contextmanager
-def _naming(expert: Expert | str) -> Iterator[None]:
+def _naming_expert_in_errors(expert: Expert | str) -> Iterator[None]:
     try:
         yield
     except WayfoldError as error:
@@ -199,10 +199,10 @@ def _make_batch(
 ) -> SimilarityBatch:
     """Judge the guide's episodes, up to `steps / 2` of systematic exploration, and sampled ones."""
     sampled, systematic = worker.follow(guide) if guide else [], []
-    can_list = (
+    is_enumerable = (
         isinstance(env.action_space, gym.spaces.Discrete) and worker.source.layouts[0].is_numeric
     )
-    if steps > 1 and can_list:
+    if steps > 1 and is_enumerable:
         budget = PlanOptions(max_steps=steps // 2)
         explorer = SystematicExplorer(env, horizon, budget, rng, may_give_up=True)
         explorer.explore_until_repeats()

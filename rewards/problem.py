@@ -188,8 +188,8 @@ def _check_preprocessing(problem: Problem[Any]) -> None:
             "`policy='plan'` lists the observations, and so takes no images, text or learner.keys. "
             "Use `policy='dqn'`."
         )
-    paying = problem.experts.live.get(problem.reward_expert or "")
-    if isinstance(paying, ServedExpert) and not problem.layouts[0].is_numeric:
+    reward_expert = problem.experts.live.get(problem.reward_expert or "")
+    if isinstance(reward_expert, ServedExpert) and not problem.layouts[0].is_numeric:
         raise WayfoldError(
             "A server cannot be asked for the rewards of images or text. Train with "
             "`policy='none'`, and let its owner train the policy on that `encoder=`."

@@ -143,11 +143,11 @@ def _collect(problem: SweepProblem, run: RunFolder, pool: ExpertPool) -> SweepBa
             "The reused encoder predicts every expert, so there is nothing to sweep."
         )
     held_out = encoding.sample_held_out(problem, pool, [batch for _, batch in training])
-    # A folder has only one batch to spare, which must serve twice.
-    spared = [(name, batch) for name, batch in held_out.items() if name in problem.experts.stored]
+    # A folder has only one held-out batch, which both scores the trials and tests the best.
+    stored = [(name, batch) for name, batch in held_out.items() if name in problem.experts.stored]
     if preprocessor := reduced.preprocessor:
-        spared = [(name, preprocessor.reduce(batch)) for name, batch in spared]
-    return SweepBatches(training, [*validation, *spared], held_out, preprocessor)
+        stored = [(name, preprocessor.reduce(batch)) for name, batch in stored]
+    return SweepBatches(training, [*validation, *stored], held_out, preprocessor)
 
 
 def _search(

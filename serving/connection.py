@@ -61,9 +61,8 @@ class ServerConnection:
         if isinstance(reply, SimilarityBatch) and reply.group_count:
             if isinstance(request, JudgeRollouts):
                 earlier = self._last_lengths if request.append else []
-                if reply.lengths.tolist() != earlier + [
-                    each.steps + 1 for each in request.rollouts
-                ]:
+                sent = [rollout.steps + 1 for rollout in request.rollouts]
+                if reply.lengths.tolist() != earlier + sent:
                     raise WayfoldError("Its server judged other episodes than it was sent.")
             self._last_lengths = reply.lengths.tolist()
         return reply

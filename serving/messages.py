@@ -289,8 +289,8 @@ def _unflatten(space: Space[Any], example: Any, columns: Iterator[Any], count: i
     given = np.asarray(example)
     numbers = np.column_stack([next(columns) for _ in range(given.size)])
     # A reset may give whole numbers where later steps give fractions.
-    is_cut = np.issubdtype(space.dtype, np.floating) and given.dtype.kind != "f"
-    values = numbers.reshape(count, *given.shape).astype(float if is_cut else given.dtype)
+    would_truncate = np.issubdtype(space.dtype, np.floating) and given.dtype.kind != "f"
+    values = numbers.reshape(count, *given.shape).astype(float if would_truncate else given.dtype)
     if isinstance(example, np.ndarray | np.generic):
         return [*values]
     return [*map(tuple, values.tolist())] if isinstance(example, tuple) else values.tolist()

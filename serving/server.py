@@ -29,7 +29,7 @@ from ..core.errors import WayfoldError, blaming
 from ..core.progress import log
 from .messages import BEAT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION_HEADER, Refusal
 from .server_folder import ServerFolder
-from .session import FAILED, FRAME, Note, SessionSettings
+from .session import FAILED, HEADER, Note, SessionSettings
 
 MAX_SESSIONS = 8
 """For each invitation, at one time."""
@@ -96,13 +96,11 @@ class SessionProcess:
         """Return the note and the reply. A fault of the owner's code raises WayfoldError."""
         note: Note = {}
         try:
-            self._writer.writelines([FRAME.pack(0, len(message)), message])
+            self._writer.writelines([HEADER.pack(0, len(message)), message])
             while not note:
-                sizes = FRAME.unpack(await self._reader.readexactly(FRAME.size))
-                note, self.has_progressed = (
-                    json.loads(await self._reader.readexactly(sizes[0])),
-                    True,
-                )
+                sizes = HEADER.unpack(await self._reader.readexactly(HEADER.size))
+                note = json.loads(await self._reader.readexactly(sizes[0]))  # Empty for a beat.
+                self.has_progressed = True
             reply = await self._reader.readexactly(sizes[1])
         except (EOFError, OSError):
             raise WayfoldError(

@@ -69,7 +69,7 @@ class ServerFolder:
         return not (self.path / INVITATIONS / name).exists()
 
     def record(self, row: Mapping[str, Any]) -> None:
-        """Log something before it leaves. If that raises, it must stay."""
+        """Log a reply or a refusal before it is sent. If this raises, it must not be sent."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         line = (json.dumps({"time": time, **row}) + "\n").encode()
         while line:  # On a full disk, a write may be cut short before the next one raises.
@@ -101,7 +101,7 @@ class ServerFolder:
         steps, line = 0, b"\n"
         with self.log_file.open("rb") as lines:
             for line in lines:
-                with suppress(ValueError, AttributeError):  # What a cut line was for never left.
+                with suppress(ValueError, AttributeError):  # A cut line's reply was never sent.
                     steps += json.loads(line).get("steps", 0)
         if not line.endswith(b"\n"):
             self._log.write(b"\n")

@@ -38,7 +38,7 @@ from ..experts.expert import Expert
 from ..experts.worker import ExpertWorker, expert_fingerprint, import_expert
 from .messages import MessageFormat, OpenSession, Refusal, describe_space
 
-FRAME = struct.Struct("!II")
+HEADER = struct.Struct("!II")
 """Between the server and a session's process: the sizes of a JSON note and of a message."""
 SECONDS_PER_BEAT = 0.1
 OBSERVATIONS_PER_STEP = 50
@@ -201,11 +201,11 @@ def run_session(descriptor: int) -> None:
     beat_due = 0.0
 
     def receive() -> bytes:
-        return channel.read(FRAME.unpack(channel.read(FRAME.size))[1])
+        return channel.read(HEADER.unpack(channel.read(HEADER.size))[1])
 
     def send(note: Note, message: bytes = b"") -> None:
         text = json.dumps(note).encode()
-        channel.writelines([FRAME.pack(len(text), len(message)), text, message])
+        channel.writelines([HEADER.pack(len(text), len(message)), text, message])
         channel.flush()
 
     def beat() -> None:

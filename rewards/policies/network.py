@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 WARM_START = "warm_start"
 """Checkpoint key of the episodes that are played first, and of the steps that finding them took."""
 BANDIT_PATIENCE = 8_192
-"""With no values to pass back through time, a return that has stopped rising will not go on."""
+"""A bandit has no values to propagate over steps, so a plateau in its return is final."""
 
 
 class NetworkLearner(PolicyLearner):
@@ -47,8 +47,8 @@ class NetworkLearner(PolicyLearner):
             log.info("Using a gamma of 0, because an action changes nothing but its own reward.")
             patience = min(options.patience, BANDIT_PATIENCE) if name != "ppo" else options.patience
             # Advantage learning would only slow it, since no later reward narrows the gaps.
-            plain = {"regret_penalty": 0} if name == "dqn" else {}
-            options = options.model_copy(update={"gamma": 0, "patience": patience, **plain})
+            no_penalty = {"regret_penalty": 0} if name == "dqn" else {}
+            options = options.model_copy(update={"gamma": 0, "patience": patience, **no_penalty})
         seed = problem.options.seed
         training = policy_training(name, problem.source, relevant, options, seed, bool(expert))
         if expert:

@@ -50,7 +50,7 @@ class PlanLearner(PolicyLearner):
         """Have all experts judge the same few random episodes, since steps may be costly."""
         steps = self.problem.options.plan.held_out_steps
         rollouts = self.explorer.random_rollouts(steps) if self.pool.live else []
-        # An episode on an explored seed would repeat that one's luck, and so mislead the check.
+        # An explored seed repeats the same random outcomes, so it is no independent check.
         explored_seeds = {rollout.seed for rollout in self.explorer.rollouts}
         self._held_out += [rollout for rollout in rollouts if rollout.seed not in explored_seeds]
         return self.pool.ask(JudgeRollouts(rollouts, append=False))
