@@ -55,6 +55,8 @@ class ReplayBuffer:
         self._kinds = np.zeros_like(self._keys)
         self._kind_ids: dict[tuple[int, int, bool], int] = {}
         self._added = 0
+        self._expected_rewards: np.ndarray | None = None
+        """A cache of `_denoised_rewards`, which lasts until the next `add`."""
 
     def add(self, steps: ReplayBatch) -> None:
         """Store one step of every environment, over the oldest if the buffer is full."""
@@ -67,6 +69,7 @@ class ReplayBuffer:
         kinds = zip(steps.tasks, steps.next_tasks, steps.terminated, strict=True)
         self._kinds[slot] = [self._kind_ids.setdefault(kind, len(self._kind_ids)) for kind in kinds]
         self._added += 1
+        self._expected_rewards = None
 
     def sample(
         self, shape: tuple[int, ...], length: int, rng: np.random.Generator
@@ -78,18 +81,24 @@ class ReplayBuffer:
         weights = self._weights()
         first_slots, envs = np.divmod(rng.choice(len(weights), shape, p=weights), self._envs)
         slots = (first_slots[..., None] + np.arange(length)) % self._slots
-        rings = self._rings._replace(rewards=self._expected_rewards())
+        if self._expected_rewards is None:
+            self._expected_rewards = self._denoised_rewards()
+        rings = self._rings._replace(rewards=self._expected_rewards)
         steps = ReplayBatch(*(ring[slots, envs[..., None]] for ring in rings))
         recorded = np.arange(length) <= (self._added - 1 - first_slots[..., None]) % self._slots
         return steps, recorded & (steps.ended.cumsum(axis=-1) == steps.ended)
 
-    def _expected_rewards(self) -> np.ndarray:
-        """Return the stored rewards, without their noise if they have any."""
+    def _denoised_rewards(self) -> np.ndarray:
+        """Return the ring of rewards, without their noise if the latest steps have any."""
         arrays = self._rings.rewards, self._move_keys, self._kinds
         rewards, keys, kinds = (array[: self._added].ravel() for array in arrays)
-        if not are_noisy(rewards[-_STEPS_TESTED_FOR_NOISE:], keys[-_STEPS_TESTED_FOR_NOISE:]):
+        end = self._added * self._envs
+        latest = np.arange(end - min(_STEPS_TESTED_FOR_NOISE, len(keys)), end) % len(keys)
+        if not are_noisy(rewards[latest], keys[latest]):
             return self._rings.rewards
-        return np.resize(denoised(rewards, keys, kinds), self._rings.rewards.shape)
+        expected = np.zeros(self._keys.shape)
+        expected[: self._added] = denoised(rewards, keys, kinds).reshape(-1, self._envs)
+        return expected
 
     def _weights(self) -> np.ndarray:
         """Return the probability of drawing each stored step: (slots * environments,)."""

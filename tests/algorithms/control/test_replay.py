@@ -44,3 +44,13 @@ def test_sequences_stop_at_the_episodes_end_and_at_the_rings_head(monkeypatch):
     steps, mask = draw(filled([(time, time, 0, time == 4) for time in range(7)]), length=3)
     sequences = {tuple(rewards[kept]) for rewards, kept in zip(steps.rewards, mask, strict=True)}
     assert sequences == {(2, 3, 4), (3, 4), (4,), (5, 6), (6,)}
+
+
+@pytest.mark.parametrize("exact_steps", [0, 1_000], ids=["part full", "wrapped"])
+def test_noise_in_the_latest_rewards_is_averaged_out(monkeypatch, exact_steps):
+    monkeypatch.setattr(replay, "MAX_STEPS", 1_000)
+    monkeypatch.setattr(replay, "_STEPS_TESTED_FOR_NOISE", 300)
+    noisy = np.random.default_rng(0).normal(5, 1, 400)
+    rows = [(0, 0, 0, False)] * exact_steps + [(1, reward, 0, False) for reward in noisy]
+    steps, _ = draw(filled(rows))
+    np.testing.assert_allclose(steps.rewards[steps.observations[..., 0] == 1], noisy.mean(), 0.01)
