@@ -107,12 +107,14 @@ class Outcomes:
 
 
 def number_distinct(*columns: np.ndarray) -> np.ndarray:
-    """Number the distinct rows of columns of whole numbers, (n,) each, from 0."""
-    numbers = np.zeros(len(columns[0]), np.int64)
+    """Number the distinct rows of columns of whole numbers, (n,) each, from 0 in sorted order."""
+    codes, limit = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         span = int(column.max(initial=0)) - int(column.min(initial=0)) + 1
-        numbers = np.unique(numbers * span + column, return_inverse=True)[1]
-    return numbers
+        if limit * span > 2**62:  # Renumber first, or the codes would overflow.
+            codes, limit = np.unique(codes, return_inverse=True)[1], len(codes)
+        codes, limit = codes * span + column, limit * span
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:

@@ -61,15 +61,19 @@ _MAX_TREE_ROWS = 10_000
 
 def history_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
     """Count the steps whose group differs from that of most steps with the very same history."""
-    return _count_minority(history_ids(batch, with_actions=with_actions).tolist(), batch.groups)
+    histories = history_ids(batch.rows(with_actions=with_actions), batch.times)
+    return _count_minority(histories.tolist(), batch.groups)
 
 
-def history_ids(batch: SimilarityBatch, *, with_actions: bool) -> np.ndarray:
-    """Give two steps the same number if their episodes are the same up to them: (steps,)."""
+def history_ids(rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Give two rows the same number if their episodes are the same up to them: (steps,).
+
+    `times` has each row's position in its episode.
+    """
     numbers: dict[tuple[int, bytes], int] = {}
     ids, history = [], _RESET
-    for time, row in zip(batch.times, batch.rows(with_actions=with_actions), strict=True):
-        extended = history if time else _RESET, row.tobytes()
+    for time, row in zip(times.tolist(), row_keys(rows).tolist(), strict=True):
+        extended = history if time else _RESET, row
         ids.append(history := numbers.setdefault(extended, len(numbers)))
     return np.array(ids)
 
@@ -77,7 +81,7 @@ def history_ids(batch: SimilarityBatch, *, with_actions: bool) -> np.ndarray:
 def step_conflicts(batch: SimilarityBatch, *, with_actions: bool) -> int:
     """Count the steps that break equation 3: the same group and observation led elsewhere."""
     previous = batch.previous(batch.groups, _RESET)
-    rows = (row.tobytes() for row in batch.rows(with_actions=with_actions))
+    rows = row_keys(batch.rows(with_actions=with_actions)).tolist()
     keys = zip(previous.tolist(), rows, strict=True)
     return _count_minority(keys, np.where(previous == UNJUDGED, UNJUDGED, batch.groups))
 

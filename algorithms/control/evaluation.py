@@ -108,10 +108,11 @@ def evaluate(
         if fetch_rewards:
             played = returns[first:done]
             played += [rewards.sum() for rewards in fetch_rewards(envs[: len(played)])]
+        evaluation = Evaluation(returns[:done], switches[:done], steps)
         is_enough = done >= _MIN_PRECISE_EPISODES and steps >= _MIN_PRECISE_STEPS
-        if is_enough and returns[:done].std() < precision * np.sqrt(done - 1):
+        if is_enough and evaluation.standard_error < precision:
             break
-    return Evaluation(returns[:done], switches[:done], steps)
+    return evaluation
 
 
 def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bool:

@@ -17,11 +17,13 @@ from copy import deepcopy
 import numpy as np
 from scipy.special import betaln, xlogy
 
+from ..automata.consistency import history_ids
 from ..automata.task_machine import TaskMachine
 from ..episodes import Rollout
+from ..outcomes import number_distinct
 from .systematic_exploration import SystematicExplorer
 from .tabular_model import MdpSolution
-from .transition_log import Trace, Transitions, group_ids
+from .transition_log import Trace, Transitions
 
 _SIGNIFICANCE = 1e-4
 _MIN_STEPS = 8
@@ -41,7 +43,7 @@ def depends_on_history(moves: np.ndarray, better: np.ndarray, features: list[np.
     move_steps, move_wins = np.bincount(moves), np.bincount(moves, better)
     by_feature = []
     for feature in features:
-        cells = group_ids([moves, feature[varied]])
+        cells = number_distinct(moves, feature[varied])
         steps, wins = np.bincount(cells), np.bincount(cells, better)
         move_of_cell = np.zeros(len(steps), int)
         move_of_cell[cells] = moves
@@ -76,7 +78,7 @@ def history_features(
         latest = np.where(np.roll(events, 1) | (times == 0), np.arange(len(times)), 0)
         return np.arange(len(times)) - np.maximum.accumulate(latest)
 
-    yield _history_ids(transitions, times)
+    yield history_ids(np.column_stack([previous(transitions.actions), ids]), times)
     yield times
     yield np.log2(times + 1).astype(int)
     yield from (times % period for period in _PERIODS)
@@ -91,18 +93,6 @@ def history_features(
     visits = np.bincount(np.unique(np.column_stack([ids, np.cumsum(times == 0)]), axis=0)[:, 0])
     for landmark in np.argsort(-visits)[:_MAX_LANDMARKS]:
         yield (count_so_far(ids == landmark) > 0).astype(np.int8)
-
-
-def _history_ids(transitions: Transitions, times: np.ndarray) -> np.ndarray:
-    """Give two steps the same number if their episodes are the same up to them."""
-    numbers: dict[tuple[int, int, int], int] = {}
-    histories, history, last_action = [], -1, -1
-    steps = np.column_stack([times, transitions.observation_ids, transitions.actions])
-    for time, observation_id, action in steps.tolist():
-        key = (history, last_action, observation_id) if time else (-1, -1, observation_id)
-        histories.append(history := numbers.setdefault(key, len(numbers)))
-        last_action = action
-    return np.array(histories)
 
 
 def _log_evidence(wins: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -204,7 +194,7 @@ class PlanCheck:
             self._explorer.write_trace(rollout, self._log)
         self._rewards = np.concatenate([self._rewards, *rewards])
         self._steps = self._log.transitions(self._machine)
-        self._moves = group_ids([*self._steps[:3]])
+        self._moves = number_distinct(*self._steps[:3])
         """A number for each step's task, observation and action."""
         by_trace = self._log.tasks(self._machine)
         self._next_tasks = np.array([task for tasks in by_trace for task in tasks[1:]])
@@ -255,7 +245,9 @@ class PlanCheck:
         steps, width = self._steps, len(self._log.observations)
         origins = steps.tasks * width + steps.observation_ids
         targets = self._next_tasks * width + steps.next_ids
-        best = _first_of_each(group_ids([origins, targets, steps.terminated]), by=-self._rewards)
+        best = _first_of_each(
+            number_distinct(origins, targets, steps.terminated), by=-self._rewards
+        )
         values = np.zeros(self._machine.state_count * width)
         for _ in range(self.horizon):
             q_values = self._rewards[best] + (1 - steps.terminated[best]) * values[targets[best]]
@@ -283,7 +275,7 @@ class PlanCheck:
         is_over = self._steps.terminated | (self._times == self.horizon - 1)
         return [
             (self._trace_through(step), action)
-            for step in _first_of_each(group_ids([tasks, ids, is_over]), by=self._times)
+            for step in _first_of_each(number_distinct(tasks, ids, is_over), by=self._times)
             for action in range(self._explorer.action_count)
             if not is_over[step] and (tasks[step], ids[step], action) not in tried
         ]

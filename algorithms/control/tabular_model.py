@@ -7,7 +7,8 @@ from scipy.special import chdtri
 
 from ...core.errors import WayfoldError
 from ..automata.task_machine import TaskMachine
-from .transition_log import OutcomeModel, TransitionLog, Transitions, group_ids
+from ..outcomes import number_distinct
+from .transition_log import OutcomeModel, TransitionLog, Transitions
 
 MAX_TRANSITIONS = 2_000_000
 _SIGNIFICANCE = 1e-4
@@ -125,7 +126,7 @@ def _possible_transitions(
     own, own_counts = np.unique(task_dependent, axis=0, return_counts=True)
     kept = ~np.isin(*(np.ravel_multi_index(table.T[:3], shape) for table in (rows, own)))
     rows, counts = np.vstack([rows[kept], own]), np.append(counts[kept], own_counts)
-    origins = group_ids([*rows.T[:3]])
+    origins = number_distinct(*rows.T[:3])
     probabilities = counts / np.bincount(origins, counts)[origins]
     return Transitions._make([*rows.T, np.zeros(len(rows), int)]), probabilities
 
@@ -135,9 +136,9 @@ def _depends_on_task(logged: Transitions) -> np.ndarray:
 
     It is a likelihood-ratio test (G-test) on each move's table of tasks by next observations.
     """
-    move = group_ids([logged.observation_ids, logged.actions])
-    by_task, by_next = group_ids([move, logged.tasks]), group_ids([move, logged.next_ids])
-    by_both = group_ids([by_task, logged.next_ids])
+    move = number_distinct(logged.observation_ids, logged.actions)
+    by_task, by_next = number_distinct(move, logged.tasks), number_distinct(move, logged.next_ids)
+    by_both = number_distinct(by_task, logged.next_ids)
     cell, row, column, total = (np.bincount(ids)[ids] for ids in (by_both, by_task, by_next, move))
     rows, columns = np.bincount(move, 1 / row).round(), np.bincount(move, 1 / column).round()
     if (cell == row).all():  # Nothing is random, so any difference counts.

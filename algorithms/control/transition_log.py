@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core.errors import WayfoldError
 from ..automata.task_machine import START, TaskMachine
+from ..outcomes import number_distinct
 
 MAX_OBSERVATIONS = 5_000
 RESET = -1
@@ -129,7 +130,7 @@ class OutcomeModel:
         means = np.full(len(queries.tasks), float(self.values.min()))
         for fields in _BACKOFF_LEVELS if finely else _BACKOFF_LEVELS[:1]:
             columns = [np.append(getattr(self.transitions, f), getattr(queries, f)) for f in fields]
-            groups = group_ids(columns)
+            groups = number_distinct(*columns)
             logged, queried = np.split(groups, [len(self.values)])
             counts = np.bincount(logged, minlength=groups.max() + 1)[queried]
             sums = np.bincount(logged, self.values, groups.max() + 1)[queried]
@@ -137,13 +138,7 @@ class OutcomeModel:
         return means
 
     def _is_determined_by(self, fields: tuple[str, ...]) -> bool:
-        groups = group_ids([getattr(self.transitions, field) for field in fields])
+        groups = number_distinct(*(getattr(self.transitions, field) for field in fields))
         one_of_each = np.zeros(groups.max() + 1)
         one_of_each[groups] = self.values
         return np.allclose(one_of_each[groups], self.values, rtol=1e-6, atol=0)
-
-
-def group_ids(columns: list[np.ndarray]) -> np.ndarray:
-    """Number the distinct rows of these columns of whole numbers, from 0 in sorted order."""
-    codes = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
-    return np.unique(codes, return_inverse=True)[1]

@@ -154,7 +154,8 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
 
 def _refuse_multiplying_tasks(name: str, batch: SimilarityBatch) -> None:
     """Raise if many histories have a task of their own, since nothing can learn those."""
-    groups = batch.groups[np.unique(history_ids(batch, with_actions=False), return_index=True)[1]]
+    histories = history_ids(batch.observations, batch.times)
+    groups = batch.groups[np.unique(histories, return_index=True)[1]]
     groups = groups[groups != UNJUDGED]
     if (share := np.mean(np.bincount(groups)[groups] == 1)) > _MAX_UNREPEATED_SHARE:
         raise WayfoldError(

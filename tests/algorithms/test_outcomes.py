@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from wayfold.algorithms.outcomes import Outcomes, reward_levels
+from wayfold.algorithms.outcomes import Outcomes, number_distinct, reward_levels
 
 
 def test_the_gain_is_that_of_predicting_the_steps_in_turn():
@@ -44,3 +44,9 @@ def test_a_rare_reward_stands_out_of_noise():
     assert is_noisy
     assert is_usual[~is_rewarded].mean() > 0.85
     assert is_usual[is_rewarded].mean() < 0.1
+
+
+def test_distinct_rows_are_numbered_in_sorted_order_however_wide_their_range():
+    rows = np.random.default_rng(0).choice([-(2**31), -1, 0, 2**32], size=(500, 5))
+    expected = np.unique(rows, axis=0, return_inverse=True)[1]
+    np.testing.assert_array_equal(number_distinct(*rows.T), expected)
