@@ -162,9 +162,13 @@ def _state_values(rewards: np.ndarray, next_states: np.ndarray, gamma: float) ->
 
 CANDIDATES = 4_096
 """The steps that are tried under a random task each, for one sample."""
-_MAX_ODD_SHARE = 0.3
-_MAX_ERROR_RATIO, _NEIGHBOURS, _STRATA, _PROJECTED = 2.0, 8, 12, 24
 _FIRST_TEST = 8
+"""Soundness is tested at this sample, and then at each power of 2."""
+_MAX_OUTLIER_SHARE = 0.3
+"""Of the steps that are switches or outliers."""
+_MAX_ERROR_RATIO = 2.0
+"""How much more neighbouring steps may differ between two tasks than within one."""
+_NEIGHBOURS, _STRATA, _PROJECTED_DIMENSIONS, _MAX_TESTED_STEPS = 8, 12, 24, 2_000
 NextTasks = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Maps observations' features and tasks' codes, one row each, to the next codes and tasks."""
 
@@ -172,10 +176,11 @@ NextTasks = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 class EncoderCounterfactuals(Counterfactuals):
     """Asks the encoder where each step would have led under another task.
 
-    Each switch brings its usual reward and termination. Whatever else there is to the reward, such
-    as a cost of the action, must not depend on the task. A switch that the policy has not met
-    gets the best reward so far, as in R-max, if it enters a new task or leaves one that was never
-    left. Any other is dropped: it is mostly the encoder's guess for a step that cannot happen.
+    A step's kind is its task and its next task. Each kind gets its median reward and termination.
+    The residual reward, such as a cost of the action, must not depend on the task. A switch that
+    the policy has not met gets the best reward so far, as in R-max, if it enters a new task or
+    leaves one that was never left. Any other is dropped: it is mostly the encoder's guess for a
+    step that cannot happen.
     """
 
     def __init__(self, task_columns: int, next_tasks: NextTasks) -> None:
@@ -186,56 +191,64 @@ class EncoderCounterfactuals(Counterfactuals):
         self, shape: tuple[int, ...], rng: np.random.Generator, replay: ReplayBuffer
     ) -> ReplayBatch:
         real = ReplayBatch(*(field[:, 0] for field in replay.sample((CANDIDATES,), 1, rng)[0]))
-        switches, kinds = np.unique(_switches(real.tasks, real.next_tasks), return_inverse=True)
+        pairs, kinds = np.unique(_task_pairs(real.tasks, real.next_tasks), return_inverse=True)
         outcomes = np.column_stack([real.rewards, real.terminated])
-        usual = np.array([np.median(outcomes[kinds == k], axis=0) for k in range(len(switches))])
-        rest = real.rewards - usual[kinds, 0]
-        # These are mostly steps at the edge of a target, where the encoder errs.
-        limit = max(0.25 * np.ptp(usual[:, 0]), 4 * np.quantile(np.abs(rest), 0.75))
-        is_odd = (np.abs(rest) > limit) | (real.terminated != usual[kinds, 1])
+        medians = np.array([np.median(outcomes[kinds == k], axis=0) for k in range(len(pairs))])
+        residuals = real.rewards - medians[kinds, 0]
+        # Outliers are mostly steps at the edge of a target, where the encoder errs.
+        limit = max(0.25 * np.ptp(medians[:, 0]), 4 * np.quantile(np.abs(residuals), 0.75))
+        is_outlier = (np.abs(residuals) > limit) | (real.terminated != medians[kinds, 1])
         self._samples += 1
         if self._samples >= _FIRST_TEST and self._samples.bit_count() == 1:
-            self._test(real, rest, is_odd)
+            self.is_sound &= self._is_task_independent(real, residuals, is_outlier)
 
-        _, first = np.unique(real.tasks, return_index=True)
-        donors = rng.choice(first, CANDIDATES)
-        tasks, codes = real.tasks[donors], real.observations[donors, self._split :]
+        # Give each step a random task, and find its new kind. The last kind is for unseen pairs.
+        examples = rng.choice(np.unique(real.tasks, return_index=True)[1], CANDIDATES)
+        tasks, codes = real.tasks[examples], real.observations[examples, self._split :]
         next_codes, next_tasks = self._next_tasks(real.next_observations[:, : self._split], codes)
-        new_kinds = switches.searchsorted(new := _switches(tasks, next_tasks)) % len(switches)
-        new_kinds[switches[new_kinds] != new] = len(switches)
-        usual = np.vstack([usual, [np.abs(real.rewards).max() or 1, 0]])
+        new_pairs = _task_pairs(tasks, next_tasks)
+        is_seen = np.isin(new_pairs, pairs)
+        new_kinds = np.where(is_seen, pairs.searchsorted(new_pairs), len(pairs))
+        optimistic = np.abs(real.rewards).max() or 1, 0
+        rewards, terminations = np.vstack([medians, optimistic])[new_kinds].T
+
         left = real.tasks[(real.tasks != real.next_tasks) | real.terminated]
-        is_promising = ~(np.isin(tasks, left) & np.isin(next_tasks, real.tasks))
-        is_known = new_kinds < len(switches)
-        usable = np.flatnonzero(~is_odd & (is_known | (is_promising & (tasks != next_tasks))))
+        is_unexplored = ~(np.isin(tasks, left) & np.isin(next_tasks, real.tasks))
+        usable = np.flatnonzero(~is_outlier & (is_seen | (is_unexplored & (tasks != next_tasks))))
         if not (len(usable) and self.is_sound):
             return ReplayBatch(*(field[rng.integers(CANDIDATES, size=shape)] for field in real))
 
         real.observations[:, self._split :] = codes
         real.next_observations[:, self._split :] = next_codes
-        ended = usual[new_kinds, 1] > 0.5
-        steps = real._replace(rewards=rest + usual[new_kinds, 0], terminated=ended, ended=ended)
+        ended = terminations > 0.5
+        steps = real._replace(rewards=residuals + rewards, terminated=ended, ended=ended)
         steps = steps._replace(tasks=tasks, next_tasks=next_tasks)
         weights = np.bincount(new_kinds[usable])[new_kinds[usable]] ** -BALANCE
         chosen = rng.choice(usable, shape, p=weights / weights.sum())
         return ReplayBatch(*(field[chosen] for field in steps))
 
-    def _test(self, real: ReplayBatch, rest: np.ndarray, is_odd: np.ndarray) -> None:
-        """Turn off for good if the task bears on the moves, or on the rest of the reward."""
-        is_event = is_odd | (real.tasks != real.next_tasks)
-        self.is_sound &= bool(is_odd.sum() <= _MAX_ODD_SHARE * is_event.sum() and real.masks.all())
+    def _is_task_independent(
+        self, real: ReplayBatch, residuals: np.ndarray, is_outlier: np.ndarray
+    ) -> bool:
+        """Whether the dynamics and the residual rewards seem to be the same under every task."""
+        is_excluded = is_outlier | (real.tasks != real.next_tasks)
+        if is_outlier.sum() > _MAX_OUTLIER_SHARE * is_excluded.sum() or not real.masks.all():
+            return False
         before, after = (it[:, : self._split] for it in (real.observations, real.next_observations))
         rng = np.random.default_rng(0)
-        projection = rng.normal(size=(before.shape[1], _PROJECTED))
-        blocks = before @ projection, real.actions.reshape(len(before), -1)
-        inputs = np.hstack([block / (block.var(axis=0).sum() ** 0.5 or 1) for block in blocks])
-        rows = np.unique(inputs, axis=0, return_index=True)[1]
-        if len(rows := rng.permutation(rows[~is_event[rows]])[:2_000]) > 10 * _NEIGHBOURS:
-            outcomes = (after - before)[rows] @ projection, rest[rows, None]
-            self.is_sound &= not any(_task_matters(inputs[rows], real.tasks[rows], outcomes))
+        projection = rng.normal(size=(before.shape[1], _PROJECTED_DIMENSIONS))
+        parts = before @ projection, real.actions.reshape(len(before), -1)
+        inputs = np.hstack([part / (part.var(axis=0).sum() ** 0.5 or 1) for part in parts])
+        distinct = np.unique(inputs, axis=0, return_index=True)[1]
+        rows = rng.permutation(distinct[~is_excluded[distinct]])[:_MAX_TESTED_STEPS]
+        if len(rows) <= 10 * _NEIGHBOURS:
+            return True
+        outcomes = (after - before)[rows] @ projection, residuals[rows, None]
+        return not any(_task_matters(inputs[rows], real.tasks[rows], outcomes))
 
 
-def _switches(tasks: np.ndarray, next_tasks: np.ndarray) -> np.ndarray:
+def _task_pairs(tasks: np.ndarray, next_tasks: np.ndarray) -> np.ndarray:
+    """Pack each task and next task into one number."""
     return (tasks.astype(np.int64) << 32) + next_tasks
 
 

@@ -10,15 +10,17 @@ import numpy as np
 from ..outcomes import number_distinct
 
 _MIN_REPEATS = 100
-"""Fewer repeats with a reward of their own do not show how large the noise is."""
+"""Estimating the noise takes this many repeats of a step that gave a new reward."""
 _MIN_DISTINCT_SHARE = 0.2
-"""Of the rewards of distinct steps. It is low, because one seed brings the same noise anywhere."""
+"""The least number of distinct rewards per distinct pair of a step and a reward. It is low because
+episodes with one seed draw the same noise at different steps."""
 
 
 def are_noisy(rewards: np.ndarray, keys: np.ndarray) -> bool:
     """Return whether steps with equal keys often differ in their reward, by a real number.
 
-    Chance among a few values does not count: a repeat by chance looks just like a replayed seed.
+    Rewards that are drawn from a few values do not count. `denoised` would take their equal draws
+    for replays of one seed, and drop them.
     """
     levels = np.unique(rewards, return_inverse=True)[1]
     pairs, steps = (number_distinct(*each).max() + 1 for each in ([keys, levels], [keys]))

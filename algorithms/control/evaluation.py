@@ -1,4 +1,4 @@
-"""Evaluating a policy on greedy episodes, and deciding how far it must look and when to stop."""
+"""Evaluating a policy on greedy episodes, testing the environment, and stopping early."""
 
 import math
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ _MIN_PRECISE_EPISODES, _MIN_PRECISE_STEPS = 32, 4_000
 """Fewer could all miss a rare failure, and so seem to have no spread."""
 _REPEAT_STEPS = 300
 _BANDIT_STEPS, _MAX_BANDIT_STEPS = 400, 2_000
-_MIN_DECIDED_AT_ONCE = 8
-"""A reward that came late would have shown as late in about half of these steps."""
+_MIN_DIFFERING_REWARDS = 8
+"""The bandit test needs this many. A delayed reward would have shown in about half of them."""
 
 
 @dataclass(frozen=True)
@@ -86,24 +86,24 @@ def evaluate(
         first, done = done, min(done + min(affordable, len(envs)), len(seeds))
         running = list(zip(range(first, done), envs, strict=False))
         announce(envs[: len(running)], "reset", seeds[first:done])
-        shown = [env.reset(seed=seeds[episode]) for episode, env in running]
+        latest = [env.reset(seed=seeds[episode]) for episode, env in running]
         tasks = {episode: env.task for episode, env in running}
         memories = np.zeros((len(running), memory_size), dtype=np.float32)
         while running:
-            masks = np.array([actions.policy_mask(info.get(MASK_KEY)) for _, info in shown])
-            chosen, memories = greedy(np.array([row for row, _ in shown]), memories, masks)
+            masks = np.array([actions.policy_mask(info.get(MASK_KEY)) for _, info in latest])
+            chosen, memories = greedy(np.array([row for row, _ in latest]), memories, masks)
             announce([env for _, env in running], "step", taken := [*map(actions.to_env, chosen)])
             steps += len(running)
             unfinished = []
             for i, (episode, env) in enumerate(running):
                 row, reward, terminated, truncated, info = env.step(taken[i])
-                shown[i] = row, info
+                latest[i] = row, info
                 returns[episode] += reward
                 previous_task, tasks[episode] = tasks[episode], env.task
                 switches[episode] += previous_task != tasks[episode]
                 if not (terminated or truncated):
                     unfinished.append(i)
-            running, shown = [running[i] for i in unfinished], [shown[i] for i in unfinished]
+            running, latest = [running[i] for i in unfinished], [latest[i] for i in unfinished]
             memories = memories[unfinished]
         if fetch_rewards:
             played = returns[first:done]
@@ -123,8 +123,8 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
     """
     layout, actions = layout_for(env.observation_space), env.action_space
     actions.seed(new_seed(rng))
-    steps = decided = 0
-    while steps < (_MAX_BANDIT_STEPS if 0 < decided < _MIN_DECIDED_AT_ONCE else _BANDIT_STEPS):
+    steps = differing = 0
+    while steps < (_MAX_BANDIT_STEPS if 0 < differing < _MIN_DIFFERING_REWARDS else _BANDIT_STEPS):
         one = Rollout.begin(env, seed := new_seed(rng))
         while not one.ended and one.steps < _BANDIT_STEPS:
             one.step(env, actions.sample())
@@ -137,8 +137,8 @@ def is_contextual_bandit(env: gym.Env[Any, Any], rng: np.random.Generator) -> bo
             is_delayed = differs and np.array_equal(action, other.episode.actions[time])
             if is_delayed or not (ends_alike and np.array_equal(rows[0], rows[1])):
                 return False
-            steps, decided = steps + 1, decided + differs
-    return decided >= _MIN_DECIDED_AT_ONCE
+            steps, differing = steps + 1, differing + differs
+    return differing >= _MIN_DIFFERING_REWARDS
 
 
 def observations_repeat(env: gym.Env[Any, Any], rng: np.random.Generator) -> bool:
@@ -176,8 +176,8 @@ class EarlyStopping:
     _cells: int = 0
     _since_gain: list[float] = field(default_factory=list)
     looks_ahead: bool = True
-    """If not, only the return counts. If so, the archive does too, and it also waits for half as
-    many steps as the last gain took, since values spread slowly."""
+    """Whether gamma > 0. If not, the problem is a bandit: the archive's growth is no gain, and the
+    patience is never extended."""
 
     def __post_init__(self) -> None:
         self._best_return = max(self._best_return, self.baseline)
@@ -200,11 +200,14 @@ class EarlyStopping:
         self._since_gain.append(mean_return)
         if self.looks_ahead and (tasks > self._tasks or cells > self.MIN_GROWTH * self._cells):
             self._tasks, self._cells, self._last_gain = tasks, max(cells, self._cells), steps
-        patience: float = self.patience
-        if self.looks_ahead:
-            spread = max(noise, self._best_return - float(np.median(self._since_gain)))
-            is_settled = spread <= self.SURE_GAIN * (self._best_return - self.baseline)
-            patience = max(patience, self._last_gain // 2) * (
-                1 if is_settled else self.UNSETTLED_FACTOR
-            )
-        return self.has_improved and steps - self._last_gain >= patience
+        return self.has_improved and steps - self._last_gain >= self._extended_patience(noise)
+
+    def _extended_patience(self, noise: float) -> float:
+        """Return how many steps to wait after the last gain."""
+        if not self.looks_ahead:
+            return self.patience
+        # Values propagate slowly, so a gain that came late may be followed by another.
+        patience = max(self.patience, self._last_gain // 2)
+        spread = max(noise, self._best_return - float(np.median(self._since_gain)))
+        is_settled = spread <= self.SURE_GAIN * (self._best_return - self.baseline)
+        return patience if is_settled else self.UNSETTLED_FACTOR * patience

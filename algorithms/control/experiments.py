@@ -5,7 +5,7 @@ seen so far:
 
 - A tour enters every observation once, so it passes whatever a reward may need.
 - Retracing the way to a surprising reward, with a stretch left out, shows which parts were needed.
-- Repeating a move that switched the task or had an open reward tries those in other orders.
+- Repeating moves that switched the task, or whose reward varies, tries them in other orders.
 - Repeating a rewarded move under its task tests the current machine, by the shortest way.
 - Going to a rare task leads to where the machine is least known.
 - A random walk with heavy-tailed repeats (Dabney et al., 2021) needs no map at all.
@@ -29,7 +29,7 @@ _UNREACHABLE = 1e6
 _WALK_STEPS, _MAX_REPEATS = 12, 40
 _BEHAVIOUR_SHARES = {"walk": 3, "tour": 2, "retrace": 4, "event": 5, "reward": 4, "rare": 2}
 _FIRST_BEHAVIOURS = "tour", "retrace", "retrace", "reward", "rare"
-_SHARE_OF_FATAL_STOPS = 0.1
+_TERMINAL_TOUR_SHARE = 0.1
 """The share of tours that may enter an observation which usually ends the episode."""
 
 
@@ -43,9 +43,9 @@ class Moves(NamedTuple):
     next_observations: np.ndarray
     terminated: np.ndarray
     is_event: np.ndarray
-    """Whether the step switched the task, or its reward is open without memory."""
+    """Whether the step switched the task, or its reward is uncertain without memory."""
     is_rewarded: np.ndarray
-    """Whether an open reward differed from the usual one, in either direction."""
+    """Whether an uncertain reward differed from the usual one, in either direction."""
     surprise: np.ndarray
     """The step's weight in the choice of an episode to retrace."""
     times: np.ndarray
@@ -125,13 +125,13 @@ class Experimenter:
         entries = np.bincount(moves.next_observations, minlength=size)
         self._stops = rng.permutation(np.flatnonzero(entries))[:MAX_TOUR_STOPS]
         endings = np.bincount(moves.next_observations, moves.terminated, size)
-        self._is_fatal = (2 * endings > entries)[self._stops]
+        self._is_terminal = (2 * endings > entries)[self._stops]
         self._distances = self._map.distances(self._stops).T
 
         # Each kind of step is as likely to be repeated as any other, however often it occurred.
         self._events = _one_of_each(moves.is_event, moves.next_observations, rng)
         self._rewarded = _one_of_each(moves.is_rewarded, self._nodes, rng)
-        self._retraced = np.cumsum(moves.surprise)
+        self._cumulative_surprise = np.cumsum(moves.surprise)
         self._task_entries = _one_of_each(moves.tasks != moves.next_tasks, moves.next_tasks, rng)
         self._rarities = 1 / np.bincount(moves.next_tasks)[moves.next_tasks[self._task_entries]]
         self._random = random_walk(lambda: int(rng.integers(action_count)), rng)
@@ -142,7 +142,7 @@ class Experimenter:
         behaviour = _FIRST_BEHAVIOURS[self._rng.integers(len(_FIRST_BEHAVIOURS))]
         while True:
             for action in self._behave(behaviour, position):
-                # A map is only as good as the moves that have been tried.
+                # Untried actions come first, since the map lacks them.
                 tries = self._tries[position.observation]
                 if not tries.all():
                     action = int(self._rng.choice(np.flatnonzero(tries == 0)))
@@ -158,14 +158,14 @@ class Experimenter:
             yield from self._repeat(rng.choice(self._events), position, under_its_task=False)
         elif behaviour == "reward" and len(self._rewarded):
             yield from self._repeat(rng.choice(self._rewarded), position, under_its_task=True)
-        elif behaviour == "retrace" and self._retraced[-1]:
+        elif behaviour == "retrace" and self._cumulative_surprise[-1]:
             yield from self._retrace(position)
         elif behaviour in ("rare", "tour", "retrace"):
             if behaviour == "rare" and len(self._task_entries):
                 step = rng.choice(self._task_entries, p=self._rarities / self._rarities.sum())
                 yield from self._repeat(step, position, under_its_task=True)
             yield from self._tour(position)
-            # What a tour has changed shows only where the reward is open.
+            # What a tour has changed shows only where the reward is uncertain.
             if len(self._rewarded) and rng.random() < 0.5:
                 yield from self._repeat(rng.choice(self._rewarded), position, under_its_task=False)
 
@@ -186,7 +186,8 @@ class Experimenter:
     def _retrace(self, position: Position) -> Iterator[int]:
         """Follow the shortest of a few rewarded episodes, but take a short cut past one stretch."""
         rng, times = self._rng, self._moves.times
-        drawn = self._retraced.searchsorted(self._retraced[-1] * rng.random(4), side="right")
+        cumulative = self._cumulative_surprise
+        drawn = cumulative.searchsorted(cumulative[-1] * rng.random(4), side="right")
         last = drawn[times[drawn].argmin()]
         route = self._moves.next_observations[last - times[last] : last].tolist()
         skipped = int(len(route) * rng.uniform(0.05, 0.5)) + 1
@@ -203,15 +204,14 @@ class Experimenter:
     def _tour(self, position: Position) -> Iterator[int]:
         """Go on to the nearest stop that this tour has not entered, for a random number of them."""
         rng, stops = self._rng, self._stops
-        left = ~self._is_fatal | (rng.random() < _SHARE_OF_FATAL_STOPS)
-        detours = rng.uniform(1, 2, len(stops))
+        left = ~self._is_terminal | (rng.random() < _TERMINAL_TOUR_SHARE)
+        jitter = rng.uniform(1, 2, len(stops))
         for _ in range(int(rng.integers(1, 3 * len(stops) // 2 + 2))):
             left &= stops != position.observation
             if position.observation >= self._map.size or not left.any():
                 return
-            nearest = np.where(
-                left, self._distances[position.observation] * detours, np.inf
-            ).argmin()
+            distances = self._distances[position.observation] * jitter
+            nearest = np.where(left, distances, np.inf).argmin()
             left[nearest] = False
             for action in self._go(self._map, lambda: position.observation, int(stops[nearest])):
                 left &= stops != position.observation

@@ -4,9 +4,8 @@ As in Go-Explore (Ecoffet et al., 2021), the archive keeps the shortest known wa
 which here is an observation under a task. An explorer returns to a rare cell and goes on from
 there. An environment that does not repeat under a seed ends up elsewhere, which costs only steps.
 
-A policy's steps come from several environments at once. Some follow the policy, and the others
-explore by counts or at random. Both kinds start some of their episodes by returning to a rare cell
-of a shared archive.
+`ParallelExplorer` steps several environments at once. Some follow the policy, and the others
+explore by counts or at random. Both kinds start some of their episodes from one shared archive.
 """
 
 import math

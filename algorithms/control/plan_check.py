@@ -107,8 +107,8 @@ MAX_SHORTFALL = 0.05
 """A plan that misses the expected return by a smaller share than this is left as it is."""
 PROBING_STEPS, MAX_PROBING_STEPS = 1_200, 20_000
 """The first is for an exact model. Others get as many steps as were explored, up to the second."""
-_REPEATS = 16, 300
-"""The least and the most times that a probe repeats its last action."""
+_MIN_REPEATS, _MAX_REPEATS = 16, 300
+"""How often a probe repeats its last action."""
 _MAX_PASSES = 20
 _REPLAYS, _MAX_DIVERGED_REPLAYS = 64, 4
 _TOLERANCE = 1e-6
@@ -285,7 +285,8 @@ class PlanCheck:
 
         That finds the end of a corridor whose cells look alike, or a door that opens in time.
         """
-        repeats, probes = int(np.clip(budget // max(len(moves), 1), *_REPEATS)), []
+        repeats = int(np.clip(budget // max(len(moves), 1), _MIN_REPEATS, _MAX_REPEATS))
+        probes = []
         for ((_, start), *trace), last_action in moves:
             if budget <= 0:
                 break

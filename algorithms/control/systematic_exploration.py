@@ -246,8 +246,9 @@ class SystematicExplorer:
         `per_task` asks for each move under each task, and `noisy` says that rewards are random.
         """
         known = len(self.rollouts)
-        demands = {"per_task": per_task, "noisy": noisy}
-        frontier = Frontier(self.log, machines, self.action_count, self._samples, **demands)
+        frontier = Frontier(
+            self.log, machines, self.action_count, self._samples, per_task=per_task, noisy=noisy
+        )
         self.is_random = frontier.is_random or noisy
         self._play_round(frontier)
         # A few unlucky slips can make a random environment look small and deterministic.
@@ -353,9 +354,8 @@ class SystematicExplorer:
         while path and not (self.is_out_of_steps or self.is_given_up):
             action = path.pop(node)
             if (mask := rollout.episode.infos[-1].get(MASK_KEY)) is not None:
-                frontier.masks[node] = self.log.masks[len(self.log.traces) - 1, rollout.steps] = (
-                    mask
-                )
+                frontier.masks[node] = mask
+                self.log.masks[len(self.log.traces) - 1, rollout.steps] = mask
                 if not mask[action]:  # The mask here was not known, or has changed.
                     path = self._path(frontier, node, self._horizon - rollout.steps)
                     action = path.pop(node, action)
