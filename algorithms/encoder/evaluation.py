@@ -146,8 +146,10 @@ def _best_block(encoder: Encoder, batch: SimilarityBatch) -> tuple[int, Agreemen
 
 
 def _shows_new_tasks(batch: SimilarityBatch, reused: Encoder | None) -> bool:
-    if reused is None or batch.group_count < 2:
-        return reused is None and (batch.group_count > 1 or consistency.skips_in_runs(batch))
+    if reused is None:
+        return batch.group_count > 1 or consistency.skips_in_runs(batch)
+    if batch.group_count < 2:
+        return False
     scores = batch_agreement(reused, batch)
     if scores.is_explained and scores.purity < MIN_PURITY_TO_REUSE:
         return not consistency.may_hold_mistakes(batch, with_actions=reused.uses_actions)

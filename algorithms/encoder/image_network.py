@@ -13,7 +13,7 @@ import numpy as np
 
 MAX_PATCHES_ACROSS = 16
 MAX_SYMBOLS = 64
-"""A small frame with at most this many pairs of a channel and a value holds symbols, not light."""
+"""A small frame with at most this many pairs of a channel and a value is read as symbols."""
 SUMMARY_SIZE = 32
 
 
@@ -32,9 +32,8 @@ class ImageNetwork:
         """Map uint8 frames, (n, height, width, channels), to summaries and flat feature maps."""
         inputs = first_patches(frames, self.weights["symbols"]) - self.weights["mean"]
         hidden = np.maximum(self._linear("first", inputs), 0)
-        hidden = np.maximum(
-            self._linear("second", patches(hidden, *second_kernel(frames.shape))), 0
-        )
+        hidden = patches(hidden, *second_kernel(frames.shape))
+        hidden = np.maximum(self._linear("second", hidden), 0)
         feature_map = hidden.reshape(len(frames), self.map_size)
         summary = np.tanh(self._linear("summary", feature_map))
         return summary, (feature_map - self.weights["map.mean"]) * self.weights["map.scale"]

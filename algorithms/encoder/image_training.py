@@ -27,7 +27,7 @@ from .options import LearnerOptions
 from .preprocessor import Preprocessor
 from .trainer import LogMetrics
 
-MIN_ROUNDS, QUIET_ROUNDS = 4, 2
+MIN_ROUNDS, PATIENCE = 4, 2
 """Collecting stops after this many batches' worth of steps, and this many with no new group."""
 FIRST_CHANNELS, MAP_CHANNELS = 24, 12
 UPDATES, PAIRS_PER_UPDATE, LEARNING_RATE, WEIGHT_DECAY = 1_200, 96, 3e-3, 0.1
@@ -41,19 +41,18 @@ def collect_frames(
     request: Callable[[int], Mapping[str, SimilarityBatch]], steps: int, stored: NamedBatches
 ) -> list[tuple[str, SimilarityBatch]]:
     """Ask for batches until new groups stop turning up, as the networks are trained only once."""
-    batches, most_groups, quiet = [*stored], dict[str, int](), 0
+    batches, most_groups, rounds_without_new = [*stored], dict[str, int](), 0
     while sum(batch.observations.nbytes for _, batch in batches) < 0.75 * MAX_FRAME_BYTES:
         fresh = request(steps)
         batches += fresh.items()
-        found = {
-            name: max(each.group_count, most_groups.get(name, 0)) for name, each in fresh.items()
-        }
-        quiet = 0 if any(most_groups.get(name, -1) < found[name] for name in found) else quiet + 1
-        most_groups |= found
+        rounds_without_new += 1
+        for name, batch in fresh.items():
+            if batch.group_count > most_groups.get(name, -1):
+                most_groups[name], rounds_without_new = batch.group_count, 0
         total = sum(len(batch.groups) for _, batch in batches)
         report_progress("Frames collected", total, max(total, MIN_ROUNDS * steps))
-        patience = QUIET_ROUNDS * (1 if max(most_groups.values(), default=0) > 1 else 4)
-        if not fresh or (quiet >= patience and total >= MIN_ROUNDS * steps):
+        patience = PATIENCE * (1 if max(most_groups.values(), default=0) > 1 else 4)
+        if not fresh or (rounds_without_new >= patience and total >= MIN_ROUNDS * steps):
             break
     return batches
 
@@ -141,15 +140,15 @@ class _TorchImageNetwork(nn.Module):
         """`frames` has the one before each of the `steps`, and then each step's own."""
         pairs, tensor = self.pairs, torch.as_tensor
         maps = self.feature_map(inputs := self.centred(frames))
-        drives = self.summary(maps.flatten(1))
-        summaries = drives.tanh()
+        preactivations = self.summary(maps.flatten(1))
+        summaries = preactivations.tanh()
         # The noise makes the network keep a margin between the frames that it must tell apart.
         before, after = (summaries + 0.1 * torch.randn_like(summaries)).chunk(2)
 
         truth = pairs.transitions[steps]
-        is_rival = (pairs.origins == pairs.origins[truth, None]) & pairs.is_judged
-        logits = self.transition_head(after).masked_fill(tensor(~is_rival), -1e4)
-        entropies = cross_entropy(logits, tensor(truth), reduction="none")
+        is_candidate = (pairs.origins == pairs.origins[truth, None]) & pairs.is_judged
+        logits = self.transition_head(after).masked_fill(tensor(~is_candidate), -1e4)
+        cross_entropies = cross_entropy(logits, tensor(truth), reduction="none")
 
         acted = pairs.has_action[steps]
         outputs = self.action_head(torch.cat([before, after - before], dim=1)[tensor(acted)])
@@ -159,15 +158,16 @@ class _TorchImageNetwork(nn.Module):
             cross_entropy(output, action.long()) if size else mse_loss(output[:, 0], action)
             for output, action, size in zip(columns, actions, pairs.action_sizes, strict=True)
         ]
-        shown = image_network.patches(inputs[len(steps) :], *self.kernel) * self.scale
-        misses = (self.patch_head(maps[len(steps) :]) - shown).square().mean(dim=-1)
+        targets = image_network.patches(inputs[len(steps) :], *self.kernel) * self.scale
+        patch_errors = (self.patch_head(maps[len(steps) :]) - targets).square().mean(dim=-1)
+        saturation = (preactivations.abs() - 1).relu().square().mean()
         return {
-            # The root mean square of the patches' errors, so that a rare object is not given up.
-            "patch_loss": misses.norm() / misses.numel() ** 0.5,
-            "group_loss": (entropies * tensor(pairs.is_judged[truth])).mean(),
+            # The root mean square of the patches' errors, so that rare objects count too.
+            "patch_loss": patch_errors.norm() / patch_errors.numel() ** 0.5,
+            "group_loss": (cross_entropies * tensor(pairs.is_judged[truth])).mean(),
             "action_loss": torch.stack(errors).mean().nan_to_num(),
             # Once two frames saturate alike, no gradient could ever tell them apart.
-            "saturation_loss": SATURATION_WEIGHT * (drives.abs() - 1).relu().square().mean(),
+            "saturation_loss": SATURATION_WEIGHT * saturation,
         }
 
     @torch.no_grad()

@@ -26,17 +26,17 @@ from .trainer import Trainer
 
 BATCH_SIZE = 256
 MAX_UPDATES = 1_500
-"""The limit for one spell of training, which stops sooner once every transition is learned."""
+"""The limit for one call of `_train`, which stops sooner once every transition is learned."""
 UPDATES_PER_CHECK = 50
 CHECKED_TRANSITIONS = 8_192
 _LOGIT_MARGIN = 10.0
 """The lead in log odds of a code that is hit exactly, over the nearest other code."""
-_SATURATION_WEIGHT = 0.1
+_PENALTY_WEIGHT, _SATURATION_WEIGHT = 0.1, 0.1
 _STAYING_MARGIN = 4.0
 """In log odds. Where the edge of a target must be guessed, a late switch is made up for at the next
 step, while an early one leaves the encoder wrong for a whole cycle of tasks."""
 _SPARSITY_WEIGHT, _SMALL_NORM = 0.01, 0.1
-"""There, a penalty also drops the columns that no switch needs, which could only fit chance."""
+"""Of a penalty that drops the real columns which no switch needs, as they could only fit noise."""
 _LEARNED_LOSS = 0.05
 """The cross-entropy below which a transition counts as learned."""
 _MIN_MATCH_PROBABILITY = 0.02
@@ -47,6 +47,8 @@ MatchedBatches = list[tuple[SimilarityBatch, np.ndarray]]
 
 
 class MatchTrainer(Trainer):
+    """Keeps the tasks' codes from round to round, and fits the cell to the steps between them."""
+
     _codes = np.zeros((0, 0), dtype=np.float32)
     """(1 + tasks, dimension). Row START is the zero state, before the first observation."""
     _logit_scale = 1.0
@@ -112,15 +114,15 @@ class MatchTrainer(Trainer):
         """Fit the cell to the batches' distinct transitions, until all of them are learned."""
         steps = CodeTransitions.of(matched, self.inputs)
         switch_probabilities = steps.switch_probabilities()
-        is_new = 2 * len(steps) > sum(len(batch.groups) for batch, _ in matched)
-        binned = torch.as_tensor(self.inputs.observation.binned_columns() * is_new)
-        margin = _STAYING_MARGIN * bool(binned.any())
+        # If the steps are real numbers that seldom repeat, the cell must generalise between them.
+        binned = torch.as_tensor(self.inputs.observation.binned_columns())
+        must_generalise = len(binned) > 0 and steps.are_mostly_distinct
+        margin = _STAYING_MARGIN if must_generalise else 0.0
         for first_update in range(0, MAX_UPDATES, UPDATES_PER_CHECK):
             checked = self.rng.permutation(len(steps))[:CHECKED_TRANSITIONS]
             with torch.no_grad():
-                losses = (
-                    self._losses(steps, checked, margin)[0].numpy(force=True).astype(np.float64)
-                )
+                cross_entropies, _ = self._losses(steps, checked, margin)
+            losses = cross_entropies.numpy(force=True).astype(np.float64)
             if losses.max() < _LEARNED_LOSS:
                 return
             # Half of a minibatch is uniform, a quarter is switches and a quarter the worst fitted.
@@ -129,9 +131,10 @@ class MatchTrainer(Trainer):
             switches = self.rng.choice(len(steps), quarter, p=switch_probabilities)
             hardest = self.rng.choice(checked, quarter, p=losses / losses.sum())
             for update, chosen in enumerate(np.hstack([uniform, switches, hardest]), first_update):
-                entropies, penalties = self._losses(steps, chosen, margin)
-                loss = (entropies + 0.1 * penalties).mean()
-                loss = loss + self._sparsity_penalty(binned) if margin else loss
+                cross_entropies, penalties = self._losses(steps, chosen, margin)
+                loss = (cross_entropies + _PENALTY_WEIGHT * penalties).mean()
+                if must_generalise:
+                    loss = loss + self._sparsity_penalty(binned)
                 self.gradient_step(loss, update / MAX_UPDATES)
 
     def _sparsity_penalty(self, binned: Tensor) -> Tensor:
@@ -152,9 +155,9 @@ class MatchTrainer(Trainer):
         right = torch.as_tensor(steps.following[chosen] - 1)
         stays = torch.as_tensor(steps.previous[chosen, None] == np.arange(1, len(self._codes)))
         logits = -self._logit_scale * distances - margin * stays
-        entropies = cross_entropy(logits, right, reduction="none")
+        cross_entropies = cross_entropy(logits, right, reduction="none")
         errors = distances.gather(1, right[:, None])[:, 0]
-        return entropies, errors + _SATURATION_WEIGHT * saturation
+        return cross_entropies, errors + _SATURATION_WEIGHT * saturation
 
     def _distances(self, previous: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """Step the cell. Return squared distances to the codes, (n, tasks), and its saturation."""
@@ -226,6 +229,8 @@ class CodeTransitions:
     previous: np.ndarray
     rows: np.ndarray
     following: np.ndarray
+    are_mostly_distinct: bool
+    """Whether the distinct transitions number over half of the batches' steps."""
 
     @classmethod
     def of(cls, matched: MatchedBatches, inputs: EncoderInputs) -> "CodeTransitions":
@@ -246,7 +251,8 @@ class CodeTransitions:
         commonest_first = table[first[np.argsort(-counts, kind="stable")]]
         _, first = np.unique(row_keys(commonest_first[:, :-1]), return_index=True)
         table = commonest_first[first]
-        return cls(table[:, 0].astype(int), table[:, 1:-1], table[:, -1].astype(int))
+        are_distinct = 2 * len(table) > sum(len(batch.groups) for batch, _ in matched)
+        return cls(table[:, 0].astype(int), table[:, 1:-1], table[:, -1].astype(int), are_distinct)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -92,21 +92,21 @@ def observe_switches(
     order = np.argsort(kinds, kind="stable")
     switches = []
     for steps in np.split(switching[order], np.flatnonzero(np.diff(kinds[order])) + 1):
-        source, observations = int(previous[steps[0]]), all_observations[steps]
+        source = None if previous[steps[0]] == _RESET else int(previous[steps[0]])
+        target, observations = int(tasks[steps[0]]), all_observations[steps]
         if layout.images:
             distinct = len(np.unique(row_keys(batch.observations[steps])))
-            ends = None if source == _RESET else source, int(tasks[steps[0]])
-            switches.append(Switch(*ends, len(steps), distinct, [], None, []))
+            switches.append(Switch(source, target, len(steps), distinct, [], None, []))
             continue
-        actions = None if all_actions is None or source == _RESET else all_actions[steps]
+        actions = None if all_actions is None or source is None else all_actions[steps]
         keys = row_keys(observations if actions is None else np.hstack([observations, actions]))
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
         listed = first[np.argsort(-counts, kind="stable")[:MAX_LISTED]]
         low, high = _to_lists(np.array([observations.min(axis=0), observations.max(axis=0)]))
         narrow = np.flatnonzero(np.ptp(observations, axis=0) < narrow_spans).tolist()
         switch = Switch(
-            source=None if source == _RESET else source,
-            target=int(tasks[steps[0]]),
+            source=source,
+            target=target,
             steps=len(steps),
             distinct=len(first),
             observations=_to_lists(observations[listed]),
@@ -121,10 +121,7 @@ def switching_frames(encoder: Encoder, batch: SimilarityBatch) -> list[SwitchFra
     """Return an example of each kind of switch in the batch, in the observation's first image."""
     if not encoder.inputs.layout.images:
         return []
-    tasks, (frames, *_) = (
-        encoder.batch_tasks(batch),
-        encoder.inputs.layout.frames(batch.observations),
-    )
+    tasks, frames = encoder.batch_tasks(batch), encoder.inputs.layout.frames(batch.observations)[0]
     previous = batch.previous(tasks, _RESET)
     steps = np.flatnonzero((tasks != previous) & (previous != _RESET))
     first = np.unique(np.column_stack([previous, tasks])[steps], axis=0, return_index=True)[1]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 from sklearn.tree import DecisionTreeClassifier
 
 from ...core.errors import WayfoldError
@@ -41,11 +42,15 @@ MIN_HELD_OUT_ACCURACY = 0.995
 LARGER_BATCH = 8
 _MACHINE_BUDGET = 1e8
 _MAX_SWITCH_SHARE = 0.2
+"""If a smaller share of the steps switch, and observations never repeat, a machine is assumed."""
 _MAX_UNREPEATED_SHARE = 0.25
+"""The most that histories with a task of their own may make up of all."""
 _MAX_LASTING_ERRORS = 0.1
 _MAX_NEW_GROUP_SHARE = 0.0005
+"""If a step is likelier than this to show a new group, the expert is asked for a larger batch."""
 _HELD_OUT_EVERY = 5
 _DOUBTFUL_ACCURACY, _MIN_STANDARD_ERRORS = 0.9, 2
+"""Registers with a lower held-out accuracy must beat chance by this many standard errors."""
 
 
 def add_register_blocks(
@@ -61,7 +66,7 @@ def add_register_blocks(
 
     With `prefers_machines`, an expert whose groups form a task machine of any size gets none.
     """
-    served: set[str] = set()
+    experts: set[str] = set()
     with_actions = options.previous_action is not False
     for name in dict(batches):
         batch = max((own for sender, own in batches if sender == name), key=lambda b: len(b.groups))
@@ -72,8 +77,8 @@ def add_register_blocks(
         if not (registers := _best_registers(name, batch, with_actions)):
             continue
         # Groups that were met once show how often a new one would turn up (Good, 1953).
-        met_once = np.sum(np.bincount(batch.groups[batch.groups != UNJUDGED]) == 1)
-        lacks_groups = met_once > _MAX_NEW_GROUP_SHARE * len(batch.groups)
+        singletons = np.sum(np.bincount(batch.groups[batch.groups != UNJUDGED]) == 1)
+        lacks_groups = singletons > _MAX_NEW_GROUP_SHARE * len(batch.groups)
         if lacks_groups or _held_out_accuracy(registers, batch) < MIN_HELD_OUT_ACCURACY:
             # Exploring repeats a few seeds, which would distort the odds of a belief.
             explore = not history_conflicts(batch, with_actions=with_actions)
@@ -87,8 +92,8 @@ def add_register_blocks(
                 batch = larger
         encoder = _with_block(encoder, name, registers, batch, spaces)
         log.info("For %s, the encoder keeps %s.", name, "; and ".join(encoder.describe(-1)))
-        served.add(name)
-    return encoder, served
+        experts.add(name)
+    return encoder, experts
 
 
 def memoryless_encoder(batch: SimilarityBatch, spaces: Spaces, experts: Sequence[str]) -> Encoder:
@@ -113,8 +118,10 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
     repeats, is_small = repeat_often(symbols), batch.group_count <= MAX_SMALL_MACHINE
     judged = np.flatnonzero(batch.groups != UNJUDGED)
     is_machine = _is_machine(batch, with_actions)
-    # Where observations never repeat, only the rarity of switches speaks for a machine.
-    if (is_small and is_machine) if repeats else batch.switches[judged].mean() < _MAX_SWITCH_SHARE:
+    if repeats and is_small and is_machine:
+        return []
+    # Where observations never repeat, rare switches are the only evidence for a machine.
+    if not repeats and batch.switches[judged].mean() < _MAX_SWITCH_SHARE:
         return []
 
     # These load numba, which the experts above do not need.
@@ -146,13 +153,13 @@ def _best_registers(name: str, batch: SimilarityBatch, with_actions: bool) -> li
         return selection.registers if is_better else []
     if selection.registers and outcomes.are_determined_by(states):
         return selection.registers
-    _refuse_multiplying_tasks(name, batch)
+    _check_tasks_recur(name, batch)
     # A machine that has no contradiction can be learned exactly, and so beats a near miss.
     is_close = selection.registers and _held_out_accuracy(selection.registers, batch) > 0.8
     return selection.registers if is_close and not (repeats and is_machine) else []
 
 
-def _refuse_multiplying_tasks(name: str, batch: SimilarityBatch) -> None:
+def _check_tasks_recur(name: str, batch: SimilarityBatch) -> None:
     """Raise if many histories have a task of their own, since nothing can learn those."""
     histories = history_ids(batch.observations, batch.times)
     groups = batch.groups[np.unique(histories, return_index=True)[1]]
@@ -184,10 +191,8 @@ def _held_out_hits(
     values: np.ndarray, batch: SimilarityBatch, fold: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the judged steps of every fifth episode, and which a tree of the others gets right."""
-    judged, held_out = (
-        batch.groups != UNJUDGED,
-        np.cumsum(batch.times == 0) % _HELD_OUT_EVERY == fold,
-    )
+    judged = batch.groups != UNJUDGED
+    held_out = np.cumsum(batch.times == 0) % _HELD_OUT_EVERY == fold
     steps = np.flatnonzero(held_out & judged)
     if not (len(steps) and (~held_out & judged).any()):
         return steps, np.zeros(len(steps), bool)
@@ -257,15 +262,12 @@ def _knots(values: np.ndarray) -> np.ndarray:
 
 def _decoder(inputs: EncoderInputs) -> np.ndarray:
     """Return `RegisterMemory.decoder`. A value is the mean of its knots, weighted by their bins."""
-    from scipy.linalg import block_diag
-
     offsets, maps = [], []
     # After a reset the features of the action are all zero, which leaves the offset alone.
     for codec, offset in (inputs.observation, 0), (inputs.action, NO_ACTION):
         if isinstance(codec, SoftBinCodec):
             offsets += [offset] * len(codec.layout.sizes)
             weights = np.where(codec.peak > 0, codec.centre.astype(np.float64) - offset, 0)
-            maps.append(
-                weights[:, None] * (codec.column[:, None] == range(len(codec.layout.sizes)))
-            )
+            is_own_column = codec.column[:, None] == range(len(codec.layout.sizes))
+            maps.append(weights[:, None] * is_own_column)
     return np.vstack([offsets, block_diag(*maps)])

@@ -1,7 +1,7 @@
 """The one loop of encoder rounds: train a block for each cluster, score, and keep the best.
 
-Its callers, in `training.py`, differ only in where the data comes from
-(`RoundData`) and in when they stop (`StoppingRule`).
+Its callers, in `training.py`, differ only in where the data comes from (`RoundData`) and in when
+they stop (`StoppingRule`).
 """
 
 from collections import deque
@@ -29,8 +29,8 @@ TRAINERS: dict[TrainerName, type[Trainer]] = {
     "em": EmTrainer,
 }
 MIN_GAIN = 0.002
-RECENT_ROUNDS, CLEAR_RATIO = 4, 0.6
-"""A gain must also beat the scores of that many rounds, or leave only that share of the errors."""
+RECENT_ROUNDS, MAX_ERROR_RATIO = 4, 0.6
+"""A gain counts only if it beats that many recent scores, or leaves under that share of errors."""
 PERFECT, NEARLY_PERFECT = 1 - 1e-9, 0.99
 """Where observations never repeat, the edge of a target is never learnt exactly. There a nearly
 perfect round counts as perfect, unless it halved the errors."""
@@ -108,21 +108,28 @@ class EncoderTraining:
             warm_start, self._inputs = restored, encoder.inputs
 
             has_new_groups = data.refresh(encoder, number)
-            score = _score(encoder, data.testing)
+            tests = [batch for cluster in data.testing for batch in cluster.latest]
+            score = _score(encoder, tests)
             # Scored again, since exploring makes later batches harder.
-            to_beat = _score(best, data.testing) if best else -1.0
+            to_beat = _score(best, tests) if best else -1.0
             if best is None or score >= to_beat:
                 best = encoder
             best_score = max(score, to_beat)
 
-            # On a fresh batch the newer encoder often wins by chance, and then it sets no record.
-            is_clear = score > max(recent, default=0) or 1 - score < CLEAR_RATIO * (1 - to_beat)
-            has_gained = has_new_groups or (score > to_beat + MIN_GAIN and is_clear)
+            # On a fresh batch the newer encoder often wins by chance, so a small lead is no gain.
+            error, error_to_beat = 1 - score, 1 - to_beat
+            beats_chance = score > max(recent, default=0) or error < MAX_ERROR_RATIO * error_to_beat
+            has_gained = has_new_groups or (score > to_beat + MIN_GAIN and beats_chance)
             recent.append(score)
             rounds_without_gain = 0 if has_gained else rounds_without_gain + 1
-            is_near = best_score > NEARLY_PERFECT and 1 - score > (1 - to_beat) / 2
-            is_near = is_near and not (has_new_groups or _observations_repeat(data.testing))
-            perfect_rounds = perfect_rounds + 1 if best_score > PERFECT or is_near else 0
+
+            counts_as_perfect = best_score > PERFECT or (
+                best_score > NEARLY_PERFECT
+                and error > error_to_beat / 2
+                and not has_new_groups
+                and not repeat_often(exact_symbols(tests, with_actions=False))
+            )
+            perfect_rounds = perfect_rounds + 1 if counts_as_perfect else 0
             has_stalled = rounds_without_gain >= stopping.patience
             is_perfect = perfect_rounds >= stopping.perfect_rounds
             is_last = has_stalled or is_perfect or number == self.options.max_rounds
@@ -180,15 +187,9 @@ def log_some_updates(log_metrics: LogMetrics, first_update: int = 0) -> LogMetri
     return log_update
 
 
-def _score(encoder: Encoder, clusters: list[ExpertCluster]) -> float:
-    """Return the mean balanced accuracy on the clusters' latest batches, or 1 if there are none."""
-    batches = [batch for cluster in clusters for batch in cluster.latest]
+def _score(encoder: Encoder, batches: list[SimilarityBatch]) -> float:
+    """Return the mean balanced accuracy on the batches, or 1 if there are none."""
     return float(np.mean([batch_agreement(encoder, batch).balanced for batch in batches] or 1))
-
-
-def _observations_repeat(clusters: list[ExpertCluster]) -> bool:
-    latest = [batch for cluster in clusters for batch in cluster.latest]
-    return repeat_often(exact_symbols(latest, with_actions=False))
 
 
 def _is_out_of_range(inputs: EncoderInputs, batches: list[SimilarityBatch]) -> bool:

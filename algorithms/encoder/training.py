@@ -4,7 +4,7 @@
 batches that already show every transition. `collect_batches` asks in advance, for the trials of a
 sweep. All three lead to the loop in `rounds.py`.
 
-A `Trial` of a sweep trains on fixed batches, and is scored at each rung: a number of rounds after
+An `EncoderTrial` trains on fixed batches, and is scored at each rung: a number of rounds after
 which successive halving may stop it.
 """
 
@@ -35,11 +35,12 @@ from .trainer import LogMetrics
 
 STOPPING = StoppingRule(patience=4, perfect_rounds=2)
 MAX_DOUBLINGS = 3
-MIN_SATURATED_COUNT = 10
+MIN_COVERED_COUNT = 10
+"""A pair of a task and an observation is well covered once a batch holds it this often."""
 MAX_NUMBERS_PER_BATCH = 4_000_000
 """Batches of wide observations stop doubling here, since all batches are kept."""
-TRUSTING_ROUNDS, MIN_TRUSTED_SKILL = 2, 0.8
-"""From this round on, a lower skill on an expert's batch raises the suspicion of mistakes."""
+MISTAKE_CHECK_ROUND, MIN_SKILL_WITHOUT_MISTAKES = 2, 0.8
+"""From this round on, a lower skill on a batch is taken to mean that its expert makes mistakes."""
 
 
 def learn_encoder(
@@ -68,13 +69,13 @@ def learn_encoder(
     """
     batches = _first_batches(request, options.batch_steps, stored, needed=reused is None)
     if trainer_name == "match":
-        reused, served = add_register_blocks(
+        reused, with_registers = add_register_blocks(
             batches, request, spaces, options, reused, prefers_machines=prefers_machines
         )
-        batches = [(name, batch) for name, batch in batches if name not in served]
-        if reused and served and not batches_to_learn(batches, reused):
+        batches = [(name, batch) for name, batch in batches if name not in with_registers]
+        if reused and with_registers and not batches_to_learn(batches, reused):
             return assign_remaining_experts(reused, batches)
-        request = partial(_without_experts, served, request)
+        request = partial(_without_experts, with_registers, request)
     for _ in range(TRAINERS[trainer_name].extra_first_batches):
         batches += _with_groups(request(2 * options.batch_steps))
     log_update = log_some_updates(log_metrics, first_update)
@@ -176,16 +177,16 @@ class _LiveData(RoundData):
         if any(cluster.is_pooled for cluster in self.training):
             self._send_guide(encoder)
         steps = _batch_steps(round_number, encoder.inputs.observation.layout, self._setup.options)
-        if all(map(_is_saturated, dict(self.batches).values())):
+        if all(map(_is_well_covered, dict(self.batches).values())):
             steps = max(self._setup.options.batch_steps // 4, 1)
         fresh = _with_groups(self._request(steps))
         has_new_groups = _show_new_groups(fresh, self.batches)
         self.batches += fresh
-        if round_number >= TRUSTING_ROUNDS and not self._suspect_mistakes:
+        if round_number >= MISTAKE_CHECK_ROUND and not self._suspect_mistakes:
             newest = [batch for batch in dict(self.batches).values() if batch.group_count > 1]
             skills = (batch_agreement(encoder, batch).skill for batch in newest)
-            self._suspect_mistakes = any(skill < MIN_TRUSTED_SKILL for skill in skills)
-        if fresh or round_number == TRUSTING_ROUNDS:
+            self._suspect_mistakes = any(skill < MIN_SKILL_WITHOUT_MISTAKES for skill in skills)
+        if fresh or round_number == MISTAKE_CHECK_ROUND:
             self._cluster()
         return has_new_groups
 
@@ -226,7 +227,7 @@ def _without_experts(
     return {name: batch for name, batch in request(steps, explore).items() if name not in names}
 
 
-def _is_saturated(batch: SimilarityBatch) -> bool:
+def _is_well_covered(batch: SimilarityBatch) -> bool:
     """Return whether all is judged, and each observation has often come under each of its tasks.
 
     By Good and Turing's estimate, a larger batch would then show nothing new.
@@ -235,7 +236,7 @@ def _is_saturated(batch: SimilarityBatch) -> bool:
     pairs = number_distinct(batch.previous(batch.groups, UNJUDGED), symbols)[batch.times > 0]
     counts = np.unique(pairs, return_counts=True)[1]
     is_clean = batch.groups.min() > UNJUDGED and not step_conflicts(batch, with_actions=False)
-    return bool(is_clean and counts.min(initial=MIN_SATURATED_COUNT) >= MIN_SATURATED_COUNT)
+    return bool(is_clean and counts.min(initial=MIN_COVERED_COUNT) >= MIN_COVERED_COUNT)
 
 
 def _with_groups(batches: Mapping[str, SimilarityBatch]) -> list[tuple[str, SimilarityBatch]]:
