@@ -46,11 +46,8 @@ class ActionMap:
             case spaces.MultiBinary():
                 low, high = np.zeros(space.shape), np.ones(space.shape)
             case spaces.Box() if space.is_bounded():
-                low, high, is_joint = (
-                    space.low,
-                    space.high,
-                    is_joint and space.low.dtype.kind != "f",
-                )
+                low, high = space.low, space.high
+                is_joint = is_joint and low.dtype.kind != "f"
             case _:
                 raise WayfoldError(
                     "A policy needs actions that are Discrete, MultiDiscrete, MultiBinary or a Box "

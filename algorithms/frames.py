@@ -53,12 +53,12 @@ class ImagePart:
     def frame_shape(self) -> tuple[int, ...]:
         """The height, the width and the channels of a stored frame."""
         height, width, channels = _channels_last(np.broadcast_to(0, self.shape)).shape
-        return height // _shrinkage(height), width // _shrinkage(width), channels
+        return height // _downscale_factor(height), width // _downscale_factor(width), channels
 
     def frame(self, image: Any) -> np.ndarray:
         """Return the image as uint8, (height, width, channels). Raise ValueError if it is none."""
         pixels = _channels_last(np.asarray(image).reshape(self.shape))
-        down, across = map(_shrinkage, pixels.shape[:2])
+        down, across = map(_downscale_factor, pixels.shape[:2])
         if pixels.dtype == np.uint8 and (self.low, self.high, down, across) == (0, 255, 1, 1):
             return pixels
         rows = sum(pixels[i::down][: len(pixels) // down].astype("f4") for i in range(down))
@@ -87,7 +87,7 @@ def _channels_last(pixels: np.ndarray) -> np.ndarray:
     return np.moveaxis(pixels, 0, -1) if pixels.shape[0] < min(pixels.shape[1:]) else pixels
 
 
-def _shrinkage(side: int) -> int:
+def _downscale_factor(side: int) -> int:
     return math.ceil(side / MAX_FRAME_SIDE)
 
 

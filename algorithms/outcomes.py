@@ -20,7 +20,7 @@ _COST_OF_ANY_CONTEXT = 0.1
 """This settles near ties in favour of the coarser kind of context."""
 MAX_EXACT_LEVELS = 32
 _LEVEL_WIDTH = 3.2
-"""In standard deviations of the noise, of which a ninth then falls outside its level."""
+"""In standard deviations of the noise. One noisy reward in nine then falls outside its level."""
 _MAX_NOISY_LEVELS = 12
 _QUARTILE_OF_DIFFERENCE = 0.4506
 """The lower quartile of the distance between two standard normal numbers."""
@@ -29,7 +29,7 @@ _SIGNIFICANCE, _MIN_Z_SCORE = 1e-3, 4.0
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The steps whose context leaves their outcome open. Each array is (those steps,)."""
+    """The steps whose outcome is uncertain given their context. Each array is (those steps,)."""
 
     rows: np.ndarray
     """For each step, the row after which the memory's state must predict it. They rise."""
@@ -50,15 +50,15 @@ class Outcomes:
         counts = np.zeros((contexts.max() + 1, values.max() + 1))
         np.add.at(counts, (contexts, values), 1)
         shares = counts / counts.sum(axis=1, keepdims=True)
-        is_open = shares.max(axis=1) < 1
+        is_uncertain = shares.max(axis=1) < 1
         if is_noisy and (unusual := _are_unusual(counts, shares)).any():
-            is_open &= unusual
+            is_uncertain &= unusual
         overall = counts.sum(axis=0) / len(values)
         # A context has a distribution of its own only where that is worth its cost.
         own = np.bincount(contexts, _log_probabilities(contexts, values, overall[values]))
         best = np.maximum(own - CONTEXT_COST, counts @ np.log(overall))
         log_evidence = float(best.sum()) - _COST_OF_ANY_CONTEXT * len(counts)
-        kept = is_open[contexts]
+        kept = is_uncertain[contexts]
         priors = shares[contexts, values][kept]
         return cls(rows[kept], number_distinct(contexts[kept]), values[kept], priors, log_evidence)
 

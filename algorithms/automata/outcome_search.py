@@ -2,7 +2,8 @@
 
 It is an iterated local search on the machine's gain (see `outcomes.py`) less its description
 length. Few symbols switch a task, so the search keeps a table with a column for each of those
-*triggers*, and runs its candidates only over the steps that hold a trigger or an open outcome.
+*triggers*, and runs its candidates only over the steps that hold a trigger, or an outcome that
+is uncertain without memory.
 """
 
 import math
@@ -27,7 +28,7 @@ _OVERHEAD = 5_000
 """Making one table in Python, or calling the kernel, takes as long as this many steps."""
 _MAX_FRUITLESS_RESTARTS = 10
 _MAX_CLEARING_SYMBOLS = 4
-_DISCOUNT, _MAX_DISCOUNTED_EDITS = 0.7, 4
+_COST_REDUCTION, _MAX_REDUCED_EDITS = 0.7, 4
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class TriggerMachine:
         """Drop the states that cannot be reached, and the triggers that then switch nothing."""
         reached = _reached(self.table[None])[0]
         table = (np.cumsum(reached) - 1)[self.table[reached]].astype(np.int8)
-        switches = (table != _staying(len(table))[:, None]).any(axis=0)
+        switches = (table != _default_targets(len(table))[:, None]).any(axis=0)
         return TriggerMachine(tuple(np.array(self.triggers)[switches].tolist()), table[:, switches])
 
 
@@ -72,8 +73,8 @@ class MachineSearch:
         """`symbols` and `resets` have an entry for each row of concatenated episodes."""
         self._budget, self._symbol_count = budget, len(np.unique(symbols))
         self._largest_symbol = int(symbols.max())
-        self._open_symbols = np.unique(np.roll(symbols, -1)[outcomes.rows]).tolist()
-        """Those that are entered by a step with an open outcome."""
+        self._uncertain_symbols = np.unique(np.roll(symbols, -1)[outcomes.rows]).tolist()
+        """Those that are entered by a step with an uncertain outcome."""
         # Each pair of a context and an outcome has a label. The last label is for all other steps.
         labels = number_distinct(outcomes.contexts, outcomes.values)
         first, counts = np.unique(labels, return_index=True, return_counts=True)[1:]
@@ -83,10 +84,10 @@ class MachineSearch:
             outcomes.contexts[first], outcomes.priors[first], counts
         )
 
-        # What follows an episode's last open outcome changes no score.
-        episodes, last_open = np.cumsum(resets), np.full(int(resets.sum()) + 1, -1)
-        last_open[episodes[outcomes.rows]] = outcomes.rows
-        matters = np.arange(len(symbols)) <= last_open[episodes]
+        # What follows an episode's last uncertain outcome changes no score.
+        episodes, last_uncertain = np.cumsum(resets), np.full(int(resets.sum()) + 1, -1)
+        last_uncertain[episodes[outcomes.rows]] = outcomes.rows
+        matters = np.arange(len(symbols)) <= last_uncertain[episodes]
         self._symbols, self._resets = symbols[matters], resets[matters]
         self._labels, self._distinct_symbols = row_labels[matters], {*self._symbols.tolist()}
         self._is_needed = self._resets | (self._labels < len(first))
@@ -96,20 +97,21 @@ class MachineSearch:
         return float(_costs(machine.table[None], self._symbol_count)[0])
 
     def search(self, start: TriggerMachine, rng: np.random.Generator) -> TriggerMachine:
-        """Climb from `start`. Then leave the best machine so far and climb again, repeatedly."""
+        """Climb from `start`. Then perturb the best machine so far and climb again, repeatedly."""
         if not len(self._symbols):
             return TriggerMachine.with_one_task()
         best, best_score = self._climb(start)
-        if not best.triggers and len(self._open_symbols) <= _MAX_CLEARING_SYMBOLS:
+        if not best.triggers and len(self._uncertain_symbols) <= _MAX_CLEARING_SYMBOLS:
             climbed = self._climb(self._best_cleared_flag())
             best, best_score = climbed if climbed[1] > best_score else (best, best_score)
         failures = 0
         while self._budget > 0 and failures < (_MAX_FRUITLESS_RESTARTS if best.triggers else 1):
-            # Two edits may gain only together, and a discount on their cost lets the first one in.
             if failures:
-                nearby = self._climb(*_damage(best, rng))[0]
+                nearby, _ = self._climb(*_perturb(best, rng))
             else:
-                nearby = self._climb(best, discount=_DISCOUNT, max_edits=_MAX_DISCOUNTED_EDITS)[0]
+                # Two edits may gain only together, and a reduced cost lets the first one in.
+                weight = 1 - _COST_REDUCTION
+                nearby, _ = self._climb(best, cost_weight=weight, max_edits=_MAX_REDUCED_EDITS)
             machine, score = self._climb(nearby)
             failures = 0 if score > best_score + 1e-6 else failures + 1
             if not failures:
@@ -117,29 +119,33 @@ class MachineSearch:
         return best
 
     def _best_cleared_flag(self) -> TriggerMachine:
-        """Return the best flag that one symbol sets, and that the open symbols clear.
+        """Return the best flag that one symbol sets, and that those with uncertain outcomes clear.
 
         If a reward can be earned again and again, a flag that stays set explains little of it. So
         no single edit of the machine with one task may gain.
         """
-        clearing = self._open_symbols
+        clearing = self._uncertain_symbols
         table = np.full((3, len(clearing) + 1), _FIRST_TASK, np.int8)
         table[_FIRST_TASK:, -1] += 1
         setting = sorted(self._distinct_symbols.difference(clearing))
         return self._best_of([table], [(*clearing, symbol) for symbol in setting], 1)[0]
 
     def _climb(
-        self, machine: TriggerMachine, barred: int = -1, discount: float = 0, max_edits: int = 1_000
+        self,
+        machine: TriggerMachine,
+        excluded: int = -1,
+        cost_weight: float = 1,
+        max_edits: int = 1_000,
     ) -> tuple[TriggerMachine, float]:
-        """Make the best edit until none gains. The symbol `barred` does not become a trigger."""
-        best_of = partial(self._best_of, price=1 - discount)
+        """Make the best edit until none gains. The symbol `excluded` does not become a trigger."""
+        best_of = partial(self._best_of, cost_weight=cost_weight)
         score = best_of([machine.table], [machine.triggers])[1]
         for _ in range(max_edits):
             triggers, table = machine.triggers, machine.table
             edited, edited_score = best_of(_revisions(table), [triggers])
             # Only if those gain nothing is it worth trying every other symbol.
             if edited_score <= score + 1e-6 and self._budget > 0:
-                others = sorted(self._distinct_symbols - {*triggers, barred})
+                others = sorted(self._distinct_symbols - {*triggers, excluded})
                 edited, edited_score = best_of(_extensions(table), [(*triggers, s) for s in others])
             if edited_score <= score + 1e-6:
                 break
@@ -147,7 +153,7 @@ class MachineSearch:
         return machine, score
 
     def _best_of(
-        self, tables: Iterable[np.ndarray], trigger_lists: list[tuple[int, ...]], price: float
+        self, tables: Iterable[np.ndarray], trigger_lists: list[tuple[int, ...]], cost_weight: float
     ) -> tuple[TriggerMachine, float]:
         """Score each table with each list of triggers, and return the best with its score."""
         by_size: dict[int, dict[bytes, np.ndarray]] = defaultdict(dict)
@@ -164,7 +170,7 @@ class MachineSearch:
             kept = np.flatnonzero(self._is_needed | (columns < len(triggers)))
             steps = columns[kept], self._resets[kept], self._labels[kept]
             for stack, costs, padded in prepared:
-                scores = _gains(padded, *steps, *self._likelihood) - price * costs
+                scores = _gains(padded, *steps, *self._likelihood) - cost_weight * costs
                 self._budget -= len(stack) * (len(kept) + stack.shape[1] * len(self._likelihood[0]))
                 if scores.max() > best[1]:
                     best = TriggerMachine(triggers, stack[scores.argmax()]), float(scores.max())
@@ -174,11 +180,11 @@ class MachineSearch:
 
 def _revisions(table: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the tables that differ by one edit, on the same triggers."""
-    staying = _staying(len(table))
-    switches = table != staying[:, None]
+    defaults = _default_targets(len(table))
+    switches = table != defaults[:, None]
     for column in range(table.shape[1]):
         yield from _column_edits(table, column)
-        yield _with_entries(table, slice(None), column, staying)
+        yield _with_entries(table, slice(None), column, defaults)
     for state, into in permutations(range(_FIRST_TASK, len(table)), 2):
         if state != _FIRST_TASK:
             yield np.where(table == state, into, table)
@@ -190,13 +196,13 @@ def _revisions(table: np.ndarray) -> Iterator[np.ndarray]:
 
 def _extensions(table: np.ndarray) -> Iterator[np.ndarray]:
     """Yield tables with one more trigger, in a last column."""
-    staying = _staying(len(table))
-    wider = np.column_stack([table, staying])
+    defaults = _default_targets(len(table))
+    wider = np.column_stack([table, defaults])
     yield from _column_edits(wider, -1)
     for column in range(table.shape[1]):
         # The new trigger acts as an old one does: beside it, or in its place.
-        yield (twin := _with_entries(wider, slice(None), -1, table[:, column]))
-        yield _with_entries(twin, slice(None), column, staying)
+        yield (duplicated := _with_entries(wider, slice(None), -1, table[:, column]))
+        yield _with_entries(duplicated, slice(None), column, defaults)
 
 
 def _column_edits(table: np.ndarray, column: int) -> Iterator[np.ndarray]:
@@ -237,7 +243,7 @@ def _with_flag(table: np.ndarray, column: int) -> Iterator[np.ndarray]:
         yield _with_entries(waiting, flagged + 1 + state, other, _FIRST_TASK)
 
 
-def _damage(machine: TriggerMachine, rng: np.random.Generator) -> tuple[TriggerMachine, int]:
+def _perturb(machine: TriggerMachine, rng: np.random.Generator) -> tuple[TriggerMachine, int]:
     """Remove a trigger, a task or everything. Also return a trigger to do without at first."""
     table, column = machine.table, int(rng.integers(len(machine.triggers)))
     match rng.integers(4):
@@ -248,11 +254,10 @@ def _damage(machine: TriggerMachine, rng: np.random.Generator) -> tuple[TriggerM
             table = np.where(table == state, into, table).astype(np.int8)
         case _:
             # Its switches are taken at once, so that the tasks behind them are kept.
-            skipped = np.where(
-                table[:, column] == _FIRST_TASK, _staying(len(table)), table[:, column]
-            )
+            defaults = _default_targets(len(table))
+            skipped = np.where(table[:, column] == _FIRST_TASK, defaults, table[:, column])
             skipped[: _FIRST_TASK + 1] = _FIRST_TASK
-            table = _with_entries(skipped[table], slice(None), column, _staying(len(table)))
+            table = _with_entries(skipped[table], slice(None), column, defaults)
     return TriggerMachine(machine.triggers, table).simplified(), machine.triggers[column]
 
 
@@ -262,15 +267,15 @@ def _with_entries(table: np.ndarray, states: Any, columns: Any, targets: Any) ->
     return edited
 
 
-def _staying(state_count: int) -> np.ndarray:
+def _default_targets(state_count: int) -> np.ndarray:
     """Return each state's next state after a symbol that is no trigger: (states,)."""
     return np.arange(state_count, dtype=np.int8).clip(_FIRST_TASK)
 
 
 def _padded(tables: np.ndarray) -> np.ndarray:
     """Add a column for all other symbols to a stack of tables, (tables, states, triggers)."""
-    staying = np.broadcast_to(_staying(tables.shape[1])[:, None], (*tables.shape[:2], 1))
-    return np.concatenate([tables, staying], axis=2).astype(np.uint8)
+    defaults = np.broadcast_to(_default_targets(tables.shape[1])[:, None], (*tables.shape[:2], 1))
+    return np.concatenate([tables, defaults], axis=2).astype(np.uint8)
 
 
 def _reached(tables: np.ndarray) -> np.ndarray:
@@ -293,20 +298,20 @@ def _costs(tables: np.ndarray, symbol_count: int) -> np.ndarray:
     """
     reached = _reached(tables)
     tasks = reached.sum(axis=1, keepdims=True) - 1
-    switches = (tables != _staying(tables.shape[1])[:, None]) & reached[..., None]
+    switches = (tables != _default_targets(tables.shape[1])[:, None]) & reached[..., None]
     count = switches.sum(axis=1)
     which_states = gammaln(tasks + 2) - gammaln(count + 1) - gammaln(tasks + 2 - count)
     costs = which_states + count * np.log(tasks)
     is_first = (tables == tables[:, _FIRST_TASK, None]) | ~reached[..., None]
     is_uniform = is_first[:, _FIRST_TASK:].all(axis=1) & ~switches[:, START]
     costs = np.where(is_uniform, np.minimum(costs, np.log(tasks) + 1), costs)
-    shifts = tables - _staying(tables.shape[1])[:, None]
+    shifts = tables - _default_targets(tables.shape[1])[:, None]
     is_shift = ((shifts == shifts.max(axis=1, keepdims=True)) | ~switches).all(axis=1)
     costs = np.where(is_shift & (2 * count == tasks), np.minimum(costs, 2 * np.log(tasks)), costs)
     reached_tables = tables * reached[..., None]
     are_equal = (reached_tables[..., None] == reached_tables[:, :, None]).all(axis=1)
-    has_twin = np.tril(are_equal, -1).any(axis=2)
-    costs = np.where(has_twin, np.minimum(costs, math.log(1 + tables.shape[2])), costs)
+    is_duplicate = np.tril(are_equal, -1).any(axis=2)
+    costs = np.where(is_duplicate, np.minimum(costs, math.log(1 + tables.shape[2])), costs)
     named = (costs + math.log(3 * symbol_count)) * (count > 0)
     return named.sum(axis=1) + _STATE_COST * (tasks[:, 0] - 1)
 

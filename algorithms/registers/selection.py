@@ -19,11 +19,11 @@ from .register import Register, advance
 
 MAX_REGISTERS = 8
 MAX_STEPS, MAX_STEPS_FOR_COMBINATIONS = 8_000, 1_500
-"""The search scores only the latest of the steps whose outcome is open."""
+"""The search scores only the latest of the steps whose outcome is uncertain without memory."""
 PAIRED, TRIPLED = 320, 48
 """How many of the simplest registers are tried in pairs, and in triples."""
 REAL_LEVELS = 8
-_SAFETY = 4.0
+_MIN_NET_GAIN = 4.0
 """Nats that each register must gain beyond its cost, which makes a chance find rare."""
 
 inlined(advance)
@@ -74,7 +74,7 @@ def select_registers(
         values = register_values(register, rows[first:], resets[first:])[outcomes.rows - first]
         levels = _levels(values, edges := _edges(values))
         if levels.min() < levels.max():
-            distinct.setdefault(levels.tobytes(), (register, edges, cost + _SAFETY))
+            distinct.setdefault(levels.tobytes(), (register, edges, cost + _MIN_NET_GAIN))
     if not distinct:
         return Selection([], [], 0.0)
     registers, all_edges, costs = zip(*distinct.values(), strict=True)
