@@ -1,162 +1,98 @@
-"""The numba decorators that every kernel shares, and the cache of their compiled code.
+"""The numba decorators that every compiled function shares.
 
-numba compiles helpers and constants into a kernel, but its own cache watches only the kernel's
-file. Here the name of a cache file is a hash of everything that was compiled into the kernel. So
-a change to any of that compiles the kernel again, and no other edit does.
+A *kernel* is compiled when Python first calls it, and is then cached on disk. A *helper* is
+compiled only as a part of the kernels that call it. numba would optimise each helper and make
+machine code for it, and then do both again in the kernel, so the classes here leave out the first
+time. They extend parts of numba that are not public, which is why its version has a ceiling.
 """
 
-import dis
-import hashlib
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from enum import EnumType
-from functools import cache, cached_property
-from pathlib import Path
-from pickle import UnpicklingError
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable
 from typing import Any
 
-import numba
-import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
-from numba.extending import is_jitted, register_jitable
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 
-# The versions of Python, numba and NumPy stand for the code in these packages.
-_LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
-# No C code calls a kernel, and the entry point for that takes a quarter of the time to compile.
-_NOT_FOR_C: dict[str, Any] = {"no_cfunc_wrapper": True}
+from .kernel_cache import KernelCache
+
+# Each is set, since numba would otherwise take it from whichever function was the first to call.
+_DEFAULTS = {"_nrt": True, "fastmath": False, "forceinline": False, "error_model": "numpy"}
+# No C code calls these functions, and the entry point for that takes long to compile.
+_DEFAULTS |= {"nopython": True, "no_cfunc_wrapper": True}
 
 
-def _compiler(**options: Any) -> Callable[[Any], Any]:
+class Kernel(CPUDispatcher):
+    """A function that Python calls compiled. To another kernel it is a helper."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        super().__init__(function, {}, options | {"nogil": True})
+        self._cache, self._helper = KernelCache(function), _Helper(function, options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._helper._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        with self._cache.lock():  # If another process is compiling this kernel, wait for its code.
+            return super().compile(signature)
+
+    def awaits_compiling(self) -> bool:
+        """Whether the cache lacks this kernel, and could take it from any process."""
+        return self._cache.is_empty_and_writable()
+
+
+class _Helper(CPUDispatcher):
+    """A function that is compiled into the kernels that call it. Python calls it uncompiled."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        super().__init__(function, {}, options | {"no_cpython_wrapper": True}, _HelperCompiler)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.py_func(*arguments)
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        """Pass integers as int64. numba would compile again for each width and each constant."""
+        widened = [
+            types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else kind
+            for kind in arguments
+        ]
+        return super().get_call_template(widened, keywords)
+
+
+class _HelperCompiler(Compiler):
+    """numba's compiler, up to the LLVM code that it links into a kernel."""
+
+    def __init__(self, typing: Any, target: Any, _library: None, *others: Any) -> None:
+        super().__init__(typing, target, _HelperLibrary(target.codegen(), "helper"), *others)
+        # numba files the code under its entry point, which has to be some distinct built-in method.
+        self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: [].append)
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """LLVM code that is neither optimised as a whole nor turned into machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _decorator(kind: type[Kernel | _Helper], **options: bool) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
-        function.numba_options = options
-        dispatcher = numba.njit(nogil=True, **_NOT_FOR_C, **options)(function)
-        dispatcher._cache = _KernelCache(function)
-        return dispatcher
+        function.numba_options = options  # for the hash that names a kernel's cache files
+        return kind(function, _DEFAULTS | options)
 
     return decorate
 
 
-def _helper(**options: Any) -> Callable[[Any], Any]:
-    def decorate(function: Any) -> Any:
-        function.numba_options = options
-        return register_jitable(**_NOT_FOR_C, **options)(function)
-
-    return decorate
-
-
-kernel = _compiler(error_model="numpy")
+kernel = _decorator(Kernel)
 # Free to reorder its sums, and so to vectorise them.
-fast = _compiler(error_model="numpy", fastmath=True)
-
+fast = _decorator(Kernel, fastmath=True)
 # For hot loops, which may not allocate: counting references to each array of a tuple at every
 # call would cost more than the arithmetic.
-_BARE: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-bare = _compiler(**_BARE)
+bare = _decorator(Kernel, _nrt=False)
 
-# Compiled into the kernels that call them.
-inlined = _helper(forceinline=True, **_BARE)
-vectorised = _helper(fastmath=True, **_BARE)
-
-
-class _KernelCache(NullCache):
-    """Does no work until the kernel is first called. A cache that fails only costs time."""
-
-    def __init__(self, function: FunctionType) -> None:
-        self._function = function
-        self._name = f"{function.__module__}.{function.__name__}-{sys.implementation.cache_tag}"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(OSError, EOFError, UnpicklingError):
-            return self._cache_for(signature).load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            files = self._cache_for(signature)
-            files.flush()  # The index may be what was unreadable.
-            files.save_overload(signature, compiled)
-            for file in Path(files.cache_path).glob(f"{self._name}-*.nb[ic]"):
-                if not file.name.startswith(self._current_name):
-                    file.unlink()
-
-    @cached_property
-    def _current_name(self) -> str:
-        return f"{self._name}-{_hash((numba.__version__, np.__version__, self._function))}"
-
-    def _cache_for(self, signature: Any) -> Any:
-        try:
-            files = FunctionCache(self._function)
-        except RuntimeError as error:
-            # The temporary folder is no substitute: other users could leave code there to be run.
-            raise PermissionError("None of numba's cache folders is writable.") from error
-        name = f"{self._current_name}-{_hash(tuple(signature))}"
-        files._cache_file = IndexDataCacheFile(files.cache_path, name, source_stamp=None)
-        return files
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(repr(_describe(value, {})).encode()).hexdigest()[:16]
-
-
-def _describe(value: Any, seen: dict[Any, int]) -> object:
-    """What numba would compile in for `value`, in a form whose repr is the same in any process."""
-    value = value.py_func if is_jitted(value) else value
-    if callable(value) and hasattr(value, "__name__") and not _is_own(value):
-        return getattr(value, "__module__", None), value.__name__
-    parts: tuple[object, ...]
-    match value:
-        case FunctionType():
-            if value in seen:
-                return seen[value]
-            seen[value] = len(seen)
-            options = getattr(value, "numba_options", None)
-            # A cached kernel imports the modules of its helpers, so moving one is a change too.
-            parts = value.__module__, options, value.__code__, value.__defaults__
-            parts += _values_read(value)
-        case CodeType():
-            names = value.co_names, value.co_varnames, value.co_argcount
-            parts = value.co_code, value.co_exceptiontable, names, value.co_consts
-        case EnumType():
-            parts = tuple(value)
-        case type():
-            keys = "__module__", "_fields", "_field_defaults"
-            parts = value.__name__, *map(vars(value).get, keys)
-        case ModuleType():
-            parts = (value.__name__,)
-        case numba.types.BaseTuple() if members := getattr(value, "types", ()):
-            # numba would take a named tuple whose fields have changed places for the same type.
-            parts = str(value), getattr(value, "fields", None), *members
-        case tuple():
-            parts = type(value), *value
-        case frozenset():
-            parts = tuple(sorted(value, key=repr))
-        case np.ndarray():
-            parts = value.dtype, value.shape, value.tobytes()
-        case _:
-            return repr(value)
-    return [_describe(part, seen) for part in parts]
-
-
-def _is_own(value: object) -> bool:
-    is_python = isinstance(value, FunctionType | type)
-    return is_python and value.__module__.partition(".")[0] not in _LIBRARIES
-
-
-@cache
-def _values_read(function: FunctionType) -> tuple[object, ...]:
-    """The globals, attributes of modules and enclosing variables that a function reads."""
-
-    def read_by(code: CodeType) -> Iterator[object]:
-        value = None
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL":
-                yield (value := function.__globals__.get(step.argval))
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
-                yield (value := getattr(value, step.argval, None))
-            elif isinstance(step.argval, CodeType):
-                yield from read_by(step.argval)
-            elif step.opname != "EXTENDED_ARG":
-                value = None
-
-    return *read_by(function.__code__), *(cell.cell_contents for cell in function.__closure__ or ())
+inlined = _decorator(_Helper, _nrt=False, forceinline=True)
+vectorised = _decorator(_Helper, _nrt=False, fastmath=True)

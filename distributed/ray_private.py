@@ -58,6 +58,8 @@ def loopback_only() -> Iterator[None]:
         _override(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
         # The API server probes cloud metadata addresses, and has no switch for that.
         _override(stack, Node, "start_api_server", lambda *_, **__: None)
+        # One machine needs no autoscaler, whose process is slow to start and to end.
+        _override(stack, Node, "start_monitor", lambda *_, **__: None)
         # Ray waits for its agent, which starts seconds sooner without the dashboard's packages.
         _override(stack, utils, "get_dashboard_dependency_error", ImportError)
         yield

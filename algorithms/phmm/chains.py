@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from ...core.checkpointer import NO_CHECKPOINTER, Checkpointer
 from .histories import Corpus
-from .initialisation import MergeSearch, search_step
+from .initialisation import InitialClusters, MergeSearch, cluster_sample, search_step
 from .sampler import TRACED, Chain, Draw, Hyperparameters, SweepsOutcome, run_sweeps
 
 TASK_SECONDS = 3.0
@@ -88,9 +88,10 @@ class Chains:
 
     def start(self, seeds: Sequence[np.random.SeedSequence]) -> list[Chain]:
         """Search for the initial states of one chain for each seed."""
-        # Each is a generator at first, then a search in progress, and in the end a chain.
+        # Each is a set of clusters at first, then a search in progress, and in the end a chain.
         starts: list[Any] = [
-            self.checkpointer.load(f"start{number}") or np.random.default_rng(seed)
+            self.checkpointer.load(f"start{number}")
+            or cluster_sample(self.corpus, self.hyper, np.random.default_rng(seed))
             for number, seed in enumerate(seeds)
         ]
 
@@ -147,7 +148,7 @@ class Chains:
 
 
 def _search(
-    corpus: Corpus, hyper: Hyperparameters, start: np.random.Generator | MergeSearch
+    corpus: Corpus, hyper: Hyperparameters, start: InitialClusters | MergeSearch
 ) -> MergeSearch | Chain:
     deadline = time.perf_counter() + TASK_SECONDS
     with threadpool_limits(1):  # With one thread, sums are always taken in the same order.

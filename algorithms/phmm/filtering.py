@@ -197,11 +197,11 @@ def smooth_votes(
     beliefs, before = np.empty((len(cells), n_draws, n_states)), np.empty((n_draws, n_states))
     histories = np.empty((len(cells), len(forward.history)), np.int64)
     for visit in range(len(cells)):
-        observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
+        observe(model, forward, steps[visit] == 0, cells[visit], statistics[visit])
         _copy(forward.history, histories[visit])
         _copy(forward.belief.reshape(-1), before.reshape(-1))
         if outcomes[visit] >= 0:
-            _condition_on_move(model, forward, np.int64(outcomes[visit]))
+            _condition_on_move(model, forward, outcomes[visit])
         _copy(forward.belief.reshape(-1), beliefs[visit].reshape(-1))
         _copy(before.reshape(-1), forward.belief.reshape(-1))
 

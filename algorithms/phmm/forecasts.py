@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import qmc
 
 from ...core.threads import thread_pool
 from ..kernels import kernel
@@ -42,6 +41,8 @@ class ForecastScores(NamedTuple):
 @cache
 def particle_uniforms(horizons: int) -> NDArray:
     """Return (horizons, particles, 2) Sobol points. Adding horizons changes no earlier one."""
+    from scipy.stats import qmc  # slow to import, and the chains' workers do without
+
     points = qmc.Sobol(2 * MAX_HORIZON, seed=0).random(PARTICLES)
     # Particles cycle through the draws, and in Sobol's order every other point is alike.
     points = np.random.default_rng(0).permutation(points)
@@ -98,14 +99,15 @@ def forecast_chunks(
         stats = statistics(sequences.features[rows], blur)
         visits = sequences.steps[rows], sequences.cells[rows], stats, wanted[rows]
         probs = np.empty((np.count_nonzero(wanted[rows]), horizons, len(model.popularity)))
-        _forecast_chunk(model, forward, uniforms, *visits, probs)
+        filter_visits(model, forward, uniforms, *visits, probs)
         yield start + np.flatnonzero(wanted[rows]), probs
 
 
 def log_densities(model: Posterior, sequences: Sequences, blur: NDArray) -> NDArray:
     """Return the (N,) log density of each visit's cell and features, given its track so far."""
-    stats = statistics(sequences.features, blur)
-    return _log_densities(model, new_forward_state(model), sequences.steps, sequences.cells, stats)
+    stats, wanted = statistics(sequences.features, blur), np.zeros(len(sequences), dtype=bool)
+    visits, unused = (sequences.steps, sequences.cells, stats, wanted), np.empty((0, 0, 0))
+    return filter_visits(model, new_forward_state(model), unused, *visits, unused)
 
 
 def truths(sequences: Sequences, horizons: int) -> NDArray[np.int32]:
@@ -132,17 +134,7 @@ def score(
 
 
 @kernel
-def _log_densities(
-    model: Posterior, forward: ForwardState, steps: NDArray, cells: NDArray, statistics: NDArray
-) -> NDArray:
-    densities = np.empty(len(cells))
-    for i in range(len(cells)):
-        densities[i] = observe(model, forward, steps[i] == 0, np.int64(cells[i]), statistics[i])
-    return densities
-
-
-@kernel
-def _forecast_chunk(
+def filter_visits(
     model: Posterior,
     forward: ForwardState,
     uniforms: NDArray,
@@ -151,11 +143,13 @@ def _forecast_chunk(
     statistics: NDArray,
     wanted: NDArray,
     out: NDArray,
-) -> None:
-    """Filter through the visits, and fill `out` with the probabilities after the `wanted` ones."""
-    row = 0
+) -> NDArray:
+    """Return the visits' log densities, and fill `out` with the forecasts from the `wanted`."""
+    densities, row = np.empty(len(cells)), 0
     for visit in range(len(cells)):
-        observe(model, forward, steps[visit] == 0, np.int64(cells[visit]), statistics[visit])
+        is_first = steps[visit] == 0
+        densities[visit] = observe(model, forward, is_first, cells[visit], statistics[visit])
         if wanted[visit]:
             forecast(model, forward, uniforms, out[row])
             row += 1
+    return densities

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
 
 from .emissions import expected_coefficients, totals_by_state
 from .forecasts import log_densities
@@ -33,6 +33,16 @@ MIN_STATE_VISITS = 8  # Smaller states come and go by themselves.
 MIN_CONFUSION = 0.02  # States that are confused less than this are never merged.
 PATIENCE = 3  # The search ends when this many single merges have failed.
 CHUNK_VISITS = 100_000
+
+
+class InitialClusters(NamedTuple):
+    """The K-means clusters with which a search begins."""
+
+    rng: Generator
+    sample: Sequences
+    held: NDArray  # the mask of the sample's held-out visits
+    labels: NDArray  # of the sample's other visits
+    n_clusters: int
 
 
 class PilotRun(NamedTuple):
@@ -58,23 +68,25 @@ class MergeSearch(NamedTuple):
 
 def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> Chain:
     """Run a whole search, and return the chain that it starts."""
-    search = search_step(corpus, hyper, rng)
-    while isinstance(search, MergeSearch):
+    search: InitialClusters | MergeSearch | Chain = cluster_sample(corpus, hyper, rng)
+    while not isinstance(search, Chain):
         search = search_step(corpus, hyper, search)
     return search
 
 
 def search_step(
-    corpus: Corpus, hyper: Hyperparameters, search: Generator | MergeSearch
+    corpus: Corpus, hyper: Hyperparameters, search: InitialClusters | MergeSearch
 ) -> MergeSearch | Chain:
-    """Try one more round of merges, or begin a search from a generator.
+    """Make the first pilot run, or try one more round of merges.
 
     Returns the search so far or, once it has ended, the new chain on all of `corpus`.
     """
-    if not isinstance(search, MergeSearch):
-        return _begin_search(corpus, hyper, search)
+    pilot = _index_like(search.sample.select(~search.held), corpus)
+    if isinstance(search, InitialClusters):
+        rng, sample, held, labels, n_clusters = search
+        first = _run_pilot(pilot, labels, sample, held, hyper, rng)
+        return MergeSearch(rng, sample, held, first, first, merges=n_clusters)
     rng, sample, held, best, current, merges, failures = search
-    pilot = _index_like(sample.select(~held), corpus)
     if failures >= PATIENCE or not (pairs := _confused_pairs(current, skip=failures)):
         states = _likeliest_states(pilot, current.states, corpus, hyper)
         return new_chain(corpus.visits, states, hyper, rng)
@@ -102,8 +114,12 @@ def extend_chain(
     return Chain(chain.draw._replace(seating=seating), chain.rng)
 
 
-def _begin_search(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> MergeSearch | Chain:
+def cluster_sample(
+    corpus: Corpus, hyper: Hyperparameters, rng: Generator
+) -> InitialClusters | Chain:
     """Cluster a sample. If the data supports only one cluster, return a chain of one state."""
+    from sklearn.cluster import KMeans  # slow to import, and the chains' workers do without
+
     sample = corpus.sequences.sample(SAMPLE_VISITS, rng)
     held = sample.held_out(HELD_OUT_SHARE, rng)
     training = sample.select(~held)
@@ -112,15 +128,15 @@ def _begin_search(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> Mer
     n_clusters = min(hyper.n_states, by_features, len(training) // VISITS_PER_STATE, distinct)
     if n_clusters <= 1 or held.sum() < 2:
         return new_chain(corpus.visits, np.zeros(len(corpus.sequences), np.int64), hyper, rng)
-    pilot, points = _index_like(training, corpus), training.features
+    points = training.features
     # Rounded features are too coarse to tell moves apart, and between zones no move recurs.
     if corpus.addresses is not None and distinct > len(training) / 2:
-        moves = pilot.visits.event[:, 0]
+        moves = _index_like(training, corpus).visits.event[:, 0]
         commonest = np.argsort(-np.bincount(moves[moves != UNSEEN]), kind="stable")[:COMMON_MOVES]
         points = np.column_stack([points, MOVE_WEIGHT * (moves[:, None] == commonest)])  # one-hot
-    clusters = KMeans(n_clusters, n_init=1, random_state=int(rng.integers(2**31))).fit(points)
-    first = _run_pilot(pilot, clusters.labels_, sample, held, hyper, rng)
-    return MergeSearch(rng, sample, held, first, first, n_clusters)
+    with threadpool_limits(1):  # With one thread, sums are always taken in the same order.
+        clusters = KMeans(n_clusters, n_init=1, random_state=int(rng.integers(2**31))).fit(points)
+    return InitialClusters(rng, sample, held, clusters.labels_, n_clusters)
 
 
 def _index_like(training: Sequences, corpus: Corpus) -> Corpus:

@@ -34,6 +34,7 @@ from ...core.progress import log, report_progress
 from ..cells import Cell
 from ..privacy.gate import Gate
 from .chains import ChainRun, ChainRunner, Chains
+from .compiling import compiling_ahead
 from .evaluation import MARKOV_ORDERS, Convergence, ForecastScorer, HeldOutScores, diagnose
 from .habits import Habits, fit_habits
 from .histories import Corpus, index_corpus
@@ -84,6 +85,7 @@ class PhmmFit:
     diagnostics: dict[str, Convergence]
 
 
+@compiling_ahead()
 def fit_phmm(
     data: PhmmData,
     options: PhmmOptions,
@@ -117,8 +119,7 @@ def fit_phmm(
         )
         return {name: result}
 
-    # 2. The baselines come first: they compile the chains' kernels once, and not in every worker.
-    log.info("Fitting. The first fit on a machine takes a minute more, to compile.")
+    # 2. Score the baselines.
     scorer, scores, traces = None, dict[str, HeldOutScores](), []
     if scoring_sweeps:
         training_gate = data.gate.select(~held)

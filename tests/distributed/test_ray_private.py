@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -45,7 +46,8 @@ def test_a_local_ray(monkeypatch, tmp_path):
             if connection.status == psutil.CONN_LISTEN
         ]
         assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
-        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in started)
+        scripts = {Path(word).name for process in started for word in process.cmdline()}
+        assert scripts & {"dashboard.py", "monitor.py", "log_monitor.py"} == {"log_monitor.py"}
         assert list(tmp_path.glob("wayfold-ray-*/session_*"))
         assert ray_private.is_this_machine_a_node()
         assert not ray_private.can_nodes_join()
