@@ -13,7 +13,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from ..kernels import bare, inlined, kernel, vectorised
+from ..kernels import inlined, kernel, vectorised
 from .histories import PAIR, VisitArrays
 from .weights import (
     AFTER_STATE,
@@ -83,7 +83,7 @@ def resample_states(
     return log_fit
 
 
-@bare
+@inlined
 def _sample_block(
     visits: VisitArrays,
     path: NDArray,

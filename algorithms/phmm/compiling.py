@@ -4,6 +4,7 @@ The fit itself needs the sampler first, and compiles that. Meanwhile a second pr
 model in another order, which leaves the other kernels in the cache.
 """
 
+import gc
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -48,4 +49,5 @@ def fit_tiny_model() -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # numba makes millions of objects, and this process is short.
     fit_tiny_model()
