@@ -15,9 +15,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algorithms.automata.alphabet import Alphabet, persistent_columns
+from ..algorithms.automata.alphabet import Alphabet, changing_columns, persistent_columns
 from ..algorithms.automata.outcome_search import MachineSearch, TriggerMachine
 from ..algorithms.batches import SimilarityBatch
+from ..algorithms.control.experiments import find_interactions
 from ..algorithms.episodes import Rollout
 from ..algorithms.outcomes import Outcomes, number_distinct, reward_levels
 from ..algorithms.registers.candidates import register_rows
@@ -62,6 +63,16 @@ class Experience:
     @cached_property
     def register_rows(self) -> np.ndarray:
         return register_rows(self.batch)
+
+    @property
+    def endings(self) -> np.ndarray:
+        """Whether each step terminated its episode for another reason than a time limit."""
+        terminated = self.terminated[self.steps]
+        is_last = self.batch.times[self.steps] == self.batch.times.max()
+        if is_last.sum() < 2 or not terminated[is_last].all():
+            return terminated
+        # A reward that comes only with a termination is the same outcome on the last step.
+        return terminated & ~(is_last & np.isin(self.levels, self.levels[~terminated]))
 
 
 @dataclass(frozen=True)
@@ -149,10 +160,7 @@ class Scorer:
         self.experience, batch, steps = experience, experience.batch, experience.steps
         levels, is_noisy = experience.levels, experience.is_noisy
         if observations.is_exact and actions.is_exact and not is_noisy:
-            # A termination may be the only sign of success, unless a time limit caused it.
-            is_last = batch.times[steps] == batch.times.max()
-            is_time_limit = is_last & (is_last.sum() > 1)
-            levels = 2 * levels + (experience.terminated[steps] & ~is_time_limit)
+            levels = 2 * levels + experience.endings  # One may be the only sign of success.
         symbols, taken = observations.symbols(batch.observations), actions.symbols(batch.actions)
         contexts: dict[Context, list[np.ndarray]] = {
             "next": [symbols[steps]],
@@ -215,6 +223,7 @@ class RewardMemory:
             self.observations = Alphabet.fit(rows, persistent, OBSERVATION_REGIONS)
         self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
         self.is_tabular = self.observations.is_exact and self._actions.is_exact
+        self._interaction_symbols = self._symbols_for_interactions(first)
 
         self.machine = MachineHypothesis("next", Symbols(self.observations))
         """The best machine, which guides the exploration even while registers do better."""
@@ -267,6 +276,7 @@ class RewardMemory:
         starts = [MachineHypothesis(context, symbols) for symbols in candidates]
         other: Context = scorer.baseline if scorer.baseline == "action and next" else "move"
         starts.append(replace(starts[0], context="next" if context == "move" else other))
+        starts[:0] = [MachineHypothesis("move", each) for each in self._interaction_symbols]
         yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
         if afresh:
             # Where the baseline determines most rewards, the action alone is too coarse a context.
@@ -294,6 +304,22 @@ class RewardMemory:
             self._tried_in_combination.add(context)
         width = experience.batch.observations.shape[1]
         return RegisterHypothesis(context, found, found.memories(width))
+
+    def _symbols_for_interactions(self, first: Experience) -> list[Symbols]:
+        """Return the ways to read a step with its action, if some action is an interaction.
+
+        The first leaves out the columns that only a reset changes, such as the weather. A switch
+        that is found under one of their values then holds under all.
+        """
+        if not self.is_tabular:
+            return []
+        rows, steps = first.batch.observations, first.steps
+        seen, taken = self.observations.symbols(rows), self._actions.symbols(first.batch.actions)
+        if not len(find_interactions(seen[steps - 1], taken[steps], seen[steps])):
+            return []
+        columns = np.intersect1d(self.observations.columns, changing_columns(rows, first.resets))
+        narrower = [Alphabet(columns)] if len(columns) < len(self.observations.columns) else []
+        return [Symbols(alphabet, self._actions) for alphabet in [*narrower, self.observations]]
 
     def _candidate_symbols(self, experience: Experience) -> list[Symbols]:
         """Return the ways in which a machine might read a step, the likeliest first."""

@@ -57,6 +57,11 @@ class Alphabet:
         return np.array([self.symbol(row) for row in rows[first]])[inverse]
 
 
+def changing_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    """Return the columns that change within an episode, as a position does and a setting not."""
+    return np.flatnonzero((rows[1:] != rows[:-1])[~resets[1:]].any(axis=0))
+
+
 def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
     """Return the columns that depend on their previous value, as a position does and noise not."""
     persistent = []

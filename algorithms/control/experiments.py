@@ -9,6 +9,9 @@ seen so far:
 - Repeating a rewarded move under its task tests the current machine, by the shortest way.
 - Going to a rare task leads to where the machine is least known.
 - A random walk with heavy-tailed repeats (Dabney et al., 2021) needs no map at all.
+
+An *interaction*, such as "pick up" or "press", is an action that leaves the observation as it is.
+No shortest path takes one, so tours try them along the way, and retracing repeats them.
 """
 
 from collections import defaultdict
@@ -31,6 +34,8 @@ _BEHAVIOUR_SHARES = {"walk": 3, "tour": 2, "retrace": 4, "event": 5, "reward": 4
 _FIRST_BEHAVIOURS = "tour", "retrace", "retrace", "reward", "rare"
 _TERMINAL_TOUR_SHARE = 0.1
 """The share of tours that may enter an observation which usually ends the episode."""
+_INTERACTION_RATES = 0.0, 0.5, 1.0
+"""A tour draws one of these as its chance to try each interaction at each observation."""
 
 
 class Moves(NamedTuple):
@@ -64,6 +69,16 @@ def random_walk(draw: Callable[[], object], rng: np.random.Generator) -> Iterato
     """Yield random actions for ever, each repeated a heavy-tailed number of times."""
     while True:
         yield from [draw()] * min(int(rng.zipf(2.2)), _MAX_REPEATS)
+
+
+def find_interactions(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return the actions that hardly ever change the observation, if another one usually does.
+
+    The arguments are symbols, (steps,) each.
+    """
+    change_rates = np.bincount(actions, before != after) / np.bincount(actions).clip(1)
+    is_idle = (change_rates < 0.1) & (np.bincount(actions) > 0)
+    return np.flatnonzero(is_idle & (change_rates.max() > 0.5))
 
 
 class RouteMap:
@@ -112,6 +127,9 @@ class Experimenter:
 
     def __init__(self, moves: Moves, action_count: int, rng: np.random.Generator) -> None:
         self._moves, self._rng = moves, rng
+        self._interactions = find_interactions(
+            moves.observations, moves.actions, moves.next_observations
+        )
         self._map = RouteMap(moves.observations, moves, moves.next_observations, action_count)
         size = self._map.size
         self._nodes = moves.tasks * size + moves.observations
@@ -189,11 +207,15 @@ class Experimenter:
         cumulative = self._cumulative_surprise
         drawn = cumulative.searchsorted(cumulative[-1] * rng.random(4), side="right")
         last = drawn[times[drawn].argmin()]
-        route = self._moves.next_observations[last - times[last] : last].tolist()
+        route = [*range(last - times[last], last)]
         skipped = int(len(route) * rng.uniform(0.05, 0.5)) + 1
         first = max(int(rng.integers(-skipped // 2, len(route) + 1)), 0)
-        for goal in route[:first] + route[first + skipped :]:
-            yield from self._go(self._map, lambda: position.observation, goal)
+        for step in route[:first] + route[first + skipped :]:
+            if self._moves.actions[step] in self._interactions:
+                yield from self._repeat(step, position, under_its_task=False)
+            else:
+                goal = int(self._moves.next_observations[step])
+                yield from self._go(self._map, lambda: position.observation, goal)
         # Coming from one side alone would make the reward seem to depend on the action.
         goal = int(self._moves.next_observations[last])
         if rng.random() < 0.5 and position.observation != goal:
@@ -206,6 +228,7 @@ class Experimenter:
         rng, stops = self._rng, self._stops
         left = ~self._is_terminal | (rng.random() < _TERMINAL_TOUR_SHARE)
         jitter = rng.uniform(1, 2, len(stops))
+        rate = rng.choice(_INTERACTION_RATES) if len(self._interactions) else 0
         for _ in range(int(rng.integers(1, 3 * len(stops) // 2 + 2))):
             left &= stops != position.observation
             if position.observation >= self._map.size or not left.any():
@@ -216,6 +239,9 @@ class Experimenter:
             for action in self._go(self._map, lambda: position.observation, int(stops[nearest])):
                 left &= stops != position.observation
                 yield action
+                if rate:
+                    is_tried = rng.random(len(self._interactions)) < rate
+                    yield from rng.permutation(self._interactions[is_tried]).tolist()
 
     def _go(self, routes: RouteMap, locate: Callable[[], int], goal: int) -> Iterator[int]:
         """Follow the shortest path. Give up once it leads in circles, as a wrong map may."""

@@ -3,17 +3,41 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformReward
 
 from wayfold.algorithms.automata.agreement import agreement
+from wayfold.algorithms.encoder.inputs import layout_for
+from wayfold.algorithms.episodes import Rollout
 from wayfold.envs.experts import observed
 from wayfold.envs.grid import ReferenceGrid
 from wayfold.experts.client import FindMemory, SampleBatch
+from wayfold.experts.reward_memory import Experience
 from wayfold.experts.worker import ExpertWorker
 
 
 def small_grid():
     return TimeLimit(ReferenceGrid(size=4, targets=[(0, 0), (3, 3), (0, 3)], reward="sparse"), 50)
+
+
+class RingRoad(gym.Env):
+    """Ring the bell at stops 2, 6 and 4 in turn. The weather is drawn at the reset, and is idle."""
+
+    observation_space = spaces.Dict(stop=spaces.Discrete(8), weather=spaces.Discrete(4))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stop, self.task, self.weather = 0, 0, int(self.np_random.integers(4))
+        return {"stop": self.stop, "weather": self.weather}, {"task": 0}
+
+    def step(self, action):
+        is_right = action == 2 and self.stop == (2, 6, 4)[self.task]
+        is_done = is_right and self.task == 2
+        self.task += is_right and not is_done
+        self.stop = (self.stop + (-1, 1, 0)[action]) % 8
+        observation = {"stop": self.stop, "weather": self.weather}
+        return observation, 10 if is_done else -0.1, is_done, False, {"task": self.task}
 
 
 def noisy(make):
@@ -33,6 +57,7 @@ def slow(make, name):
     "make",
     [
         small_grid,
+        pytest.param(lambda: TimeLimit(RingRoad(), 60), id="an action that moves nothing"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
         slow(partial(gym.make, "wayfold/Courier-v0"), "courier"),
@@ -45,6 +70,20 @@ def test_it_finds_the_true_tasks(make):
     rollouts = worker.collect(2_000, explore=True)
     true = np.array([info["task"] for rollout in rollouts for info in rollout.episode.infos])
     assert agreement(worker.judge(rollouts).groups, true).balanced > 0.99
+
+
+@pytest.mark.parametrize("limit_terminates", [False, True])
+def test_a_success_on_the_last_step_is_an_ending_like_any_other(limit_terminates):
+    env, job, rollouts = RingRoad(), [1, 1, 2, 1, 1, 1, 1, 2, 0, 0, 2], []
+    for actions in job, [2, *job], [2] * 12:
+        rollouts.append(rollout := Rollout.begin(env, 0))
+        for action in actions:
+            rollout.step(env, action)
+    rollouts[-1].terminated = limit_terminates
+    experience = Experience(
+        rollouts, (*map(layout_for, (env.observation_space, env.action_space)),)
+    )
+    assert np.flatnonzero(experience.endings).tolist() == [10, 22]
 
 
 def test_its_batches_show_neither_the_values_of_the_rewards_nor_their_order():
