@@ -91,6 +91,18 @@ class Layout:
         return np.array([start for part in self.parts for start in part.starts], dtype=np.int64)
 
     @property
+    def names(self) -> list[str]:
+        """Each column's name, such as `arm.joints[2]`, or nothing unless the space is a Dict."""
+        if not all(part.path and isinstance(part.path[0], str) for part in self.parts):
+            return []
+        names = []
+        for part in self.parts:
+            keys = (f".{key}" if isinstance(key, str) else f"[{key}]" for key in part.path)
+            name, width = "".join(keys)[1:], len(part.sizes)
+            names += [f"{name}[{i}]" for i in range(width)] if width > 1 else [name]
+        return names
+
+    @property
     def is_numeric(self) -> bool:
         """Whether it has neither images nor text, so that a row gives the value back."""
         return not (self.images or any(isinstance(part, TextPart) for part in self.parts))

@@ -44,6 +44,6 @@ def export(options: ExportOptions) -> ExportResult:
         write_encoder(run.path, Encoder(encoder.inputs, [block]))
         write_machines(run.path, machines)
         result = ExportResult(expert=expert, tasks=block.task_count)
-        result = run.finish(result, export_page(result, machines))
+        result = run.finish(result, export_page(result, machines, encoder))
     report_result(f"Report: {result.report.resolve()}")
     return result

@@ -57,7 +57,7 @@ def agent_page(
         "snaps": any(block.snaps for block in encoder.blocks),
         "embeddings": batch and embedding_plot(encoder, batch),
         "encoder_curves": encoder_rows and encoder_plot(encoder_rows),
-        "machines": [(machine, machine_plot(machine)) for machine in trained.machines],
+        **_machine_contents(trained.machines, encoder),
         "switch_frames": trained.switch_frames and switch_plot(trained.switch_frames),
         "episode": episode and frames_plot(episode),
         "returns": arms and return_plot(arms, result.optimum),
@@ -65,9 +65,17 @@ def agent_page(
     return render(__package__, template, contents)
 
 
-def export_page(result: ExportResult, machines: Sequence[ObservedSwitches]) -> str:
-    drawn = [(machine, machine_plot(machine)) for machine in machines]
-    return render(__package__, "export.html", {"run": result, "machines": drawn})
+def export_page(
+    result: ExportResult, machines: Sequence[ObservedSwitches], encoder: Encoder
+) -> str:
+    contents = {"run": result, **_machine_contents(machines, encoder)}
+    return render(__package__, "export.html", contents)
+
+
+def _machine_contents(machines: Sequence[ObservedSwitches], encoder: Encoder) -> dict[str, Any]:
+    """Return what `machines.html` shows."""
+    names = encoder.inputs.layout.names
+    return {"machines": [(each, machine_plot(each, names)) for each in machines], "names": names}
 
 
 def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
@@ -95,14 +103,14 @@ def embedding_plot(encoder: Encoder, batch: SimilarityBatch) -> Figure:
     return figure
 
 
-def machine_plot(machine: ObservedSwitches) -> Figure | None:
+def machine_plot(machine: ObservedSwitches, names: Sequence[str] = ()) -> Figure | None:
     """Draw the tasks on a ring, and the switches as arrows in the colour of their trigger.
 
     Returns None if the drawing would be too crowded.
     """
     reset_switches = sum(switch.source is None for switch in machine.switches)
     labelled = [each for each in machine.switches if each.source is not None or reset_switches > 1]
-    labels = [*dict.fromkeys(switch.label for switch in labelled)]
+    labels = [*dict.fromkeys(switch.describe(names) for switch in labelled)]
     if machine.tasks > MAX_DRAWN_TASKS or not 0 < len(labels) <= MAX_DRAWN_LABELS:
         return None
     colours = dict(zip(labels, map(colormaps["tab10"], range(MAX_DRAWN_LABELS)), strict=False))
@@ -121,7 +129,7 @@ def machine_plot(machine: ObservedSwitches) -> Figure | None:
     for switch in machine.switches:
         ends = points[switch.source], points[switch.target]
         curve = f"arc3,rad={-0.12 * (switch in labelled)}"
-        colour = colours[switch.label] if switch in labelled else "#566173"
+        colour = colours[switch.describe(names)] if switch in labelled else "#566173"
         axes.add_patch(FancyArrowPatch(*ends, connectionstyle=curve, color=colour, **arrow))
     keys = [Line2D([], [], color=colour) for colour in colours.values()]
     texts = [textwrap.fill(label, 32) for label in labels]

@@ -70,10 +70,12 @@ class EncoderInputs:
     def column_names(self) -> list[str]:
         """What reports call each column of the observation, and then of the action."""
         codecs = {"the observation": self.observation, "the action": self.action}
-        named = ((name, len(codec.layout.sizes)) for name, codec in codecs.items() if codec)
-        return [
-            f"{name}[{i}]" if width > 1 else name for name, width in named for i in range(width)
-        ]
+        names = []
+        for name, layout in ((name, codec.layout) for name, codec in codecs.items() if codec):
+            width = len(layout.sizes)
+            numbered = [f"{name}[{i}]" if width > 1 else name for i in range(width)]
+            names += [f"{name}'s {key}" for key in layout.names] or numbered
+        return names
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """Map input rows, (..., columns), to features, (..., size)."""

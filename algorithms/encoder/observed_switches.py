@@ -42,12 +42,19 @@ class Switch:
     @property
     def label(self) -> str:
         """A short text for the switch's arrow: a few observations, or the ranges of many."""
+        return self.describe(())
+
+    def describe(self, names: Sequence[str]) -> str:
+        """Return the label, with the names of the observation's columns if it has any."""
         if not self.observations:
             return f"{self.distinct:,} different frame{'s' * (self.distinct > 1)}"
         if self.distinct > 4:
-            spans = [f"[{column}] {_format_range(lo, hi)}" for column, lo, hi in self.ranges[:3]]
+            spans = [
+                f"{names[column] if names else f'[{column}]'} {_format_range(low, high)}"
+                for column, low, high in self.ranges[:3]
+            ]
             return ", ".join(spans) or f"{self.distinct:,} observations"
-        texts = [_format_row(observation) for observation in self.observations]
+        texts = [_format_row(observation, names) for observation in self.observations]
         if self.actions:
             pairs = zip(self.actions, texts, strict=True)
             texts = [f"{_format_row(action)} → {text}" for action, text in pairs]
@@ -136,8 +143,9 @@ def _to_lists(rows: np.ndarray) -> list[list[float]]:
     return [[int(x) if x.is_integer() else float(str(x)) for x in row] for row in rows]
 
 
-def _format_row(row: list[float]) -> str:
-    text = ", ".join(f"{number:.4g}" for number in row[:8]) + (", …" if len(row) > 8 else "")
+def _format_row(row: list[float], names: Sequence[str] = ()) -> str:
+    texts = [f"{names[i]}={x:.4g}" if names else f"{x:.4g}" for i, x in enumerate(row[:8])]
+    text = ", ".join(texts) + (", …" if len(row) > 8 else "")
     return text if len(row) == 1 else f"({text})"
 
 

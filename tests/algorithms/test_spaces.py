@@ -78,3 +78,10 @@ def test_texts_differ_by_their_words_and_the_order_of_those():
     texts = ["red ball, then key", "Red ball then KEY", "key, then red ball"]
     first, same, other = Layout.of(spaces.Text(40)).rows(texts).tolist()
     assert first == same != other
+
+
+def test_the_columns_of_a_dict_are_named_by_their_keys():
+    arm = spaces.Dict(joints=spaces.Box(-1, 1, (2,)), tools=spaces.Tuple([spaces.Discrete(2)]))
+    names = Layout.of(spaces.Dict(arm=arm, stop=spaces.Discrete(8))).names
+    assert names == ["arm.joints[0]", "arm.joints[1]", "arm.tools[0]", "stop"]
+    assert Layout.of(spaces.Tuple([spaces.Discrete(2)] * 2)).names == []

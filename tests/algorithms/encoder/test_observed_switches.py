@@ -23,3 +23,9 @@ def test_the_grids_machine_is_its_cycle_of_targets(grid_encoder):
 def test_many_observations_are_described_by_their_ranges():
     switch = Switch(0, 1, 90, 90, [[0.1, 3, 9]], None, [(0, 0.05, 0.35), (1, 3, 3)])
     assert switch.label == "[0] 0.05 to 0.35, [1] = 3"
+    assert switch.describe(["x", "floor", "load"]) == "x 0.05 to 0.35, floor = 3"
+
+
+def test_a_few_observations_are_listed_with_the_names_of_their_columns():
+    switch = Switch(0, 1, 9, 1, [[0, 6]], [[2]], [])
+    assert switch.describe(["raining", "stop"]) == "2 → (raining=0, stop=6)"
