@@ -72,13 +72,13 @@ def random_walk(draw: Callable[[], object], rng: np.random.Generator) -> Iterato
 
 
 def find_interactions(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Return the actions that hardly ever change the observation, if another one usually does.
+    """Return the actions that hardly ever change the observation, if another one often does.
 
     The arguments are symbols, (steps,) each.
     """
     change_rates = np.bincount(actions, before != after) / np.bincount(actions).clip(1)
     is_idle = (change_rates < 0.1) & (np.bincount(actions) > 0)
-    return np.flatnonzero(is_idle & (change_rates.max() > 0.5))
+    return np.flatnonzero(is_idle & (change_rates.max() > 0.3))
 
 
 class RouteMap:
