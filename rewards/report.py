@@ -118,7 +118,7 @@ def machine_plot(machine: ObservedSwitches, names: Sequence[str] = ()) -> Figure
 
     figure = new_figure(7.5, 2.4 if machine.tasks < 6 else 4.2)
     axes = figure.subplots()
-    axes.set(xlim=(-1.9, 1.2), ylim=(-1.2, 1.2))
+    axes.set(xlim=(-2.0, 1.2), ylim=(-1.2, 1.2))
     axes.set_axis_off()
     circle = {"boxstyle": "circle,pad=0.5", "facecolor": "#e3edf9", "edgecolor": "#2b5c9b"}
     for task, (x, y) in points.items():

@@ -46,6 +46,7 @@ def test_it_learns_a_long_memory_and_names_it(tmp_path):
     run = wayfold.train(Echo, config=config, out=tmp_path)
     assert run.blocks[0].remembers == ["the observation 6 steps ago"]
     assert "the observation 6 steps ago" in run.report.read_text()
+    assert "does not show that the guess is right" in run.report.read_text()
     assert run.task_accuracy == 1
     assert play(wayfold.load(run), Echo()) == run.mean_return == 30 - 6
 
