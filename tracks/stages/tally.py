@@ -38,6 +38,10 @@ CAUSES = {
 REQUESTED = ("excluded", "outside_period", "parked", "after_end_zone", "between_places")
 """The causes that never give a warning."""
 WARNING_SHARE = 0.2  # Losing more of the fixes to one cause gives a warning.
+_WINDOW_HINT = (
+    "The window is the area that is mapped. Unless `window=` or a saved grid sets it, it leaves "
+    "out what lies far from the other fixes."
+)
 
 
 class Tally(Options):
@@ -90,7 +94,8 @@ class Tally(Options):
         if self.seconds is not None:
             losses = self.dropped_seconds.items()
             listed = "; ".join(f"{seconds:,.0f} s ({CAUSES[cause]})" for cause, seconds in losses)
-            log.info(f"The tracks cover {self.seconds:,.0f} s. In no visit: {listed or 'none'}.")
+            rest = f". The visits leave out {listed}" if listed else ", all of it in visits"
+            log.info(f"The tracks cover {self.seconds:,.0f} s{rest}.")
         if self.parked_seconds:
             log.info(f"Tags were parked for {self.parked_seconds / 3600:,.1f} hours in all.")
 
@@ -105,6 +110,7 @@ def log_tally(fixes: int, dropped: Mapping[str, int], splits: int = 0) -> None:
     for cause, count in dropped.items():
         is_warning = count > WARNING_SHARE * fixes and cause not in REQUESTED
         emit = log.warning if is_warning else log.info
-        emit(f"Left out {count:,} of the fixes: {CAUSES[cause]}.")
+        hint = f" {_WINDOW_HINT}" if cause == "outside_window" else ""
+        emit(f"Left out {count:,} of the fixes: {CAUSES[cause]}.{hint}")
     if splits:
         log.info(f"Splits at a gap, a jump, an excursion or a trip's end: {splits:,}.")
