@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..privacy.gate import Gate
 from .forecasts import ForecastScores, forecast_all, score, truths
 from .histories import Corpus, index_corpus
-from .initialisation import start_chain
+from .initialisation import chain_from_clusters
 from .posterior import Posterior, build_posterior
 from .sampler import TRACED, Draw, Hyperparameters, new_chain, run_sweeps
 from .sequences import Scaling, Sequences
@@ -115,7 +115,7 @@ def next_cell_accuracy(
     sequences = replace(raw, features=scaling.apply(raw.features))
     corpus = index_corpus(sequences.select(~held), QUICK_FIT_ORDER, scaling.blur, addresses)
     hyper = Hyperparameters() if raw.features.size else Hyperparameters(n_states=1)
-    chain = start_chain(corpus, hyper, rng)
+    chain = chain_from_clusters(corpus, hyper, rng)
     draws = run_sweeps(corpus.visits, chain, hyper, QUICK_FIT_DRAWS[-1], QUICK_FIT_DRAWS).draws
     model = build_posterior(corpus, draws, hyper)
     forecasts = forecast_all(model, sequences, scaling.blur, 1, held)

@@ -66,12 +66,14 @@ class MergeSearch(NamedTuple):
     failures: int = 0
 
 
-def start_chain(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> Chain:
-    """Run a whole search, and return the chain that it starts."""
-    search: InitialClusters | MergeSearch | Chain = cluster_sample(corpus, hyper, rng)
-    while not isinstance(search, Chain):
-        search = search_step(corpus, hyper, search)
-    return search
+def chain_from_clusters(corpus: Corpus, hyper: Hyperparameters, rng: Generator) -> Chain:
+    """Start a chain with no merging. Its states are too many to describe, but forecast as well."""
+    clusters = cluster_sample(corpus, hyper, rng)
+    if isinstance(clusters, Chain):
+        return clusters
+    pilot = _index_like(clusters.sample.select(~clusters.held), corpus)
+    states = _likeliest_states(pilot, clusters.labels, corpus, hyper)
+    return new_chain(corpus.visits, states, hyper, rng)
 
 
 def search_step(

@@ -1,7 +1,8 @@
 """Attacks on visits: recovering positions, and singling people out by their cells.
 
 The attacker holds all the visits, and the true positions of some tracks. *Summing* is dead
-reckoning from each visit's distances. The *regressor* is the better of a forest and boosted trees.
+reckoning from each visit's distances. The *regressor* is the best of a linear model, forests and
+boosted trees.
 
 *Singling out* counts how often a few known cells, or a whole route, fit one person alone.
 """
@@ -15,11 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.preprocessing import StandardScaler
 
 from ..kernels import kernel
 from .gate import Gate
 
 NEIGHBOURS = (-2, -1, 1, 2)  # visits, whose cells and features the regressor also sees
+MAX_BOOSTED_VISITS = 4_000  # With more known visits, the forests do as well and are far quicker.
+REWEIGHTINGS = 10
 MIN_ERROR_SHARE = 0.6  # of the attacker's error from the cells alone. Less is a leak.
 MIN_LEAD = 0.05  # in next-cell accuracy over the cells alone, for features to be worth keeping
 
@@ -152,13 +156,49 @@ def _usual_entrances(visits: SharedVisits, entries: NDArray, known: NDArray) -> 
 
 
 def _regress(inputs: NDArray, targets: NDArray, queries: NDArray, seed: int) -> NDArray:
-    """Return (2, queries, targets) the predictions of a forest and of boosted trees."""
-    forest = ExtraTreesRegressor(50, min_samples_leaf=2, max_features=0.5, random_state=seed)
-    boosted = HistGradientBoostingRegressor(
-        "absolute_error", learning_rate=0.15, max_iter=60, early_stopping=False, random_state=seed
-    )
-    by_boosting = [boosted.fit(inputs, target).predict(queries) for target in targets.T]
-    return np.array([forest.fit(inputs, targets).predict(queries), np.transpose(by_boosting)])
+    """Return (models, queries, targets) predictions. Each aims at the median, as the score does."""
+
+    def trees(fitted: NDArray, leaf: int) -> NDArray:
+        forest = ExtraTreesRegressor(20, min_samples_leaf=leaf, max_features=0.4, random_state=seed)
+        return np.array([tree.predict(queries) for tree in forest.fit(inputs, fitted).estimators_])
+
+    # Exact features are linear in the positions, which trees can only approach.
+    fitted, linear = _median_regression(inputs, targets, queries)
+    # Full trees suit paths that repeat, such as roads, and larger leaves suit noisy ones.
+    full, smooth = trees(targets, leaf=1), linear + trees(targets - fitted, leaf=4)
+    guesses = [linear, *(np.median(each, axis=0) for each in (full, smooth, [*full, *smooth]))]
+    if len(inputs) <= MAX_BOOSTED_VISITS:
+        boosted = HistGradientBoostingRegressor(
+            "absolute_error",
+            learning_rate=0.15,
+            max_iter=60,
+            early_stopping=False,
+            random_state=seed,
+        )
+        guesses.append(np.transpose([boosted.fit(inputs, it).predict(queries) for it in targets.T]))
+    return np.array(guesses)
+
+
+def _median_regression(
+    inputs: NDArray, targets: NDArray, queries: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return a linear model's predictions for `inputs` and for `queries`.
+
+    It minimises the absolute error by iteratively reweighted least squares, since scikit-learn's
+    linear program for that is far slower.
+    """
+    scaled = StandardScaler().fit(inputs).transform(np.vstack([inputs, queries]))
+    design = np.column_stack([scaled, np.ones(len(scaled))])
+    known, predictions = design[: len(inputs)], []
+    for target in targets.T:
+        weights, least_error = np.ones(len(known)), 1e-4 * target.std() or 1.0
+        for _ in range(REWEIGHTINGS):
+            weighted = known.T * weights
+            slopes = np.linalg.lstsq(weighted @ known, weighted @ target, rcond=1e-9)[0]
+            weights = 1 / np.abs(target - known @ slopes).clip(min=least_error)
+        predictions.append(design @ slopes)
+    fitted, predicted = np.split(np.transpose(predictions), [len(inputs)])
+    return fitted, predicted
 
 
 MAX_KNOWN_CELLS = 4

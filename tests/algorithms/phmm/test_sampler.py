@@ -6,10 +6,11 @@ from hmmlearn.hmm import GaussianHMM
 from scipy import stats
 
 from wayfold.algorithms.phmm import emissions
+from wayfold.algorithms.phmm.chains import Chains, InProcessRunner
 from wayfold.algorithms.phmm.evaluation import NO_BLUR, diagnose, disagreeing, fit_markov
 from wayfold.algorithms.phmm.forecasts import Forecasts, forecast_all, score
 from wayfold.algorithms.phmm.histories import index_corpus
-from wayfold.algorithms.phmm.initialisation import extend_chain, start_chain
+from wayfold.algorithms.phmm.initialisation import extend_chain
 from wayfold.algorithms.phmm.posterior import build_posterior
 from wayfold.algorithms.phmm.sampler import TRACED, Hyperparameters, new_chain, run_sweeps
 from wayfold.algorithms.phmm.sequences import UNSEEN, Sequences
@@ -30,7 +31,7 @@ def test_it_finds_the_generating_model(n_states):
     for rng in map(np.random.default_rng, range(4)):
         model = ArtificialModel.draw(rng, order=2, n_states=n_states)
         corpus, test = index_corpus(artificial(model, rng), 2, BLUR), artificial(model, rng)
-        chain = start_chain(corpus, hyper, rng)
+        (chain,) = Chains(corpus, hyper, InProcessRunner()).start([rng])
         block = run_sweeps(corpus.visits, chain, hyper, 100, (60, 80, 100))
         found = forecast_all(build_posterior(corpus, block.draws, hyper), test, BLUR, 1)
         best = model.forecast(test.cells, 3.5 * test.features[:, 0]).argmax(axis=1)
