@@ -14,3 +14,8 @@ def report_progress(stage: str, done: int, total: int, detail: str = "") -> None
 def report_result(line: str) -> None:
     """Log a line of the command's result. The CLI prints only these on stdout."""
     log.info("%s", line, extra={"is_result": True})
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a count with its noun, such as "1 track" or "1,200 tracks"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

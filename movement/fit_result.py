@@ -11,7 +11,7 @@ from ..algorithms.phmm.evaluation import disagreeing
 from ..algorithms.phmm.options import PhmmOptions
 from ..algorithms.phmm.sampler import TRACED
 from ..algorithms.phmm.training import PhmmData, PhmmFit
-from ..core.progress import log, report_result
+from ..core.progress import counted, log, report_result
 from ..storage.run import Record, report_finished_run
 from ..tracks.stages.tally import Tally
 from ..tracks.visits import Visits
@@ -178,10 +178,15 @@ def report_fit(result: FitResult) -> None:
     features = ", ".join(result.features) or "none"
     report_result(f"Patterns in use: {len(result.patterns)}. Features: {features}.")
     if hidden := result.hidden_cells:
-        log.info(f"Hidden: {hidden:,} cells that fewer than {result.min_tracks} people use.")
+        log.info(
+            f"Hidden: {counted(hidden, 'cell')} that fewer than {result.min_tracks} people use."
+        )
     if result.scores:
-        top1 = ", ".join(f"{name} {scores.top1[0]:.1%}" for name, scores in result.scores.items())
-        report_result(f"Next cell right on {result.scored_visits:,} held-out visits: {top1}.")
+        phmm, *markov = (scores.top1[0] for scores in result.scores.values())
+        report_result(
+            f"The next cell was right for {phmm:.1%} of {result.scored_visits:,} held-out visits. "
+            f"The best Markov model, which has only the route, got {max(markov):.1%}."
+        )
     if result.returning:
         report_result(f"With each person's own earlier visits: {result.returning.top1:.1%}.")
     report_finished_run(result)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..algorithms.cells import Cell, CellSelection
 from ..core.errors import WayfoldError
 from ..core.interrupts import interruptible
-from ..core.options import help_text
+from ..core.options import numpydoc_entries
 from ..storage.run_contents import CONFIG
 from ..tracks.options import ReadOptions
 from .forecaster import Forecaster, TrackFilter
@@ -274,5 +274,5 @@ class MovementModel:
 
 # The options are explained where they are declared.
 _FIELDS = MovementModelOptions.model_fields
-_OPTIONS_HELP = "\n".join(f"{name}\n    {help_text(field)}" for name, field in _FIELDS.items())
+_OPTIONS_HELP = numpydoc_entries(_FIELDS)
 MovementModel.__doc__ = (inspect.getdoc(MovementModel) or "").format(options=_OPTIONS_HELP)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..core.errors import WayfoldError
-from ..core.progress import log, report_progress
+from ..core.progress import counted, log, report_progress
 from .database import Connection, explain_scratch_errors, scratch_database
 from .geometry.cells import FoundPlaces
 from .ingest.checks import check_times_advance
@@ -142,8 +142,8 @@ class Summary:
     def describe(self) -> str:
         """Return a line on what was read and made. Call it once the table has been read."""
         return (
-            f"{self.tally.fixes:,} fixes gave {self._lengths.sum():,} visits to "
-            f"{len(self._cells):,} cells, in {len(self._lengths):,} tracks."
+            f"{self.tally.fixes:,} fixes gave {counted(self._lengths.sum(), 'visit')} to "
+            f"{counted(len(self._cells), 'cell')}, in {counted(len(self._lengths), 'track')}."
         )
 
     def _write_scratch(self, pipeline: VisitPipeline) -> tuple[NDArray, NDArray, NDArray]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..core.errors import WayfoldError
-from ..core.progress import log
+from ..core.progress import counted, log
 from . import database as db
 from .ingest.fixes import FixStore
 from .ingest.rows import DAY_MS
@@ -93,7 +93,8 @@ def time_visits(
     table = pa.table(keys | {"cell": table["cell"], DWELL: table[DWELL]})
     table = table.append_column(PERSON, [pipeline.people()[tracks]])
     tally = pipeline.tally()
-    log.info(f"{tally.fixes:,} fixes gave {len(table):,} visits, in {tracks[-1] + 1:,} tracks.")
+    made = f"{counted(len(table), 'visit')}, in {counted(tracks[-1] + 1, 'track')}"
+    log.info(f"{tally.fixes:,} fixes gave {made}.")
     tally.log_losses()
     pipeline.warn_if_end_zone_unused()
     support = Support(names_people=store.people is not None)

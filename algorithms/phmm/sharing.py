@@ -26,7 +26,8 @@ from .weights import AFTER_STATE, POOLED, POOLED_SHORTER, SHORTER
 LONG_STAY = 8
 """A visit that lasts this many times the median visit may reveal where somebody lives or works."""
 MIN_COMMON_PEOPLE = 3
-"""Visits to cells that fewer use, or to hidden ones, show how often a track will leave the map."""
+"""Visits to cells that fewer use, or to hidden ones, show how often a new track will enter a cell
+that the model lacks."""
 BORDER_SHARE, BORDER_PEOPLE = 0.01, 10
 """A model gets a border if those cells have at least this share of the visits, and there are at
 least this many times the people that a cell needs."""

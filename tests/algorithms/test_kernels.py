@@ -1,11 +1,16 @@
-"""The cache of compiled kernels, in new processes, as after an upgrade."""
+"""Kernels and helpers, and their cache in new processes, as after an upgrade."""
 
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 import pytest
+
+from wayfold.algorithms.kernels import inlined, kernel
 
 HELPERS = """
 from typing import NamedTuple
@@ -69,10 +74,10 @@ values = {name: one(span if name == "field" else 0) for name, one in called.item
 print(json.dumps([values, [name for name, one in called.items() if one.stats.cache_hits]]))
 """
 NAMES = """
-import importlib, sys, numba.extending
+import importlib, sys
+from wayfold.algorithms.kernels import Kernel
 for module in map(importlib.import_module, sys.argv[1:]):
-    for one in filter(numba.extending.is_jitted, vars(module).values()):
-        print(one._cache._current_name)
+    print(*(it._cache._current_name for it in vars(module).values() if isinstance(it, Kernel)))
 """
 
 
@@ -151,3 +156,24 @@ def test_the_kernels_of_wayfold_have_the_same_cache_files_in_every_process(repos
     command = [sys.executable, "-c", NAMES, *modules]
     first, second = (subprocess.check_output(command, text=True).split() for _ in range(2))
     assert first == second != []
+
+
+def test_a_process_waits_for_the_kernel_that_another_is_compiling(folder):
+    with ThreadPoolExecutor(3) as pool:
+        calls = list(pool.map(partial(call, folder), [["unrelated"]] * 3))
+    assert sorted(cached for _, cached in calls) == [[], ["unrelated"], ["unrelated"]]
+
+
+def test_a_helper_is_compiled_once_for_all_integers_and_keeps_their_values():
+    @inlined
+    def half(number):
+        return number >> 1
+
+    @kernel
+    def halves(small, large):
+        return half(small[0]), half(-7), half(len(small)), half(large[0])
+
+    found = halves(np.array([255], np.uint8), np.array([2**64 - 2], np.uint64))
+    assert found == (127, -4, 0, 2**63 - 1)
+    assert sorted(str(kind) for (kind,) in half.signatures) == ["int64", "uint64"]
+    assert half(np.array([5, 8])).tolist() == [2, 4]

@@ -10,7 +10,7 @@ from wayfold.movement.summarise import summarise_inputs, summarise_to_file
 from wayfold.tracks.options import SummaryOptions
 
 TRACK = pa.table({"time": range(30), "x": [t + 0.5 for t in range(30)], "y": [5] * 30})
-MADE = "30 fixes gave 3 visits to 3 cells, in 1 tracks."
+MADE = "30 fixes gave 3 visits to 3 cells, in 1 track."
 
 
 def result_lines(caplog):

@@ -15,7 +15,10 @@ from ..options import Axes, ReadOptions
 
 PositionKind = Literal["coordinates", "zones", "either"]
 """What a command can use as a row's position: two coordinates, the name of a zone, or either."""
-NO_CELLS_MESSAGE = "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`, or `places=True`."
+NO_CELLS_MESSAGE = (
+    "Give one of `cell=METRES`, `zones=GEOJSON` and `grid=VISITS`, or `places=True`. A good first "
+    "cell is about a tenth of the site's width, such as 5 for a store or 1000 for a city."
+)
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
