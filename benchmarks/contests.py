@@ -26,16 +26,25 @@ def last_cards(episode):
 class Contest(NamedTuple):
     title: str
     make: Callable[[], gym.Env]
-    expert: str
+    expert: str | None
+    """With none, wayfold has only the rewards, as the peers do."""
     optimum: float
     target: float = 0.95
     """The share of the optimum to reach."""
     peer_steps: int = 100_000
     """A peer's budget."""
+    searched_on: str | None = None
+    """An easier contest, whose best settings the peers take."""
+    frames: int | None = None
+    """How many frames the stacking peer is told that it needs."""
 
 
 def registered(name):
     return partial(gym.make, name)
+
+
+def popgym(game, level, **more):
+    return Contest(game + level, registered(f"{POPGYM}{game}{level}-v0"), None, 1, **more)
 
 
 OURS, POPGYM = "wayfold.envs.experts:", "popgym.envs:popgym-"
@@ -47,15 +56,25 @@ CONTESTS = {
     "large": Contest("Sparse 10x10 grid", zoo.large, OURS + "numbering", 22.38, peer_steps=250_000),
     "office": Contest("Office World, task 3", zoo.office, OURS + "office3", 1, peer_steps=500_000),
     "first": Contest(
-        "RepeatFirst",
+        "RepeatFirstEasy",
         registered(POPGYM + "RepeatFirstEasy-v0"),
         "contests:first_card",
         1,
         peer_steps=400_000,
     ),
     "previous": Contest(
-        "RepeatPrevious", registered(POPGYM + "RepeatPreviousEasy-v0"), "contests:last_cards", 1
+        "RepeatPreviousEasy", registered(POPGYM + "RepeatPreviousEasy-v0"), "contests:last_cards", 1
     ),
+    "first_medium": popgym("RepeatFirst", "Medium", searched_on="first"),
+    "first_hard": popgym("RepeatFirst", "Hard", searched_on="first"),
+    "previous_medium": popgym("RepeatPrevious", "Medium", searched_on="previous", frames=32),
+    "previous_hard": popgym("RepeatPrevious", "Hard", searched_on="previous", frames=64),
+    "count": popgym("CountRecall", "Easy"),
+    "count_medium": popgym("CountRecall", "Medium", searched_on="count"),
+    "count_hard": popgym("CountRecall", "Hard", searched_on="count"),
+    "autoencode": popgym("Autoencode", "Easy"),
+    "autoencode_medium": popgym("Autoencode", "Medium", searched_on="autoencode"),
+    "autoencode_hard": popgym("Autoencode", "Hard", searched_on="autoencode"),
 }
 
 

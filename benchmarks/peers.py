@@ -1,6 +1,8 @@
 """wayfold beside RecurrentPPO and frame-stacked DQN, one after the other on the same problems.
 
-OMP_NUM_THREADS=1 python benchmarks/peers.py [grid sparse large office first previous]
+OMP_NUM_THREADS=1 python benchmarks/peers.py [NAME ...]
+
+The names are those of `contests.CONTESTS`.
 
 Each problem's results go to a file in --out, and the manual's table and plot are made from those.
 The files are kept with the code, so that one problem or method can be run again without the others.
@@ -26,16 +28,21 @@ import wayfold
 from rewards import played
 
 SEARCH_SEED = 100
-OURS, OUR_SECONDS = {f"wayfold, {policy}": policy for policy in ("dqn", "plan")}, 600
+OUR_SECONDS = 600
+OURS = {
+    "wayfold, dqn": {"policy": "dqn", "has_expert": True},
+    "wayfold, plan": {"policy": "plan", "has_expert": True},
+    "wayfold, rewards alone": {"policy": "dqn", "has_expert": False},
+}
 
 
-def train_ours(name, policy, seed):
+def train_ours(name, seed, policy, has_expert):
     """The whole command is timed: start-up, the experts' episodes, every test, and the report."""
     contest = CONTESTS[name]
     with tempfile.TemporaryDirectory() as folder:
         steps, run = Path(folder, "steps"), Path(folder, "run")
-        flags = {"env": "contests:counted", "expert": contest.expert, "policy": policy}
-        flags |= {"seed": seed, "out": run}
+        flags = {"env": "contests:counted", "policy": policy, "seed": seed, "out": run}
+        flags |= {"expert": contest.expert} if has_expert else {}
         began = time.perf_counter()
         job = subprocess.Popen(
             ["wayfold", "train", *(f"--{flag}={value}" for flag, value in flags.items())],
@@ -78,16 +85,32 @@ def noted(label, row):
     return row
 
 
-def contend(name, methods, seeds, file):
-    """Replace these methods' results in the file. A peer's search is made only once."""
-    results = json.loads(file.read_text()) if file.exists() else {"methods": {}, "chosen": {}}
+def read(file):
+    return json.loads(file.read_text()) if file.exists() else {"methods": {}, "chosen": {}}
+
+
+def setting_for(name, peer, folder):
+    """A peer's search is made only once, and on the easiest level of a game."""
+    contest = CONTESTS[name]
+    if chosen := read(folder / f"{name}.json")["chosen"].get(peer):
+        return chosen
+    if not contest.searched_on:
+        return searched(name, peer)
+    setting = setting_for(contest.searched_on, peer, folder)
+    return setting | ({"frames": contest.frames} if contest.frames and "frames" in setting else {})
+
+
+def contend(name, methods, seeds, folder):
+    """Replace these methods' results in the contest's file."""
+    results = read(file := folder / f"{name}.json")
     for method in methods:
         if method in PEERS:
-            setting = results["chosen"].get(method) or searched(name, method)
-            results["chosen"][method] = setting
+            setting = results["chosen"][method] = setting_for(name, method, folder)
             train = partial(train_theirs, name, method, setting)
+        elif OURS[method]["has_expert"] and not CONTESTS[name].expert:
+            continue
         else:
-            train = partial(train_ours, name, OURS[method])
+            train = partial(train_ours, name, **OURS[method])
         results["methods"][method] = [noted(method, train(seed)) for seed in seeds]
         file.write_text(json.dumps(results))
 
@@ -102,5 +125,5 @@ if __name__ == "__main__":
     given.out.mkdir(parents=True, exist_ok=True)
     for name in given.names:
         print(name, flush=True)
-        contend(name, given.methods, range(given.seeds), given.out / f"{name}.json")
+        contend(name, given.methods, range(given.seeds), given.out)
     publish(given.out)
