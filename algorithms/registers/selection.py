@@ -26,7 +26,7 @@ REAL_LEVELS = 8
 _MIN_NET_GAIN = 4.0
 """Nats that each register must gain beyond its cost, which makes a chance find rare."""
 
-inlined(advance)
+_advance = inlined(advance)  # `register.py` itself must load without numba.
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def _run(
     for step in range(len(rows)):
         for slot in range(len(storage) if resets[step] else 0):
             storage[slot] = 0
-        out[step] = advance(register, rows[step], storage)
+        out[step] = _advance(register, rows[step], storage)
 
 
 @kernel
