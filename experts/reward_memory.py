@@ -15,7 +15,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algorithms.automata.alphabet import Alphabet, changing_columns, persistent_columns
+from ..algorithms.automata.alphabet import (
+    Alphabet,
+    changing_columns,
+    clock_columns,
+    persistent_columns,
+)
 from ..algorithms.automata.outcome_search import MachineSearch, TriggerMachine
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.experiments import find_interactions
@@ -219,8 +224,12 @@ class RewardMemory:
         rows, actions = first.batch.observations, first.batch.actions[first.steps]
         every, persistent = np.arange(rows.shape[1]), persistent_columns(rows, first.resets)
         self._all_columns = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
-        if 0 < len(persistent) < len(every):
-            self.observations = Alphabet.fit(rows, persistent, OBSERVATION_REGIONS)
+        # With a clock, no observation recurs in an episode, and every action seems to move.
+        untimed = np.setdiff1d(persistent, clock_columns(rows, first.resets))
+        self._omits_clock = 0 < len(untimed) < len(persistent)
+        kept = untimed if self._omits_clock else persistent
+        if 0 < len(kept) < len(every):
+            self.observations = Alphabet.fit(rows, kept, OBSERVATION_REGIONS)
         self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
         self.is_tabular = self.observations.is_exact and self._actions.is_exact
         self._interaction_symbols = self._symbols_for_interactions(first)
@@ -243,7 +252,8 @@ class RewardMemory:
         earlier = self.best
         found: list[Hypothesis] = [MachineHypothesis(scorer.baseline, Symbols(self.observations))]
         is_unexplained = len(scorer.outcomes[scorer.baseline]) > 0
-        if is_unexplained and not (self.is_tabular or earlier.has_memory):
+        is_lossy = self._omits_clock or not self.is_tabular
+        if is_unexplained and is_lossy and not earlier.has_memory:
             is_unexplained = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
         if is_unexplained and not scorer.is_convincing(earlier):
             for hypothesis in self._search(scorer, afresh=afresh):

@@ -12,6 +12,7 @@ from ..spaces import row_keys
 _MIN_MEAN_REPEATS = 3
 _TEST_LEVELS = 6
 _SIGNIFICANCE = 1e-4
+_MIN_TICK_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ class Alphabet:
 def changing_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
     """Return the columns that change within an episode, as a position does and a setting not."""
     return np.flatnonzero((rows[1:] != rows[:-1])[~resets[1:]].any(axis=0))
+
+
+def clock_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    """Return the columns that rise at nearly every step, or fall, as a counter or a battery do."""
+    changes = np.diff(rows, axis=0)[~resets[1:]]
+    ticks = np.maximum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
+    return np.flatnonzero(ticks > _MIN_TICK_SHARE * len(changes))
 
 
 def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:

@@ -40,6 +40,37 @@ class RingRoad(gym.Env):
         return observation, 10 if is_done else -0.1, is_done, False, {"task": self.task}
 
 
+class Porter(gym.Env):
+    """Pick up at one end of a corridor and drop off at the other, while a battery runs down."""
+
+    observation_space, action_space = spaces.Box(0, 4, (2,)), spaces.Discrete(4)
+
+    def __init__(self, least_charge=1.0):
+        self.least_charge = least_charge
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.is_loaded = 2, False
+        self.charge = self.np_random.uniform(self.least_charge, 1)
+        return np.array([self.place, self.charge], "f4"), {"task": 0}
+
+    def step(self, action):
+        delivers = self.is_loaded and (action, self.place) == (3, 4)
+        self.is_loaded = (self.is_loaded or (action, self.place) == (2, 0)) and not delivers
+        self.place = min(max(self.place + (-1, 1, 0, 0)[action], 0), 4)
+        self.charge -= 0.01
+        observation = np.array([self.place, self.charge], "f4")
+        return observation, float(delivers), False, False, {"task": int(self.is_loaded)}
+
+
+class NightShift(Porter):
+    """The reward depends on the place and the battery, which are both in view."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.place == (0 if self.charge > 0.825 else 4)), *rest
+
+
 def noisy(make):
     rng = np.random.default_rng(0)
     return TransformReward(make(), lambda reward: reward + rng.normal(0, 0.3))
@@ -58,6 +89,8 @@ def slow(make, name):
     [
         small_grid,
         pytest.param(lambda: TimeLimit(RingRoad(), 60), id="an action that moves nothing"),
+        pytest.param(lambda: TimeLimit(Porter(), 40), id="a clock"),
+        pytest.param(lambda: TimeLimit(Porter(0.5), 40), id="a clock that never repeats"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
         slow(partial(gym.make, "wayfold/Courier-v0"), "courier"),
@@ -111,3 +144,7 @@ def test_its_batches_show_neither_the_values_of_the_rewards_nor_their_order():
 )
 def test_it_says_so_where_no_memory_helps(make, finding):
     assert worker_in(make()).answer(FindMemory()) == finding
+
+
+def test_a_reward_that_reads_the_clock_needs_no_memory():
+    assert worker_in(TimeLimit(NightShift(), 40)).answer(FindMemory()) == "no memory"
