@@ -58,9 +58,10 @@ class FollowEncoder(Request[None]):
     encoder: Encoder
 
 
-Finding = Literal["memory", "no memory", "constant", "unexplained"]
+Finding = Literal["memory", "partial memory", "no memory", "constant", "unexplained"]
 """What an expert found in the rewards that it observed. With "unexplained", they vary in a way that
-neither the present nor any memory that it tried accounts for."""
+neither the present nor any memory that it tried accounts for. With "partial memory", a memory
+helps, but leaves some rewards unexplained although they show no noise."""
 
 
 class FindMemory(Request[Finding]):

@@ -61,7 +61,7 @@ class RewardObserver:
         self._memory: RewardMemory | None = None
         self._experimenter: Experimenter | None = None
         self._unsent: list[Rollout] = []
-        self._rewards_vary = False
+        self._rewards_vary = self._rewards_are_noisy = False
         image_numbers = sum(math.prod(image.shape) for image in self.layouts[0].images)
         self._max_steps = min(MAX_STEPS, MAX_FRAME_BYTES // (4 * image_numbers + 1))
         self._episodes = self._short_steps = self._steps = 0
@@ -70,7 +70,7 @@ class RewardObserver:
         """Say whether the reward has memory. The first call explores until that is settled."""
         memory = self._memory or self._explore()
         if memory.best.has_memory:
-            return "memory"
+            return "memory" if memory.is_exact or self._rewards_are_noisy else "partial memory"
         if not memory.is_exact:
             return "unexplained"
         return "no memory" if self._rewards_vary else "constant"
@@ -112,6 +112,7 @@ class RewardObserver:
         experience = self._experience(rollouts[::stride])
         self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
         self._memory.update(experience, afresh=True)
+        self._rewards_are_noisy = experience.is_noisy
 
     def _explore(self) -> RewardMemory:
         """Play and revise in rounds, until the hypothesis has not changed for long enough."""
@@ -130,6 +131,7 @@ class RewardObserver:
             changed_at = steps if has_changed else changed_at
             searched_at = steps if afresh else searched_at
             self._rewards_vary = experience.is_unusual.any()
+            self._rewards_are_noisy = experience.is_noisy
             self._experimenter = self._new_experimenter(experience, memory)
 
             patience = self._patience(memory)

@@ -114,8 +114,10 @@ def _learn_encoder(problem: Comparison, run: RunFolder, cluster: Cluster) -> Tra
         if problem.reused and not problem.learns_encoder:
             held_out = encoding.sample_held_out(problem, pool)
             return encoding.store_and_evaluate(problem, run, problem.reused, [], held_out)
-        trained = encoding.encoder_without_memory(problem, run, pool)
-        return trained or encoding.train_in_rounds(problem, run, pool)
+        findings = encoding.find_memory(problem, pool)
+        trained = encoding.encoder_without_memory(problem, run, pool, findings)
+        trained = trained or encoding.train_in_rounds(problem, run, pool)
+        return encoding.warn_of_findings(trained, findings)
 
 
 def _train_arms(

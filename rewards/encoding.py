@@ -34,7 +34,7 @@ from ..algorithms.frames import MAX_FRAME_BYTES
 from ..algorithms.spaces import Layout
 from ..core.progress import log
 from ..distributed.expert_pool import ExpertPool
-from ..experts.client import FindMemory, FollowEncoder, HasReward, JudgeRollouts
+from ..experts.client import Finding, FindMemory, FollowEncoder, HasReward, JudgeRollouts
 from ..storage.agents import read_machines, write_encoder, write_machines
 from ..storage.rollouts import read_rollouts
 from ..storage.run import RunFolder
@@ -59,6 +59,10 @@ UNEXPLAINED_REWARD = (
     "The reward varies in a way that neither the observation nor any memory that was tried "
     "accounts for. If that is chance, all is well. If it follows a rule, name an `expert=` that "
     "knows the rule."
+)
+PARTLY_EXPLAINED_REWARD = (
+    "The memory that was found accounts for only some of the rewards. If the others are chance, "
+    "all is well. If they follow a rule, the agent may fall short: name an `expert=` that knows it."
 )
 
 HeldOut = Mapping[str, SimilarityBatch]
@@ -114,16 +118,29 @@ def env_identity(problem: Problem[Any]) -> tuple[str, str]:
     return hashlib.sha256(text.encode()).hexdigest(), problem.source.fingerprint
 
 
+def find_memory(problem: Problem[Any], pool: ExpertPool) -> set[Finding]:
+    """Return what the experts find in the reward. An earlier encoder or batches imply a memory."""
+    if problem.reused or problem.experts.stored:
+        return {"memory"}
+    return {*pool.ask(FindMemory()).values()}
+
+
+def warn_of_findings(trained: TrainedEncoder, findings: set[Finding]) -> TrainedEncoder:
+    """Log and add a warning if rewards are left unexplained, and no expert knows better."""
+    if "memory" in findings or not findings & {"partial memory", "unexplained"}:
+        return trained
+    warning = PARTLY_EXPLAINED_REWARD if "partial memory" in findings else UNEXPLAINED_REWARD
+    log.warning("%s", warning)
+    return replace(trained, warnings=[*trained.warnings, warning])
+
+
 def encoder_without_memory(
-    problem: Problem[Any], run: RunFolder, pool: ExpertPool
+    problem: Problem[Any], run: RunFolder, pool: ExpertPool, findings: set[Finding]
 ) -> TrainedEncoder | None:
     """Return an encoder with a single task, if every expert finds that the reward has no memory."""
     from ..algorithms.encoder.register_training import memoryless_encoder
 
-    if problem.reused or problem.experts.stored:
-        return None
-    findings = {*pool.ask(FindMemory()).values()}
-    if "memory" in findings:
+    if findings & {"memory", "partial memory"}:
         return None
     log.info("Going on with the bare observation, because no memory helps to predict the reward.")
     reduced = ReducedBatches.of(problem, run, pool)
@@ -131,11 +148,7 @@ def encoder_without_memory(
         dict(reduced.first) or reduced.sample(problem.options.learner.batch_steps)
     ).values()
     encoder = reduced.attach(memoryless_encoder(batch, reduced.spaces, pool.live))
-    trained = store_and_evaluate(problem, run, encoder, [], {})
-    warnings = [UNEXPLAINED_REWARD] if "unexplained" in findings else []
-    for warning in warnings:
-        log.warning("%s", warning)
-    return replace(trained, warnings=warnings)
+    return store_and_evaluate(problem, run, encoder, [], {})
 
 
 def infer_exactly(

@@ -30,10 +30,12 @@ from .encoding import (
     TrainedEncoder,
     agent_result,
     encoder_without_memory,
+    find_memory,
     infer_exactly,
     start_explorer,
     store_and_evaluate,
     train_in_rounds,
+    warn_of_findings,
 )
 from .options import TrainOptions
 from .policies import POLICY_LEARNERS
@@ -117,9 +119,20 @@ def _learn_encoder(
     if problem.reused and not problem.learns_encoder:
         log.info("Reusing the encoder as it is, because no expert was named.")
         return store_and_evaluate(problem, run, problem.reused, [], get_held_out())
-    if trained := encoder_without_memory(problem, run, pool):
-        return trained
+    findings = find_memory(problem, pool)
+    trained = encoder_without_memory(problem, run, pool, findings)
+    trained = trained or _learn_memory(problem, run, pool, explorer, get_held_out)
+    return warn_of_findings(trained, findings)
 
+
+def _learn_memory(
+    problem: Problem[TrainOptions],
+    run: RunFolder,
+    pool: ExpertPool,
+    explorer: SystematicExplorer | None,
+    get_held_out: Callable[[], HeldOut],
+) -> TrainedEncoder:
+    """Infer the encoder exactly where that works, and otherwise train it in rounds."""
     if problem.experts.stored:
         reason = "a folder of batches cannot judge new episodes"
     elif explorer is None:

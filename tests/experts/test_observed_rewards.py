@@ -148,3 +148,13 @@ def test_it_says_so_where_no_memory_helps(make, finding):
 
 def test_a_reward_that_reads_the_clock_needs_no_memory():
     assert worker_in(TimeLimit(NightShift(), 40)).answer(FindMemory()) == "no memory"
+
+
+@pytest.mark.parametrize(
+    ("unpaid", "finding"),
+    [(0, "memory"), pytest.param(0.2, "partial memory", marks=pytest.mark.slow)],
+)
+def test_it_says_whether_the_memory_explains_every_reward(unpaid, finding):
+    rng = np.random.default_rng(0)
+    env = TransformReward(TimeLimit(Porter(), 40), lambda reward: reward * (rng.random() >= unpaid))
+    assert worker_in(env).answer(FindMemory()) == finding
