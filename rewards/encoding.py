@@ -340,7 +340,7 @@ def store_and_evaluate(
         else observe_switches(encoder, index, [*seen, *held_out.values()] * block.is_task_machine)
         for index, block in enumerate(encoder.blocks)
     ]
-    write_machines(run.path, machines)
+    write_machines(run.path, machines, encoder.inputs.layout.names)
     tested = [held_out[expert.name] for expert in _tested(evaluations)]
     plotted = max(tested, key=lambda batch: batch.group_count, default=None)
     frames = switching_frames(encoder, plotted) if plotted else []

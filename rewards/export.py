@@ -42,7 +42,7 @@ def export(options: ExportOptions) -> ExportResult:
     machines = [replace(machine, experts=[expert]) for machine in stored]
     with new_run("export", options) as run:
         write_encoder(run.path, Encoder(encoder.inputs, [block]))
-        write_machines(run.path, machines)
+        write_machines(run.path, machines, encoder.inputs.layout.names)
         result = ExportResult(expert=expert, tasks=block.task_count)
         result = run.finish(result, export_page(result, machines, encoder))
     report_result(f"Report: {result.report.resolve()}")

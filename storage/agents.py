@@ -121,11 +121,13 @@ def read_agent(run: str | PathLike[str]) -> Agent:
         return Agent(encoder, policy_type.from_tensors(description, tensors))
 
 
-def write_machines(folder: Path, machines: Sequence[ObservedSwitches]) -> None:
-    """Write the observed switches of each block, as JSON and as DOT."""
+def write_machines(
+    folder: Path, machines: Sequence[ObservedSwitches], names: Sequence[str] = ()
+) -> None:
+    """Write each block's observed switches as JSON, and as DOT with the columns' `names`."""
     stored = {"format": MACHINE_FORMAT, "blocks": [asdict(machine) for machine in machines]}
     write_whole(folder / MACHINE_JSON, json.dumps(stored) + "\n")
-    write_whole(folder / MACHINE_DOT, _dot(machines))
+    write_whole(folder / MACHINE_DOT, _dot(machines, names))
 
 
 def read_machines(run: str | PathLike[str]) -> list[ObservedSwitches]:
@@ -146,7 +148,7 @@ def read_machines(run: str | PathLike[str]) -> list[ObservedSwitches]:
         raise WayfoldError(f"{path} is damaged. Restore it, or delete it.") from None
 
 
-def _dot(machines: Sequence[ObservedSwitches]) -> str:
+def _dot(machines: Sequence[ObservedSwitches], names: Sequence[str]) -> str:
     """Return a Graphviz graph, with a subgraph for each block."""
     lines = ["digraph tasks {", "  rankdir=LR;", "  node [shape=circle];"]
     for block, machine in enumerate(machines):
@@ -157,7 +159,7 @@ def _dot(machines: Sequence[ObservedSwitches]) -> str:
         for switch in machine.switches:
             source = "reset" if switch.source is None else switch.source
             edge = f"b{block}_{source} -> b{block}_{switch.target}"
-            lines.append(f"    {edge} [label={_quoted(switch.label)}];")
+            lines.append(f"    {edge} [label={_quoted(switch.describe(names))}];")
         lines.append("  }")
     return "\n".join([*lines, "}", ""])
 

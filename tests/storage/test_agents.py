@@ -13,8 +13,9 @@ from wayfold.algorithms.encoder.codec import Codec
 from wayfold.algorithms.encoder.encoder import MEMORIES
 from wayfold.algorithms.encoder.inputs import CODECS, EncoderInputs, codec_for, layout_for
 from wayfold.algorithms.encoder.memory import Memory
+from wayfold.algorithms.encoder.observed_switches import ObservedSwitches, Switch
 from wayfold.algorithms.spaces import Layout, Part
-from wayfold.storage.agents import write_encoder, write_policy
+from wayfold.storage.agents import write_encoder, write_machines, write_policy
 from wayfold.storage.options import RunOptions
 from wayfold.storage.run import RunResult
 from wayfold.storage.run_folder import new_run
@@ -162,3 +163,9 @@ def test_a_registered_kind_of_policy_is_saved_and_loaded(tmp_path, grid_encoder,
     monkeypatch.setitem(POLICY_TYPES, "constant", ConstantPolicy)
     agent = wayfold.load(saved(tmp_path, grid_encoder, ConstantPolicy(np.array([3]))))
     assert agent.act((0, 1)) == 3
+
+
+def test_the_graph_of_a_machine_names_the_columns(tmp_path):
+    machine = ObservedSwitches(["alice"], 2, [Switch(0, 1, 9, 1, [[6, 0]], None, [])])
+    write_machines(tmp_path, [machine], ["stop", "weather"])
+    assert 'b0_0 -> b0_1 [label="(stop=6, weather=0)"]' in (tmp_path / "machine.dot").read_text()
