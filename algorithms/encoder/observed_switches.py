@@ -53,7 +53,10 @@ class Switch:
                 f"{names[column] if names else f'[{column}]'} {_format_range(low, high)}"
                 for column, low, high in self.ranges[:3]
             ]
-            return ", ".join(spans) or f"{self.distinct:,} observations"
+            text = ", ".join(spans) or f"{self.distinct:,} observations"
+            if self.actions and all(action == self.actions[0] for action in self.actions):
+                return f"{_format_row(self.actions[0])} → {text}"
+            return text
         texts = [_format_row(observation, names) for observation in self.observations]
         if self.actions:
             pairs = zip(self.actions, texts, strict=True)

@@ -29,3 +29,8 @@ def test_many_observations_are_described_by_their_ranges():
 def test_a_few_observations_are_listed_with_the_names_of_their_columns():
     switch = Switch(0, 1, 9, 1, [[0, 6]], [[2]], [])
     assert switch.describe(["raining", "stop"]) == "2 → (raining=0, stop=6)"
+
+
+def test_ranges_come_with_the_action_if_it_is_always_the_same():
+    for actions, label in ([[2], [2]], "2 → [1] = 0"), ([[2], [3]], "[1] = 0"):
+        assert Switch(0, 1, 90, 40, [[0.5, 0], [0.6, 0]], actions, [(1, 0, 0)]).label == label
