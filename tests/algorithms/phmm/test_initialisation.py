@@ -3,6 +3,7 @@ import pytest
 
 from wayfold.algorithms.cells import grid_addresses
 from wayfold.algorithms.phmm import initialisation
+from wayfold.algorithms.phmm.chains import Chains, InProcessRunner
 from wayfold.algorithms.phmm.forecasts import forecast_all
 from wayfold.algorithms.phmm.histories import index_corpus
 from wayfold.algorithms.phmm.posterior import build_posterior
@@ -28,7 +29,7 @@ def test_a_start_that_keeps_moves_apart_forecasts_better(monkeypatch):
     def accuracy(seed):
         rng, hyper = np.random.default_rng(seed), Hyperparameters()
         corpus, fresh = index_corpus(walks(rng), 1, BLUR, grid_addresses(CELLS)), walks(rng)
-        chain = initialisation.start_chain(corpus, hyper, rng)
+        (chain,) = Chains(corpus, hyper, InProcessRunner()).start([rng])
         draws = run_sweeps(corpus.visits, chain, hyper, 30, (20, 25, 30)).draws
         found = forecast_all(build_posterior(corpus, draws, hyper), fresh, BLUR, 1)
         return np.mean(found.likeliest[:, 0] == fresh.outcomes)
