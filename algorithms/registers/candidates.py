@@ -45,6 +45,15 @@ def candidate_registers(rows: np.ndarray, longest: int) -> dict[Register, float]
     return dict(sorted(costs.items(), key=lambda item: item[1]))
 
 
+def age_registers(since: Register, cost: float, longest: int) -> dict[Register, float]:
+    """Return the variants of a SINCE register that count from the reset too, with their costs.
+
+    There is one for each limit, which is too many to try for every event.
+    """
+    limits = range(min(longest, MAX_SYMBOL))
+    return {since._replace(kind=Kind.AGE, number=n): cost + math.log(2 + n) for n in limits}
+
+
 def _families(rows: np.ndarray, longest: int) -> Iterator[list[Register]]:
     columns = np.flatnonzero(np.ptp(rows, axis=0)).tolist()
     is_symbolic = are_symbolic(rows)

@@ -45,6 +45,8 @@ class Kind(IntEnum):
     value just popped, and with 2 the one popped before that."""
     QUEUE = 12
     """As STACK, but the oldest value leaves first."""
+    AGE = 13
+    """The steps since the latest event or else the reset, up to `number` unless that is 0."""
 
 
 class Register(NamedTuple):
@@ -104,6 +106,9 @@ class Register(NamedTuple):
                 return f"how often {event}, up to {number}" if number > 1 else f"whether {event}"
             case Kind.SINCE:
                 return f"how many steps ago {event}"
+            case Kind.AGE:
+                limit = f", up to {number}" * bool(number)
+                return f"how many steps ago {event} or the episode began{limit}"
             case Kind.BALANCE:
                 return f"how much more often {event} than {number + offsets[self.column]}"
             case Kind.TALLY:
@@ -149,6 +154,10 @@ def advance(register: Register, row: Any, storage: Any) -> float:
     if kind == Kind.SINCE:
         storage[1] = 0 if is_event else storage[1] + 1
         return storage[1] if count else nan
+    if kind == Kind.AGE:
+        age = 0 if is_event else storage[1]
+        storage[1] = age + 1
+        return min(age, number) if number else age
     if kind == Kind.BALANCE:
         storage[1] += value == number
         return count - storage[1]

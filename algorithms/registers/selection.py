@@ -14,8 +14,8 @@ import numpy as np
 
 from ..kernels import bare, inlined, kernel
 from ..outcomes import CONCENTRATION, Outcomes, number_distinct
-from .candidates import MAX_SYMBOL, candidate_registers
-from .register import Register, advance
+from .candidates import MAX_SYMBOL, age_registers, candidate_registers
+from .register import Kind, Register, advance
 
 MAX_REGISTERS = 8
 MAX_STEPS, MAX_STEPS_FOR_COMBINATIONS = 8_000, 1_500
@@ -70,18 +70,27 @@ def select_registers(
 
     # Of registers that give the same levels, the cheapest stands for all.
     distinct: dict[bytes, tuple[Register, np.ndarray, float]] = {}
-    for register, cost in candidate_registers(rows, longest).items():
-        values = register_values(register, rows[first:], resets[first:])[outcomes.rows - first]
-        levels = _levels(values, edges := _edges(values))
-        if levels.min() < levels.max():
-            distinct.setdefault(levels.tobytes(), (register, edges, cost + _MIN_NET_GAIN))
-    if not distinct:
-        return Selection([], [], 0.0)
-    registers, all_edges, costs = zip(*distinct.values(), strict=True)
-    table = np.frombuffer(b"".join(distinct), np.uint8).reshape(len(distinct), -1)
-    chosen = sorted(_Stepwise(table, np.array(costs), outcomes).search(in_combination))
-    cost = sum(costs[index] for index in chosen)
-    return Selection([registers[i] for i in chosen], [all_edges[i] for i in chosen], cost)
+
+    def select_with(more: dict[Register, float]) -> Selection:
+        for register, cost in more.items():
+            values = register_values(register, rows[first:], resets[first:])[outcomes.rows - first]
+            levels = _levels(values, edges := _edges(values))
+            if levels.min() < levels.max():
+                distinct.setdefault(levels.tobytes(), (register, edges, cost + _MIN_NET_GAIN))
+        if not distinct:
+            return Selection([], [], 0.0)
+        registers, all_edges, costs = zip(*distinct.values(), strict=True)
+        table = np.frombuffer(b"".join(distinct), np.uint8).reshape(len(distinct), -1)
+        chosen = sorted(_Stepwise(table, np.array(costs), outcomes).search(in_combination))
+        cost = sum(costs[index] for index in chosen)
+        return Selection([registers[i] for i in chosen], [all_edges[i] for i in chosen], cost)
+
+    found = select_with(candidates := candidate_registers(rows, longest))
+    ages: dict[Register, float] = {}
+    for each in found.registers:
+        if each.kind == Kind.SINCE:
+            ages |= age_registers(each, candidates[each], longest)
+    return select_with(ages) if ages else found
 
 
 def register_values(register: Register, rows: np.ndarray, resets: np.ndarray) -> np.ndarray:

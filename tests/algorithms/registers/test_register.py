@@ -5,7 +5,7 @@ from math import nan
 import numpy as np
 import pytest
 
-from wayfold.algorithms.registers.candidates import candidate_registers
+from wayfold.algorithms.registers.candidates import age_registers, candidate_registers
 from wayfold.algorithms.registers.register import EVERY_STEP, Kind, Register, advance
 from wayfold.algorithms.registers.selection import register_values
 
@@ -41,6 +41,8 @@ def defined_value(register, history):
             return min(len(events), number)
         case Kind.SINCE:
             return flags[::-1].index(True) if events else nan
+        case Kind.AGE:
+            return min([True, *flags[1:]][::-1].index(True), number or np.inf)
         case Kind.BALANCE:
             return len(events) - sum(row[column] == number for row in history)
         case Kind.TALLY:
@@ -65,7 +67,8 @@ def test_a_register_gives_what_its_definition_does(kind):
     rng = np.random.default_rng(kind)
     rows = rng.integers(0, [3, 3], (3 * LENGTH, 2)).astype(np.float32)
     resets = np.arange(len(rows)) % LENGTH == 0
-    candidates = [each for each in candidate_registers(rows, LENGTH) if each.kind == kind]
+    ages = age_registers(Register(Kind.SINCE, event_column=1, event_value=2), 0, 8)
+    candidates = [each for each in candidate_registers(rows, LENGTH) | ages if each.kind == kind]
     assert candidates
     for index in rng.permutation(len(candidates))[:12]:
         register, expected, stepped = candidates[index], [], []
