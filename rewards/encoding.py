@@ -329,7 +329,9 @@ def store_and_evaluate(
         ExpertEvaluation.of(name, encoder, batch, learned=problem.learns_encoder)
         for name, batch in held_out.items()
     ]
-    warnings = evaluation_warnings(evaluations, problem.options.trainer, problem.experts.stored)
+    live, stored = problem.experts.live, problem.experts.stored
+    observers = [name for name in live if getattr(live[name], "observes_rewards", False)]
+    warnings = evaluation_warnings(evaluations, problem.options.trainer, stored, observers)
     for warning in warnings:
         log.warning("%s", warning)
 

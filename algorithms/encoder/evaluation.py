@@ -108,19 +108,24 @@ class ExpertEvaluation:
 
 
 def evaluation_warnings(
-    evaluations: Sequence[ExpertEvaluation], trainer: str, stored: Container[str] = ()
+    evaluations: Sequence[ExpertEvaluation],
+    trainer: str,
+    stored: Container[str] = (),
+    observers: Container[str] = (),
 ) -> list[str]:
     """Return a warning, with its remedy, for each expert whose test did not pass.
 
     `stored` names the experts that are folders of batches, which no option makes larger.
+    `observers` names those that find their tasks in observed rewards, and so have no judge.
     """
     warnings = []
     for expert in evaluations:
-        is_stored = expert.name in stored
+        is_stored, has_judge = expert.name in stored, expert.name not in observers
         if expert.verdict == "untested":
             warnings.append(
                 f"The held-out batch from {expert.name} has a single group or none, so it does "
-                "not test the encoder. Check its judge, or "
+                "not test the encoder. "
+                + ("Check its judge, or " if has_judge else "To test it, ")
                 + (f"{_ASK_FOR_MORE}." if is_stored else "raise learner.held_out_steps.")
             )
         elif expert.verdict == "discounted":
@@ -130,10 +135,11 @@ def evaluation_warnings(
                 "depend on something that is not observed."
             )
         elif expert.verdict == "unexplained":
+            remedy = _remedy(expert, trainer, is_stored=is_stored, has_judge=has_judge)
             warnings.append(
                 f"The encoder failed to separate the tasks of {expert.name}: it agrees on "
                 f"{expert.accuracy:.1%} of held-out steps, and on {expert.balanced:.1%} with "
-                f"every group weighing alike. {_remedy(expert, trainer, is_stored=is_stored)}"
+                f"every group weighing alike. {remedy}"
             )
     return warnings
 
@@ -182,7 +188,13 @@ def _verdict(scores: Agreement, *, may_err: bool, is_left_out: bool) -> Verdict:
     return "unexplained"
 
 
-def _remedy(expert: ExpertEvaluation, trainer: str, *, is_stored: bool) -> str:
+def _remedy(expert: ExpertEvaluation, trainer: str, *, is_stored: bool, has_judge: bool) -> str:
+    if not has_judge and (expert.history_conflicts or expert.step_conflicts):
+        return (
+            "These tasks were found from the rewards, and the encoder could not follow them from "
+            "the observations. Add what the reward depends on to the observation, or name an "
+            "expert that knows the tasks."
+        )
     if expert.history_conflicts:
         return (
             f"Equal histories got different groups in {expert.history_conflicts:,} of "

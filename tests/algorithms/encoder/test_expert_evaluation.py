@@ -39,3 +39,12 @@ def test_only_a_live_expert_is_advised_a_larger_batch():
     live, stored = evaluation_warnings(evaluations, "match", stored={"folder"})
     assert ("batch_steps" in live, "wayfold judge" in live) == (True, False)
     assert ("batch_steps" in stored, "wayfold judge" in stored) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "scores", [(3, 0, 9, "unexplained", 0.7, 0.5), (3, 9, 9, "unexplained", 0.7, 0.5), (1, 0, 0)]
+)
+def test_only_an_expert_with_a_judge_is_advised_about_it(scores):
+    evaluations = [ExpertEvaluation(name, 100, *scores) for name in ("alice", "rewards")]
+    alice, rewards = evaluation_warnings(evaluations, "match", observers={"rewards"})
+    assert ("judge" in alice, "judge" in rewards) == (True, False)
