@@ -24,6 +24,8 @@ _LEVEL_WIDTH = 3.2
 _MAX_NOISY_LEVELS = 12
 _QUARTILE_OF_DIFFERENCE = 0.4506
 """The lower quartile of the distance between two standard normal numbers."""
+_MIN_SHRINKING_REWARDS = 6
+"""So many random numbers fall in order once in 720 times."""
 _SIGNIFICANCE, _MIN_Z_SCORE = 1e-3, 4.0
 
 
@@ -47,8 +49,7 @@ class Outcomes:
     ) -> "Outcomes":
         """Drop the contexts with one outcome and, if `is_noisy`, those that show only noise."""
         contexts, values = number_distinct(contexts), number_distinct(values)
-        counts = np.zeros((contexts.max() + 1, values.max() + 1))
-        np.add.at(counts, (contexts, values), 1)
+        counts = _count(contexts, values)
         shares = counts / counts.sum(axis=1, keepdims=True)
         is_uncertain = shares.max(axis=1) < 1
         if is_noisy and (unusual := _are_unusual(counts, shares)).any():
@@ -117,6 +118,22 @@ def number_distinct(*columns: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_inverse=True)[1]
 
 
+def without_time_discount(rewards: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Give a bonus that shrinks with the step's number one value. All arrays are (steps,).
+
+    Such a bonus is above the median reward, and each of its values is paid at only one time. A
+    memory would otherwise gain more by keeping time than by telling when the bonus is due.
+    """
+    if not len(rewards):
+        return rewards
+    values, first, inverse = np.unique(rewards, return_index=True, return_inverse=True)
+    is_tied = np.bincount(inverse, times != times[first][inverse]) == 0
+    is_bonus = is_tied & (values > np.median(rewards))
+    if is_bonus.sum() < _MIN_SHRINKING_REWARDS or (np.diff(times[first][is_bonus]) >= 0).any():
+        return rewards
+    return np.where(is_bonus[inverse], values[is_bonus].max(), rewards)
+
+
 def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:
     """Round consecutive rewards, (steps,), to a few levels. Also return whether that lost any.
 
@@ -131,6 +148,19 @@ def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:
         rounded = np.round((rewards - np.median(rewards)) / width)
     _, first, levels = np.unique(rounded, return_index=True, return_inverse=True)
     return first.argsort().argsort()[levels], is_noisy
+
+
+def in_unusual_context(contexts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return whether the outcomes in each step's context differ from most contexts': (steps,)."""
+    contexts, values = number_distinct(contexts), number_distinct(values)
+    counts = _count(contexts, values)
+    return _are_unusual(counts, counts / counts.sum(axis=1, keepdims=True))[contexts]
+
+
+def _count(contexts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    counts = np.zeros((contexts.max() + 1, values.max() + 1))
+    np.add.at(counts, (contexts, values), 1)
+    return counts
 
 
 def _log_probabilities(cells: np.ndarray, values: np.ndarray, priors: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ tasks and episodes say nothing of their values, or of their order.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -25,7 +25,13 @@ from ..algorithms.automata.outcome_search import MachineSearch, TriggerMachine
 from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.experiments import find_interactions
 from ..algorithms.episodes import Rollout
-from ..algorithms.outcomes import Outcomes, number_distinct, reward_levels
+from ..algorithms.outcomes import (
+    Outcomes,
+    in_unusual_context,
+    number_distinct,
+    reward_levels,
+    without_time_discount,
+)
 from ..algorithms.registers.candidates import register_rows
 from ..algorithms.registers.selection import MAX_STEPS_FOR_COMBINATIONS, Selection, select_registers
 from ..algorithms.spaces import Layout
@@ -43,8 +49,9 @@ _MAX_REGRESSION_STEPS = 20_000
 _MIN_ERROR_SHARE = 0.01
 """A smaller error than this share of the reward's variance leaves nothing for memory to explain."""
 
-Context = Literal["next", "move", "action", "action and next"]
-"""What is known of a step without memory. A move is the observation before it, with its action."""
+Context = Literal["next", "move", "action", "action and next", "timed move"]
+"""What is known of a step without memory. A move is the observation before it, with its action.
+Only a timed move includes the observation's clocks."""
 
 
 class Experience:
@@ -61,13 +68,22 @@ class Experience:
         self.terminated = np.zeros(len(self.resets), bool)
         last_rows = np.cumsum(self.batch.lengths) - 1
         self.terminated[last_rows] = [rollout.terminated for rollout in rollouts]
-        self.levels, self.is_noisy = reward_levels(self.rewards[self.steps])
+        undiscounted = without_time_discount(self.rewards[self.steps], self.batch.times[self.steps])
+        self.levels, self.is_noisy = reward_levels(undiscounted)
         """The level of each step's reward, and whether a level stands for several rewards."""
         self.is_unusual = self.levels != np.bincount(self.levels, minlength=1).argmax()
 
     @cached_property
     def register_rows(self) -> np.ndarray:
         return register_rows(self.batch)
+
+    @property
+    def usual_rewards(self) -> tuple[float, float] | None:
+        """The range of the commonest level of reward, if the other levels are sparse."""
+        if self.is_unusual.mean() > _MAX_SPARSE_SHARE:
+            return None
+        usual = self.rewards[self.steps][~self.is_unusual]
+        return usual.min(), usual.max()
 
     @property
     def endings(self) -> np.ndarray:
@@ -156,12 +172,19 @@ class RegisterHypothesis:
 
 
 Hypothesis = MachineHypothesis | RegisterHypothesis
+_H = TypeVar("_H", bound=Hypothesis)
 
 
 class Scorer:
     """Scores hypotheses on one set of episodes. `baseline` is the best context without memory."""
 
-    def __init__(self, experience: Experience, observations: Alphabet, actions: Alphabet) -> None:
+    def __init__(
+        self,
+        experience: Experience,
+        observations: Alphabet,
+        actions: Alphabet,
+        clocks: Alphabet | None,
+    ) -> None:
         self.experience, batch, steps = experience, experience.batch, experience.steps
         levels, is_noisy = experience.levels, experience.is_noisy
         if observations.is_exact and actions.is_exact and not is_noisy:
@@ -173,10 +196,17 @@ class Scorer:
             "action": [taken[steps]],
             "action and next": [taken[steps], symbols[steps]],
         }
-        self.outcomes = {
-            context: Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
-            for context, columns in contexts.items()
-        }
+
+        def given(columns: list[np.ndarray]) -> Outcomes:
+            return Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
+
+        if clocks:
+            # Often only a few readings matter, such as an empty battery, and the rest can be one.
+            readings = clocks.symbols(batch.observations)
+            few = (1 + readings[steps]) * in_unusual_context(readings[steps], levels)
+            timed = [[*contexts["move"], each] for each in (readings[steps - 1], few)]
+            contexts["timed move"] = max(timed, key=lambda each: given(each).log_evidence)
+        self.outcomes = {context: given(columns) for context, columns in contexts.items()}
         # Prefer a context that determines the reward, unless it is too fine to repeat.
         deterministic = [
             context
@@ -194,6 +224,11 @@ class Scorer:
         """Return the log probability of the rewards, less the hypothesis's description length."""
         outcomes, states = self.outcomes[hypothesis.context], hypothesis.states(self.experience)
         return outcomes.log_evidence + outcomes.gain(states) - hypothesis.cost
+
+    def with_clocks(self, hypothesis: _H) -> _H:
+        """Show it the clocks if the reward reads them, so that keeping time gains it nothing."""
+        is_timed = self.baseline == "timed move"
+        return replace(hypothesis, context="timed move") if is_timed else hypothesis
 
     def is_exact(self, hypothesis: Hypothesis) -> bool:
         states = hypothesis.states(self.experience)
@@ -225,9 +260,10 @@ class RewardMemory:
         every, persistent = np.arange(rows.shape[1]), persistent_columns(rows, first.resets)
         self._all_columns = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
         # With a clock, no observation recurs in an episode, and every action seems to move.
-        untimed = np.setdiff1d(persistent, clock_columns(rows, first.resets))
-        self._omits_clock = 0 < len(untimed) < len(persistent)
-        kept = untimed if self._omits_clock else persistent
+        clocks = np.intersect1d(persistent, clock_columns(rows, first.resets))
+        omits_clocks = 0 < len(clocks) < len(persistent)
+        self._clocks = Alphabet.fit(rows, clocks, OBSERVATION_REGIONS) if omits_clocks else None
+        kept = np.setdiff1d(persistent, clocks) if omits_clocks else persistent
         if 0 < len(kept) < len(every):
             self.observations = Alphabet.fit(rows, kept, OBSERVATION_REGIONS)
         self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
@@ -248,17 +284,17 @@ class RewardMemory:
 
         It refines the best machine. With `afresh`, it also searches for others and for registers.
         """
-        scorer = Scorer(experience, self.observations, self._actions)
-        earlier = self.best
+        scorer = Scorer(experience, self.observations, self._actions, self._clocks)
+        earlier, self.machine = scorer.with_clocks(self.best), scorer.with_clocks(self.machine)
         found: list[Hypothesis] = [MachineHypothesis(scorer.baseline, Symbols(self.observations))]
         is_unexplained = len(scorer.outcomes[scorer.baseline]) > 0
-        is_lossy = self._omits_clock or not self.is_tabular
+        is_lossy = self._clocks is not None or not self.is_tabular
         if is_unexplained and is_lossy and not earlier.has_memory:
             is_unexplained = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
         if is_unexplained and not scorer.is_convincing(earlier):
             for hypothesis in self._search(scorer, afresh=afresh):
                 self._keep_alive()
-                found.append(hypothesis)
+                found.append(hypothesis := scorer.with_clocks(hypothesis))
                 if scorer.is_convincing(hypothesis):
                     break
 
@@ -287,6 +323,8 @@ class RewardMemory:
         other: Context = scorer.baseline if scorer.baseline == "action and next" else "move"
         starts.append(replace(starts[0], context="next" if context == "move" else other))
         starts[:0] = [MachineHypothesis("move", each) for each in self._interaction_symbols]
+        if scorer.baseline == "timed move":
+            starts.insert(0, MachineHypothesis(scorer.baseline, candidates[0]))
         yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
         if afresh:
             # Where the baseline determines most rewards, the action alone is too coarse a context.
@@ -303,7 +341,13 @@ class RewardMemory:
             start.symbols.of(experience), experience.resets, outcomes, self._budget
         )
         machine = search.search(start.machine, self._rng)
-        return replace(start, machine=machine, cost=search.cost(machine))
+        found = replace(start, machine=machine, cost=search.cost(machine))
+        if any(start.symbols is each for each in self._interaction_symbols):
+            # Otherwise a wrong machine could win merely by having the coarser context.
+            coarser = replace(found, context="next")
+            if scorer.is_exact(coarser) and scorer.score(coarser) > scorer.score(found):
+                return coarser
+        return found
 
     def _search_registers(self, scorer: Scorer, context: Context) -> RegisterHypothesis:
         experience, outcomes = scorer.experience, scorer.outcomes[context]
@@ -319,7 +363,8 @@ class RewardMemory:
         """Return the ways to read a step with its action, if some action is an interaction.
 
         The first leaves out the columns that only a reset changes, such as the weather. A switch
-        that is found under one of their values then holds under all.
+        that is found under one of their values then holds under all. The last does so too, but
+        marks a sparse reward, since such a column may say where it is paid, as a goal does.
         """
         if not self.is_tabular:
             return []
@@ -329,7 +374,10 @@ class RewardMemory:
             return []
         columns = np.intersect1d(self.observations.columns, changing_columns(rows, first.resets))
         narrower = [Alphabet(columns)] if len(columns) < len(self.observations.columns) else []
-        return [Symbols(alphabet, self._actions) for alphabet in [*narrower, self.observations]]
+        ways = [Symbols(alphabet, self._actions) for alphabet in [*narrower, self.observations]]
+        if narrower and (usual := first.usual_rewards):
+            ways.append(replace(ways[0], usual_rewards=usual))
+        return ways
 
     def _candidate_symbols(self, experience: Experience) -> list[Symbols]:
         """Return the ways in which a machine might read a step, the likeliest first."""
@@ -339,10 +387,8 @@ class RewardMemory:
             if self._all_columns.is_exact and self._all_columns is not self.observations:
                 candidates.append(Symbols(self._all_columns))
             return candidates
-        if experience.is_unusual.mean() > _MAX_SPARSE_SHARE:
-            return [default]
-        usual = experience.rewards[experience.steps][~experience.is_unusual]
-        return [replace(default, usual_rewards=(usual.min(), usual.max())), default]
+        usual = experience.usual_rewards
+        return [replace(default, usual_rewards=usual), default] if usual else [default]
 
 
 def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ _MIN_MEAN_REPEATS = 3
 _TEST_LEVELS = 6
 _SIGNIFICANCE = 1e-4
 _MIN_TICK_SHARE = 0.9
+_MIN_DRAIN_SHARE, _MIN_MOVE_SHARE, _MIN_CLOCK_VALUES = 0.75, 0.1, 8
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,24 @@ def changing_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
 
 
 def clock_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
-    """Return the columns that rise at nearly every step, or fall, as a counter or a battery do."""
+    """Return the columns that rise, or fall, at nearly every step or at most moves.
+
+    A step counter does the first, and a battery that moves drain the second. A move is a step that
+    changes some other column, which has fewer values.
+    """
     changes = np.diff(rows, axis=0)[~resets[1:]]
-    ticks = np.maximum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
-    return np.flatnonzero(ticks > _MIN_TICK_SHARE * len(changes))
+
+    def ticks(changes: np.ndarray) -> np.ndarray:
+        return np.maximum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
+
+    is_clock = ticks(changes) > _MIN_TICK_SHARE * len(changes)
+    sizes = np.array([len(np.unique(values)) for values in rows.T])
+    for moved in np.flatnonzero(~is_clock):
+        moves = changes[changes[:, moved] != 0]
+        if len(moves) > _MIN_MOVE_SHARE * len(changes):
+            is_finer = sizes > max(sizes[moved], _MIN_CLOCK_VALUES)
+            is_clock |= is_finer & (ticks(moves) > _MIN_DRAIN_SHARE * len(moves))
+    return np.flatnonzero(is_clock)
 
 
 def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:

@@ -3,7 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from wayfold.algorithms.outcomes import Outcomes, number_distinct, reward_levels
+from wayfold.algorithms.outcomes import (
+    Outcomes,
+    number_distinct,
+    reward_levels,
+    without_time_discount,
+)
 
 
 def test_the_gain_is_that_of_predicting_the_steps_in_turn():
@@ -50,3 +55,12 @@ def test_distinct_rows_are_numbered_in_sorted_order_however_wide_their_range():
     rows = np.random.default_rng(0).choice([-(2**31), -1, 0, 2**32], size=(500, 5))
     expected = np.unique(rows, axis=0, return_inverse=True)[1]
     np.testing.assert_array_equal(number_distinct(*rows.T), expected)
+
+
+def test_only_a_bonus_that_shrinks_with_time_is_given_one_value():
+    times = np.tile(np.arange(1, 41), 10)
+    is_paid, is_fined = np.arange(400) % 41 == 0, np.arange(400) == 39
+    shrinking = without_time_discount(is_paid * (1 - times / 50) - is_fined, times)
+    np.testing.assert_allclose(shrinking, 0.98 * is_paid - is_fined)
+    for rewards in is_paid * times / 50, is_paid * np.random.default_rng(0).random(400):
+        np.testing.assert_array_equal(without_time_discount(rewards, times), rewards)

@@ -71,6 +71,96 @@ class NightShift(Porter):
         return observation, float(self.place == (0 if self.charge > 0.825 else 4)), *rest
 
 
+class Rover(Porter):
+    """Only moves drain the battery. It can be charged in the middle, and must not run out."""
+
+    def step(self, action):
+        place, charge = self.place, self.charge
+        _, reward, _, _, info = super().step(action)
+        charge = round(charge - 0.05 * (self.place != place), 2)
+        self.charge = 1.0 if (action, place) == (2, 2) else charge
+        is_empty = self.charge == 0
+        return np.array([self.place, self.charge], "f4"), reward - is_empty, is_empty, False, info
+
+
+class Postman(gym.Env):
+    """Pick up at one end, and drop off at an address that is in view, as the time left is."""
+
+    observation_space, action_space = spaces.Box(0, 50, (3,)), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.address, self.left = 2, self.np_random.integers(2, 7), 50
+        self.is_loaded = False
+        return np.array([self.place, self.address, self.left], "f4"), {"task": 0}
+
+    def step(self, action):
+        delivers = self.is_loaded and (action, self.place) == (3, self.address)
+        self.is_loaded = (self.is_loaded or (action, self.place) == (2, 0)) and not delivers
+        self.place, self.left = min(max(self.place + (-1, 1, 0, 0)[action], 0), 6), self.left - 1
+        observation = np.array([self.place, self.address, self.left], "f4")
+        return observation, float(delivers), False, not self.left, {"task": int(self.is_loaded)}
+
+
+class KeyAndDoor(gym.Env):
+    """Pick up a key in one corner and reach the door in another, for less the longer it takes."""
+
+    observation_space, action_space = spaces.Box(0, 60, (3,)), spaces.Discrete(5)
+
+    def __init__(self, shows_time):
+        self.shows_time = shows_time
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time, self.has_key = (1, 1), 0, False
+        return np.array([*self.place, 0], "f4"), {"task": 0}
+
+    def step(self, action):
+        move = [(1, 0), (-1, 0), (0, 1), (0, -1), (0, 0)][action]
+        self.place, self.time = tuple(np.add(self.place, move).clip(0, 3)), self.time + 1
+        self.has_key |= (action, self.place) == (4, (0, 3))
+        is_done = self.has_key and self.place == (3, 0)
+        observation = np.array([*self.place, self.time * self.shows_time], "f4")
+        reward = is_done * (1 - 0.9 * self.time / 60)
+        return observation, reward, is_done, self.time == 60, {"task": int(self.has_key)}
+
+
+class Conveyor(gym.Env):
+    """The position rises at every step. A cue at the start says what to choose at position 13."""
+
+    observation_space, action_space = spaces.Box(0, 20, (2,)), spaces.Discrete(2)
+
+    def __init__(self, holds_cue):
+        self.holds_cue = holds_cue
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.cue = 0, int(self.np_random.integers(2))
+        return np.array([0, 1 + self.cue], "f4"), {"task": self.cue}
+
+    def step(self, action):
+        reward = (self.place == 13) * (1 if action == self.cue else -1)
+        self.place += 1
+        observation = np.array([self.place, (1 + self.cue) * self.holds_cue], "f4")
+        return observation, reward, self.place == 20, False, {"task": self.cue}
+
+
+class Pump(gym.Env):
+    """It runs for four steps after a service or a reset. The observation is idle."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wear = 0
+        return int(self.np_random.integers(3)), {"task": 0}
+
+    def step(self, action):
+        reward = -0.5 if action else float(self.wear < 4)
+        self.wear = 0 if action else min(self.wear + 1, 4)
+        return int(self.np_random.integers(3)), reward, False, False, {"task": self.wear}
+
+
 def noisy(make):
     rng = np.random.default_rng(0)
     return TransformReward(make(), lambda reward: reward + rng.normal(0, 0.3))
@@ -91,6 +181,12 @@ def slow(make, name):
         pytest.param(lambda: TimeLimit(RingRoad(), 60), id="an action that moves nothing"),
         pytest.param(lambda: TimeLimit(Porter(), 40), id="a clock"),
         pytest.param(lambda: TimeLimit(Porter(0.5), 40), id="a clock that never repeats"),
+        pytest.param(partial(Conveyor, holds_cue=False), id="a position that looks like a clock"),
+        pytest.param(partial(KeyAndDoor, shows_time=False), id="a shrinking reward"),
+        pytest.param(lambda: TimeLimit(Pump(), 50), id="the steps since a service"),
+        pytest.param(lambda: TimeLimit(Rover(), 60), id="a battery that moves drain"),
+        slow(partial(KeyAndDoor, shows_time=True), "a shrinking reward and a clock"),
+        slow(Postman, "a goal in view"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
         slow(partial(gym.make, "wayfold/Courier-v0"), "courier"),
@@ -146,8 +242,9 @@ def test_it_says_so_where_no_memory_helps(make, finding):
     assert worker_in(make()).answer(FindMemory()) == finding
 
 
-def test_a_reward_that_reads_the_clock_needs_no_memory():
-    assert worker_in(TimeLimit(NightShift(), 40)).answer(FindMemory()) == "no memory"
+@pytest.mark.parametrize("env", [TimeLimit(NightShift(), 40), Conveyor(holds_cue=True)])
+def test_a_reward_that_reads_the_clock_needs_no_memory(env):
+    assert worker_in(env).answer(FindMemory()) == "no memory"
 
 
 @pytest.mark.parametrize(
