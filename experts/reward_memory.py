@@ -5,7 +5,8 @@ task machine, and a few registers. Each is tried in several *contexts*, since a 
 the observation that a step enters, on its action, or on where it began.
 
 Where there are few distinct rewards, only which of them are equal has any effect. So the expert's
-tasks and episodes say nothing of their values, or of their order.
+tasks and episodes say nothing of their values, or of their order. The exception is a bonus that
+shrinks with time, which is recognised by its order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,8 @@ MIN_IMPROVEMENT = 5.0
 _CONVINCING_GAIN = 80.0
 """A lead of this many nats over the memoryless baseline counts as clear."""
 _MAX_SPARSE_SHARE = 0.2
-_MAX_REGRESSION_STEPS = 20_000
+_MAX_REGRESSION_STEPS, _MAX_COST_STEPS = 20_000, 4_000
+_MIN_GAP_SHARE = 0.25
 _MIN_ERROR_SHARE = 0.01
 """A smaller error than this share of the reward's variance leaves nothing for memory to explain."""
 
@@ -71,7 +73,26 @@ class Experience:
         undiscounted = without_time_discount(self.rewards[self.steps], self.batch.times[self.steps])
         self.levels, self.is_noisy = reward_levels(undiscounted)
         """The level of each step's reward, and whether a level stands for several rewards."""
+        if self.is_noisy and (bands := self._bands(undiscounted)) is not None:
+            self.levels, self.is_noisy = reward_levels(bands)
         self.is_unusual = self.levels != np.bincount(self.levels, minlength=1).argmax()
+
+    def _bands(self, rewards: np.ndarray) -> np.ndarray | None:
+        """Number the bands of rewards between wide gaps, if only a running cost varies in them.
+
+        Such a cost, as of fuel, follows from the present. Its levels would drown a sparse reward.
+        """
+        values = np.unique(rewards)
+        gaps = np.flatnonzero(np.diff(values) > _MIN_GAP_SHARE * np.ptp(values))
+        bands = values[gaps].searchsorted(rewards)
+        is_usual = bands == np.bincount(bands).argmax()
+        widest = max(np.ptp(rewards[bands == band]) for band in range(len(gaps) + 1))
+        is_sparse = 0 < (~is_usual).mean() <= _MAX_SPARSE_SHARE
+        if not is_sparse or widest > 2 * np.ptp(rewards[is_usual]):
+            return None
+        steps = self.steps[is_usual][-_MAX_COST_STEPS:]
+        errors = _held_out_errors(self, steps, self.rewards[steps])
+        return bands if errors.mean() < _MIN_ERROR_SHARE else None
 
     @cached_property
     def register_rows(self) -> np.ndarray:
@@ -408,14 +429,22 @@ def _lowers_error(experience: Experience, tasks: np.ndarray) -> bool:
 
 
 def _regression_errors(experience: Experience, tasks: np.ndarray | None = None) -> np.ndarray:
+    """Return the held-out errors of predicting the latest rewards."""
+    steps = experience.steps[-_MAX_REGRESSION_STEPS:]
+    targets = experience.rewards[steps] if experience.is_noisy else experience.levels[-len(steps) :]
+    return _held_out_errors(experience, steps, targets, tasks)
+
+
+def _held_out_errors(
+    experience: Experience, steps: np.ndarray, targets: np.ndarray, tasks: np.ndarray | None = None
+) -> np.ndarray:
     """Return gradient boosting's squared errors on every third episode, over the variance."""
     from sklearn.ensemble import HistGradientBoostingRegressor
     from threadpoolctl import threadpool_limits
 
-    batch, steps = experience.batch, experience.steps[-_MAX_REGRESSION_STEPS:]
+    batch = experience.batch
     columns = [batch.observations[steps - 1], batch.actions[steps], batch.observations[steps]]
     inputs = np.column_stack(columns if tasks is None else [*columns, tasks[steps - 1]])
-    targets = experience.rewards[steps] if experience.is_noisy else experience.levels[-len(steps) :]
     episodes = np.cumsum(experience.resets)[steps]
     held_out = (episodes if np.ptp(episodes) > 1 else np.arange(len(steps))) % 3 == 0
     model = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=60, early_stopping=False)

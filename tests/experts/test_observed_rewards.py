@@ -83,6 +83,16 @@ class Rover(Porter):
         return np.array([self.place, self.charge], "f4"), reward - is_empty, is_empty, False, info
 
 
+class Haulier(Porter):
+    """Each move costs fuel, at a price that is in view in place of the battery."""
+
+    def step(self, action):
+        cost = 0.1 * self.charge * (action < 2)
+        observation, reward, *rest = super().step(action)
+        observation[1] = self.charge = self.np_random.random()
+        return observation, reward - cost, *rest
+
+
 class Postman(gym.Env):
     """Pick up at one end, and drop off at an address that is in view, as the time left is."""
 
@@ -186,6 +196,7 @@ def slow(make, name):
         pytest.param(lambda: TimeLimit(Pump(), 50), id="the steps since a service"),
         pytest.param(lambda: TimeLimit(Rover(), 60), id="a battery that moves drain"),
         slow(partial(KeyAndDoor, shows_time=True), "a shrinking reward and a clock"),
+        pytest.param(lambda: TimeLimit(Haulier(0), 40), id="a running cost"),
         slow(Postman, "a goal in view"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
