@@ -24,8 +24,7 @@ _LEVEL_WIDTH = 3.2
 _MAX_NOISY_LEVELS = 12
 _QUARTILE_OF_DIFFERENCE = 0.4506
 """The lower quartile of the distance between two standard normal numbers."""
-_MIN_SHRINKING_REWARDS = 6
-"""So many random numbers fall in order once in 720 times."""
+_MIN_TIMED_VALUES, _MIN_RECURRING_VALUES = 6, 3
 _SIGNIFICANCE, _MIN_Z_SCORE = 1e-3, 4.0
 
 
@@ -119,19 +118,22 @@ def number_distinct(*columns: np.ndarray) -> np.ndarray:
 
 
 def without_time_discount(rewards: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Give a bonus that shrinks with the step's number one value. All arrays are (steps,).
+    """Give one value to a bonus whose size depends on the step's number. Arrays are (steps,).
 
-    Such a bonus is above the median reward, and each of its values is paid at only one time. A
-    memory would otherwise gain more by keeping time than by telling when the bonus is due.
+    Each of its values is paid at only one time, and no time has two. A memory would otherwise gain
+    more by keeping time than by telling when the bonus is due. Only equality of rewards is used.
     """
-    if not len(rewards):
+    _, first, inverse, counts = np.unique(
+        rewards, return_index=True, return_inverse=True, return_counts=True
+    )
+    paid_at = times[first]
+    is_timed = np.bincount(inverse, times != paid_at[inverse]) == 0
+    is_timed &= paid_at < times.max(initial=0)  # What the last step pays may be a fine.
+    is_bonus = len(np.unique(paid_at[is_timed])) == is_timed.sum() >= _MIN_TIMED_VALUES
+    # A random reward also has each value at only one time, but never twice.
+    if not is_bonus or np.sum(counts[is_timed] > 1) < _MIN_RECURRING_VALUES:
         return rewards
-    values, first, inverse = np.unique(rewards, return_index=True, return_inverse=True)
-    is_tied = np.bincount(inverse, times != times[first][inverse]) == 0
-    is_bonus = is_tied & (values > np.median(rewards))
-    if is_bonus.sum() < _MIN_SHRINKING_REWARDS or (np.diff(times[first][is_bonus]) >= 0).any():
-        return rewards
-    return np.where(is_bonus[inverse], values[is_bonus].max(), rewards)
+    return np.where(is_timed[inverse], rewards[first[is_timed].min()], rewards)
 
 
 def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:

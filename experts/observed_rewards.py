@@ -23,7 +23,8 @@ from ..algorithms.episodes import Rollout, Script, new_seed, play_together
 from ..algorithms.frames import MAX_FRAME_BYTES
 from .client import Finding
 from .episode_sources import MIN_EPISODES, EpisodeSource, Simulator
-from .reward_memory import Experience, RewardMemory
+from .experience import Experience
+from .reward_memory import RewardMemory
 from .sketches import Sketcher
 
 FIRST_STEPS, MAX_STEPS = 2_000, 50_000

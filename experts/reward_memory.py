@@ -5,13 +5,11 @@ task machine, and a few registers. Each is tried in several *contexts*, since a 
 the observation that a step enters, on its action, or on where it began.
 
 Where there are few distinct rewards, only which of them are equal has any effect. So the expert's
-tasks and episodes say nothing of their values, or of their order. The exception is a bonus that
-shrinks with time, which is recognised by its order.
+tasks and episodes say nothing of their values, or of their order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -20,23 +18,18 @@ from ..algorithms.automata.alphabet import (
     Alphabet,
     changing_columns,
     clock_columns,
+    drifting_columns,
     persistent_columns,
 )
 from ..algorithms.automata.outcome_search import MachineSearch, TriggerMachine
-from ..algorithms.batches import SimilarityBatch
 from ..algorithms.control.experiments import find_interactions
-from ..algorithms.episodes import Rollout
 from ..algorithms.outcomes import (
     Outcomes,
     in_unusual_context,
     number_distinct,
-    reward_levels,
-    without_time_discount,
 )
-from ..algorithms.registers.candidates import register_rows
 from ..algorithms.registers.selection import MAX_STEPS_FOR_COMBINATIONS, Selection, select_registers
-from ..algorithms.spaces import Layout
-from .episode_sources import rollouts_to_batch
+from .experience import Experience
 
 OBSERVATION_REGIONS, ACTION_REGIONS = 48, 8
 SEARCH_BUDGET = 2e8
@@ -45,76 +38,10 @@ MIN_IMPROVEMENT = 5.0
 """The nats by which a hypothesis must beat the current one to replace it."""
 _CONVINCING_GAIN = 80.0
 """A lead of this many nats over the memoryless baseline counts as clear."""
-_MAX_SPARSE_SHARE = 0.2
-_MAX_REGRESSION_STEPS, _MAX_COST_STEPS = 20_000, 4_000
-_MIN_GAP_SHARE = 0.25
-_MIN_ERROR_SHARE = 0.01
-"""A smaller error than this share of the reward's variance leaves nothing for memory to explain."""
 
 Context = Literal["next", "move", "action", "action and next", "timed move"]
 """What is known of a step without memory. A move is the observation before it, with its action.
 Only a timed move includes the observation's clocks."""
-
-
-class Experience:
-    """Concatenated rollouts. Each row has the reward and termination of the step that led to it."""
-
-    def __init__(self, rollouts: Sequence[Rollout], layouts: tuple[Layout, Layout]) -> None:
-        self.batch: SimilarityBatch = rollouts_to_batch(rollouts, layouts)
-        self.resets = self.batch.times == 0
-        self.steps = np.flatnonzero(~self.resets)
-        """The rows that a step led to."""
-        # Rollouts that a learner sends to be judged may come without rewards.
-        rewards = ([0.0, *(rollout.rewards or [0.0] * rollout.steps)] for rollout in rollouts)
-        self.rewards = np.concatenate([*rewards])
-        self.terminated = np.zeros(len(self.resets), bool)
-        last_rows = np.cumsum(self.batch.lengths) - 1
-        self.terminated[last_rows] = [rollout.terminated for rollout in rollouts]
-        undiscounted = without_time_discount(self.rewards[self.steps], self.batch.times[self.steps])
-        self.levels, self.is_noisy = reward_levels(undiscounted)
-        """The level of each step's reward, and whether a level stands for several rewards."""
-        if self.is_noisy and (bands := self._bands(undiscounted)) is not None:
-            self.levels, self.is_noisy = reward_levels(bands)
-        self.is_unusual = self.levels != np.bincount(self.levels, minlength=1).argmax()
-
-    def _bands(self, rewards: np.ndarray) -> np.ndarray | None:
-        """Number the bands of rewards between wide gaps, if only a running cost varies in them.
-
-        Such a cost, as of fuel, follows from the present. Its levels would drown a sparse reward.
-        """
-        values = np.unique(rewards)
-        gaps = np.flatnonzero(np.diff(values) > _MIN_GAP_SHARE * np.ptp(values))
-        bands = values[gaps].searchsorted(rewards)
-        is_usual = bands == np.bincount(bands).argmax()
-        widest = max(np.ptp(rewards[bands == band]) for band in range(len(gaps) + 1))
-        is_sparse = 0 < (~is_usual).mean() <= _MAX_SPARSE_SHARE
-        if not is_sparse or widest > 2 * np.ptp(rewards[is_usual]):
-            return None
-        steps = self.steps[is_usual][-_MAX_COST_STEPS:]
-        errors = _held_out_errors(self, steps, self.rewards[steps])
-        return bands if errors.mean() < _MIN_ERROR_SHARE else None
-
-    @cached_property
-    def register_rows(self) -> np.ndarray:
-        return register_rows(self.batch)
-
-    @property
-    def usual_rewards(self) -> tuple[float, float] | None:
-        """The range of the commonest level of reward, if the other levels are sparse."""
-        if self.is_unusual.mean() > _MAX_SPARSE_SHARE:
-            return None
-        usual = self.rewards[self.steps][~self.is_unusual]
-        return usual.min(), usual.max()
-
-    @property
-    def endings(self) -> np.ndarray:
-        """Whether each step terminated its episode for another reason than a time limit."""
-        terminated = self.terminated[self.steps]
-        is_last = self.batch.times[self.steps] == self.batch.times.max()
-        if is_last.sum() < 2 or not terminated[is_last].all():
-            return terminated
-        # A reward that comes only with a termination is the same outcome on the last step.
-        return terminated & ~(is_last & np.isin(self.levels, self.levels[~terminated]))
 
 
 @dataclass(frozen=True)
@@ -280,14 +207,16 @@ class RewardMemory:
         rows, actions = first.batch.observations, first.batch.actions[first.steps]
         every, persistent = np.arange(rows.shape[1]), persistent_columns(rows, first.resets)
         self._all_columns = self.observations = Alphabet.fit(rows, every, OBSERVATION_REGIONS)
-        # With a clock, no observation recurs in an episode, and every action seems to move.
-        clocks = np.intersect1d(persistent, clock_columns(rows, first.resets))
+        self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
+        # With a clock, no observation recurs in an episode, and every action seems to move. A
+        # column that drifts does the same, and so counts as one.
+        drifting = drifting_columns(rows, self._actions.symbols(actions), first.resets)
+        clocks = np.intersect1d(persistent, np.r_[clock_columns(rows, first.resets), drifting])
         omits_clocks = 0 < len(clocks) < len(persistent)
         self._clocks = Alphabet.fit(rows, clocks, OBSERVATION_REGIONS) if omits_clocks else None
         kept = np.setdiff1d(persistent, clocks) if omits_clocks else persistent
         if 0 < len(kept) < len(every):
             self.observations = Alphabet.fit(rows, kept, OBSERVATION_REGIONS)
-        self._actions = Alphabet.fit(actions, np.arange(actions.shape[1]), ACTION_REGIONS)
         self.is_tabular = self.observations.is_exact and self._actions.is_exact
         self._interaction_symbols = self._symbols_for_interactions(first)
 
@@ -311,7 +240,7 @@ class RewardMemory:
         is_unexplained = len(scorer.outcomes[scorer.baseline]) > 0
         is_lossy = self._clocks is not None or not self.is_tabular
         if is_unexplained and is_lossy and not earlier.has_memory:
-            is_unexplained = _regression_errors(experience).mean() > _MIN_ERROR_SHARE
+            is_unexplained = not experience.follows_from_the_present()
         if is_unexplained and not scorer.is_convincing(earlier):
             for hypothesis in self._search(scorer, afresh=afresh):
                 self._keep_alive()
@@ -324,7 +253,7 @@ class RewardMemory:
         margin = MIN_IMPROVEMENT if earlier.has_memory and not scorer.is_exact(new) else 0
         is_better = scorer.score(new) > scorer.score(earlier) + margin + 1e-6
         if is_better and new.has_memory and not self.is_tabular:
-            is_better = _lowers_error(experience, new.tasks(experience))
+            is_better = experience.is_helped_by(new.tasks(experience))
         elif is_better and new.has_memory and new.context == "action" and not scorer.is_exact(new):
             # A memory can gain merely by predicting the observation, so control for that.
             is_better = scorer.outcomes["move"].depend_on(new.tasks(experience))
@@ -416,38 +345,3 @@ def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:
     """Return whether two labellings of the same rows differ only in their labels' numbers."""
     pairs = number_distinct(first, second).max()
     return bool(pairs == number_distinct(first).max() == number_distinct(second).max())
-
-
-def _lowers_error(experience: Experience, tasks: np.ndarray) -> bool:
-    """Return whether the tasks help a flexible regression on held-out episodes.
-
-    Regions discretise real numbers, so a memory can gain merely by recovering the lost precision.
-    """
-    without = _regression_errors(experience)
-    savings = without - _regression_errors(experience, tasks)
-    return bool(savings.mean() > 0.05 * without.mean() + 2 * savings.std() / len(savings) ** 0.5)
-
-
-def _regression_errors(experience: Experience, tasks: np.ndarray | None = None) -> np.ndarray:
-    """Return the held-out errors of predicting the latest rewards."""
-    steps = experience.steps[-_MAX_REGRESSION_STEPS:]
-    targets = experience.rewards[steps] if experience.is_noisy else experience.levels[-len(steps) :]
-    return _held_out_errors(experience, steps, targets, tasks)
-
-
-def _held_out_errors(
-    experience: Experience, steps: np.ndarray, targets: np.ndarray, tasks: np.ndarray | None = None
-) -> np.ndarray:
-    """Return gradient boosting's squared errors on every third episode, over the variance."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-    from threadpoolctl import threadpool_limits
-
-    batch = experience.batch
-    columns = [batch.observations[steps - 1], batch.actions[steps], batch.observations[steps]]
-    inputs = np.column_stack(columns if tasks is None else [*columns, tasks[steps - 1]])
-    episodes = np.cumsum(experience.resets)[steps]
-    held_out = (episodes if np.ptp(episodes) > 1 else np.arange(len(steps))) % 3 == 0
-    model = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=60, early_stopping=False)
-    with threadpool_limits(1):
-        model.fit(inputs[~held_out], targets[~held_out])
-        return (model.predict(inputs[held_out]) - targets[held_out]) ** 2 / (targets.var() or 1)

@@ -92,12 +92,28 @@ def persistent_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
         edges = np.unique(values)[1:]
         if len(edges) > 2 * _TEST_LEVELS:
             edges = np.quantile(values, np.arange(1, _TEST_LEVELS) / _TEST_LEVELS)
-        now = number_distinct(edges.searchsorted(values, side="right"))
-        before = number_distinct(np.where(resets, -1, np.roll(now, 1)))
-        counts = np.zeros((before.max() + 1, now.max() + 1))
-        np.add.at(counts, (before, now), 1)
-        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(values)
-        freedom = max((len(counts) - 1) * now.max(), 1)
-        if 2 * xlogy(counts, counts / expected).sum() > chdtri(freedom, _SIGNIFICANCE):
+        now = edges.searchsorted(values, side="right")
+        if _are_dependent(np.where(resets, -1, np.roll(now, 1)), now):
             persistent.append(column)
     return np.array(persistent, dtype=np.int64)
+
+
+def drifting_columns(rows: np.ndarray, actions: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    """Return the real-valued columns, such as a temperature, if actions move only the others.
+
+    `actions` holds the symbol of the action that led to each row that is no reset.
+    """
+    directions = np.sign(np.diff(rows, axis=0)[~resets[1:]])
+    is_moved = np.array([_are_dependent(actions, column.astype(int)) for column in directions.T])
+    is_real = np.array([_MIN_MEAN_REPEATS * len(np.unique(it)) > len(rows) for it in rows.T])
+    return np.flatnonzero(is_real & is_moved.any() & ~is_moved[is_real].any())
+
+
+def _are_dependent(first: np.ndarray, second: np.ndarray) -> bool:
+    """A G-test of independence, for two arrays of categories."""
+    first, second = number_distinct(first), number_distinct(second)
+    counts = np.zeros((first.max() + 1, second.max() + 1))
+    np.add.at(counts, (first, second), 1)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(first)
+    freedom = max(first.max() * second.max(), 1)
+    return bool(2 * xlogy(counts, counts / expected).sum() > chdtri(freedom, _SIGNIFICANCE))

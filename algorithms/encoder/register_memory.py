@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..registers.register import Register, advance
+from ..registers.register import Kind, Register, advance
 from .memory import Memory
 
 NO_VALUE = -1e30
@@ -108,6 +108,8 @@ class RegisterMemory(Memory):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], **common: Any) -> Self:
         registers = [Register(*fields) for fields in arrays["registers"].tolist()]
+        if unknown := {register.kind for register in registers} - {*Kind}:
+            raise ValueError(f"Unknown kinds of register: {unknown}.")
         knots = [arrays[f"knots.{index}"] for index in range(len(registers))]
         tree = TaskTree(*(arrays[f"tree.{name}"] for name in TaskTree._fields))
         rest = arrays["decoder"], arrays["is_symbolic"], float(arrays["scale"][0])

@@ -57,10 +57,15 @@ def test_distinct_rows_are_numbered_in_sorted_order_however_wide_their_range():
     np.testing.assert_array_equal(number_distinct(*rows.T), expected)
 
 
-def test_only_a_bonus_that_shrinks_with_time_is_given_one_value():
-    times = np.tile(np.arange(1, 41), 10)
-    is_paid, is_fined = np.arange(400) % 41 == 0, np.arange(400) == 39
-    shrinking = without_time_discount(is_paid * (1 - times / 50) - is_fined, times)
-    np.testing.assert_allclose(shrinking, 0.98 * is_paid - is_fined)
-    for rewards in is_paid * times / 50, is_paid * np.random.default_rng(0).random(400):
+def test_only_a_bonus_that_depends_on_the_time_is_given_one_value():
+    times, rng = np.tile(np.arange(1, 41), 20), np.random.default_rng(0)
+    is_paid = times == np.arange(800) // 40 % 10 + 1  # Twice at each of the first ten steps.
+    is_fined = np.arange(800) == 39
+    for bonus in 1 - times / 50, 1 + times / 50, rng.permutation(41)[times] + 1.0:
+        rewards = is_paid * bonus - is_fined
+        expected = is_paid * rewards[0] - is_fined
+        np.testing.assert_array_equal(without_time_discount(rewards, times), expected)
+    by_chance = (is_paid & (np.arange(800) < 400)) * rng.random(800)
+    by_episode = is_paid * rng.integers(1, 4, 20).repeat(40) * (100 + times)
+    for rewards in by_chance, by_episode:
         np.testing.assert_array_equal(without_time_discount(rewards, times), rewards)

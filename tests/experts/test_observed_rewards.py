@@ -12,7 +12,7 @@ from wayfold.algorithms.episodes import Rollout
 from wayfold.envs.experts import observed
 from wayfold.envs.grid import ReferenceGrid
 from wayfold.experts.client import FindMemory, SampleBatch
-from wayfold.experts.reward_memory import Experience
+from wayfold.experts.experience import Experience
 from wayfold.experts.worker import ExpertWorker
 
 
@@ -91,6 +91,14 @@ class Haulier(Porter):
         observation, reward, *rest = super().step(action)
         observation[1] = self.charge = self.np_random.random()
         return observation, reward - cost, *rest
+
+
+class Greenhouse(Porter):
+    """A temperature that drifts, and changes nothing, is in view in place of the battery."""
+
+    def step(self, action):
+        self.charge += 0.01 + self.np_random.normal(0, 0.05)
+        return super().step(action)
 
 
 class Postman(gym.Env):
@@ -197,6 +205,7 @@ def slow(make, name):
         pytest.param(lambda: TimeLimit(Rover(), 60), id="a battery that moves drain"),
         slow(partial(KeyAndDoor, shows_time=True), "a shrinking reward and a clock"),
         pytest.param(lambda: TimeLimit(Haulier(0), 40), id="a running cost"),
+        pytest.param(lambda: TimeLimit(Greenhouse(), 40), id="a reading that drifts"),
         slow(Postman, "a goal in view"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
