@@ -110,7 +110,9 @@ def write_fit(folder: Path, model: FittedPhmm) -> None:
         "grid": model.spec and model.spec.model_dump(),
         "stop_rule": model.stop_rule and model.stop_rule.model_dump(),
     }
-    arrays = _stored(model.posterior, POSTERIOR_ARRAYS) | _stored(model.scaling, SCALING_ARRAYS)
+    arrays = _stored(_transposed(model.posterior), POSTERIOR_ARRAYS) | _stored(
+        model.scaling, SCALING_ARRAYS
+    )
     if len(model.habits.switch_prob):
         description["habits"] = HABITS_FORMAT
         arrays |= _stored(model.habits, HABITS_ARRAYS)
@@ -149,12 +151,17 @@ def read_fit(run: str | PathLike[str]) -> FittedPhmm:
             features=tuple(description["features"]),
             spec=description["grid"] and VisitSpec.model_validate(description["grid"]),
             scaling=Scaling(**_fields(arrays, SCALING_ARRAYS)),
-            posterior=Posterior(**_fields(arrays, POSTERIOR_ARRAYS)),
+            posterior=_transposed(Posterior(**_fields(arrays, POSTERIOR_ARRAYS))),
             habits=habits,
             stop_rule=stop_rule and StopRule.model_validate(stop_rule),
             labeller=labeller,
             returns=returns,
         )
+
+
+def _transposed(posterior: Posterior) -> Posterior:
+    """The file has each state's moves in a row. Forecasts are faster with each move's states."""
+    return posterior._replace(move_weights=posterior.move_weights.mT.copy())
 
 
 def _stored(part: object, names: dict[str, str]) -> dict[str, NDArray]:

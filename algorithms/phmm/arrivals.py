@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.signal import convolve
 from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 
 from ...core.errors import WayfoldError
@@ -430,4 +429,6 @@ def poisson_binomial(probs: NDArray) -> NDArray:
     """Return the distribution of the number of successes, by convolving those of two halves."""
     if len(probs) <= 1:
         return np.append(1 - probs.sum(), probs)
+    from scipy.signal import convolve  # slow to import, and `predict` does without
+
     return convolve(*map(poisson_binomial, np.array_split(probs, 2)))

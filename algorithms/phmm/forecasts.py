@@ -41,7 +41,9 @@ class ForecastScores(NamedTuple):
 @cache
 def particle_uniforms(horizons: int) -> NDArray:
     """Return (horizons, particles, 2) Sobol points. Adding horizons changes no earlier one."""
-    from scipy.stats import qmc  # slow to import, and the chains' workers do without
+    if horizons == 1:  # The next outcome is forecast exactly.
+        return np.zeros((1, PARTICLES, 2))
+    from scipy.stats import qmc  # slow to import
 
     points = qmc.Sobol(2 * MAX_HORIZON, seed=0).random(PARTICLES)
     # Particles cycle through the draws, and in Sobol's order every other point is alike.

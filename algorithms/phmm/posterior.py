@@ -40,7 +40,7 @@ class Posterior(NamedTuple):
     popularity: NDArray[np.float64]  # (S + 1,) each outcome's share of all outcomes
     coefficients: NDArray[np.float64]  # (M, P, K) of the Gaussians
     overall: NDArray[np.float64]  # (M, K) p(state)
-    move_weights: NDArray[np.float64]  # (M, K + 1, moves) p(move | state)
+    move_weights: NDArray[np.float64]  # (M, moves, K + 1) p(move | state)
     state_concentration: NDArray[np.float64]  # (M, 4)
     state_starts: NDArray[np.int64]  # (M, H + 1)
     state_table: NDArray[np.int32]  # rows of: previous state, state, count
@@ -115,7 +115,7 @@ def build_posterior(
         outcome_rows.append(_sum_withheld(*entries))
 
     popularity = _popularity(corpus, kept)
-    dense = np.array(coefficients), np.array(overall), np.array(move_weights)
+    dense = np.array(coefficients), np.array(overall), np.array(move_weights).mT.copy()
     state_concentrations = np.array([draw.state_concentration for draw in draws])
     outcome_concentrations = np.array([draw.outcome_concentration for draw in draws])
     of_states = state_concentrations, *_sparse(state_rows, len(history_keys))

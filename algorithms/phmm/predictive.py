@@ -68,8 +68,8 @@ def outcome_probs(
     remainder = 1.0
     for candidate in range(n_candidates):
         move = model.candidate_move[first + candidate]
-        probs[candidate] += own * model.move_weights[draw, state, move]
-        probs[candidate] += pooled * model.move_weights[draw, any_state, move]
+        probs[candidate] += own * model.move_weights[draw, move, state]
+        probs[candidate] += pooled * model.move_weights[draw, move, any_state]
         remainder -= probs[candidate]
     return max(remainder, MIN_REMAINDER)
 
@@ -106,7 +106,7 @@ def add_mixed_outcomes(
             out[outcomes[table[entry, ITEM]]] += pooled * table[entry, COUNT]
         pooled *= concentration[POOLED_SHORTER] + withheld
     for candidate in range(n_candidates):
-        weights = model.move_weights[draw, :, model.candidate_move[first + candidate]]
+        weights = model.move_weights[draw, model.candidate_move[first + candidate]]
         out[outcomes[candidate]] += _dot(own, weights) + pooled * weights[any_state]
 
 
@@ -125,7 +125,7 @@ def mean_by_state(
     for state in range(any_state):
         out[state] = 0.0
     for candidate in range(n_candidates):
-        weights = model.move_weights[draw, :, model.candidate_move[first + candidate]]
+        weights = model.move_weights[draw, model.candidate_move[first + candidate]]
         for state in range(any_state):
             out[state] += values[candidate] * weights[state]
         pooled += values[candidate] * weights[any_state]

@@ -138,8 +138,8 @@ def shared_posterior(
     outcome = model.candidate_outcome
     in_border = (outcome >= len(cells.named)) & (outcome < cells.number[-1])
     return model._replace(
-        move_weights=np.dstack([model.move_weights, BORDER_WEIGHT * model.move_weights]),
-        candidate_move=model.candidate_move + in_border * model.move_weights.shape[2],
+        move_weights=np.hstack([model.move_weights, BORDER_WEIGHT * model.move_weights]),
+        candidate_move=model.candidate_move + in_border * model.move_weights.shape[1],
     )
 
 
