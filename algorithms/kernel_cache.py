@@ -6,7 +6,6 @@ a change to any of that compiles the kernel again, and no other edit does.
 """
 
 import dis
-import fcntl
 import hashlib
 import sys
 from collections.abc import Iterator
@@ -51,7 +50,9 @@ class KernelCache(NullCache):
     def lock(self) -> Iterator[None]:
         """Keep other processes from loading or saving this kernel during the block."""
         with ExitStack() as stack:
-            with suppress(OSError):
+            with suppress(OSError, ImportError):
+                import fcntl  # Windows has none, and can still load a run.
+
                 path = Path(self._new_cache().cache_path, f"{self._name}.lock")
                 fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
             yield
