@@ -4,6 +4,7 @@ The command's supervisor reads the list once the command is dead, and cleans up.
 supervisor, as in a notebook, nothing is recorded.
 """
 
+import ctypes
 import json
 import os
 from collections.abc import Iterator
@@ -13,13 +14,15 @@ from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["scratch file", "scratch folder", "new folder", "new run", "resumed run"]
 
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _journal: int | None = None
 
 
 def start_recording() -> None:
     """Processes that are forked from now on share one list, which is held in memory."""
     global _journal
-    _journal = os.memfd_create("wayfold-leftovers")
+    # The Python builds of conda and uv lack `os.memfd_create`.
+    _journal = ctypes.CDLL(None).memfd_create(b"wayfold-leftovers", _CLOSE_ON_EXEC)
 
 
 def record(kind: Kind, path: Path) -> None:

@@ -24,6 +24,15 @@ def test_help_loads_neither_ray_nor_torch(wayfold_command):
     assert imported & {"typer", "ray", "torch"} == {"typer"}
 
 
+def test_a_command_runs_on_a_python_without_memfd_create(tmp_path):
+    """As conda's is. The supervisor must still learn of the scratch folder, and remove it."""
+    program = "import os; del os.memfd_create; from wayfold.cli.main import main; main()"
+    command, variables = [sys.executable, "-c", program, "--version"], {"TMPDIR": str(tmp_path)}
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
+    assert version("wayfold") in printed
+    assert not [*tmp_path.iterdir()]
+
+
 def test_a_mistake_on_an_experts_side_gives_one_message(run_wayfold, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import wayfold\nbob = wayfold.Expert.from_task(lambda e: [0])"
