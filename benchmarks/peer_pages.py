@@ -108,7 +108,7 @@ def plot(results, path):
     ]
     axes.set_xticks(range(len(results)), titles)
     axes.set(ylabel="% of the optimum: median and range", ylim=(0, 105))
-    figure.legend(loc="outside upper center", ncols=len(METHODS), frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(METHODS), frameon=False, columnspacing=1)
     figure.savefig(path, dpi=100)
 
 
