@@ -48,7 +48,7 @@ class Outcomes:
     ) -> "Outcomes":
         """Drop the contexts with one outcome and, if `is_noisy`, those that show only noise."""
         contexts, values = number_distinct(contexts), number_distinct(values)
-        counts = _count(contexts, values)
+        counts = contingency_table(contexts, values)
         shares = counts / counts.sum(axis=1, keepdims=True)
         is_uncertain = shares.max(axis=1) < 1
         if is_noisy and (unusual := _are_unusual(counts, shares)).any():
@@ -155,13 +155,14 @@ def reward_levels(rewards: np.ndarray) -> tuple[np.ndarray, bool]:
 def in_unusual_context(contexts: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return whether the outcomes in each step's context differ from most contexts': (steps,)."""
     contexts, values = number_distinct(contexts), number_distinct(values)
-    counts = _count(contexts, values)
+    counts = contingency_table(contexts, values)
     return _are_unusual(counts, counts / counts.sum(axis=1, keepdims=True))[contexts]
 
 
-def _count(contexts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    counts = np.zeros((contexts.max() + 1, values.max() + 1))
-    np.add.at(counts, (contexts, values), 1)
+def contingency_table(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Count each pair of categories. Both arrays are (steps,), and numbered from 0."""
+    counts = np.zeros((first.max() + 1, second.max() + 1))
+    np.add.at(counts, (first, second), 1)
     return counts
 
 

@@ -174,7 +174,7 @@ class Scorer:
         return outcomes.log_evidence + outcomes.gain(states) - hypothesis.cost
 
     def with_clocks(self, hypothesis: _H) -> _H:
-        """Show it the clocks if the reward reads them, so that keeping time gains it nothing."""
+        """Condition on the clocks if the reward does, so that counting steps gains nothing."""
         is_timed = self.baseline == "timed move"
         return replace(hypothesis, context="timed move") if is_timed else hypothesis
 

@@ -110,9 +110,8 @@ def write_fit(folder: Path, model: FittedPhmm) -> None:
         "grid": model.spec and model.spec.model_dump(),
         "stop_rule": model.stop_rule and model.stop_rule.model_dump(),
     }
-    arrays = _stored(_transposed(model.posterior), POSTERIOR_ARRAYS) | _stored(
-        model.scaling, SCALING_ARRAYS
-    )
+    arrays = _stored(_transposed(model.posterior), POSTERIOR_ARRAYS)
+    arrays |= _stored(model.scaling, SCALING_ARRAYS)
     if len(model.habits.switch_prob):
         description["habits"] = HABITS_FORMAT
         arrays |= _stored(model.habits, HABITS_ARRAYS)

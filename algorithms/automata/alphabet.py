@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.vq import vq
 from scipy.special import chdtri, xlogy
 
-from ..outcomes import number_distinct
+from ..outcomes import contingency_table, number_distinct
 from ..spaces import row_keys
 
 _MIN_MEAN_REPEATS = 3
@@ -60,15 +60,15 @@ class Alphabet:
 
 
 def changing_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
-    """Return the columns that change within an episode, as a position does and a setting not."""
+    """Return the columns that change within an episode, unlike those that a reset sets."""
     return np.flatnonzero((rows[1:] != rows[:-1])[~resets[1:]].any(axis=0))
 
 
 def clock_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
     """Return the columns that rise, or fall, at nearly every step or at most moves.
 
-    A step counter does the first, and a battery that moves drain the second. A move is a step that
-    changes some other column, which has fewer values.
+    A step counter does the first. A battery that drains as the agent moves does the second. A move
+    is a step that changes some other column, which has fewer values.
     """
     changes = np.diff(rows, axis=0)[~resets[1:]]
 
@@ -111,9 +111,7 @@ def drifting_columns(rows: np.ndarray, actions: np.ndarray, resets: np.ndarray) 
 
 def _are_dependent(first: np.ndarray, second: np.ndarray) -> bool:
     """A G-test of independence, for two arrays of categories."""
-    first, second = number_distinct(first), number_distinct(second)
-    counts = np.zeros((first.max() + 1, second.max() + 1))
-    np.add.at(counts, (first, second), 1)
+    counts = contingency_table(number_distinct(first), number_distinct(second))
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(first)
-    freedom = max(first.max() * second.max(), 1)
+    freedom = max((counts.shape[0] - 1) * (counts.shape[1] - 1), 1)
     return bool(2 * xlogy(counts, counts / expected).sum() > chdtri(freedom, _SIGNIFICANCE))
