@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from .options import spell_as_flags
@@ -51,5 +52,6 @@ def time_span(seconds: float | None) -> str:
 
 def _data_url(figure: Figure) -> str:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    figure.set_dpi(130)
+    FigureCanvasAgg(figure).print_png(png, metadata={"Software": None})  # `savefig` draws twice.
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

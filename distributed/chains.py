@@ -12,7 +12,10 @@ from ..algorithms.phmm.histories import Corpus
 from ..storage.options import JobOptions
 from .cluster import Cluster
 from .executor import RayExecutor
+from .ray_private import no_log_monitor
 from .runtime import ray_for_job
+
+SLOW_IMPORTS = ("sklearn.cluster", "arviz_stats.base", "tensorboard.summary.writer.record_writer")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,6 @@ class RayChainRunner:
 
 @contextmanager
 def ray_chain_runner(options: JobOptions, at_once: int | None) -> Iterator[RayChainRunner]:
-    """Start or join the job's Ray, and provide a runner on it."""
-    with ray_for_job(options) as cluster:
+    """Start or join the job's Ray, and provide a runner on it. The chains print nothing."""
+    with no_log_monitor(), ray_for_job(options, SLOW_IMPORTS) as cluster:
         yield RayChainRunner(cluster, at_once)

@@ -66,6 +66,14 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
+def no_log_monitor() -> Iterator[None]:
+    """Start a local Ray without the process that passes on what its workers print."""
+    with ExitStack() as stack:
+        _override(stack, Node, "start_log_monitor", lambda *_, **__: None)
+        yield
+
+
+@contextmanager
 def environment_variables(variables: Mapping[str, str]) -> Iterator[None]:
     """Set these variables for the block. Afterwards, also undo any that Ray has set itself."""
     before = dict(os.environ)

@@ -38,7 +38,7 @@ from ..tracks.visit_files import read_each_visits
 from ..tracks.visit_trips import VisitTripSpec, destination_steps
 from ..tracks.visits import Visits
 from .destination_model import write_destinations
-from .fit import MAX_FEATURES
+from .fit_steps import MAX_FEATURES
 from .options import EmbedOptions
 from .reports import embed as reports
 from .sharing import GatedResult, nothing_to_share, restrict_if_personal, shared_spec

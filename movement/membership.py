@@ -21,7 +21,7 @@ from ..core.errors import WayfoldError
 from ..core.progress import log
 from ..storage.run import Record
 from ..tracks.visits import PERSON, Visits, number_labels
-from .fit import fitted_model, prepare_fit
+from .fit_steps import fitted_model, prepare_fit
 from .forecaster import Forecaster
 from .options import DEFAULT_DELTA, MovementModelOptions
 from .release_input import ReleaseInput

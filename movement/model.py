@@ -96,14 +96,16 @@ class MovementModel:
         ('a', 'b')
         """
         from ..algorithms.phmm.chains import InProcessRunner
+        from ..algorithms.phmm.compiling import compiling_sampler
         from ..algorithms.phmm.training import fit_phmm
-        from .fit import fitted_model, prepare_fit, read_visits_to_fit, save_run
+        from .fit_steps import fitted_model, prepare_fit, read_visits_to_fit, save_run
 
         sources = visits if isinstance(visits, list | tuple) else [visits]
         prepared = prepare_fit(read_visits_to_fit(sources), self.options)
         metrics: list[dict[str, Any]] = []
         runner = nullcontext(InProcessRunner())
-        fitted = fit_phmm(prepared.data, self.options, runner, metrics.append)
+        with compiling_sampler():
+            fitted = fit_phmm(prepared.data, self.options, runner, metrics.append)
         self._forecaster = Forecaster(fitted_model(prepared, fitted))
         self._save = partial(save_run, prepared, fitted, metrics)
         return self

@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 
 from ..privacy.gate import Gate
@@ -140,6 +139,8 @@ def disagreeing(diagnostics: dict[str, Convergence]) -> list[str]:
 
 
 def _convergence(values: NDArray) -> Convergence:
+    from arviz_stats.base import array_stats  # slow to import, so `fit` does it while Ray starts
+
     if values.shape[1] < MIN_DIAGNOSED_SWEEPS or np.ptp(values) == 0:
         return Convergence(None, None)
     if len(values) == 1:  # The halves of a single chain can still disagree.

@@ -26,6 +26,7 @@ from .predictive import (
     pick_outcome,
     pick_state,
     propagate,
+    total_of,
 )
 
 UNKNOWN = -1
@@ -157,7 +158,7 @@ def forecast(model: Posterior, forward: ForwardState, uniforms: NDArray, out: ND
 
     # Whatever no candidate took is spread by popularity.
     for horizon in range(len(out)):
-        remainder = max(1 - out[horizon].sum(), NEGLIGIBLE)
+        remainder = max(1 - total_of(out[horizon]), NEGLIGIBLE)
         for outcome in range(leave + 1):
             out[horizon, outcome] += remainder * model.popularity[outcome]
 
@@ -212,7 +213,7 @@ def smooth_votes(
             if visit + 1 < len(cells):
                 later = beliefs[visit + 1, draw]
                 condition_on_next(model, draw, histories[visit + 1], belief, later, before[0])
-            total = belief.sum()
+            total = total_of(belief)
             for state in range(n_states):
                 belief[state] /= total
                 for group in range(votes.shape[2]):

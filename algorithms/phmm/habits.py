@@ -121,7 +121,7 @@ def fit_habits(
     for _ in range(N_FITS):
         initial = rng.integers(N_HABITS, size=len(edges) - 1)
         beliefs = np.eye(N_HABITS)[initial.repeat(np.diff(edges))]
-        probs, switch_prob = _fit_cvb0(events, context_of, pooled_probs, edges, beliefs)
+        probs, switch_prob = fit_cvb0(events, context_of, pooled_probs, edges, beliefs)
         if gate.hides:  # A habit may have become one person's own.
             is_rare = ~gate.allowed_items(beliefs[is_visit].argmax(axis=1), N_HABITS)
             probs[:, is_rare] = pooled_probs[:, None]
@@ -202,7 +202,7 @@ def find_event(habits: Habits, habit_state: HabitState, width: int, outcome: int
 
 
 @kernel
-def _fit_cvb0(
+def fit_cvb0(
     events: NDArray, context_of: NDArray, pooled_probs: NDArray, edges: NDArray, beliefs: NDArray
 ) -> tuple[NDArray, float]:
     """Run forward-backward on each segment between `edges`, under the counts of all the others.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from . import emissions
 from .histories import LEAVE, Corpus, move_targets
 from .sampler import Draw, Hyperparameters
-from .seating import count_outcomes, count_states
+from .seating import count_seating
 from .sequences import UNSEEN
 from .weights import UNDRAWN, allocate_weights
 
@@ -89,8 +89,7 @@ def build_posterior(
         # Ray's arrays are read-only, and numba would compile the kernels again for those.
         seating, state_concentration, outcome_concentration = deepcopy(draw)
         kept_or_any = np.append(kept_states, True)
-        count_states(visits, seating, states, np.zeros_like(state_concentration))
-        count_outcomes(visits, seating, outcomes, np.zeros_like(outcome_concentration))
+        count_seating(visits, seating, states, outcomes)
         totals = emissions.totals_by_state(visits.statistics, seating.states, n_states)
         totals[~kept_states] = 0
         coefficients.append(emissions.expected_coefficients(totals, hyper.emission))

@@ -96,7 +96,7 @@ def add_mixed_outcomes(
             for entry in range(begin, end):
                 out[outcomes[table[entry, ITEM]]] += share * table[entry, COUNT]
             own[state], begin = share * (both + withheld), end
-        pooled += _sum(own) * concentration[POOLED] / both
+        pooled += total_of(own) * concentration[POOLED] / both
         for state in range(any_state):
             own[state] *= concentration[SHORTER] / both
 
@@ -146,7 +146,8 @@ def mean_by_state(
 
 
 @vectorised
-def _sum(values: NDArray) -> float:
+def total_of(values: NDArray) -> float:
+    """The sum, which compiles faster than `values.sum()`."""
     total = 0.0
     for index in range(len(values)):
         total += values[index]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from . import emissions
 from .beam import SliceCaps, allocate_beam, resample_states
 from .histories import VisitArrays
-from .seating import Seating, count_outcomes, count_states, outcome_bit, seat_outcomes, seat_states
+from .seating import Seating, count_seating, outcome_bit, seat_outcomes, seat_states
 from .split_merge import split_or_merge
 from .weights import AFTER_STATE, SHORTER, LogNormalPrior, allocate_weights, resample_concentrations
 
@@ -113,9 +113,7 @@ def run_sweeps(
 
     for sweep in range(sweeps):
         # 1. Count the visits and the tables at each back-off level.
-        tables = np.zeros_like(draw.state_concentration), np.zeros_like(draw.outcome_concentration)
-        count_states(visits, seating, state_weights, tables[0])
-        count_outcomes(visits, seating, outcome_weights, tables[1])
+        tables = count_seating(visits, seating, *weights)
         # 2. Resample the concentrations, but not from the initial tables, which are arbitrary.
         if chain.sweeps + sweep > 0:
             resample_concentrations(visits, *weights, *tables, hyper.concentration, rng)

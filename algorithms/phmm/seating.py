@@ -46,19 +46,28 @@ def outcome_bit(length: Any, parent: int) -> Any:
     return 1 << (3 * length + parent)
 
 
+def count_seating(
+    visits: VisitArrays, seating: Seating, states: StateWeights, outcomes: OutcomeWeights
+) -> tuple[NDArray, NDArray]:
+    """Reset the weights to undrawn, and put each one's count in its place.
+
+    Returns each hierarchy's table counts, which have the shape of its concentrations.
+    """
+    n_shared_rows = states.rows_used[0] = len(states.row_after)
+    states.row_after[:] = 0
+    states.weight[:n_shared_rows] = outcomes.weight[:] = UNDRAWN
+    for stick in states.stick[:n_shared_rows], outcomes.stick:
+        stick[..., LENGTH], stick[..., SHAPE] = 1.0, 0.0
+    tables = np.zeros_like(states.concentration), np.zeros_like(outcomes.concentration)
+    _count_states(visits, seating, states, tables[0])
+    _count_outcomes(visits, seating, outcomes, tables[1])
+    return tables
+
+
 @bare
-def count_states(
+def _count_states(
     visits: VisitArrays, seating: Seating, states: StateWeights, tables: NDArray
 ) -> None:
-    """Reset the state weights to undrawn, and put each one's count in its place.
-
-    Each level's table count is added to `tables` (4,).
-    """
-    n_shared_rows = len(states.row_after)
-    states.weight[:n_shared_rows] = UNDRAWN
-    states.stick[:n_shared_rows, LENGTH], states.stick[:n_shared_rows, SHAPE] = 1.0, 0.0
-    states.row_after[:] = 0
-    states.rows_used[0] = n_shared_rows
     for visit in range(len(visits.step)):
         previous = seating.states[visit - 1] if visits.step[visit] else 0
         row = row_after(states, visits.history[visit, PAIR], previous)
@@ -72,12 +81,9 @@ def count_states(
 
 
 @bare
-def count_outcomes(
+def _count_outcomes(
     visits: VisitArrays, seating: Seating, outcomes: OutcomeWeights, tables: NDArray
 ) -> None:
-    """Do the same for the outcome weights. `tables` is (O + 1, 3), like their concentrations."""
-    outcomes.weight[:] = UNDRAWN
-    outcomes.stick[:, :, LENGTH], outcomes.stick[:, :, SHAPE] = 1.0, 0.0
     any_state = outcomes.weight.shape[1] - 1
     for visit in range(len(visits.step)):
         if visits.event[visit, 0] == UNSEEN:

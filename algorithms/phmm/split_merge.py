@@ -133,7 +133,7 @@ def _allocate(
 ) -> float:
     """Seat the visits one by one. Return the log of their probability over that of proposing them.
 
-    The features are left out. Each weight holds UNDRAWN minus its count, as after `count_states`.
+    The features are left out. Each weight holds UNDRAWN minus its count, as after `count_seating`.
     """
     _clear_counts(states, outcomes, move)
     log_weight, weight, member, follows_member = 0.0, 1.0, 0, False

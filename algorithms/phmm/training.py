@@ -34,7 +34,7 @@ from ...core.progress import log, report_progress
 from ..cells import Cell
 from ..privacy.gate import Gate
 from .chains import ChainRun, ChainRunner, Chains
-from .compiling import compiling_ahead
+from .compiling import compile_other_kernels
 from .evaluation import MARKOV_ORDERS, Convergence, ForecastScorer, HeldOutScores, diagnose
 from .habits import Habits, fit_habits
 from .histories import Corpus, index_corpus
@@ -85,7 +85,6 @@ class PhmmFit:
     diagnostics: dict[str, Convergence]
 
 
-@compiling_ahead()
 def fit_phmm(
     data: PhmmData,
     options: PhmmOptions,
@@ -119,16 +118,16 @@ def fit_phmm(
         )
         return {name: result}
 
-    # 2. Score the baselines.
     scorer, scores, traces = None, dict[str, HeldOutScores](), []
-    if scoring_sweeps:
-        training_gate = data.gate.select(~held)
-        training_cells = ModelCells.of(data.cell_names, training.sequences.cells, training_gate)
-        scorer = ForecastScorer(training, scaled, held, training_gate, training_cells, rng)
-        for order in MARKOV_ORDERS:
-            scores |= score_once(f"MM-{order}", partial(scorer.score_markov, order))
-
     with runner_context as runner:
+        compile_other_kernels()
+        # 2. Score the baselines.
+        if scoring_sweeps:
+            training_gate = data.gate.select(~held)
+            training_cells = ModelCells.of(data.cell_names, training.sequences.cells, training_gate)
+            scorer = ForecastScorer(training, scaled, held, training_gate, training_cells, rng)
+            for order in MARKOV_ORDERS:
+                scores |= score_once(f"MM-{order}", partial(scorer.score_markov, order))
         # 3. Initialise.
         log.info("Choosing where the chains start.")
         stage = Chains(training, hyper, runner, checkpointer, "early")

@@ -65,7 +65,7 @@ class OutcomeWeights(NamedTuple):
 
 
 def allocate_weights(visits: VisitArrays, n_states: int) -> tuple[StateWeights, OutcomeWeights]:
-    """Allocate both hierarchies. `count_states` and `count_outcomes` initialise them."""
+    """Allocate both hierarchies. `count_seating` initialises them."""
     order = visits.event.shape[1] - 1
     n_short, n_histories = visits.history_starts[[PAIR + 1, order + 1]]
     # Rows are used in order, so the memory pages of the unused ones are never touched.
@@ -295,7 +295,8 @@ def _log_density(
     for parent in range(len(values)):
         total += values[parent]
         density += tables[parent] * np.log(values[parent])
-        density -= (np.log(values[parent] / prior.median) / prior.log_deviation) ** 2 / 2
+        z_score = np.log(values[parent] / prior.median) / prior.log_deviation
+        density -= z_score * z_score / 2
     empty = lgamma(total)
     for size in sizes:
         density += rows[int(size)] * (empty - lgamma(total + size))

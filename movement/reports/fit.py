@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -173,10 +174,10 @@ def _draw_arrows(cell_map: CellMap, panels: dict[str, Axes], flows: NDArray, wid
             start, step = cell_map.centres[tail], cell_map.centres[head] - cell_map.centres[tail]
             start = start + 0.1 * np.array([step[1], -step[0]])  # Opposite arrows lie side by side.
             size = np.sqrt(count / flows[0, 2])
-            arrow = {"arrowstyle": "-|>", "color": "#a33b00", "shrinkA": 0, "shrinkB": 0}
-            arrow |= {"linewidth": width * size, "mutation_scale": 3 + 3 * width * size}
-            arrow |= {"alpha": 0.3 + size / 2}
-            axes.annotate("", start + 0.8 * step, start + 0.2 * step, arrowprops=arrow)
+            style: dict = {"arrowstyle": "-|>", "color": "#a33b00", "shrinkA": 0, "shrinkB": 0}
+            style |= {"linewidth": width * size, "mutation_scale": 3 + 3 * width * size}
+            style |= {"alpha": 0.3 + size / 2, "zorder": 2, "in_layout": False}
+            axes.add_artist(FancyArrowPatch(start + 0.2 * step, start + 0.8 * step, **style))
 
 
 def dwell_map(cell_map: CellMap, seconds: NDArray) -> Figure:
@@ -194,7 +195,8 @@ def dwell_map(cell_map: CellMap, seconds: NDArray) -> Figure:
 def pattern_map(cell_map: CellMap, shares: NDArray) -> Figure:
     """Map one pattern's share of each cell's visits."""
     figure, panels, shapes = cell_map.heat_map(shares, Normalize(0, shares.max() or 1), small=True)
-    bar = figure.colorbar(shapes, ax=list(panels.values()), shrink=0.7, format=PercentFormatter(1))
+    bar = figure.colorbar(shapes, ax=list(panels.values()), shrink=0.7, fraction=0.2)
+    bar.formatter = FuncFormatter(lambda share, _: f"{100 * share:g}%")
     bar.ax.tick_params(labelsize=7)
     return figure
 

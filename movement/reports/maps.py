@@ -136,6 +136,9 @@ class CellMap:
         width = 2.6 if small else 8.5
         aspect = np.clip((high - low)[1] / (high - low)[0], 0.3, 0.85)
         figure = new_figure(width, 0.8 * width * aspect * len(floors) + (0.2 if small else 0.6))
+        if small and not any(floors):  # Automatic layout is slow, and only titles would need it.
+            figure.set_layout_engine(None)
+            figure.subplots_adjust(0.03, 0.03, 0.97, 0.97)
         panels = dict(zip(floors, figure.subplots(len(floors), squeeze=False)[:, 0], strict=True))
         for floor, axes in panels.items():
             on_floor = np.flatnonzero(self.floors == floor)

@@ -26,6 +26,15 @@ def test_only_this_file_reaches_into_ray_or_torch(repository):
     assert not any("unittest" in line for line in imports["distributed/ray_private.py"])
 
 
+def test_tasks_run_without_the_log_monitor():
+    with ray_private.no_log_monitor(), ray_running("local"):
+        started = psutil.Process().children(recursive=True)
+        scripts = {Path(word).name for process in started for word in process.cmdline()}
+        assert "raylet" in scripts
+        assert "log_monitor.py" not in scripts
+        assert ray.get(ray.remote(lambda: 7).remote()) == 7
+
+
 def test_no_cluster_is_found_where_none_runs(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     monkeypatch.setattr("ray._private.services.find_gcs_addresses", set)  # Other tests run Rays.
