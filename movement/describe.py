@@ -117,7 +117,7 @@ def describe(options: DescribeOptions) -> DescribeResult:
         if groups and (hidden := whole.tracks - sum(group.tracks for group in groups)):
             warnings.append(f"{hidden:,} tracks are in no group, as too few share their value.")
         result = DescribeResult(
-            findings=findings(whole, groups, options.by, is_dated=timed.is_dated),
+            findings=findings(whole, groups, options.by, timed.clock),
             tracks=whole.tracks,
             visits=len(visits.table),
             journey_seconds=JourneySeconds(**whole.journey_seconds),
@@ -143,7 +143,7 @@ def _read(options: DescribeOptions) -> TimedVisits:
     if are_raw_tracks(sources, options):
         return time_visits(sources, options, given_spec(sources, options), by=by)
     parts = read_each_visits(sources)
-    visits = parts[0] if len(parts) == 1 else Visits.joined(parts)
+    visits = Visits.of_files(parts)
     if not by:
         return TimedVisits(visits)
     values = [attribute_of_visits(*pair, by) for pair in zip(sources, parts, strict=True)]
@@ -162,7 +162,7 @@ def _section(
         "routes": site_tables.route_table(rows),
     }
     if timed.span is not None:
-        tables["occupancy"] = site_tables.occupancy_table(rows, days, is_dated=timed.is_dated)
+        tables["occupancy"] = site_tables.occupancy_table(rows, days, is_dated=timed.clock.is_dated)
     seconds = rows.journey[rows.is_first]
     levels = {
         "median": np.median(seconds),

@@ -169,7 +169,7 @@ def _embed_visits(options: EmbedOptions, run: RunFolder) -> EmbedResult:
         if getattr(options, name) not in (None, ()):
             raise WayfoldError(f"`{name}=` is for raw tracks. Drop it.")
     parts = read_each_visits(options.inputs)
-    visits = parts[0] if len(parts) == 1 else Visits.joined(parts)
+    visits = Visits.of_files(parts)
     files = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
     if len(visits.features) > MAX_FEATURES:
         raise WayfoldError(

@@ -55,7 +55,7 @@ class ReleaseInput:
                 "These cells were found from the tracks, so each tells where somebody stayed, and "
                 "no noise on its count would hide that. Summarise with `cell=` or `zones=`."
             )
-        visits = parts[0] if len(parts) == 1 else Visits.joined(parts)
+        visits = Visits.of_files(parts)
         names, cells = visits.numbered_cells()
         tracks = CellTracks(cells.astype(np.int64), visits.tracks, len(names), len(visits.lengths))
         is_rough = spec is not None and spec.features in ("rough", "paper")

@@ -32,6 +32,7 @@ from .visits import PERSON, Visits
 
 CALENDAR = ("weekday", "hour", "date")
 """Attributes of a track that come from when it began, unless a column has that name."""
+NO_CLOCK = SiteClock(None, is_dated=False)
 
 
 class TimedVisits(NamedTuple):
@@ -40,8 +41,7 @@ class TimedVisits(NamedTuple):
     visits: Visits
     span: NDArray[np.int64] | None = None
     """(visits, 2) the milliseconds on the site's clock at which each began and ended."""
-    is_dated: bool = False
-    """Whether those count from 1970, and not from the start of a recording or of a day."""
+    clock: SiteClock = NO_CLOCK
     attribute: pa.Array | None = None
     """(tracks,) each track's value, as text, of a column that was asked for."""
 
@@ -78,7 +78,7 @@ def time_visits(
             spans.append(store.began[visits.track, None] + 1000 * visits.span)
         table, span = pa.concat_tables(tables), np.concatenate(spans).round().astype(np.int64)
         is_first = table["first"].to_numpy()
-        clock = SiteClock(None, is_dated=False)
+        clock = NO_CLOCK
         if on_site_clock:
             clock = SiteClock.of(store, sources, options, spec.time_zone)
         local = span + (clock.local(span[:, 0]) - span[:, 0])[:, None]
@@ -99,7 +99,7 @@ def time_visits(
     pipeline.warn_if_end_zone_unused()
     support = Support(names_people=store.people is not None)
     exact = Visits(table, spec.with_found_places_among(), tally, support=support)
-    return TimedVisits(exact, local, clock.is_dated, attribute)
+    return TimedVisits(exact, local, clock, attribute)
 
 
 def dwell_warnings(timed: TimedVisits) -> list[str]:

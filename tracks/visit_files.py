@@ -141,7 +141,7 @@ def read_visits(source: Source) -> Visits:
 def read_all_visits(sources: Sequence[Source], max_visits: int = MAX_VISITS) -> Visits:
     """Read several sources as one table. The same id in two of them is two tracks."""
     parts = read_each_visits(sources, max_visits)
-    return parts[0] if len(parts) == 1 else Visits.joined(parts)
+    return Visits.of_files(parts)
 
 
 def read_each_visits(

@@ -66,6 +66,11 @@ class Visits:
         noise = math.hypot(*(part.noise for part in parts))
         return cls(table, spec, tally, files=files, noise=noise, track_order=order)
 
+    @classmethod
+    def of_files(cls, parts: Sequence["Visits"]) -> "Visits":
+        """Join the visits of several files. Those of one file keep their own track ids."""
+        return parts[0] if len(parts) == 1 else cls.joined(parts)
+
     @property
     def features(self) -> list[str]:
         """The names of the feature columns."""

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from ...algorithms.cells import match_cells
 from ...core.pages import render, time_span
-from ...tracks.ingest.site_clock import WEEKDAYS
+from ...tracks.ingest.site_clock import WEEKDAYS, SiteClock
 from ...tracks.ingest.sources import ELSEWHERE
 from ...tracks.stages.tally import CAUSES
 from ...tracks.stops import StopRule
@@ -37,11 +37,11 @@ class SiteSection(NamedTuple):
 
 
 def findings(
-    whole: SiteSection, groups: Sequence[SiteSection], by: str | None, *, is_dated: bool
+    whole: SiteSection, groups: Sequence[SiteSection], by: str | None, clock: SiteClock
 ) -> list[str]:
     """Return a sentence for each question that the figures answer."""
     sentences = [*_how_long(whole, groups, by), *_where(whole), *_which_way(whole)]
-    return sentences + list(_when(whole) if is_dated else ())
+    return sentences + list(_when(whole, clock) if clock.is_dated else ())
 
 
 def _how_long(whole: SiteSection, groups: Sequence[SiteSection], by: str | None) -> Iterator[str]:
@@ -91,16 +91,18 @@ def _which_way(whole: SiteSection) -> Iterator[str]:
         yield f"{top['share']:.0%} of journeys begin in {top['entry']} and end in {top['exit']}."
 
 
-def _when(whole: SiteSection) -> Iterator[str]:
+def _when(whole: SiteSection, clock: SiteClock) -> Iterator[str]:
     occupancy = whole.tables["occupancy"]
     site = occupancy.filter(pc.is_null(occupancy["cell"])).sort_by([("present", "descending")])
-    slots = site.to_pylist()
+    slots, zone = site.to_pylist(), " UTC" if clock.is_utc else ""
     if usual := next((slot for slot in slots if not slot["weekday"]), None):
-        sentence = f"The busiest hour begins at {usual['hour']:02}:00, with {_present(usual)}."
+        sentence = (
+            f"The busiest hour begins at {usual['hour']:02}:00{zone}, with {_present(usual)}."
+        )
         if len({slot["weekday"] for slot in slots}) > 2:
             peak = next(slot for slot in slots if slot["weekday"])
             sentence += (
-                f" The week's peak is on {peak['weekday']} at {peak['hour']:02}:00, "
+                f" The week's peak is on {peak['weekday']} at {peak['hour']:02}:00{zone}, "
                 f"with {peak['present']:,.1f}."
             )
         yield sentence
@@ -125,7 +127,7 @@ def describe_report(
         "whole": _section_context(whole, MAX_ROWS),
         "groups": [_section_context(group, MAX_GROUP_ROWS) for group in groups],
         "passed_over": rule.in_words(),
-        "is_dated": timed.is_dated,
+        "clock": timed.clock,
         "time_map": _time_map(whole.tables["cells"], timed, rule, plans),
     }
     return render(__package__, "describe.html", context)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,16 @@ def test_cells_and_journeys_agree_with_pandas(clinic):
     expected = {"median": journeys.median(), "p90": journeys.quantile(0.9), "mean": journeys.mean()}
     assert clinic["journey_seconds"] == pytest.approx(expected)
     assert f"median journey takes {journeys.median() / 60:.0f} min" in clinic.findings[0]
+
+
+@pytest.mark.parametrize(("zone", "hour"), [(None, "03:00 UTC,"), ("Asia/Tokyo", "12:00,")])
+def test_the_report_says_when_its_hours_are_in_utc(zone, hour, tmp_path):
+    track, second = np.divmod(np.arange(8 * 60), 60)
+    began = pd.Timestamp("2024-03-04 03:10", tz="UTC").timestamp()
+    fixes = pd.DataFrame({"id": track, "time": began + second, "x": second, "y": 1.0})
+    run = wayfold.describe(fixes, cell=10, time_zone=zone, out=tmp_path)
+    assert f"busiest hour begins at {hour}" in run.findings[-1]
+    assert ("UTC" in re.sub(r"base64,[^\"]*", "", run.report.read_text())) == (zone is None)
 
 
 def test_routes_and_flows_are_of_stops(clinic):

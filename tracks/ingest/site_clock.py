@@ -41,6 +41,8 @@ class SiteClock(NamedTuple):
     """A zone's name or an offset such as +02:00. None takes the times as they stand."""
     is_dated: bool
     """False if the times count from the start of a recording or of a day."""
+    is_utc: bool = False
+    """True if the site's zone is unknown, so that times stay in UTC."""
 
     @classmethod
     def of(
@@ -63,7 +65,7 @@ class SiteClock(NamedTuple):
         zone = _zone_of_type(sources[0], first) or _zone_of_offsets(store.sources) or saved_zone
         if zone is None:
             log.warning("Hours and weekdays are in UTC. For the site's own, add `time_zone=`.")
-        return cls(zone, True)
+        return cls(zone, True, is_utc=zone is None)
 
     def local(self, milliseconds: NDArray) -> NDArray[np.int64]:
         """Return the moments as milliseconds since the site's clock showed 1 January 1970."""

@@ -144,11 +144,11 @@ class MessageReader:
             name = "" if self._has_ids else topic or ONLY_TRACK
         if not name:
             raise Unusable("no_id")
-        if self._excluded and _is_excluded(name, self._excluded):
-            raise Unusable("excluded")
-        person = _label(layout.person(message)) if layout.person else ""
         recording = _label(layout.recording(message)) if layout.recording else ""
-        return f"{recording}:{name}" if recording else name, person, recording
+        full_name = f"{recording}:{name}" if recording else name
+        if self._excluded and _is_excluded((name, full_name), self._excluded):
+            raise Unusable("excluded")
+        return full_name, _label(layout.person(message)) if layout.person else "", recording
 
     def _position(self, east: Any, north: Any, metres: float) -> tuple[float, float]:
         if type(east) is not float or type(north) is not float:
@@ -318,5 +318,5 @@ def _label(value: Any) -> str:
 
 
 @lru_cache(maxsize=10_000)
-def _is_excluded(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(re.fullmatch(pattern, name.lower()) for pattern in patterns)
+def _is_excluded(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
+    return any(re.fullmatch(pattern, name.lower()) for name in names for pattern in patterns)

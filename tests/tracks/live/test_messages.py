@@ -86,6 +86,13 @@ def test_a_bad_message_is_counted_and_harms_no_other(read, message, cause):
     assert read(PLAIN, message, b" ", PLAIN, exclude="staff*") == ([FIX, FIX], {cause: 1})
 
 
+@pytest.mark.parametrize(("exclude", "left"), [("7", []), ("north:7", ["south:7"])])
+def test_an_id_is_excluded_with_or_without_its_recording(read, exclude, left):
+    messages = [PLAIN | {"camera": camera} for camera in ("North", "south")]
+    fixes, _ = read(*messages, recording_column="camera", exclude=exclude)
+    assert [fix[0][0] for fix in fixes] == left
+
+
 def test_a_bad_first_message_does_not_decide_the_keys(read):
     nested = {"id": 7, "time": NOON, "at": {"x": 1.5, "y": 2}}
     assert read(nested | {"at": None}, nested) == ([FIX], {"no_keys": 1})
