@@ -30,15 +30,16 @@ class RayChainRunner:
     ) -> Iterator[ChainTaskResult]:
         shared_corpus = ray.put(corpus)  # Every task on a node reads it from the same memory.
         waiting = deque(range(n_chains))
-        with RayExecutor(self.cluster, "Chain") as executor:
-            while waiting or len(executor):
-                while waiting and len(executor) < (self.at_once or n_chains):
-                    if task := next_task(number := waiting.popleft()):
-                        executor.send(number, task.function, shared_corpus, *task.arguments)
-                if len(executor):
-                    done = executor.next_done()
-                    yield ChainTaskResult(done.number, done.value, done.host, done.losses)
-                    waiting.append(done.number)
+        # A task takes seconds, so after an error the running ones are left to end by themselves.
+        executor = RayExecutor(self.cluster, "Chain")
+        while waiting or len(executor):
+            while waiting and len(executor) < (self.at_once or n_chains):
+                if task := next_task(number := waiting.popleft()):
+                    executor.send(number, task.function, shared_corpus, *task.arguments)
+            if len(executor):
+                done = executor.next_done()
+                yield ChainTaskResult(done.number, done.value, done.host, done.losses)
+                waiting.append(done.number)
 
 
 @contextmanager

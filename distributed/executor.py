@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -40,13 +40,6 @@ class RayExecutor:
         self._running: dict[Any, _Task] = {}
         cluster.require_cpu()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for reference in self._running:
-            ray.cancel(reference)
-
     def __len__(self) -> int:
         return len(self._running)
 
@@ -73,6 +66,14 @@ class RayExecutor:
                     raise out_of_attempts(name, f"Ray reported {type(error).__name__}.") from error
             log.warning(f"{name} lost its process, and starts again from its last checkpoint.")
             self._start(task)
+
+    def cancel(self) -> None:
+        """Stop the running tasks. It is for long ones alone.
+
+        Ray aborts this whole process if a task is cancelled at the very moment that it ends.
+        """
+        for reference in self._running:
+            ray.cancel(reference)
 
     def _start(self, task: _Task) -> None:
         # Inside a Tune trial, the CPUs that are free are those which it reserved.

@@ -241,7 +241,8 @@ def train_in_parallel(
 ) -> None:
     """Run each training as a Ray task. `on_result` gets them in order, whichever finishes first."""
     outcomes = [checkpointer.load(f"training{number}") for number in range(len(trainings))]
-    with RayExecutor(cluster, "Training") as executor:
+    executor = RayExecutor(cluster, "Training")
+    try:
         for number, training in enumerate(trainings):
             if outcomes[number] is None:
                 executor.send(number, partial(_run_in_task, training))
@@ -251,6 +252,8 @@ def train_in_parallel(
                 checkpointer.save(f"training{done.number}", done.value)
                 outcomes[done.number] = done.value
             on_result(number, outcomes[number])
+    finally:
+        executor.cancel()
 
 
 def _run_in_task(training: PolicyTraining) -> TrainingOutcome:

@@ -126,13 +126,13 @@ def test_tasks_spread_and_outlive_their_node(nodes, tmp_path):
             time.sleep(0.05)
         return node
 
-    with RayExecutor(Cluster(), "Chain") as errands:
-        for number in range(2):
-            errands.send(number, wait_at, tmp_path / "gate")
-        while len([*tmp_path.iterdir()]) < 2:
-            time.sleep(0.05)
-        nodes.remove_node(*nodes.worker_nodes)
-        (tmp_path / "gate").touch()
-        done = [errands.next_done() for _ in range(2)]
+    errands = RayExecutor(Cluster(), "Chain")
+    for number in range(2):
+        errands.send(number, wait_at, tmp_path / "gate")
+    while len([*tmp_path.iterdir()]) < 2:
+        time.sleep(0.05)
+    nodes.remove_node(*nodes.worker_nodes)
+    (tmp_path / "gate").touch()
+    done = [errands.next_done() for _ in range(2)]
     assert sorted(one.losses for one in done) == [0, 1]
     assert {one.value for one in done} == {nodes.head_node.node_id}
