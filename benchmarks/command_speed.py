@@ -1,12 +1,13 @@
 """Whole commands of the movement side, beside those of an earlier version.
 
-python benchmarks/command_speed.py EARLIER [predict audit]
+python benchmarks/command_speed.py EARLIER [fit predict audit] [--rounds N]
 
 EARLIER holds a checkout named `wayfold`, whose dependencies must be installed. Each version
 summarises the simulated store and fits its own model. Times are by the clock on the wall, so leave
-the machine idle.
+the machine idle. The fits are always timed, and the two versions take turns.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
-from tabling import timed
+from tabling import spread, timed
 
 from wayfold.envs.store import simulate_store
 
@@ -48,7 +50,15 @@ def measure(tree, names):
 
 
 if __name__ == "__main__":
-    names = sys.argv[2:] or ["predict", "audit"]
-    before, now = measure(sys.argv[1], names), measure("", names)
-    for name, seconds in now.items():
-        print(f"{name}: {seconds:.1f} s against {before[name]:.1f}, {before[name] / seconds:.2f}x")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("earlier")
+    parser.add_argument("names", nargs="*", default=["predict", "audit"])
+    parser.add_argument("--rounds", type=int, default=1)
+    given = parser.parse_args()
+    rounds = [
+        (measure(given.earlier, given.names), measure("", given.names)) for _ in range(given.rounds)
+    ]
+    for name in rounds[0][0]:
+        before, now = np.array([[found[name] for found in pair] for pair in rounds]).T
+        print(f"{name}: {spread(now, 1)} s against {spread(before, 1)}, {spread(before / now, 2)}x")
+        print("  each round:", *(before / now).round(2))

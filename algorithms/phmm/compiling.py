@@ -41,8 +41,8 @@ def compiling_sampler() -> Iterator[None]:
 
 
 def compile_other_kernels() -> None:
-    """Compile the forward algorithm and the habits' fit, unless that is done already."""
-    if not filter_visits.awaits_compiling():
+    """If anything has to be compiled, say so, and compile all the kernels but the sampler's."""
+    if not (resample_states.awaits_compiling() or filter_visits.awaits_compiling()):
         return
     log.info("Compiling the sampler. Only the first fit on a machine does this.")
     fit_cvb0(np.arange(2), np.arange(2), np.ones(2), np.array([0, 2]), np.ones((2, N_HABITS)))

@@ -1,6 +1,7 @@
 """The report of `wayfold audit`. It names no cell and no track."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 from matplotlib.ticker import PercentFormatter
@@ -17,20 +18,22 @@ def audit_report(result: Mapping[str, Any]) -> str:
     """
     options, figure = result["options"], new_figure(9, 3.4)
     axes = figure.subplots()
+    marker_of = dict(zip(dict.fromkeys(option["cell"] for option in options), cycle("^os")))
     for kind in dict.fromkeys(option["features"] for option in options):
         line = [option for option in options if option["features"] == kind]
         points = [(option["errors"]["regressor_mean"], option["top1"]) for option in line]
-        axes.plot(*zip(*points, strict=True), marker="o", linewidth=1, label=kind)
+        colour = axes.plot(*zip(*points, strict=True), label=f"features: {kind}")[0].get_color()
         for option, point in zip(line, points, strict=True):
-            name = f"{option['cell']:g} m" if option["cell"] else "zones"
-            axes.annotate(name, point, xytext=(6, 4), textcoords="offset points", fontsize=8)
+            axes.plot(*point, marker_of[option["cell"]], color=colour, clip_on=False)
             if option["recommended"]:
                 axes.scatter(*point, 220, "none", edgecolors="#2e8540", linewidths=2)
+    for cell, marker in marker_of.items():
+        axes.plot([], [], marker, color="grey", label=f"{cell:g} m cells" if cell else "zones")
     axes.margins(0.1, 0.15)
     axes.set(xlabel="the attacker's error on the mean position, metres", xlim=0)
     axes.set_ylabel("next cell right")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    figure.legend(title="features", frameon=False, loc="outside right upper")
+    figure.legend(frameon=False, loc="outside right upper")
     context = {"run": result, "min_error_share": MIN_ERROR_SHARE, "causes": CAUSES}
     return render(__package__, "audit.html", context | {"trade_off": figure})
 
