@@ -43,6 +43,7 @@ benchmark: setup
 	"$(BIN)/python" benchmarks/movement_peers.py --cell 5
 	"$(BIN)/python" benchmarks/observed_rewards.py --seeds 5
 	"$(BIN)/python" benchmarks/control.py pixels doorkey memory7 point_mass reacher mountain_car --seeds 3
+	"$(BIN)/python" benchmarks/control_peers.py --seeds 1
 	"$(BIN)/python" benchmarks/returning.py
 	"$(BIN)/python" benchmarks/release.py errors runs/benchmark-store.parquet --make store
 	"$(BIN)/python" benchmarks/release.py forecasts runs/benchmark-store.parquet

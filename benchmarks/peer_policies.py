@@ -1,4 +1,4 @@
-"""RecurrentPPO and frame-stacked DQN: their settings to search, and training one to a target.
+"""RecurrentPPO and frame-stacked DQN and SAC, settings to search, and training one to a target.
 
 peers.py runs it as a command, so that it is timed as wayfold is.
 """
@@ -7,12 +7,15 @@ import json
 import sys
 from functools import partial
 
+import numpy as np
 from contests import CONTESTS
-from gymnasium.wrappers import FlattenObservation, FrameStackObservation
+from gymnasium.spaces import Box
+from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TransformObservation
 from sb3_contrib import RecurrentPPO
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
 from wayfold.core.seeds import repeatable_torch
@@ -21,13 +24,33 @@ ENVS, TEST_EPISODES, STEPS_PER_TEST = 16, 32, 4_096
 TEST_SEED = 10**10 % 2**31
 
 
-def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma):
-    def flat():
-        return FlattenObservation(make())
+def observed(make, frames=None):
+    """Images stay images, with any stack along their channels. All else becomes one vector."""
+    env = make()
+    if not is_image_space(env.observation_space):
+        env = FlattenObservation(env)
+    if not frames:
+        return env
+    env, join = FrameStackObservation(env, frames), partial(np.concatenate, axis=-1)
+    stack = env.observation_space
+    return TransformObservation(
+        env, join, Box(join(stack.low), join(stack.high), dtype=stack.dtype)
+    )
 
-    envs = VecNormalize(make_vec_env(flat, ENVS, seed), norm_obs=False, gamma=gamma)
+
+def network(envs):
+    """The prefix of the policy's name, and its options."""
+    if is_image_space(envs.observation_space):
+        return "Cnn", {"features_extractor_kwargs": {"features_dim": 128}}
+    return "Mlp", {}
+
+
+def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma, use_sde=False):
+    make = partial(observed, make)
+    envs = VecNormalize(make_vec_env(make, ENVS, seed), norm_obs=False, gamma=gamma)
+    kind, options = network(envs)
     return RecurrentPPO(
-        "MlpLstmPolicy",
+        f"{kind}LstmPolicy",
         envs,
         learning_rate=learning_rate,
         ent_coef=ent_coef,
@@ -35,29 +58,47 @@ def recurrent_ppo(make, seed, steps, learning_rate, ent_coef, n_steps, gamma):
         batch_size=ENVS * n_steps // 2,
         n_epochs=6,
         gamma=gamma,
-        policy_kwargs={"lstm_hidden_size": 64, "net_arch": [64]},
+        use_sde=use_sde,
+        policy_kwargs={"lstm_hidden_size": 64, "net_arch": [64], **options},
         seed=seed,
-    ), flat
+    ), make
 
 
-def stacked_dqn(make, seed, steps, frames, learning_rate):
-    def stacked():
-        return FlattenObservation(FrameStackObservation(FlattenObservation(make()), frames))
-
+def stacked_dqn(make, seed, steps, frames, learning_rate, batch_size=128):
+    make = partial(observed, make, frames)
+    kind, options = network(envs := make_vec_env(make, ENVS, seed))
     return DQN(
-        "MlpPolicy",
-        make_vec_env(stacked, ENVS, seed),
+        f"{kind}Policy",
+        envs,
         learning_rate=learning_rate,
         buffer_size=steps,
         learning_starts=1_000,
-        batch_size=128,
+        batch_size=batch_size,
         gamma=0.95,
         train_freq=1,
         target_update_interval=500,
         exploration_fraction=0.3,
+        policy_kwargs={"net_arch": [128, 128], **options},
+        seed=seed,
+    ), make
+
+
+def stacked_sac(make, seed, steps, frames, gamma, use_sde=False):
+    make = partial(observed, make, frames)
+    return SAC(
+        "MlpPolicy",
+        make_vec_env(make, ENVS, seed),
+        learning_rate=2e-3,
+        learning_starts=1_000,
+        batch_size=128,
+        tau=0.04,
+        gamma=gamma,
+        train_freq=32,
+        gradient_steps=64,
+        use_sde=use_sde,
         policy_kwargs={"net_arch": [128, 128]},
         seed=seed,
-    ), stacked
+    ), make
 
 
 PEERS = {
@@ -81,11 +122,12 @@ PEERS = {
 
 
 def tested(model, envs):
-    """PPO may act greedily or draw its actions, whichever earns more."""
+    """The mean return, and whether it was greedy: PPO draws its actions if that earns more."""
     returns = []
     for greedy in (True, False) if isinstance(model, RecurrentPPO) else (True,):
         envs.seed(TEST_SEED)
-        returns.append(evaluate_policy(model, envs, TEST_EPISODES, deterministic=greedy)[0])
+        mean, _ = evaluate_policy(model, envs, TEST_EPISODES, deterministic=greedy)
+        returns.append((float(mean), greedy))
     return max(returns)
 
 
@@ -101,7 +143,7 @@ def train_peer(build, contest, seed):
             steps, last = model.num_timesteps, max(shares, default=0)
             if steps < min(budget, max(last + STEPS_PER_TEST, 1.1 * last)):
                 return True
-            shares[steps] = float(tested(model, envs) / contest.optimum)
+            shares[steps] = tested(model, envs)[0] / contest.optimum
             return shares[steps] < contest.target and steps < budget
 
         model.learn(budget, callback=goes_on)
