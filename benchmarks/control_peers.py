@@ -16,6 +16,7 @@ from control import PROBLEMS, score
 from gymnasium.wrappers import RescaleObservation
 from peer_policies import PEERS, TEST_EPISODES, recurrent_ppo, stacked_dqn, stacked_sac, tested
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.preprocessing import is_image_space
 from tabling import over_seeds
 
 from wayfold.core.seeds import repeatable_torch
@@ -24,11 +25,13 @@ SECONDS, ROUNDS, SEARCH_ROUNDS = 180, 8, 2
 STEPS = 100_000  # DQN's replay buffer. Its exploration decays over 30% of as many steps.
 
 PPO = PEERS["RecurrentPPO"][1]
+CNN_PPO = [
+    {"learning_rate": rate, "ent_coef": 0.01, "n_steps": 32, "gamma": 0.95}
+    for rate in (3e-4, 1e-3, 3e-3)
+]
 SETTINGS = {
-    ("pixels", "ppo"): [
-        {"learning_rate": rate, "ent_coef": 0.01, "n_steps": 32, "gamma": 0.95}
-        for rate in (3e-4, 1e-3, 3e-3)
-    ],
+    ("pixels", "ppo"): CNN_PPO,
+    ("memory7", "ppo"): CNN_PPO,
     ("pixels", "dqn"): [
         {"frames": frames, "learning_rate": rate, "batch_size": 32}
         for frames, rate in ((2, 1e-3), (4, 1e-3), (4, 3e-4))
@@ -82,9 +85,11 @@ class Trial:
 
 
 def scaled(name):
-    """wayfold scales its inputs, so a peer's vectors run from -1 to 1. It scales images itself."""
+    """Vectors run from -1 to 1, since wayfold scales its inputs too. SB3 scales images itself."""
     env = PROBLEMS[name]()
-    return env if name == "pixels" else RescaleObservation(env, np.float32(-1), np.float32(1))
+    if is_image_space(env.observation_space):
+        return env
+    return RescaleObservation(env, np.float32(-1), np.float32(1))
 
 
 def measure(name, peer, seed, _folder):
