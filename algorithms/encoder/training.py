@@ -118,7 +118,7 @@ def learn_encoder_exactly(
     until_perfect = StoppingRule(patience=math.inf, perfect_rounds=1)
     with repeatable_torch(seed), on_any_gpu():
         *_, last = training.rounds(RoundData(clusters, clusters), until_perfect)
-    return assign_remaining_experts(last.encoder, batches)
+    return assign_remaining_experts(last.best, batches)
 
 
 def collect_batches(

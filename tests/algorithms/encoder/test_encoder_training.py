@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,7 +9,9 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from wayfold import Expert, WayfoldError
 from wayfold.algorithms.batches import SimilarityBatch
+from wayfold.algorithms.encoder import rounds, training
 from wayfold.algorithms.encoder.contrastive import corrected_states
+from wayfold.algorithms.encoder.options import LearnerOptions
 from wayfold.envs.experts import numbering
 from wayfold.envs.grid import REFERENCE_TARGETS, ReferenceGrid
 
@@ -98,3 +103,14 @@ def test_a_single_group_is_refused(learn):
     alike = Expert.from_task(lambda episode: ["same"] * len(episode.observations))
     with pytest.raises(WayfoldError, match="single group"):
         learn(three_tasks, alike, batch_steps=100)
+
+
+def test_exact_learning_returns_the_best_round_if_none_is_perfect(monkeypatch):
+    batch = SimilarityBatch(*np.zeros((2, 3, 1), "f4"), np.array([0, 1, 1]), np.array([3]))
+    encoders = [SimpleNamespace(inputs=None, score=score) for score in (0.6, 0.9, 0.7)]
+    monkeypatch.setattr(rounds.EncoderTraining, "_train", Mock(side_effect=encoders))
+    monkeypatch.setattr(rounds, "_score", lambda encoder, _: encoder.score)
+    monkeypatch.setattr(training, "assign_remaining_experts", lambda encoder, _: encoder)
+    setup = [("alice", batch)], (spaces.Discrete(2),) * 2, LearnerOptions(max_rounds=3)
+    learned = training.learn_encoder_exactly(*setup, seed=0, log_metrics=len, reused=None)
+    assert learned.score == 0.9
