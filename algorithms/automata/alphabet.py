@@ -70,18 +70,17 @@ def clock_columns(rows: np.ndarray, resets: np.ndarray) -> np.ndarray:
     A step counter does the first. A battery that drains as the agent moves does the second. A move
     is a step that changes some other column, which has fewer values.
     """
-    changes = np.diff(rows, axis=0)[~resets[1:]]
-
-    def ticks(changes: np.ndarray) -> np.ndarray:
-        return np.maximum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
-
-    is_clock = ticks(changes) > _MIN_TICK_SHARE * len(changes)
-    sizes = np.array([len(np.unique(values)) for values in rows.T])
-    for moved in np.flatnonzero(~is_clock):
-        moves = changes[changes[:, moved] != 0]
-        if len(moves) > _MIN_MOVE_SHARE * len(changes):
-            is_finer = sizes > max(sizes[moved], _MIN_CLOCK_VALUES)
-            is_clock |= is_finer & (ticks(moves) > _MIN_DRAIN_SHARE * len(moves))
+    changes = np.diff(rows, axis=0)[~resets[1:]].T
+    ticks = np.array([changes > 0, changes < 0])  # (2, columns, steps)
+    is_clock = ticks.sum(axis=2).max(axis=0) > _MIN_TICK_SHARE * changes.shape[1]
+    sizes, is_moved = np.array([len(np.unique(values)) for values in rows.T]), changes != 0
+    movers = np.flatnonzero(~is_clock & (is_moved.sum(axis=1) > _MIN_MOVE_SHARE * changes.shape[1]))
+    # Of columns that change at the same steps, as real numbers do, the coarsest stands for all.
+    coarsest = {is_moved[column].tobytes(): column for column in movers[np.argsort(-sizes[movers])]}
+    movers, fine = np.array([*coarsest.values()], int), np.flatnonzero(sizes > _MIN_CLOCK_VALUES)
+    moves = is_moved[movers].T.astype(np.float32)
+    drains = (ticks[:, fine] @ moves).max(axis=0) > _MIN_DRAIN_SHARE * moves.sum(axis=0)
+    is_clock[fine] |= (drains & (sizes[fine, None] > sizes[movers])).any(axis=1)
     return np.flatnonzero(is_clock)
 
 
