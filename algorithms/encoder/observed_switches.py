@@ -5,7 +5,7 @@ list only what was seen, since a network may answer anything to a step that it n
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from ..spaces import row_keys
 from .encoder import Encoder
 
 MAX_LISTED, MAX_SHOWN_SWITCHES = 64, 12
+_MAX_NAMED = 4
+"""A label names at most this many alternatives."""
 _NARROW_SHARE = 0.6
 """A column describes a switch if it spans less than this share of its whole range there."""
 _RESET = -1
@@ -38,6 +40,9 @@ class Switch:
     """The action before each of those observations, if the encoder reads it."""
     ranges: list[tuple[int, float, float]]
     """The column, lowest and highest value, for each column that narrows the switch down."""
+    conditions: list[list[tuple[int, float]]] = field(default_factory=list)
+    """If the inputs are many, but a few columns decide the switch: each alternative, as the value
+    of each of those columns."""
 
     @property
     def label(self) -> str:
@@ -48,12 +53,10 @@ class Switch:
         """Return the label, with the names of the observation's columns if it has any."""
         if not self.observations:
             return f"{self.distinct:,} different frame{'s' * (self.distinct > 1)}"
-        if self.distinct > 4:
-            spans = [
-                f"{names[column] if names else f'[{column}]'} {_format_range(low, high)}"
-                for column, low, high in self.ranges[:3]
-            ]
-            text = ", ".join(spans) or f"{self.distinct:,} observations"
+        if self.distinct > _MAX_NAMED:
+            exact = [[(column, x, x) for column, x in each] for each in self.conditions]
+            texts = [_format_ranges(ranges, names) for ranges in exact or [self.ranges[:3]]]
+            text = " or ".join(texts) or f"{self.distinct:,} observations"
             if self.actions and all(action == self.actions[0] for action in self.actions):
                 return f"{_format_row(self.actions[0])} → {text}"
             return text
@@ -114,6 +117,12 @@ def observe_switches(
         listed = first[np.argsort(-counts, kind="stable")[:MAX_LISTED]]
         low, high = _to_lists(np.array([observations.min(axis=0), observations.max(axis=0)]))
         narrow = np.flatnonzero(np.ptp(observations, axis=0) < narrow_spans).tolist()
+        conditions = []
+        if len(first) > _MAX_NAMED:
+            is_rival = (previous == previous[steps[0]]) & (tasks != target)
+            if all_actions is not None and actions is not None and (actions == actions[0]).all():
+                is_rival &= (all_actions == actions[0]).all(axis=1)  # The label names the action.
+            conditions = _conditions(observations[first], all_observations[is_rival])
         switch = Switch(
             source=source,
             target=target,
@@ -122,6 +131,7 @@ def observe_switches(
             observations=_to_lists(observations[listed]),
             actions=None if actions is None else _to_lists(actions[listed]),
             ranges=[(column, low[column], high[column]) for column in narrow],
+            conditions=conditions,
         )
         switches.append(switch)
     return ObservedSwitches(experts, task_count, switches)
@@ -141,6 +151,27 @@ def switching_frames(encoder: Encoder, batch: SimilarityBatch) -> list[SwitchFra
     ]
 
 
+def _conditions(switching: np.ndarray, others: np.ndarray) -> list[list[tuple[int, float]]]:
+    """Return the values of a few columns that tell the `switching` rows from the others, if any do.
+
+    It greedily adds the column that rules out most of the others. So it passes over a clock.
+    """
+    columns: list[int] = []
+    few_valued = [c for c, values in enumerate(switching.T) if len(np.unique(values)) <= _MAX_NAMED]
+    while len(others):
+        best, left = None, others
+        for column in few_valued:
+            values = np.unique(switching[:, (tried := [*columns, column])], axis=0)
+            matches = (others[:, None, tried] == values).all(axis=2).any(axis=1)
+            if len(values) <= _MAX_NAMED and matches.sum() < len(left):
+                best, left = column, others[matches]
+        if best is None or len(columns) == _MAX_NAMED:
+            return []
+        columns, others = sorted([*columns, best]), left
+    rows = _to_lists(np.unique(switching[:, columns], axis=0)) if columns else []
+    return [[*zip(columns, row, strict=True)] for row in rows]
+
+
 def _to_lists(rows: np.ndarray) -> list[list[float]]:
     """Convert float32 rows to Python numbers, without the digits that widening would add."""
     return [[int(x) if x.is_integer() else float(str(x)) for x in row] for row in rows]
@@ -150,6 +181,13 @@ def _format_row(row: list[float], names: Sequence[str] = ()) -> str:
     texts = [f"{names[i]}={x:.4g}" if names else f"{x:.4g}" for i, x in enumerate(row[:8])]
     text = ", ".join(texts) + (", …" if len(row) > 8 else "")
     return text if len(row) == 1 else f"({text})"
+
+
+def _format_ranges(ranges: Sequence[tuple[int, float, float]], names: Sequence[str]) -> str:
+    return ", ".join(
+        f"{names[column] if names else f'[{column}]'} {_format_range(low, high)}"
+        for column, low, high in ranges
+    )
 
 
 def _format_range(low: float, high: float) -> str:

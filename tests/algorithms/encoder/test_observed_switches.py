@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 
+from wayfold.algorithms.batches import SimilarityBatch
+from wayfold.algorithms.encoder.inputs import layout_for
 from wayfold.algorithms.encoder.observed_switches import Switch, observe_switches
 from wayfold.envs.experts import numbering
 from wayfold.envs.grid import REFERENCE_TARGETS
@@ -34,3 +38,18 @@ def test_a_few_observations_are_listed_with_the_names_of_their_columns():
 def test_ranges_come_with_the_action_if_it_is_always_the_same():
     for actions, label in ([[2], [2]], "2 → [1] = 0"), ([[2], [3]], "[1] = 0"):
         assert Switch(0, 1, 90, 40, [[0.5, 0], [0.6, 0]], actions, [(1, 0, 0)]).label == label
+
+
+def test_a_switch_at_two_places_is_named_by_them_and_not_by_the_clock():
+    places, times = np.random.default_rng(0).integers(5, size=(4_000, 2)), np.arange(4_000) % 40
+    is_hit = ((places == 0).all(axis=1) | (places == 4).all(axis=1)) & (times > 0)
+    tasks = is_hit.reshape(-1, 40).cumsum(axis=1).clip(max=1).ravel()
+    rows = np.column_stack([places, times]).astype("f4")
+    encoder = SimpleNamespace(
+        blocks=[SimpleNamespace(experts=[], task_count=2)],
+        inputs=SimpleNamespace(layout=layout_for(gym.spaces.Box(0, 40, (3,))), action=None),
+        single_block=lambda _: SimpleNamespace(batch_tasks=lambda _: tasks),
+    )
+    batch = SimilarityBatch(rows, np.zeros((4_000, 1), "f4"), tasks, np.full(100, 40))
+    _, switch = observe_switches(encoder, 0, [batch]).switches
+    assert switch.describe(["x", "y", "time"]) == "x = 0, y = 0 or x = 4, y = 4"
