@@ -114,10 +114,8 @@ def _learn_encoder(problem: Comparison, run: RunFolder, cluster: Cluster) -> Tra
         if problem.reused and not problem.learns_encoder:
             held_out = encoding.sample_held_out(problem, pool)
             return encoding.store_and_evaluate(problem, run, problem.reused, [], held_out)
-        findings = encoding.find_memory(problem, pool)
-        trained = encoding.encoder_without_memory(problem, run, pool, findings)
-        trained = trained or encoding.train_in_rounds(problem, run, pool)
-        return encoding.warn_of_findings(trained, findings)
+        learn_memory = partial(encoding.train_in_rounds, problem, run, pool)
+        return encoding.learn_any_memory(problem, run, pool, learn_memory)
 
 
 def _train_arms(

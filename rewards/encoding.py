@@ -4,7 +4,7 @@
 episodes, and infers each expert's task machine. It takes few steps, but needs discrete
 observations and experts that make no mistakes. `train_in_rounds` lets each expert sample batches
 of its own until the encoder predicts them. It always applies. `train.py` chooses between the two,
-unless `encoder_without_memory` finds that there is nothing to learn.
+unless `learn_any_memory` finds that there is nothing to learn.
 """
 
 import hashlib
@@ -82,6 +82,7 @@ class TrainedEncoder:
     warnings: list[str]
     switch_frames: list[SwitchFrames] = field(default_factory=list)
     """If the observation has an image, a held-out example of each switch."""
+    unexplained_rewards: bool = False
 
 
 class NoExactEncoder(Exception):
@@ -118,30 +119,32 @@ def env_identity(problem: Problem[Any]) -> tuple[str, str]:
     return hashlib.sha256(text.encode()).hexdigest(), problem.source.fingerprint
 
 
-def find_memory(problem: Problem[Any], pool: ExpertPool) -> set[Finding]:
-    """Return what the experts find in the reward. An earlier encoder or batches imply a memory."""
-    if problem.reused or problem.experts.stored:
-        return {"memory"}
-    return {*pool.ask(FindMemory()).values()}
+def learn_any_memory(
+    problem: Problem[Any],
+    run: RunFolder,
+    pool: ExpertPool,
+    learn_memory: Callable[[], TrainedEncoder],
+) -> TrainedEncoder:
+    """Call `learn_memory`, unless every expert finds that the reward has none.
 
-
-def warn_of_findings(trained: TrainedEncoder, findings: set[Finding]) -> TrainedEncoder:
-    """Log and add a warning if rewards are left unexplained, and no expert knows better."""
+    It warns if rewards are left unexplained, and no expert knows better.
+    """
+    implies_memory = problem.reused or problem.experts.stored
+    findings: set[Finding] = {"memory"} if implies_memory else {*pool.ask(FindMemory()).values()}
+    has_memory = findings & {"memory", "partial memory"}
+    trained = learn_memory() if has_memory else _encoder_without_memory(problem, run, pool)
     if "memory" in findings or not findings & {"partial memory", "unexplained"}:
         return trained
-    warning = PARTLY_EXPLAINED_REWARD if "partial memory" in findings else UNEXPLAINED_REWARD
+    warning = PARTLY_EXPLAINED_REWARD if has_memory else UNEXPLAINED_REWARD
     log.warning("%s", warning)
-    return replace(trained, warnings=[*trained.warnings, warning])
+    return replace(trained, warnings=[*trained.warnings, warning], unexplained_rewards=True)
 
 
-def encoder_without_memory(
-    problem: Problem[Any], run: RunFolder, pool: ExpertPool, findings: set[Finding]
-) -> TrainedEncoder | None:
-    """Return an encoder with a single task, if every expert finds that the reward has no memory."""
+def _encoder_without_memory(
+    problem: Problem[Any], run: RunFolder, pool: ExpertPool
+) -> TrainedEncoder:
     from ..algorithms.encoder.register_training import memoryless_encoder
 
-    if findings & {"memory", "partial memory"}:
-        return None
     log.info("Going on with the bare observation, because no memory helps to predict the reward.")
     reduced = ReducedBatches.of(problem, run, pool)
     batch, *_ = (
@@ -370,6 +373,7 @@ def agent_result(
             for i, block in enumerate(encoder.blocks)
         ],
         needs_memory=encoder.task_count > 1,
+        unexplained_rewards=trained.unexplained_rewards,
         uses_actions=encoder.uses_actions,
         runners=problem.source.runner_count,
         task_accuracy=min((expert.headline for expert in tested), default=None),

@@ -94,6 +94,8 @@ class AgentResult(RunResult):
     """The encoder's blocks."""
     needs_memory: bool = True
     """False if no memory helped to predict the reward, so that the encoder has a single task."""
+    unexplained_rewards: bool = False
+    """True if neither the observation nor that memory accounts for some observed rewards."""
     uses_actions: bool
     """Whether the encoder reads the previous action."""
     task_accuracy: float | None
@@ -114,7 +116,8 @@ class AgentResult(RunResult):
     def summary(self) -> list[str]:
         """Return the lines that the command prints."""
         if not self.needs_memory:
-            return ["Encoder: no memory is needed, so the policy reads the bare observation"]
+            outcome = "was found" if self.unexplained_rewards else "is needed"
+            return [f"Encoder: no memory {outcome}, so the policy reads the bare observation"]
         accuracy = self.task_accuracy
         tested = "not tested" if accuracy is None else f"{accuracy:.1%} held-out task accuracy"
         tasks = " x ".join(str(block.tasks) for block in self.blocks) or self.tasks

@@ -29,13 +29,11 @@ from .encoding import (
     NoExactEncoder,
     TrainedEncoder,
     agent_result,
-    encoder_without_memory,
-    find_memory,
     infer_exactly,
+    learn_any_memory,
     start_explorer,
     store_and_evaluate,
     train_in_rounds,
-    warn_of_findings,
 )
 from .options import TrainOptions
 from .policies import POLICY_LEARNERS
@@ -119,10 +117,8 @@ def _learn_encoder(
     if problem.reused and not problem.learns_encoder:
         log.info("Reusing the encoder as it is, because no expert was named.")
         return store_and_evaluate(problem, run, problem.reused, [], get_held_out())
-    findings = find_memory(problem, pool)
-    trained = encoder_without_memory(problem, run, pool, findings)
-    trained = trained or _learn_memory(problem, run, pool, explorer, get_held_out)
-    return warn_of_findings(trained, findings)
+    learn_memory = partial(_learn_memory, problem, run, pool, explorer, get_held_out)
+    return learn_any_memory(problem, run, pool, learn_memory)
 
 
 def _learn_memory(
