@@ -69,37 +69,44 @@ class Experience:
         return usual.min(), usual.max()
 
     @property
+    def is_at_limit(self) -> np.ndarray:
+        """Whether each step has the highest number of all, as the last before a time limit does."""
+        return self.batch.times[self.steps] == self.batch.times.max()
+
+    @property
     def endings(self) -> np.ndarray:
         """Whether each step terminated its episode for another reason than a time limit."""
-        terminated = self.terminated[self.steps]
-        is_last = self.batch.times[self.steps] == self.batch.times.max()
+        terminated, is_last = self.terminated[self.steps], self.is_at_limit
         if is_last.sum() < 2 or not terminated[is_last].all():
             return terminated
         # A reward that comes only with a termination is the same outcome on the last step.
         return terminated & ~(is_last & np.isin(self.levels, self.levels[~terminated]))
 
-    def follows_from_the_present(self) -> bool:
-        """Return whether a flexible regression predicts the rewards without any memory."""
-        return bool(self._regression_errors().mean() <= _MIN_ERROR_SHARE)
+    def follows_from_the_present(self, *given: np.ndarray) -> bool:
+        """Return whether a flexible regression predicts the rewards without any memory.
 
-    def is_helped_by(self, tasks: np.ndarray) -> bool:
-        """Return whether the tasks help a flexible regression on held-out episodes.
+        It also reads the columns that are `given`, (steps,) each.
+        """
+        return bool(self._regression_errors(*given).mean() <= _MIN_ERROR_SHARE)
+
+    def is_helped_by(self, tasks: np.ndarray, *given: np.ndarray) -> bool:
+        """Return whether the tasks, (rows,), help that regression on held-out episodes.
 
         Regions discretise real numbers, so a memory can gain merely by recovering lost precision.
         """
-        without = self._regression_errors()
-        savings = without - self._regression_errors(tasks)
+        without = self._regression_errors(*given)
+        savings = without - self._regression_errors(*given, tasks[self.steps - 1])
         standard_error = savings.std() / len(savings) ** 0.5
         return bool(savings.mean() > 0.05 * without.mean() + 2 * standard_error)
 
-    def _regression_errors(self, tasks: np.ndarray | None = None) -> np.ndarray:
+    def _regression_errors(self, *given: np.ndarray) -> np.ndarray:
         """Return the held-out errors of predicting the latest rewards."""
         steps = self.steps[-_MAX_REGRESSION_STEPS:]
         targets = self.rewards[steps] if self.is_noisy else self.levels[-len(steps) :]
-        return self._held_out_errors(steps, targets, tasks)
+        return self._held_out_errors(steps, targets, *(each[-len(steps) :] for each in given))
 
     def _held_out_errors(
-        self, steps: np.ndarray, targets: np.ndarray, tasks: np.ndarray | None = None
+        self, steps: np.ndarray, targets: np.ndarray, *given: np.ndarray
     ) -> np.ndarray:
         """Return gradient boosting's squared errors on every third episode, over the variance."""
         from sklearn.ensemble import HistGradientBoostingRegressor
@@ -107,7 +114,7 @@ class Experience:
 
         batch = self.batch
         columns = [batch.observations[steps - 1], batch.actions[steps], batch.observations[steps]]
-        inputs = np.column_stack(columns if tasks is None else [*columns, tasks[steps - 1]])
+        inputs = np.column_stack([*columns, *given])
         episodes = np.cumsum(self.resets)[steps]
         held_out = (episodes if np.ptp(episodes) > 1 else np.arange(len(steps))) % 3 == 0
         model = HistGradientBoostingRegressor(learning_rate=0.2, max_iter=60, early_stopping=False)

@@ -62,7 +62,7 @@ class RewardObserver:
         self._memory: RewardMemory | None = None
         self._experimenter: Experimenter | None = None
         self._unsent: list[Rollout] = []
-        self._rewards_vary = self._rewards_are_noisy = False
+        self._rewards_vary = self._rewards_are_noisy = self._rewards_are_explained = False
         image_numbers = sum(math.prod(image.shape) for image in self.layouts[0].images)
         self._max_steps = min(MAX_STEPS, MAX_FRAME_BYTES // (4 * image_numbers + 1))
         self._episodes = self._short_steps = self._steps = 0
@@ -71,7 +71,8 @@ class RewardObserver:
         """Say whether the reward has memory. The first call explores until that is settled."""
         memory = self._memory or self._explore()
         if memory.best.has_memory:
-            return "memory" if memory.is_exact or self._rewards_are_noisy else "partial memory"
+            is_complete = self._rewards_are_explained or self._rewards_are_noisy
+            return "memory" if is_complete else "partial memory"
         if not memory.is_exact:
             return "unexplained"
         return "no memory" if self._rewards_vary else "constant"
@@ -111,16 +112,31 @@ class RewardObserver:
         """Search once, and harder than in a round. Of a long log, read evenly spaced episodes."""
         stride = sum(rollout.steps for rollout in rollouts) // MAX_LOGGED_STEPS + 1
         experience = self._experience(rollouts[::stride])
-        self._memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
-        self._memory.update(experience, afresh=True)
-        self._rewards_are_noisy = experience.is_noisy
+        memory = RewardMemory(experience, self._rng, self._keep_alive, _EFFORT_ON_LOGS)
+        memory.update(experience, afresh=True)
+        self._rewards_are_noisy, self._rewards_are_explained = experience.is_noisy, memory.is_exact
+        self._memory = _better(memory, memory.with_destinations(experience))
 
     def _explore(self) -> RewardMemory:
-        """Play and revise in rounds, until the hypothesis has not changed for long enough."""
-        self._unsent = rollouts = self._play(FIRST_STEPS)
-        experience = self._experience(rollouts)
-        self._memory = memory = RewardMemory(experience, self._rng, self._keep_alive)
-        changed_at = searched_at = 0
+        """Settle what the reward remembers, and then what decides where moves lead."""
+        self._unsent = self._play(FIRST_STEPS)
+        experience = self._experience(self._unsent)
+        memory = RewardMemory(experience, self._rng, self._keep_alive)
+        experience = self._settle(memory, experience, changed_at=0)
+        self._rewards_are_explained, experimenter = memory.is_exact, self._experimenter
+        if wider := memory.with_destinations(experience):
+            self._settle(wider, experience, changed_at=self._steps)
+        self._memory = _better(memory, wider)
+        if self._memory is memory:
+            self._experimenter = experimenter
+        return self._memory
+
+    def _settle(self, memory: RewardMemory, experience: Experience, changed_at: int) -> Experience:
+        """Revise and play in rounds, until the hypothesis has not changed for long enough.
+
+        Returns all episodes so far.
+        """
+        self._memory, searched_at = memory, changed_at
         while True:
             steps, was_exact = self._steps, memory.is_exact
             afresh = (
@@ -137,11 +153,11 @@ class RewardObserver:
 
             patience = self._patience(memory)
             if steps >= min(changed_at + max(patience, changed_at / 3), self._max_steps):
-                return memory
+                return experience
             # Rounds grow with the steps so far, and faster while nothing changes.
             unchanged_steps = min(steps - changed_at, steps // 2)
-            rollouts += self._play(max(_MIN_ROUND_STEPS, steps // 8, unchanged_steps // 2))
-            experience = self._experience(rollouts)
+            self._unsent += self._play(max(_MIN_ROUND_STEPS, steps // 8, unchanged_steps // 2))
+            experience = self._experience(self._unsent)
 
     def _patience(self, memory: RewardMemory) -> int:
         if memory.best.has_memory and (memory.is_exact or memory.clearly_beats_baseline):
@@ -170,7 +186,7 @@ class RewardObserver:
             next_observations=observations[steps],
             terminated=experience.terminated[steps],
             is_event=is_informative | (tasks[steps] != tasks[steps - 1]),
-            is_rewarded=is_informative & experience.is_unusual,
+            is_rewarded=is_informative & _is_notable(experience, memory),
             surprise=_surprise(experience, memory, is_ambiguous, observations[steps]),
             times=experience.batch.times[steps] - 1,
         )
@@ -224,12 +240,22 @@ class RewardObserver:
             yield first + next(actions)
 
 
+def _better(memory: RewardMemory, wider: RewardMemory | None) -> RewardMemory:
+    """Return the memory that also predicts destinations, only if it clearly explains them all."""
+    return wider if wider and wider.is_exact and wider.clearly_beats_baseline else memory
+
+
+def _is_notable(experience: Experience, memory: RewardMemory) -> np.ndarray:
+    """Return whether each step had an unusual reward. Among destinations, none is the usual one."""
+    return experience.is_unusual | (memory.target != "reward")
+
+
 def _surprise(
     experience: Experience, memory: RewardMemory, is_ambiguous: np.ndarray, entered: np.ndarray
 ) -> np.ndarray:
     """Return how poorly the hypothesis predicts each step's reward. All arrays are (steps,)."""
-    surprise = 1.0 * (is_ambiguous & experience.is_unusual)
-    if not experience.is_noisy:
+    surprise = 1.0 * (is_ambiguous & _is_notable(experience, memory))
+    if not experience.is_noisy or memory.target != "reward":
         shares = memory.outcomes.shares(memory.best.states(experience))
         surprise[is_ambiguous] *= (1 + _LEAST_SURPRISE - shares) ** 2
         return surprise

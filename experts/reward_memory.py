@@ -4,11 +4,15 @@ Three kinds of hypothesis compete by description length (see `algorithms/outcome
 task machine, and a few registers. Each is tried in several *contexts*, since a reward may depend on
 the observation that a step enters, on its action, or on where it began.
 
+Once the reward is settled, the same search is tried on where moves lead. That finds a key which
+opens a door, even if the reward behind the door is always the same.
+
 Where there are few distinct rewards, only which of them are equal has any effect. So the expert's
 tasks and episodes say nothing of their values, or of their order.
 """
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -42,6 +46,8 @@ _CONVINCING_GAIN = 80.0
 Context = Literal["next", "move", "action", "action and next", "timed move"]
 """What is known of a step without memory. A move is the observation before it, with its action.
 Only a timed move includes the observation's clocks."""
+Target = Literal["reward", "destination", "both"]
+"""What a hypothesis must predict of a step. A destination is the observation that it enters."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,7 @@ class Scorer:
         observations: Alphabet,
         actions: Alphabet,
         clocks: Alphabet | None,
+        target: Target,
     ) -> None:
         self.experience, batch, steps = experience, experience.batch, experience.steps
         levels, is_noisy = experience.levels, experience.is_noisy
@@ -144,6 +151,9 @@ class Scorer:
             "action": [taken[steps]],
             "action and next": [taken[steps], symbols[steps]],
         }
+        if target != "reward":
+            levels, is_noisy = number_distinct(symbols[steps], levels * (target == "both")), False
+            contexts = {"move": contexts["move"]}
 
         def given(columns: list[np.ndarray]) -> Outcomes:
             return Outcomes.of(steps - 1, number_distinct(*columns), levels, is_noisy=is_noisy)
@@ -155,28 +165,37 @@ class Scorer:
             timed = [[*contexts["move"], each] for each in (readings[steps - 1], few)]
             contexts["timed move"] = max(timed, key=lambda each: given(each).log_evidence)
         self.outcomes = {context: given(columns) for context, columns in contexts.items()}
-        # Prefer a context that determines the reward, unless it is too fine to repeat.
-        deterministic = [
-            context
-            for context, columns in contexts.items()
-            if not len(self.outcomes[context]) and 2 * number_distinct(*columns).max() < len(steps)
-        ]
-        self.baseline = max(
-            deterministic or contexts, key=lambda each: self.outcomes[each].log_evidence
-        )
-        next_explains_more = 2 * len(self.outcomes["next"]) < len(self.outcomes["action"])
-        if self.baseline == "action" and next_explains_more:
-            self.baseline = "next"  # A few observations stand out of the noise, if only just.
+        self.baseline = _best_context(contexts, self.outcomes)
+        self.known: list[np.ndarray] = []
+        """Further columns, (steps,) each, that every context holds."""
+
+        # A score or a fine may come at the time limit. Keeping time would then gain more than the
+        # memory that the score depends on, so every context says whether the limit is reached.
+        at_limit = experience.is_at_limit
+        set_apart = given([(1 + number_distinct(*contexts[self.baseline])) * ~at_limit])
+        if set_apart.log_evidence > self.outcomes[self.baseline].log_evidence + _CONVINCING_GAIN:
+            contexts = {context: [*columns, at_limit] for context, columns in contexts.items()}
+            outcomes = {context: given(columns) for context, columns in contexts.items()}
+            baseline = _best_context(contexts, outcomes)
+            # If that explains every reward, then the time is just what has to be remembered.
+            if len(outcomes[baseline]) and (
+                observations.is_exact or not experience.follows_from_the_present(at_limit)
+            ):
+                self.outcomes, self.baseline, self.known = outcomes, baseline, [at_limit]
 
     def score(self, hypothesis: Hypothesis) -> float:
         """Return the log probability of the rewards, less the hypothesis's description length."""
         outcomes, states = self.outcomes[hypothesis.context], hypothesis.states(self.experience)
         return outcomes.log_evidence + outcomes.gain(states) - hypothesis.cost
 
-    def with_clocks(self, hypothesis: _H) -> _H:
-        """Condition on the clocks if the reward does, so that counting steps gains nothing."""
-        is_timed = self.baseline == "timed move"
-        return replace(hypothesis, context="timed move") if is_timed else hypothesis
+    def in_context(self, hypothesis: _H) -> _H:
+        """Move it to the baseline's context, if its own is not scored or lacks the clocks.
+
+        Where the reward depends on the clocks, counting steps then gains nothing.
+        """
+        if self.baseline == "timed move" or hypothesis.context not in self.outcomes:
+            return replace(hypothesis, context=self.baseline)
+        return hypothesis
 
     def is_exact(self, hypothesis: Hypothesis) -> bool:
         states = hypothesis.states(self.experience)
@@ -227,24 +246,40 @@ class RewardMemory:
         """Whether the best hypothesis accounts for every reward."""
         self.clearly_beats_baseline = False
         """Whether it scores far above the memoryless baseline."""
+        self.target: Target = "reward"
         self._tried_in_combination: set[Context] = set()
+
+    def with_destinations(self, experience: Experience) -> "RewardMemory | None":
+        """Return a revised copy that also predicts where moves lead, if that takes other tasks.
+
+        It is not tried where most moves have several destinations, which is likely to be chance.
+        """
+        if not self.is_tabular or (self.best.has_memory and not self.is_exact):
+            return None
+        wider = copy(self)
+        wider.target = "both" if self.best.has_memory else "destination"
+        wider._tried_in_combination = set()
+        scorer = wider._scorer(experience, "destination")
+        if not 0 < 2 * len(scorer.outcomes["move"]) < len(experience.steps):
+            return None
+        return wider if wider.update(experience, afresh=True) else None
 
     def update(self, experience: Experience, *, afresh: bool) -> bool:
         """Revise the hypotheses on all episodes so far, and return whether the tasks changed.
 
         It refines the best machine. With `afresh`, it also searches for others and for registers.
         """
-        scorer = Scorer(experience, self.observations, self._actions, self._clocks)
-        earlier, self.machine = scorer.with_clocks(self.best), scorer.with_clocks(self.machine)
+        scorer = self._scorer(experience, self.target)
+        earlier, self.machine = scorer.in_context(self.best), scorer.in_context(self.machine)
         found: list[Hypothesis] = [MachineHypothesis(scorer.baseline, Symbols(self.observations))]
         is_unexplained = len(scorer.outcomes[scorer.baseline]) > 0
-        is_lossy = self._clocks is not None or not self.is_tabular
+        is_lossy = self.target == "reward" and (self._clocks is not None or not self.is_tabular)
         if is_unexplained and is_lossy and not earlier.has_memory:
             is_unexplained = not experience.follows_from_the_present()
         if is_unexplained and not scorer.is_convincing(earlier):
             for hypothesis in self._search(scorer, afresh=afresh):
                 self._keep_alive()
-                found.append(hypothesis := scorer.with_clocks(hypothesis))
+                found.append(hypothesis := scorer.in_context(hypothesis))
                 if scorer.is_convincing(hypothesis):
                     break
 
@@ -253,7 +288,7 @@ class RewardMemory:
         margin = MIN_IMPROVEMENT if earlier.has_memory and not scorer.is_exact(new) else 0
         is_better = scorer.score(new) > scorer.score(earlier) + margin + 1e-6
         if is_better and new.has_memory and not self.is_tabular:
-            is_better = experience.is_helped_by(new.tasks(experience))
+            is_better = experience.is_helped_by(new.tasks(experience), *scorer.known)
         elif is_better and new.has_memory and new.context == "action" and not scorer.is_exact(new):
             # A memory can gain merely by predicting the observation, so control for that.
             is_better = scorer.outcomes["move"].depend_on(new.tasks(experience))
@@ -263,6 +298,9 @@ class RewardMemory:
         self.outcomes = scorer.outcomes[self.best.context]
         """The steps whose context alone does not determine their reward."""
         return not _same_partition(earlier.tasks(experience), self.best.tasks(experience))
+
+    def _scorer(self, experience: Experience, target: Target) -> Scorer:
+        return Scorer(experience, self.observations, self._actions, self._clocks, target)
 
     def _search(self, scorer: Scorer, *, afresh: bool) -> Iterator[Hypothesis]:
         """Yield the result of one search after another, the most promising first."""
@@ -278,7 +316,8 @@ class RewardMemory:
         yield self._search_machine(scorer, self.machine if self.machine.has_memory else starts[0])
         if afresh:
             # Where the baseline determines most rewards, the action alone is too coarse a context.
-            is_coarse = len(scorer.outcomes["action"]) > 2 * len(scorer.outcomes[scorer.baseline])
+            by_action, by_baseline = scorer.outcomes.get("action"), scorer.outcomes[scorer.baseline]
+            is_coarse = by_action is None or len(by_action) > 2 * len(by_baseline)
             contexts: list[Context] = (
                 [scorer.baseline] if is_coarse else ["action", scorer.baseline]
             )
@@ -286,6 +325,7 @@ class RewardMemory:
             yield from (self._search_machine(scorer, start) for start in starts)
 
     def _search_machine(self, scorer: Scorer, start: MachineHypothesis) -> MachineHypothesis:
+        start = start if start.context in scorer.outcomes else scorer.in_context(start)
         experience, outcomes = scorer.experience, scorer.outcomes[start.context]
         search = MachineSearch(
             start.symbols.of(experience), experience.resets, outcomes, self._budget
@@ -293,10 +333,9 @@ class RewardMemory:
         machine = search.search(start.machine, self._rng)
         found = replace(start, machine=machine, cost=search.cost(machine))
         if any(start.symbols is each for each in self._interaction_symbols):
-            # Otherwise a wrong machine could win merely by having the coarser context.
-            coarser = replace(found, context="next")
-            if scorer.is_exact(coarser) and scorer.score(coarser) > scorer.score(found):
-                return coarser
+            # Otherwise a wrong hypothesis could win merely by having a coarser context.
+            variants = (replace(found, context=context) for context in scorer.outcomes)
+            return max([found, *filter(scorer.is_exact, variants)], key=scorer.score)
         return found
 
     def _search_registers(self, scorer: Scorer, context: Context) -> RegisterHypothesis:
@@ -339,6 +378,22 @@ class RewardMemory:
             return candidates
         usual = experience.usual_rewards
         return [replace(default, usual_rewards=usual), default] if usual else [default]
+
+
+def _best_context(
+    contexts: dict[Context, list[np.ndarray]], outcomes: dict[Context, Outcomes]
+) -> Context:
+    """Return the context that best predicts the outcomes without memory."""
+    # Prefer one that determines them, unless it is too fine to repeat.
+    deterministic = [
+        context
+        for context, columns in contexts.items()
+        if not len(outcomes[context]) and 2 * number_distinct(*columns).max() < len(columns[0])
+    ]
+    best = max(deterministic or contexts, key=lambda each: outcomes[each].log_evidence)
+    if best == "action" and 2 * len(outcomes["next"]) < len(outcomes["action"]):
+        return "next"  # A few observations stand out of the noise, if only just.
+    return best
 
 
 def _same_partition(first: np.ndarray, second: np.ndarray) -> bool:

@@ -179,6 +179,70 @@ class Pump(gym.Env):
         return int(self.np_random.integers(3)), reward, False, False, {"task": self.wear}
 
 
+class LockedDoor(gym.Env):
+    """A door in a corridor opens only for the key at one end. The other end always pays."""
+
+    observation_space, action_space = spaces.Discrete(8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.has_key = 3, False
+        return self.place, {"task": 0}
+
+    def is_open(self):
+        return self.has_key
+
+    def step(self, action):
+        self.place = min(max(self.place + 2 * action - 1, 0), 7 if self.is_open() else 4)
+        self.has_key |= self.place == 0
+        return self.place, float(self.place == 7), self.place == 7, False, {"task": self.has_key}
+
+
+class StickyDoor(LockedDoor):
+    """The door opens by chance."""
+
+    def is_open(self):
+        return self.place > 4 or self.np_random.random() < 0.5
+
+
+class Inspection(gym.Env):
+    """Only the last step pays: a point for each of two corners that was visited."""
+
+    observation_space, action_space = spaces.MultiDiscrete([3, 3]), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time, self.task = (1, 1), 0, 0
+        return np.array(self.place), {"task": 0}
+
+    def score(self):
+        return self.task.bit_count()
+
+    def step(self, action):
+        move = [(1, 0), (-1, 0), (0, 1), (0, -1)][action]
+        self.place, self.time = tuple(np.add(self.place, move).clip(0, 2)), self.time + 1
+        self.task |= {(0, 0): 1, (2, 2): 2}.get(self.place, 0)
+        is_over = self.time == 12
+        return np.array(self.place), is_over * self.score(), is_over, False, {"task": self.task}
+
+
+class Rendezvous(Inspection):
+    """Only the place at the last step counts, so the time is all that there is to remember."""
+
+    def score(self):
+        return self.place[0]
+
+
+class Curfew(Porter):
+    """A delivery ends the episode, and running out of time is fined."""
+
+    def step(self, action):
+        observation, reward, _, _, info = super().step(action)
+        observation[1], is_late = 0, self.charge < 0.805
+        info["task"] |= bool(reward)  # Nothing follows a delivery, so it starts no new task.
+        return observation, reward or -1.0 * is_late, bool(reward), is_late, info
+
+
 def noisy(make):
     rng = np.random.default_rng(0)
     return TransformReward(make(), lambda reward: reward + rng.normal(0, 0.3))
@@ -206,6 +270,9 @@ def slow(make, name):
         slow(partial(KeyAndDoor, shows_time=True), "a shrinking reward and a clock"),
         pytest.param(lambda: TimeLimit(Haulier(0), 40), id="a running cost"),
         pytest.param(lambda: TimeLimit(Greenhouse(), 40), id="a reading that drifts"),
+        pytest.param(lambda: TimeLimit(LockedDoor(), 30), id="a key that changes only a move"),
+        pytest.param(Inspection, id="a score at the end"),
+        pytest.param(Curfew, id="a fine at the time limit"),
         slow(Postman, "a goal in view"),
         slow(partial(noisy, small_grid), "noisy"),
         slow(partial(gym.make, "wayfold/Grid-v0", slip=0.1), "dense and slippery"),
@@ -265,6 +332,14 @@ def test_it_says_so_where_no_memory_helps(make, finding):
 @pytest.mark.parametrize("env", [TimeLimit(NightShift(), 40), Conveyor(holds_cue=True)])
 def test_a_reward_that_reads_the_clock_needs_no_memory(env):
     assert worker_in(env).answer(FindMemory()) == "no memory"
+
+
+def test_a_move_that_fails_by_chance_needs_no_memory():
+    assert worker_in(TimeLimit(StickyDoor(), 30)).answer(FindMemory()) == "no memory"
+
+
+def test_a_reward_that_depends_on_the_time_limit_alone_still_has_a_memory():
+    assert worker_in(Rendezvous()).answer(FindMemory()) == "memory"
 
 
 @pytest.mark.parametrize(
