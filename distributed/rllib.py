@@ -211,11 +211,14 @@ class ReplayAlgorithm(RlAlgorithm):
 
     def _collect(self) -> ReplayBuffer:
         policy, rounds = self._behaviour(), STEPS_PER_ITERATION // len(self._envs)
-        taken = self._with_rewards([self.explorer.step(policy) for _ in range(rounds)])
+        played = [
+            (self.explorer.seeds_and_times, self.explorer.step(policy)) for _ in range(rounds)
+        ]
+        taken = self._with_rewards([steps for _, steps in played])
         self._replay = self._replay or ReplayBuffer(taken[0])
-        for steps in taken:
+        for (seeds_and_times, _), steps in zip(played, taken, strict=True):
             self.counterfactuals.add(steps)
-            self._replay.add(steps)
+            self._replay.add(steps, seeds_and_times)
         return self._replay
 
     def _columns(self, steps: ReplayBatch, are_valid: np.ndarray) -> dict[str, np.ndarray]:

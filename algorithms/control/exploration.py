@@ -213,6 +213,11 @@ class ParallelExplorer:
         """(envs,): whether the next action comes from the archive, and not from the policy."""
         return np.array([player.is_replaying for player in self._players])
 
+    @property
+    def seeds_and_times(self) -> np.ndarray:
+        """(envs, 2): the seed of each episode, and how many steps it has had."""
+        return np.array([player.seed_and_time for player in self._players], np.uint64)
+
     def step(self, policy: ActingPolicy) -> ReplayBatch:
         """Take one step in every environment, and return those steps: (envs, ...) in each field."""
         players = self._players
@@ -247,6 +252,10 @@ class _EpisodePlayer:
     @property
     def is_replaying(self) -> bool:
         return len(self._actions) < len(self._prefix.actions)
+
+    @property
+    def seed_and_time(self) -> tuple[int, int]:
+        return self._prefix.seed, len(self._actions)
 
     def plan_episode(self) -> int:
         """Choose the next episode's prefix, and return its seed."""

@@ -52,20 +52,26 @@ class ReplayBuffer:
         """A checksum of each step's observation and action."""
         self._move_keys = np.zeros_like(self._keys)
         """The same with its next observation."""
+        self._draw_keys = np.zeros_like(self._keys)
+        """The same with its episode's seed and its number, which decide what chance does."""
         self._kinds = np.zeros_like(self._keys)
         self._kind_ids: dict[tuple[int, int, bool], int] = {}
         self._added = 0
         self._expected_rewards: np.ndarray | None = None
         """A cache of `_denoised_rewards`, which lasts until the next `add`."""
 
-    def add(self, steps: ReplayBatch) -> None:
-        """Store one step of every environment, over the oldest if the buffer is full."""
+    def add(self, steps: ReplayBatch, seeds_and_times: np.ndarray) -> None:
+        """Store one step of every environment, over the oldest if the buffer is full.
+
+        `seeds_and_times`, (envs, 2), has the seed of each step's episode, and the step's number.
+        """
         slot = self._added % self._slots
         for ring, values in zip(self._rings, steps, strict=True):
             ring[slot] = values
         actions = steps.actions.tolist() if steps.actions.ndim == 1 else map(crc32, steps.actions)
         self._keys[slot] = keys = [*map(crc32, steps.observations, actions)]
         self._move_keys[slot] = [*map(crc32, steps.next_observations, keys)]
+        self._draw_keys[slot] = [*map(crc32, seeds_and_times, keys)]
         kinds = zip(steps.tasks, steps.next_tasks, steps.terminated, strict=True)
         self._kinds[slot] = [self._kind_ids.setdefault(kind, len(self._kind_ids)) for kind in kinds]
         self._added += 1
@@ -102,11 +108,13 @@ class ReplayBuffer:
 
     def _weights(self) -> np.ndarray:
         """Return the probability of drawing each stored step: (slots * environments,)."""
-        keys, kinds = self._keys[: self._added].ravel(), self._kinds[: self._added].ravel()
-        buckets = keys % (4 * len(keys) + 1)
-        repeats = np.bincount(buckets)[buckets]
-        weights = 1 / repeats
-        weights /= np.bincount(kinds, weights)[kinds] ** BALANCE
+        arrays = self._keys, self._draw_keys, self._kinds
+        keys, draw_keys, kinds = (array[: self._added].ravel() for array in arrays)
+        buckets, draws = (each % (4 * len(keys) + 1) for each in (keys, draw_keys))
+        # Exploring replays a few seeds very often. Their luck must count only once.
+        shares = 1 / np.bincount(draws)[draws]
+        shares /= np.bincount(buckets, shares)[buckets]
+        weights = shares / np.bincount(kinds, shares)[kinds] ** BALANCE
         # Outcomes of one observation and action share a weight, which keeps their true odds.
-        weights = np.bincount(buckets, weights)[buckets] / repeats
+        weights = np.bincount(buckets, weights)[buckets] * shares
         return weights / weights.sum()

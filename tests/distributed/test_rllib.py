@@ -63,11 +63,35 @@ def test_values_bootstrap_past_a_time_limit_but_not_past_an_ending(penalty):
     assert values[0].tolist() == pytest.approx([2 - 1.5 / (1 - penalty), 2], abs=0.05)
 
 
+class Gamble(Quit):
+    """Action 7 gives 0.7. Action 8 gives 1 or 0, as the episode's seed decides."""
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        return super().reset()
+
+    def step(self, action):
+        reward = 0.7 if action == 7 else float(self.np_random.random() < 0.5)
+        return np.ones(2, np.float32), reward, True, False, {}
+
+
+def test_replaying_a_seed_does_not_skew_the_value_of_a_gamble():
+    with repeatable_torch(0):
+        options = DqnOptions(width=16, regret_penalty=0)
+        dqn = Dqn([Gamble() for _ in range(NUM_ENVS)], options, np.random.default_rng(0))
+        for _ in range(12):
+            dqn.train()
+    values = dqn.module.forward_target({"obs": torch.ones(1, 2)})["qf_preds"]
+    assert values[0].tolist() == pytest.approx([0.7, 0.5], abs=0.06)
+
+
 def test_the_numpy_policy_equals_rllibs():
     with repeatable_torch(0):
         rng = np.random.default_rng(0)
         dqn = Dqn([Cue() for _ in range(NUM_ENVS)], DqnOptions(), rng)
-        dqn.train()
+    # Training would leave the choice to luck, since no observation says which action is better.
+    weights = dqn.get_weights()
+    dqn.set_weights({name: np.float32(rng.normal(size=weights[name].shape)) for name in weights})
     inputs = np.float32(rng.normal(0, 9, size=(500, 2)))
     expected = (
         dqn.module.forward_target({"obs": torch.tensor(inputs)})["qf_preds"].argmax(1).numpy()

@@ -95,7 +95,7 @@ def on_a_line(push=0.0, cost=0.0):
         rows, no, none = np.float32(np.c_[x, task]), np.zeros(100, bool), np.zeros((100, 0))
         fields = rows, action, reward, np.c_[later, code], no, no, task, next_task, *[none] * 4
         replay = replay or ReplayBuffer(ReplayBatch(*fields))
-        replay.add(ReplayBatch(*fields))
+        replay.add(ReplayBatch(*fields), np.zeros((100, 2), int))
     counterfactuals = EncoderCounterfactuals(1, next_tasks)
     return counterfactuals, [counterfactuals.sample((500,), rng, replay) for _ in range(8)][-1]
 

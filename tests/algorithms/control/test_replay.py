@@ -5,7 +5,7 @@ from wayfold.algorithms.control import replay
 from wayfold.algorithms.control.replay import ReplayBatch, ReplayBuffer
 
 
-def filled(rows):
+def filled(rows, seeds=None):
     """One environment's steps, each as (observation, reward, next task, ended)."""
     made = []
     for observation, reward, next_task, ended in rows:
@@ -13,8 +13,8 @@ def filled(rows):
         fields = row, 0, float(reward), row, False, ended, 0, next_task, *[none] * 4
         made.append(ReplayBatch(*(np.array([field]) for field in fields)))
     buffer = ReplayBuffer(made[0])
-    for steps in made:
-        buffer.add(steps)
+    for steps, seed in zip(made, seeds or range(len(made)), strict=True):
+        buffer.add(steps, np.array([[seed, 0]]))
     return buffer
 
 
@@ -37,6 +37,11 @@ def test_a_switch_weighs_more_than_other_steps():
 def test_chance_outcomes_keep_their_odds():
     steps, _ = draw(filled([(0, 0, 0, False)] * 90 + [(0, 1, 1, False)] * 10))
     assert steps.rewards.mean() == pytest.approx(0.1, abs=0.01)
+
+
+def test_the_luck_of_a_seed_counts_once_however_often_it_is_replayed():
+    rows, seeds = [(0, 0, 0, False)] * 9 + [(0, 1, 1, False)] * 991, [*range(9)] + [9] * 991
+    assert draw(filled(rows, seeds))[0].rewards.mean() == pytest.approx(0.1, abs=0.01)
 
 
 def test_sequences_stop_at_the_episodes_end_and_at_the_rings_head(monkeypatch):
