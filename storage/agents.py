@@ -125,7 +125,11 @@ def write_machines(
     folder: Path, machines: Sequence[ObservedSwitches], names: Sequence[str] = ()
 ) -> None:
     """Write each block's observed switches as JSON, and as DOT with the columns' `names`."""
-    stored = {"format": MACHINE_FORMAT, "blocks": [asdict(machine) for machine in machines]}
+    blocks = [asdict(machine) for machine in machines]
+    for switch in (switch for block in blocks for switch in block["switches"]):
+        if not switch["conditions"]:
+            del switch["conditions"]
+    stored = {"format": MACHINE_FORMAT, "blocks": blocks}
     write_whole(folder / MACHINE_JSON, json.dumps(stored) + "\n")
     write_whole(folder / MACHINE_DOT, _dot(machines, names))
 
