@@ -14,6 +14,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.metrics import TD_ERROR_KEY
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from ..algorithms.actions import FORBIDDEN, ActionMap
@@ -33,6 +34,8 @@ Tensors = dict[str, Any]
 """A minibatch, or a network's outputs, under RLlib's names."""
 MASKS, NEXT_MASKS = "masks", "next_masks"
 """A minibatch has these only if some action in it is masked."""
+ARE_RANDOM = "are_random"
+"""A minibatch has this only if chance decides the outcome of some replayed step."""
 
 
 class RlAlgorithm(ABC):
@@ -159,7 +162,11 @@ class RlAlgorithm(ABC):
         loss = self._learner.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID, config=self._learner.config, batch=batch, fwd_out=outputs
         )
-        self._optimiser.step(loss + penalty, self._options.learning_rate)
+        self._optimiser.step(loss + penalty + self._extra_loss(batch), self._options.learning_rate)
+
+    def _extra_loss(self, batch: Tensors) -> torch.Tensor | float:
+        """Return what to add to the loss that RLlib has just computed."""
+        return 0
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -168,7 +175,7 @@ class RlAlgorithm(ABC):
 class ReplayAlgorithm(RlAlgorithm):
     """An algorithm that learns from a replay buffer. Half of an update may be counterfactual."""
 
-    sequence_length = 1
+    sequence_length, critics = 1, 1
     _replay: ReplayBuffer | None = None
     _updates = 0
 
@@ -177,12 +184,16 @@ class ReplayAlgorithm(RlAlgorithm):
         self.steps += STEPS_PER_ITERATION
         updates = STEPS_PER_ITERATION // options.steps_per_update
         size = options.batch_size // self.sequence_length
-        batches, are_valid = replay.sample((updates, size), self.sequence_length, self._rng)
+        batches, are_valid, are_random = replay.sample(
+            (updates, size), self.sequence_length, self._rng
+        )
         if self.counterfactuals.is_sound:
             counterfactual = self.counterfactuals.sample((updates, size // 2, 1), self._rng, replay)
             for field, values in zip(batches, counterfactual, strict=True):
                 field[:, : size // 2] = values
         columns = self._columns(batches, are_valid)
+        if are_random.any():
+            columns[ARE_RANDOM] = are_random
         if self.sequence_length == 1:
             columns = {name: values[:, :, 0] for name, values in columns.items()}
         tensors = {name: self._tensor(values) for name, values in columns.items()}
@@ -201,6 +212,13 @@ class ReplayAlgorithm(RlAlgorithm):
     @abstractmethod
     def _behaviour(self) -> ActingPolicy:
         """Return the policy that collects the next steps."""
+
+    def _extra_loss(self, batch: Tensors) -> torch.Tensor | float:
+        """Make RLlib's Huber loss the squared error on the steps that chance decides."""
+        if ARE_RANDOM not in batch:
+            return 0
+        excess = (self._learner.metrics.td_errors - 1).relu()
+        return self.critics * (excess.square() * batch[ARE_RANDOM]).mean() / 2
 
     @torch.no_grad()
     def _update_targets(self) -> None:
@@ -238,13 +256,17 @@ class ReplayAlgorithm(RlAlgorithm):
         }
 
 
-class _NoMetrics(MetricsLogger):
-    """Nothing reads RLlib's metrics, and keeping them slows every update."""
+class _TdErrorLogger(MetricsLogger):
+    """Keeps the latest absolute TD errors alone. RLlib's other metrics slow every update."""
 
-    def log_value(self, *_: Any, **__: Any) -> None:
+    td_errors: torch.Tensor
+
+    def log_value(self, key: Any, value: Any, *_: Any, **__: Any) -> None:
+        if key == (DEFAULT_MODULE_ID, TD_ERROR_KEY):
+            self.td_errors = value
+
+    def log_dict(self, *_: Any, **__: Any) -> None:
         pass
-
-    log_dict = log_value
 
 
 class LeanLearner(TorchLearner):
@@ -252,7 +274,7 @@ class LeanLearner(TorchLearner):
 
     def build(self) -> None:
         super().build()
-        self.metrics = _NoMetrics()
+        self.metrics = _TdErrorLogger()
 
     def configure_optimizers_for_module(self, module_id: Any, config: Any = None) -> None:
         pass

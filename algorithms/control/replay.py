@@ -11,11 +11,13 @@ from zlib import crc32
 
 import numpy as np
 
+from .chance import are_moves_random, have_several_outcomes
 from .denoising import are_noisy, denoised
 
 MAX_BYTES = 512 * 2**20
 MAX_STEPS = 200_000
 _STEPS_TESTED_FOR_NOISE = 2_048
+_STEPS_TESTED_FOR_CHANCE = 512
 BALANCE = 0.7
 """At 1 every kind of step would be drawn equally often, and at 0 every distinct step."""
 
@@ -57,8 +59,8 @@ class ReplayBuffer:
         self._kinds = np.zeros_like(self._keys)
         self._kind_ids: dict[tuple[int, int, bool], int] = {}
         self._added = 0
-        self._expected_rewards: np.ndarray | None = None
-        """A cache of `_denoised_rewards`, which lasts until the next `add`."""
+        self._cache: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        """`_weights`, `_denoised_rewards` and `_are_random`, until the next `add`."""
 
     def add(self, steps: ReplayBatch, seeds_and_times: np.ndarray) -> None:
         """Store one step of every environment, over the oldest if the buffer is full.
@@ -75,31 +77,53 @@ class ReplayBuffer:
         kinds = zip(steps.tasks, steps.next_tasks, steps.terminated, strict=True)
         self._kinds[slot] = [self._kind_ids.setdefault(kind, len(self._kind_ids)) for kind in kinds]
         self._added += 1
-        self._expected_rewards = None
+        self._cache = None
 
     def sample(
         self, shape: tuple[int, ...], length: int, rng: np.random.Generator
-    ) -> tuple[ReplayBatch, np.ndarray]:
+    ) -> tuple[ReplayBatch, np.ndarray, np.ndarray]:
         """Draw sequences of consecutive steps: (*shape, length, ...) in each field.
 
-        The mask, (*shape, length), marks the steps that are in the episode of a sequence's first.
+        Two masks follow, each (*shape, length). The first marks the steps that are in the episode
+        of a sequence's first, and the second those whose outcome chance decides.
         """
-        weights = self._weights()
+        self._cache = self._cache or (self._weights(), self._denoised_rewards(), self._are_random())
+        weights, rewards, are_random = self._cache
         first_slots, envs = np.divmod(rng.choice(len(weights), shape, p=weights), self._envs)
         slots = (first_slots[..., None] + np.arange(length)) % self._slots
-        if self._expected_rewards is None:
-            self._expected_rewards = self._denoised_rewards()
-        rings = self._rings._replace(rewards=self._expected_rewards)
+        rings = self._rings._replace(rewards=rewards)
         steps = ReplayBatch(*(ring[slots, envs[..., None]] for ring in rings))
         recorded = np.arange(length) <= (self._added - 1 - first_slots[..., None]) % self._slots
-        return steps, recorded & (steps.ended.cumsum(axis=-1) == steps.ended)
+        are_valid = recorded & (steps.ended.cumsum(axis=-1) == steps.ended)
+        return steps, are_valid, are_valid & are_random[slots, envs[..., None]]
+
+    def _latest(self, count: int) -> np.ndarray:
+        """Return where up to `count` of the latest steps are in a flattened ring."""
+        end = self._added * self._envs
+        stored = min(end, self._keys.size)
+        return np.arange(end - min(count, stored), end) % stored
+
+    def _are_random(self) -> np.ndarray:
+        """Return a ring that says of each step whether chance decides its outcome."""
+        rings = self._rings
+        arrays = self._keys, self._move_keys, rings.terminated
+        keys, move_keys, terminated = (array[: self._added].ravel() for array in arrays)
+        found = have_several_outcomes(keys, move_keys ^ terminated)
+        latest = np.divmod(self._latest(_STEPS_TESTED_FOR_CHANCE), self._envs)
+        moves = rings.observations, rings.actions, rings.next_observations
+        are_distinct = len(np.unique(self._keys[latest])) > 0.75 * len(latest[0])
+        if are_distinct and are_moves_random(*(ring[latest] for ring in moves)):
+            # Terminations are then drawn above their true odds, which Huber's loss offsets.
+            found |= ~terminated
+        are_random = np.zeros(self._keys.shape, bool)
+        are_random[: self._added] = found.reshape(-1, self._envs)
+        return are_random
 
     def _denoised_rewards(self) -> np.ndarray:
         """Return the ring of rewards, without their noise if the latest steps have any."""
         arrays = self._rings.rewards, self._move_keys, self._kinds
         rewards, keys, kinds = (array[: self._added].ravel() for array in arrays)
-        end = self._added * self._envs
-        latest = np.arange(end - min(_STEPS_TESTED_FOR_NOISE, len(keys)), end) % len(keys)
+        latest = self._latest(_STEPS_TESTED_FOR_NOISE)
         if not are_noisy(rewards[latest], keys[latest]):
             return self._rings.rewards
         expected = np.zeros(self._keys.shape)

@@ -85,6 +85,29 @@ def test_replaying_a_seed_does_not_skew_the_value_of_a_gamble():
     assert values[0].tolist() == pytest.approx([0.7, 0.5], abs=0.06)
 
 
+class Hazard(Gamble):
+    """Action 7 gives 0.6. Action 8 gives 1, but ends the episode one time in ten."""
+
+    def step(self, action):
+        self.time += 1
+        fails = bool(action == 8 and self.np_random.random() < 0.1)
+        return np.ones(2, np.float32), 0.6 if action == 7 else 1.0, fails, self.time == 20, {}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [(Dqn, DqnOptions), (Sac, SacOptions)],
+)
+def test_a_rare_large_loss_outweighs_a_small_gain(algorithm, options):
+    """Care is worth 0.6 / (1 - 0.95) = 12, so the risk costs 0.1 * 0.95 * 12 for a gain of 0.4."""
+    with repeatable_torch(0):
+        envs = [Hazard() for _ in range(NUM_ENVS)]
+        learner = algorithm(envs, options(gamma=0.95, width=16), np.random.default_rng(0))
+        for _ in range(24):
+            learner.train()
+    assert learner.policy().act(np.ones((1, 2), np.float32)).tolist() == [0]
+
+
 def test_the_numpy_policy_equals_rllibs():
     with repeatable_torch(0):
         rng = np.random.default_rng(0)
