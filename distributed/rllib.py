@@ -44,6 +44,8 @@ class RlAlgorithm(ABC):
     name: ClassVar[str]
     has_joint_actions: ClassVar[bool] = True
     """Whether it takes all the columns of a MultiDiscrete action as one choice."""
+    q_networks: ClassVar[int] = 1
+    """How many Q-networks' losses RLlib adds up. It reports the mean of their TD errors."""
     memory_size, max_gradient_norm = 0, np.inf
 
     def __init__(
@@ -162,11 +164,11 @@ class RlAlgorithm(ABC):
         loss = self._learner.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID, config=self._learner.config, batch=batch, fwd_out=outputs
         )
-        self._optimiser.step(loss + penalty + self._extra_loss(batch), self._options.learning_rate)
-
-    def _extra_loss(self, batch: Tensors) -> torch.Tensor | float:
-        """Return what to add to the loss that RLlib has just computed."""
-        return 0
+        if ARE_RANDOM in batch:
+            # On those steps, this term turns each Q-network's Huber loss into the squared error.
+            excess = (self._learner.metrics.td_errors - 1).relu()
+            penalty = penalty + self.q_networks * (excess.square() * batch[ARE_RANDOM]).mean() / 2
+        self._optimiser.step(loss + penalty, self._options.learning_rate)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -175,7 +177,7 @@ class RlAlgorithm(ABC):
 class ReplayAlgorithm(RlAlgorithm):
     """An algorithm that learns from a replay buffer. Half of an update may be counterfactual."""
 
-    sequence_length, critics = 1, 1
+    sequence_length = 1
     _replay: ReplayBuffer | None = None
     _updates = 0
 
@@ -212,13 +214,6 @@ class ReplayAlgorithm(RlAlgorithm):
     @abstractmethod
     def _behaviour(self) -> ActingPolicy:
         """Return the policy that collects the next steps."""
-
-    def _extra_loss(self, batch: Tensors) -> torch.Tensor | float:
-        """Make RLlib's Huber loss the squared error on the steps that chance decides."""
-        if ARE_RANDOM not in batch:
-            return 0
-        excess = (self._learner.metrics.td_errors - 1).relu()
-        return self.critics * (excess.square() * batch[ARE_RANDOM]).mean() / 2
 
     @torch.no_grad()
     def _update_targets(self) -> None:

@@ -32,7 +32,8 @@ ENTROPY_SHARE = 0.2
 class Sac(ReplayAlgorithm):
     """Three quarters of the environments sample from the policy, and the others explore."""
 
-    name, critics = "sac", 2
+    name = "sac"
+    q_networks = 2
 
     def _epsilons(self, count: int) -> Sequence[float | None]:
         return [None if index % 4 == 3 else 0 for index in range(count)]

@@ -1,4 +1,4 @@
-"""Which steps have an outcome that chance decides.
+"""Finding the stochastic transitions among replayed steps.
 
 Huber's loss discounts large errors. That steadies learning where they come from the network, but
 where they come from chance it hides a rare large loss. Such steps need the squared error.
@@ -7,7 +7,7 @@ where they come from chance it hides a rare large loss. Such steps need the squa
 import numpy as np
 
 _MIN_DISTANCE_RATIO = 1.5
-"""How much further apart than their observations two neighbours must lead, in the median."""
+"""Of the distance between neighbours' next observations to that between their observations."""
 
 
 def have_several_outcomes(keys: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def have_several_outcomes(keys: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 def are_moves_random(
     observations: np.ndarray, actions: np.ndarray, next_observations: np.ndarray
 ) -> bool:
-    """Return whether like steps mostly lead to unlike observations. All are (steps, ...).
+    """Return whether similar steps mostly have dissimilar next observations. All are (steps, ...).
 
     This is for observations that never repeat, so each step is compared with its nearest neighbour.
     """
@@ -43,6 +43,7 @@ def are_moves_random(
 
 
 def _squared_distances(rows: np.ndarray) -> np.ndarray:
+    """Use a matrix product, since SciPy's `cdist` is far slower on wide observations."""
     rows = rows.reshape(len(rows), -1).astype(np.float64)
     squares = np.square(rows).sum(axis=1)
     return squares[:, None] + squares - 2 * rows @ rows.T

@@ -18,6 +18,8 @@ MAX_BYTES = 512 * 2**20
 MAX_STEPS = 200_000
 _STEPS_TESTED_FOR_NOISE = 2_048
 _STEPS_TESTED_FOR_CHANCE = 512
+_MIN_DISTINCT_SHARE = 0.75
+"""If more than this share of the tested steps are distinct, neighbours are compared too."""
 BALANCE = 0.7
 """At 1 every kind of step would be drawn equally often, and at 0 every distinct step."""
 
@@ -111,9 +113,9 @@ class ReplayBuffer:
         found = have_several_outcomes(keys, move_keys ^ terminated)
         latest = np.divmod(self._latest(_STEPS_TESTED_FOR_CHANCE), self._envs)
         moves = rings.observations, rings.actions, rings.next_observations
-        are_distinct = len(np.unique(self._keys[latest])) > 0.75 * len(latest[0])
+        are_distinct = len(np.unique(self._keys[latest])) > _MIN_DISTINCT_SHARE * len(latest[0])
         if are_distinct and are_moves_random(*(ring[latest] for ring in moves)):
-            # Terminations are then drawn above their true odds, which Huber's loss offsets.
+            # Terminations keep Huber's loss, because they are then drawn above their true odds.
             found |= ~terminated
         are_random = np.zeros(self._keys.shape, bool)
         are_random[: self._added] = found.reshape(-1, self._envs)
